@@ -1,0 +1,140 @@
+package resp
+
+import (
+	"bytes"
+	"errors"
+)
+
+// ErrBadReply reports bytes from a server that are not RESP.
+var ErrBadReply = errors.New("the reply is not in the Redis protocol")
+
+// A Scanner finds where each reply ends in a server's stream, without holding
+// on to the reply. The zero value is ready.
+type Scanner struct {
+	values int // values that the open reply still owes
+	bulk   int // bytes that the open string still owes
+}
+
+// Open reports whether a reply has begun and not ended.
+func (s *Scanner) Open() bool { return s.values > 0 || s.bulk > 0 }
+
+// Scan consumes the part of buf that belongs to the current reply, and reports
+// whether that ends it. It never consumes half a line: offer what is left again
+// with more.
+func (s *Scanner) Scan(buf []byte) (n int, done bool, err error) {
+	if !s.Open() {
+		if len(buf) == 0 {
+			return 0, false, nil
+		}
+		s.values = 1
+	}
+	for {
+		taken := min(s.bulk, len(buf)-n)
+		n, s.bulk = n+taken, s.bulk-taken
+		if !s.Open() {
+			return n, true, nil
+		}
+		if n == len(buf) {
+			return n, false, nil
+		}
+		next, err := s.line(buf, n)
+		if next == 0 {
+			if n == 0 && s.values == 1 {
+				s.values = 0 // One value owed and none begun is the same as a fresh start.
+			}
+			return n, false, err
+		}
+		n = next
+	}
+}
+
+// line consumes the line at buf[at:], or returns 0 if it is unfinished.
+func (s *Scanner) line(buf []byte, at int) (int, error) {
+	kind := buf[at]
+	switch kind {
+	case '+', '-', ':', '_', ',', '#', '(':
+		end := bytes.IndexByte(buf[at:], '\n')
+		if end < 0 {
+			return 0, nil
+		}
+		s.values--
+		return at + end + 1, nil
+	case '$', '=', '!', '*', '~', '>', '%', '|':
+	default:
+		return 0, ErrBadReply
+	}
+	count, next, state := lengthLine(buf, at+1)
+	if state == lineOpen {
+		return 0, nil
+	}
+	if state == lineBad || count < -1 {
+		return 0, ErrBadReply
+	}
+	s.values--
+	switch {
+	case count < 0:
+	case kind == '$' || kind == '=' || kind == '!':
+		s.bulk = count + 2
+	case kind == '%':
+		s.values += 2 * count
+	case kind == '|': // Attributes stand before the value that they describe.
+		s.values += 2*count + 1
+	default:
+		s.values += count
+	}
+	return next, nil
+}
+
+// The functions below take apart frames that a Scanner has found whole.
+
+// Cut splits the first value off frames.
+func Cut(frames []byte) (value, rest []byte) {
+	var s Scanner
+	n, _, _ := s.Scan(frames)
+	return frames[:n], frames[n:]
+}
+
+// Elements returns how many values an array, set, push or map holds, a map's
+// keys included, and those values. Any other frame, and a null, holds none.
+func Elements(frame []byte) (n int, values []byte) {
+	if len(frame) == 0 || (frame[0] != '*' && frame[0] != '~' && frame[0] != '>' && frame[0] != '%') {
+		return 0, nil
+	}
+	n, at, state := lengthLine(frame, 1)
+	if state != lineGood || n < 0 {
+		return 0, nil
+	}
+	if frame[0] == '%' {
+		n *= 2
+	}
+	return n, frame[at:]
+}
+
+// CutBulk splits a bulk string off frames. It fails on a null or another type.
+func CutBulk(frames []byte) (text, rest []byte, ok bool) {
+	if len(frames) == 0 || frames[0] != '$' {
+		return nil, frames, false
+	}
+	n, at, state := lengthLine(frames, 1)
+	if state != lineGood || n < 0 || at+n+2 > len(frames) {
+		return nil, frames, false
+	}
+	return frames[at : at+n], frames[at+n+2:], true
+}
+
+// Integer returns the number in an integer frame, and 0 for any other.
+func Integer(frame []byte) int64 {
+	if len(frame) < 4 || frame[0] != ':' {
+		return 0
+	}
+	n, _ := ParseInt(frame[1 : len(frame)-2])
+	return n
+}
+
+// IsError reports whether a frame, or its first line, is an error.
+func IsError(frame []byte) bool { return len(frame) > 0 && (frame[0] == '-' || frame[0] == '!') }
+
+// IsNull reports whether a frame, or its first line, is a null of any kind.
+func IsNull(frame []byte) bool {
+	return len(frame) > 1 && (frame[0] == '_' || (frame[1] == '-' && (frame[0] == '$' || frame[0] == '*')))
+}
