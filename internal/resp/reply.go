@@ -15,14 +15,13 @@ type Scanner struct {
 	bulk   int // bytes that the open string still owes
 }
 
-// Open reports whether a reply has begun and not ended.
-func (s *Scanner) Open() bool { return s.values > 0 || s.bulk > 0 }
+func (s *Scanner) open() bool { return s.values > 0 || s.bulk > 0 }
 
 // Scan consumes the part of buf that belongs to the current reply, and reports
 // whether that ends it. It never consumes half a line: offer what is left again
 // with more.
 func (s *Scanner) Scan(buf []byte) (n int, done bool, err error) {
-	if !s.Open() {
+	if !s.open() {
 		if len(buf) == 0 {
 			return 0, false, nil
 		}
@@ -31,7 +30,7 @@ func (s *Scanner) Scan(buf []byte) (n int, done bool, err error) {
 	for {
 		taken := min(s.bulk, len(buf)-n)
 		n, s.bulk = n+taken, s.bulk-taken
-		if !s.Open() {
+		if !s.open() {
 			return n, true, nil
 		}
 		if n == len(buf) {
@@ -39,9 +38,6 @@ func (s *Scanner) Scan(buf []byte) (n int, done bool, err error) {
 		}
 		next, err := s.line(buf, n)
 		if next == 0 {
-			if n == 0 && s.values == 1 {
-				s.values = 0 // One value owed and none begun is the same as a fresh start.
-			}
 			return n, false, err
 		}
 		n = next

@@ -1,0 +1,111 @@
+package command
+
+import "strings"
+
+// unclassed is the reason of a command that the overlay has missed.
+const unclassed = "the gateway cannot confine it to a namespace"
+
+// classify adds what servers do not report. A command whose key specs are
+// complete is Data; every other must be named here.
+func (t *Table) classify() {
+	for _, spec := range t.all {
+		switch {
+		case spec.subs != nil:
+			spec.Class = Container
+		case spec.Runs != nil:
+			spec.Class = Data
+		case strings.HasSuffix(spec.Name, "|help"):
+			spec.Class = Plain
+		case spec.Is(Admin):
+			spec.Reason = "it administers the server, which is shared"
+		default:
+			spec.Reason = unclassed
+		}
+	}
+	t.classifyNames()
+	t.classifyReplies()
+	t.classifyAnswered()
+	t.classifyRefused()
+}
+
+// each applies set to the commands named. "parent|*" names all subcommands.
+func (t *Table) each(names string, set func(*Spec)) {
+	for name := range strings.FieldsSeq(names) {
+		parent, all := strings.CutSuffix(name, "|*")
+		spec := t.Named(parent)
+		if spec == nil {
+			panic("command: the overlay names " + name + ", which is not in the table")
+		}
+		if !all {
+			set(spec)
+			continue
+		}
+		for _, sub := range spec.subs {
+			set(sub)
+		}
+	}
+}
+
+func (t *Table) class(class Class, names string) {
+	t.each(names, func(s *Spec) { s.Class, s.Reason = class, "" })
+}
+
+func (t *Table) classifyNames() {
+	syntax := func(class Class, syntax Syntax, names string, runs ...Run) {
+		t.class(class, names)
+		t.each(names, func(s *Spec) { s.Syntax, s.Runs = syntax, runs })
+	}
+	syntax(Data, Sort, "sort sort_ro")
+	syntax(Data, GeoRadius, "georadius")
+	syntax(Data, GeoRadiusByMember, "georadiusbymember")
+	syntax(Data, Streams, "xread xreadgroup")
+	syntax(Data, Copy, "copy")
+	syntax(Data, Move, "move")
+	syntax(Scoped, Scan, "scan")
+	syntax(Scoped, OnePattern, "keys")
+	syntax(Channel, OnePattern, "pubsub|channels pubsub|shardchannels")
+	syntax(Channel, Runs, "publish spublish", Run{First: 1, Last: 1, Step: 1})
+	syntax(Channel, Runs, "pubsub|numsub pubsub|shardnumsub", Run{First: 2, Last: -1, Step: 1})
+	syntax(Channel, Runs, subscriptions, Run{First: 1, Last: -1, Step: 1})
+}
+
+const subscriptions = "subscribe psubscribe ssubscribe unsubscribe punsubscribe sunsubscribe"
+
+func (t *Table) classifyReplies() {
+	reply := func(shape Shape, names string) { t.each(names, func(s *Spec) { s.Reply = shape }) }
+	reply(FirstName, "blpop brpop bzpopmin bzpopmax lmpop blmpop zmpop bzmpop")
+	reply(StreamNames, "xread xreadgroup")
+	reply(ScanPage, "scan")
+	reply(NameList, "pubsub|channels pubsub|shardchannels")
+	reply(NamePairs, "pubsub|numsub pubsub|shardnumsub")
+	t.each("get getex getdel hget", func(s *Spec) { s.Flags |= Lookup })
+	t.each("mget", func(s *Spec) { s.Flags |= LookupEach })
+}
+
+func (t *Table) classifyAnswered() {
+	t.class(Plain, "ping echo time command command|* acl|cat acl|genpass")
+	t.class(Scoped, "dbsize randomkey flushdb flushall pubsub|numpat")
+	t.class(Local, `auth hello quit reset select multi exec discard unwatch info role wait waitaof
+		acl|whoami config|get asking readonly readwrite cluster|*
+		client|id client|getname client|setname client|setinfo client|info client|list client|kill
+		client|unblock client|reply client|no-evict client|no-touch client|capa`)
+	t.each(subscriptions+` keys dbsize randomkey flushdb flushall auth hello
+		client|reply client|unblock client|no-touch client|list client|kill`, func(s *Spec) { s.Flags |= Alone })
+}
+
+func (t *Table) classifyRefused() {
+	refuse := func(reason, names string) { t.each(names, func(s *Spec) { s.Class, s.Reason = Refused, reason }) }
+	refuse("it administers the server, which is shared",
+		"client|import-source trimslots pfdebug memory|purge script|debug restore-asking")
+	refuse("it describes the whole server, which is shared",
+		"lastsave lolwut memory|doctor memory|stats memory|malloc-stats")
+	refuse("it needs a cluster", "clusterscan")
+	refuse("it would swap every namespace's databases", "swapdb")
+	refuse("it makes the server connect to another; use DUMP and RESTORE", "migrate")
+	refuse("its payload holds every namespace's libraries; use FUNCTION LIST WITHCODE and FUNCTION LOAD",
+		"function|dump function|restore")
+	refuse("the gateway does not run scripts or functions", `eval evalsha eval_ro evalsha_ro fcall fcall_ro
+		script|load script|exists script|flush script|kill script|show
+		function|load function|list function|delete function|flush function|kill function|stats`)
+	refuse("the gateway does not track keys", "client|tracking client|caching client|getredir client|trackinginfo")
+}

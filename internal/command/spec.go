@@ -1,0 +1,105 @@
+// Package command is the table of every Redis command: where its keys are, and
+// how the gateway treats it. It knows nothing of namespaces or sockets.
+package command
+
+import "strings"
+
+// A Class says how the gateway treats a command.
+type Class uint8
+
+// The classes. The zero class refuses, so a command that nobody has classed
+// never reaches a backend.
+const (
+	Refused   Class = iota // answered with Spec.Reason
+	Container              // only selects a subcommand
+	Data                   // names keys, which are rewritten
+	Channel                // names channels, which are rewritten
+	Plain                  // names nothing and shows nothing of anyone: forwarded as it is
+	Scoped                 // would span the server: the gateway confines it to the namespace
+	Local                  // about the connection or the server: the gateway answers
+)
+
+// Flags are the properties of a command that the gateway acts on.
+type Flags uint16
+
+// Flags that servers report, in the order of flagNames, and then the gateway's own.
+const (
+	Write Flags = 1 << iota
+	ReadOnly
+	DenyOOM
+	Blocking
+	NoScript
+	NoMulti
+	Admin
+
+	Lookup     // a null reply is a miss, and any other a hit
+	LookupEach // the same for each element of the reply
+	Alone      // needs more than one step, so cannot run in a transaction
+)
+
+const flagNames = "write readonly denyoom blocking noscript no_multi admin"
+
+// A Syntax selects the code that finds a command's names.
+type Syntax uint8
+
+// The syntaxes. All but Runs are for commands whose options hold names, which
+// a server's key specs describe in part or not at all.
+const (
+	Runs Syntax = iota
+	Sort
+	GeoRadius
+	GeoRadiusByMember
+	Streams
+	Copy
+	Move
+	Scan
+	OnePattern // a pattern in the argument after the command, if there is one
+)
+
+// A Shape says where a reply holds names.
+type Shape uint8
+
+// The shapes.
+const (
+	Nameless    Shape = iota
+	FirstName         // [name, ...]
+	StreamNames       // [[name, entries], ...], or a map in RESP3
+	ScanPage          // [cursor, [name, ...]]
+	NameList          // [name, ...]
+	NamePairs         // [name, count, ...]
+	Renamed           // RENAMENX's reply, standing in for MOVE's
+)
+
+// A Run is a series of arguments that are all names.
+type Run struct {
+	First int // index of the first name, or of their count if Counted
+	Last  int // index of the last name; a negative one counts from the end
+	Step  int
+	// Counted means that the argument at First says how many names follow it.
+	Counted bool
+}
+
+// A Spec describes one command or subcommand. Specs are never modified.
+type Spec struct {
+	ID      int    // index in Table.All
+	Name    string // lower case; a subcommand is "parent|child"
+	Class   Class
+	Flags   Flags
+	Syntax  Syntax
+	Reply   Shape
+	Runs    []Run
+	Reason  string // why a Refused command is refused
+	Group   string // the data type or area, for the docs
+	Servers []string
+	Parent  *Spec
+
+	arity  int
+	layout string // the key specs that servers report, as Row.Layout
+	subs   map[string]*Spec
+}
+
+// Is reports whether the command has any of the flags.
+func (s *Spec) Is(flags Flags) bool { return s.Flags&flags != 0 }
+
+// Title returns the name as people write it, such as "CLIENT KILL".
+func (s *Spec) Title() string { return strings.ToUpper(strings.ReplaceAll(s.Name, "|", " ")) }

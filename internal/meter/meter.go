@@ -1,0 +1,87 @@
+// Package meter counts what each namespace does. It does no I/O, and knows
+// nothing of how the counts are shown.
+package meter
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/sublet/sublet/internal/keyspace"
+)
+
+// MaxTenants is how many tenants of one app get counters of their own. An app
+// login can invent tenants at will, so the rest share one set.
+const MaxTenants = 100_000
+
+// Other is the tenant name of the counters shared past MaxTenants.
+const Other = "(other)"
+
+// Counters are one namespace's totals since the gateway started.
+type Counters struct {
+	Name keyspace.Name
+
+	Commands    atomic.Uint64
+	BytesIn     atomic.Uint64
+	BytesOut    atomic.Uint64
+	Hits        atomic.Uint64
+	Misses      atomic.Uint64
+	Refusals    atomic.Uint64
+	Connections atomic.Uint64
+}
+
+// A Registry holds the counters of all apps. The zero value is ready.
+type Registry struct {
+	mu   sync.Mutex
+	apps map[keyspace.Name]*App
+}
+
+// App returns the counters of the app that name is, or is a tenant of.
+func (r *Registry) App(name keyspace.Name) *App {
+	name = name.AppName()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	app := r.apps[name]
+	if app == nil {
+		app = &App{own: Counters{Name: name}, other: Counters{Name: name}, tenants: map[string]*Counters{}}
+		app.other.Name.Tenant = Other
+		if r.apps == nil {
+			r.apps = map[keyspace.Name]*App{}
+		}
+		r.apps[name] = app
+	}
+	return app
+}
+
+// An App holds the counters of one app and its tenants.
+type App struct {
+	own, other Counters
+
+	mu      sync.RWMutex
+	tenants map[string]*Counters
+}
+
+// Tenant returns a tenant's counters, or the app's own for an empty name. It
+// allocates only for a tenant that it has not seen.
+func (a *App) Tenant(tenant []byte) *Counters {
+	if len(tenant) == 0 {
+		return &a.own
+	}
+	a.mu.RLock()
+	counters := a.tenants[string(tenant)]
+	a.mu.RUnlock()
+	if counters != nil {
+		return counters
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if counters = a.tenants[string(tenant)]; counters != nil {
+		return counters
+	}
+	if len(a.tenants) >= MaxTenants {
+		return &a.other
+	}
+	counters = &Counters{Name: a.own.Name}
+	counters.Name.Tenant = string(tenant)
+	a.tenants[counters.Name.Tenant] = counters
+	return counters
+}
