@@ -1,0 +1,139 @@
+package config
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/tenant"
+)
+
+// App is one entry of `apps`.
+type App struct {
+	tenant.App
+	Listen Address // where clients are logged in as this app already; may be zero
+}
+
+func (c *Config) readApps(v value) error {
+	var logins []tenant.App
+	err := v.entries(func(login string, entry value) error {
+		app, err := c.readApp(login, entry)
+		if err != nil {
+			return err
+		}
+		c.Apps = append(c.Apps, app)
+		logins = append(logins, app.App)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	if len(logins) == 0 {
+		return v.errorf("needs at least one app, such as `prod.billing: {password: ...}`")
+	}
+	if c.Directory, err = tenant.NewDirectory(logins); err != nil {
+		return v.errorf("%v", err)
+	}
+	return nil
+}
+
+func (c *Config) readApp(login string, v value) (app App, err error) {
+	if app.Name, err = parseAppName(login); err != nil {
+		return app, v.errorf("%v", err)
+	}
+	app.Backend = DefaultBackend
+	err = v.fields(fields{
+		"password":     into(&app.Passwords, value.passwords),
+		"backend":      into(&app.Backend, c.backendName),
+		"listen":       into(&app.Listen, value.localListener),
+		"contexts":     into(&app.Contexts, value.contexts),
+		"deny":         into(&app.Deny, listOf(tenant.CheckDeny)),
+		"tenants":      into(&app.Tenants, value.tenants),
+		"limits":       unsupported,
+		"needs":        unsupported,
+		"shield":       unsupported,
+		"invalidation": unsupported,
+		"placement":    unsupported,
+	}, "password")
+	if err == nil && !slices.Contains(c.BackendNames(), app.Backend) {
+		err = v.errorf("`backend` is missing, and no backend has the default name, %s", DefaultBackend)
+	}
+	return app, err
+}
+
+func parseAppName(login string) (keyspace.Name, error) {
+	if !quotable(login) || strings.Count(login, ".") != 1 {
+		return keyspace.Name{}, errors.New("an app's name is ENV.APP, such as prod.billing; each part holds up to 64 letters, digits, _ and -")
+	}
+	return keyspace.Parse(login)
+}
+
+// BackendNames lists, in order, the backends that an app may name.
+func (c *Config) BackendNames() []string {
+	if c.Private != nil {
+		return []string{DefaultBackend}
+	}
+	return slices.Sorted(maps.Keys(c.Backends))
+}
+
+func (c *Config) backendName(v value) (string, error) {
+	name, err := v.text()
+	if err != nil || slices.Contains(c.BackendNames(), name) {
+		return name, err
+	}
+	choices := strings.Join(c.BackendNames(), ", ")
+	if !quotable(name) {
+		return "", v.errorf("must be the name of an entry under backends: %s", choices)
+	}
+	return "", v.errorf("no backend is named %q; the backends are %s", name, choices)
+}
+
+func (v value) passwords() ([]string, error) {
+	var list []string
+	err := v.items(func(item value) error {
+		s, err := item.text()
+		list = append(list, s)
+		return err
+	})
+	if err == nil && len(list) == 0 {
+		err = v.errorf("has no value; quote one that is null or starts with #, & or ~")
+	}
+	return list, err
+}
+
+func (v value) contexts() ([]string, error) {
+	list, err := listOf(tenant.CheckContext)(v)
+	if err == nil && len(list) == 0 {
+		err = v.errorf("is empty, which would refuse every key; remove it to allow any")
+	}
+	return list, err
+}
+
+func (v value) tenants() (*tenant.Tenants, error) {
+	t := &tenant.Tenants{}
+	return t, v.fields(fields{
+		"secret":    into(&t.Secret, value.text),
+		"shared":    into(&t.Shared, listOf(tenant.CheckShared)),
+		"overrides": into(&t.Overrides, value.overrides),
+		"limits":    unsupported,
+	}, "secret")
+}
+
+func (v value) overrides() (map[string]tenant.Override, error) {
+	overrides := map[string]tenant.Override{}
+	return overrides, v.entries(func(name string, entry value) error {
+		if !keyspace.ValidTenant(name) {
+			return entry.errorf("a tenant's name holds up to 128 letters, digits, _ . and -")
+		}
+		var o tenant.Override
+		err := entry.fields(fields{
+			"password": into(&o.Passwords, value.passwords),
+			"disabled": into(&o.Disabled, value.boolean),
+			"limits":   unsupported,
+		})
+		overrides[name] = o
+		return err
+	})
+}

@@ -1,0 +1,166 @@
+package config
+
+import (
+	"math"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"go.yaml.in/yaml/v4"
+)
+
+// No error in this file repeats the value: any of them may be a misplaced secret.
+
+// text returns a scalar as it was written, with ${NAME} expanded. It is never empty.
+func (v value) text() (string, error) {
+	if v.node.Kind != yaml.ScalarNode {
+		return "", v.errorf("must be a single value; quote it if it starts with [ or {")
+	}
+	if isNull(v.node) {
+		return "", v.errorf("has no value; quote one that is null or starts with #, & or ~")
+	}
+	s, err := v.expand(v.node.Value)
+	switch {
+	case err != nil:
+		return "", err
+	case s == "":
+		return "", v.errorf("is empty")
+	case strings.ContainsFunc(s, unicode.IsControl):
+		return "", v.errorf("holds a line break or another control character")
+	}
+	return s, nil
+}
+
+// expand replaces each ${NAME}, and turns $${ into ${. What a variable holds is
+// not read again, either for variables or as YAML.
+func (v value) expand(s string) (string, error) {
+	var out strings.Builder
+	for {
+		before, after, found := strings.Cut(s, "${")
+		out.WriteString(before)
+		if !found {
+			return out.String(), nil
+		}
+		if strings.HasSuffix(before, "$") {
+			out.WriteByte('{')
+			s = after
+			continue
+		}
+		name, rest, closed := strings.Cut(after, "}")
+		if !closed || name == "" || strings.ContainsFunc(name, func(r rune) bool { return !isWordChar(r) }) {
+			return "", v.errorf("${ must be followed by a variable's name and }; write $${ for a literal ${")
+		}
+		content, ok := v.doc.env(name)
+		if !ok {
+			return "", v.errorf("the environment variable %s is not set", name)
+		}
+		if v.doc.budget -= len(content); v.doc.budget < 0 {
+			return "", v.errorf("the file is too large once its variables are expanded")
+		}
+		out.WriteString(content)
+		s = rest
+	}
+}
+
+// listOf reads a list of texts that each pass check.
+func listOf(check func(string) error) func(value) ([]string, error) {
+	return func(v value) (list []string, err error) {
+		err = v.items(func(item value) error {
+			if item.node.Kind == yaml.MappingNode {
+				return item.errorf("must be text; quote an entry that ends in a colon")
+			}
+			s, err := item.text()
+			if err != nil {
+				return err
+			}
+			if err := check(s); err != nil {
+				return item.errorf("%v", err)
+			}
+			list = append(list, s)
+			return nil
+		})
+		return list, err
+	}
+}
+
+func (v value) filePath() (string, error) {
+	s, err := v.text()
+	if err != nil {
+		return "", err
+	}
+	if strings.HasPrefix(s, "~/") {
+		return "", v.errorf("~ is not expanded here; write ${HOME}")
+	}
+	return v.doc.resolve(s), nil
+}
+
+func (v value) boolean() (bool, error) {
+	s, err := v.text()
+	if err != nil {
+		return false, err
+	}
+	switch strings.ToLower(s) {
+	case "true", "yes", "on":
+		return true, nil
+	case "false", "no", "off":
+		return false, nil
+	}
+	return false, v.errorf("must be true or false")
+}
+
+func (v value) integer() (int, error) {
+	s, err := v.text()
+	if err != nil {
+		return 0, err
+	}
+	n, err := strconv.Atoi(s)
+	if err != nil {
+		return 0, v.errorf("must be a whole number")
+	}
+	return n, nil
+}
+
+func between(low, high int) func(value) (int, error) {
+	return func(v value) (int, error) {
+		n, err := v.integer()
+		if err == nil && (n < low || n > high) {
+			return 0, v.errorf("must be from %d to %d", low, high)
+		}
+		return n, err
+	}
+}
+
+func (v value) duration() (time.Duration, error) {
+	s, err := v.text()
+	if err != nil {
+		return 0, err
+	}
+	d, err := time.ParseDuration(s)
+	if err != nil || d <= 0 {
+		return 0, v.errorf("must be a duration above zero with a unit, such as 500ms, 10s or 2m")
+	}
+	return d, nil
+}
+
+// sizeFrom reads a size of at least low, a whole number of mebibytes. As in
+// redis.conf, k, m and g count in thousands, and kb, mb and gb in 1024s.
+func sizeFrom(low int64) func(value) (int64, error) {
+	units := map[string]int64{"": 1, "b": 1, "k": 1e3, "kb": 1 << 10, "m": 1e6, "mb": 1 << 20, "g": 1e9, "gb": 1 << 30}
+	return func(v value) (int64, error) {
+		s, err := v.text()
+		if err != nil {
+			return 0, err
+		}
+		suffix := strings.TrimLeft(s, "0123456789")
+		n, err := strconv.ParseInt(strings.TrimSuffix(s, suffix), 10, 64)
+		unit, known := units[strings.ToLower(strings.TrimSpace(suffix))]
+		if err != nil || !known || n > math.MaxInt64/unit {
+			return 0, v.errorf("must be a size such as 256mb: a whole number, then k, kb, m, mb, g or gb")
+		}
+		if n*unit < low {
+			return 0, v.errorf("must be at least %dmb", low>>20)
+		}
+		return n * unit, nil
+	}
+}
