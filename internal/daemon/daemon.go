@@ -1,0 +1,228 @@
+// Package daemon assembles a running gateway from a configuration file, and
+// takes it through start, reloads and drain. It sees no client's commands.
+package daemon
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+	"sync"
+	"sync/atomic"
+
+	"github.com/sublet/sublet/internal/config"
+	"github.com/sublet/sublet/internal/gateway"
+	"github.com/sublet/sublet/internal/supervise"
+	"github.com/sublet/sublet/internal/upstream"
+)
+
+// Options says what to run and how it is told to change.
+type Options struct {
+	ConfigPath string
+	Version    string
+	Logger     *slog.Logger
+	// Reload asks for the file to be read again.
+	Reload <-chan os.Signal
+	// Stop begins the drain. A second signal cuts it short.
+	Stop <-chan os.Signal
+	// Started, if set, is called once clients can connect.
+	Started func(*config.Config)
+}
+
+type phase int32
+
+const (
+	starting phase = iota
+	serving
+	draining
+)
+
+// daemon belongs to the goroutine that called Run, except for what ready reads.
+type daemon struct {
+	Options
+	cfg     *config.Config
+	private *supervise.Server
+	gateway *gateway.Gateway
+	doors   map[config.Address]*door
+	admin   *adminListener
+	phase   atomic.Int32
+	serving sync.WaitGroup
+}
+
+// Run serves until it is told to stop, and returns when the drain is over.
+func Run(ctx context.Context, opts Options) error {
+	cfg, err := config.Load(opts.ConfigPath)
+	if err != nil {
+		return err
+	}
+	stopping, release := untilSignal(ctx, opts.Stop)
+	defer release()
+
+	d := &daemon{Options: opts, cfg: cfg, doors: map[config.Address]*door{}}
+	defer d.close()
+	if err := d.start(stopping); err != nil {
+		if stopping.Err() != nil && errors.Is(err, context.Canceled) {
+			return nil
+		}
+		return err
+	}
+	for {
+		select {
+		case <-opts.Reload:
+			if err := d.reload(); err != nil {
+				d.Logger.Error("reload failed; the old configuration stays in force", "error", err)
+			} else {
+				d.Logger.Info("configuration reloaded", "apps", len(d.cfg.Apps))
+			}
+		case <-stopping.Done():
+			d.drain(context.WithoutCancel(ctx))
+			return nil
+		}
+	}
+}
+
+func (d *daemon) start(ctx context.Context) error {
+	// Binding comes first: it is quick, and the step most likely to fail.
+	bound, err := d.bind(d.cfg)
+	if err != nil {
+		return err
+	}
+	// Loading the private Redis's data can be slow, and /healthz must answer meanwhile.
+	d.switchAdmin(d.cfg, bound.admin)
+	if err := d.startDataPlane(ctx); err != nil {
+		bound.closeDoors()
+		return err
+	}
+	d.apply(d.cfg)
+	d.gateway.AwaitProbes(ctx)
+	d.phase.Store(int32(serving))
+	d.openDoors(d.cfg, bound.doors)
+	if err := d.gateway.Ready(); err != nil {
+		d.Logger.Warn("a backend does not answer; its clients get errors until it does", "error", err)
+	}
+	d.Logger.Info("serving", "version", d.Version, "apps", len(d.cfg.Apps), "pid", os.Getpid())
+	if d.Started != nil {
+		d.Started(d.cfg)
+	}
+	return nil
+}
+
+func (d *daemon) startDataPlane(ctx context.Context) (err error) {
+	if p := d.cfg.Private; p != nil {
+		program, err := supervise.Find()
+		if err != nil {
+			return err
+		}
+		d.private, err = supervise.Start(ctx, supervise.Options{Program: program, Dir: p.Dir, MaxMemory: p.MaxMemory, Logger: d.Logger})
+		if err != nil {
+			return err
+		}
+	}
+	d.gateway, err = gateway.New(gateway.Options{Loops: d.cfg.Loops, Logger: d.Logger, Version: d.Version})
+	return err
+}
+
+// reload does everything that can fail before it changes anything.
+func (d *daemon) reload() error {
+	cfg, err := config.Load(d.ConfigPath)
+	if err != nil {
+		return err
+	}
+	if err := needsRestart(d.cfg, cfg); err != nil {
+		return err
+	}
+	bound, err := d.bind(cfg)
+	if err != nil {
+		return err
+	}
+	// Apply drops the clients whom a door no longer vouches for, so old doors
+	// change before it. New doors may name new apps, so they open after it.
+	d.updateDoors(cfg)
+	d.apply(cfg)
+	d.openDoors(cfg, bound.doors)
+	d.switchAdmin(cfg, bound.admin)
+	d.cfg = cfg
+	return nil
+}
+
+func needsRestart(old, next *config.Config) error {
+	switch {
+	case old.Loops != next.Loops:
+		return errors.New("changing `loops` needs a restart")
+	case (old.Private == nil) != (next.Private == nil):
+		return errors.New("changing between the private Redis and `backends` needs a restart")
+	case old.Private != nil && *old.Private != *next.Private:
+		return errors.New("changing `private` needs a restart")
+	}
+	return nil
+}
+
+func (d *daemon) apply(cfg *config.Config) {
+	backends := cfg.Backends
+	if d.private != nil {
+		e := d.private.Endpoint()
+		backends = map[string]upstream.Endpoint{
+			config.DefaultBackend: {Network: e.Network, Address: e.Address, Password: e.Password},
+		}
+	}
+	d.gateway.Apply(gateway.Config{
+		Directory:      cfg.Directory,
+		Backends:       backends,
+		LoginTimeout:   cfg.Timeouts.Login,
+		BackendTimeout: cfg.Timeouts.Backend,
+		BufferLimit:    cfg.Buffers,
+	})
+}
+
+func (d *daemon) drain(ctx context.Context) {
+	d.phase.Store(int32(draining))
+	for _, door := range d.doors {
+		_ = door.listener.Close()
+	}
+	d.Logger.Info("draining; signal again to stop at once", "timeout", d.cfg.Timeouts.Drain)
+	ctx, release := untilSignal(ctx, d.Stop)
+	defer release()
+	ctx, cancel := context.WithTimeout(ctx, d.cfg.Timeouts.Drain)
+	defer cancel()
+	d.gateway.Shutdown(ctx)
+}
+
+// close ends what must outlast the drain.
+func (d *daemon) close() {
+	if d.private != nil {
+		d.private.Stop()
+	}
+	d.admin.close()
+	d.serving.Wait()
+	if phase(d.phase.Load()) == draining {
+		d.Logger.Info("stopped")
+	}
+}
+
+// ready answers /readyz, which is open to anyone: it names no backend.
+func (d *daemon) ready() error {
+	switch phase(d.phase.Load()) {
+	case starting:
+		return errors.New("starting")
+	case draining:
+		return errors.New("draining")
+	case serving:
+		if d.gateway.Ready() != nil {
+			return errors.New("a backend is down")
+		}
+	}
+	return nil
+}
+
+// untilSignal returns a context that ends at the next signal.
+func untilSignal(ctx context.Context, signals <-chan os.Signal) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		select {
+		case <-signals:
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	return ctx, cancel
+}
