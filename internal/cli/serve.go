@@ -1,0 +1,80 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sublet/sublet/internal/config"
+	"github.com/sublet/sublet/internal/daemon"
+	"github.com/sublet/sublet/internal/keyspace"
+)
+
+func serveCommand(configPath *string) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run the gateway",
+		Long:  "Run the gateway. SIGHUP reloads the configuration; SIGTERM and SIGINT drain and stop.",
+		Args:  arity(0, 0),
+	}
+	format := cmd.Flags().String("log-format", "text", "text or json")
+	level := cmd.Flags().String("log-level", "info", "debug, info, warn or error")
+	showURLs := cmd.Flags().Bool("print-urls", false, "once serving, print how to connect, passwords included")
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		logger, err := newLogger(cmd.ErrOrStderr(), *format, *level)
+		if err != nil {
+			return err
+		}
+		reload, stop := make(chan os.Signal, 1), make(chan os.Signal, 2)
+		signal.Notify(reload, syscall.SIGHUP)
+		signal.Notify(stop, syscall.SIGTERM, os.Interrupt)
+		// Otherwise a log reader that goes away would end the gateway, undrained.
+		signal.Ignore(syscall.SIGPIPE)
+
+		opts := daemon.Options{ConfigPath: *configPath, Version: version(), Logger: logger, Reload: reload, Stop: stop}
+		if *showURLs {
+			opts.Started = func(cfg *config.Config) { printURLs(cmd.OutOrStdout(), cfg) }
+		}
+		return daemon.Run(cmd.Context(), opts)
+	}
+	return cmd
+}
+
+func newLogger(w io.Writer, format, levelName string) (*slog.Logger, error) {
+	var level slog.Level
+	if level.UnmarshalText([]byte(levelName)) != nil {
+		return nil, errors.New("--log-level must be debug, info, warn or error")
+	}
+	opts := &slog.HandlerOptions{Level: level}
+	switch format {
+	case "text":
+		return slog.New(slog.NewTextHandler(w, opts)), nil
+	case "json":
+		return slog.New(slog.NewJSONHandler(w, opts)), nil
+	}
+	return nil, errors.New("--log-format must be text or json")
+}
+
+// printURLs lists every app and, as tenants need no set-up, two examples of them.
+func printURLs(w io.Writer, cfg *config.Config) {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprint(table, "\nsublet is serving. Each of these is a private Redis:\n\n")
+	for _, app := range cfg.Apps {
+		for _, tenant := range []string{"", "acme", "globex"} {
+			// An app without tenants, or a disabled tenant, has no connection.
+			if c, err := connectionOf(cfg, keyspace.Name{Env: app.Name.Env, App: app.Name.App, Tenant: tenant}); err == nil {
+				fmt.Fprintf(table, "  %s\t%s\n", c.Login, printable(c.redisCLI()))
+			}
+		}
+	}
+	fmt.Fprintln(table)
+	_ = table.Flush()
+}
