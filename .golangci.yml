@@ -1,0 +1,166 @@
+version: "2"
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - durationcheck
+    - errname
+    - errorlint
+    - gochecknoglobals
+    - gochecknoinits
+    - gocritic
+    - intrange
+    - misspell
+    - modernize
+    - nilerr
+    - nilnesserr
+    - nolintlint
+    - reassign
+    - revive
+    - sloglint
+    - thelper
+    - unconvert
+    - unparam
+    - usestdlibvars
+    - usetesting
+    - wastedassign
+  settings:
+    errcheck:
+      exclude-functions:
+        - (*os.File).Close # files that are written check it themselves
+        - (io.Closer).Close
+        - (net.Conn).Close
+        - (net.Listener).Close
+        - fmt.Fprint
+        - fmt.Fprintf
+        - fmt.Fprintln
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    thelper:
+      test: {begin: false}
+      tb: {begin: false, name: false}
+
+    # The layers, lowest first: words, decisions, data plane, library, control
+    # plane, assembly. A package imports only from its own layer and those
+    # before it. Tests may import what they need.
+    depguard:
+      rules:
+        words:
+          list-mode: lax
+          files:
+            - "**/internal/{resp,keyspace,glob,meter,event}/**"
+            - "!$test"
+          allow:
+            - github.com/sublet/sublet/internal/resp
+            - github.com/sublet/sublet/internal/keyspace
+            - github.com/sublet/sublet/internal/glob
+            - github.com/sublet/sublet/internal/meter
+            - github.com/sublet/sublet/internal/event
+          deny:
+            - {pkg: github.com/sublet/sublet, desc: words import only words}
+            - {pkg: net, desc: words do no I/O}
+            - {pkg: os, desc: words do no I/O}
+            - {pkg: syscall, desc: words do no I/O}
+        decisions:
+          list-mode: lax
+          files:
+            - "**/internal/{command,tenant,limit,rewrite,script}/**"
+            - "!$test"
+          allow:
+            - github.com/sublet/sublet/internal/resp
+            - github.com/sublet/sublet/internal/keyspace
+            - github.com/sublet/sublet/internal/glob
+            - github.com/sublet/sublet/internal/meter
+            - github.com/sublet/sublet/internal/event
+            - github.com/sublet/sublet/internal/command
+            - github.com/sublet/sublet/internal/tenant
+            - github.com/sublet/sublet/internal/limit
+            - github.com/sublet/sublet/internal/rewrite
+            - github.com/sublet/sublet/internal/script
+          deny:
+            - {pkg: github.com/sublet/sublet, desc: decisions import only words and decisions}
+            - {pkg: net, desc: decisions know no sockets}
+            - {pkg: syscall, desc: decisions know no sockets}
+            - {pkg: go.yaml.in, desc: only config knows YAML}
+        data-plane:
+          list-mode: lax
+          files:
+            - "**/internal/{loop,topology,upstream,gateway}/**"
+            - "!$test"
+          allow:
+            - github.com/sublet/sublet/internal/resp
+            - github.com/sublet/sublet/internal/keyspace
+            - github.com/sublet/sublet/internal/glob
+            - github.com/sublet/sublet/internal/meter
+            - github.com/sublet/sublet/internal/event
+            - github.com/sublet/sublet/internal/command
+            - github.com/sublet/sublet/internal/tenant
+            - github.com/sublet/sublet/internal/limit
+            - github.com/sublet/sublet/internal/rewrite
+            - github.com/sublet/sublet/internal/script
+            - github.com/sublet/sublet/internal/loop
+            - github.com/sublet/sublet/internal/topology
+            - github.com/sublet/sublet/internal/upstream
+            - github.com/sublet/sublet/internal/gateway
+          deny:
+            - {pkg: github.com/sublet/sublet, desc: "the data plane imports only words, decisions and itself"}
+            - {pkg: net/http, desc: the data plane knows no HTTP}
+            - {pkg: go.yaml.in, desc: only config knows YAML}
+            - {pkg: github.com/redis, desc: client libraries never forward commands}
+        transport:
+          files:
+            - "**/internal/{loop,topology,upstream}/**"
+            - "!$test"
+          deny:
+            - {pkg: github.com/sublet/sublet/internal/tenant, desc: "in the data plane, only gateway knows tenants"}
+        library:
+          list-mode: lax
+          files:
+            - "${base-path}/*.go"
+            - "${base-path}/{outbox,sublettest,internal/entry}/**"
+            - "!$test"
+          allow:
+            - github.com/sublet/sublet/internal/resp
+            - github.com/sublet/sublet/internal/keyspace
+            - github.com/sublet/sublet/internal/glob
+            - github.com/sublet/sublet/internal/meter
+            - github.com/sublet/sublet/internal/event
+            - github.com/sublet/sublet/internal/entry
+          deny:
+            - {pkg: github.com/sublet/sublet/internal, desc: the library knows nothing of the gateway}
+            - {pkg: github.com/spf13, desc: the library pulls in none of the gateway's dependencies}
+            - {pkg: go.yaml.in, desc: the library pulls in none of the gateway's dependencies}
+        control-plane:
+          files:
+            - "**/internal/{quota,worker,source,migrate,doctor,metrics,admin,dashboard,supervise}/**"
+            - "!$test"
+          deny:
+            - {pkg: github.com/sublet/sublet/internal/gateway, desc: the control plane knows no client connections}
+            - {pkg: github.com/sublet/sublet/internal/loop, desc: the control plane knows no client connections}
+            - {pkg: github.com/sublet/sublet/internal/config, desc: only assembly imports assembly}
+            - {pkg: github.com/sublet/sublet/internal/daemon, desc: only assembly imports assembly}
+            - {pkg: github.com/sublet/sublet/internal/cli, desc: only assembly imports assembly}
+        harness:
+          files:
+            - "**/{cmd,internal}/**"
+            - "!**/internal/*test/**"
+            - "!$test"
+          deny:
+            - {pkg: github.com/sublet/sublet/internal/redistest, desc: it is for tests}
+
+formatters:
+  enable:
+    - gofmt
+    - goimports
+  settings:
+    goimports:
+      local-prefixes:
+        - github.com/sublet/sublet
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

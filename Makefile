@@ -1,0 +1,45 @@
+CONFIG ?= sublet.yaml
+FUZZTIME ?= 30s
+CACHE ?= $(HOME)/.cache/sublet
+export CONFIG CACHE
+
+LINT_VERSION := v2.13.2
+
+.PHONY: run build test lint cross fuzz generate bench clean
+
+# Serve two apps and two tenants, and print their URLs.
+run: build
+	@scripts/install.sh server redis-cli
+	@test -e "$$CONFIG" || bin/sublet init dev.auth dev.billing --tenants dev.billing --config "$$CONFIG" >/dev/null
+	@exec bin/sublet serve --print-urls --config "$$CONFIG"
+
+build:
+	go build -o bin/sublet ./cmd/sublet
+
+# The race detector needs a C compiler.
+test:
+	@scripts/install.sh cc redis-cli
+	scripts/with-servers.sh go test -race $(TESTFLAGS) ./...
+
+lint:
+	go vet ./...
+	@"$$CACHE/bin/golangci-lint" version 2>/dev/null | grep -qF ' $(LINT_VERSION:v%=%) ' || \
+		GOBIN="$$CACHE/bin" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+	"$$CACHE/bin/golangci-lint" run
+
+cross:
+	GOOS=darwin GOARCH=arm64 go build ./...
+	GOOS=windows GOARCH=amd64 go build ./...
+
+fuzz:
+	go test -run '^$$' -fuzz '^FuzzRequest$$' -fuzztime $(FUZZTIME) ./internal/resp
+
+generate:
+	scripts/with-servers.sh go generate ./...
+
+bench: build
+	@scripts/install.sh server redis-benchmark nutcracker
+	PATH="$$PATH:/usr/sbin" go run ./bench -sublet bin/sublet $(BENCHFLAGS)
+
+clean:
+	rm -rf bin

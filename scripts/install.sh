@@ -1,0 +1,54 @@
+#!/bin/sh
+# Installs, by apt or Homebrew, those of the named programs that are missing.
+# "server" stands for either redis-server or valkey-server.
+set -eu
+
+# Debian puts nutcracker in /usr/sbin, which is not on a user's PATH.
+PATH=$PATH:/usr/sbin
+
+have() { command -v "$1" >/dev/null 2>&1; }
+
+fail() {
+	echo "$*" >&2
+	exit 1
+}
+
+as_root() {
+	if [ "$(id -u)" -eq 0 ]; then
+		"$@"
+	elif have sudo; then
+		sudo "$@"
+	else
+		fail "Run this as root, then try again: $*"
+	fi
+}
+
+missing='' debs='' formulae=''
+for program; do
+	if have "$program" || { [ "$program" = server ] && { have redis-server || have valkey-server; }; }; then
+		continue
+	fi
+	case $program in
+	server | redis-server) program=redis-server deb=redis-server formula=redis ;;
+	redis-cli | redis-benchmark) deb=redis-tools formula=redis ;;
+	nutcracker) deb=nutcracker formula=nutcracker ;;
+	cc) deb='gcc libc6-dev' formula=gcc ;;
+	*) fail "$0: no package is known for $program" ;;
+	esac
+	missing="$missing $program" debs="$debs $deb" formulae="$formulae $formula"
+done
+[ -n "$missing" ] || exit 0
+
+echo "Installing$missing" >&2
+# The lists hold only the words above, and are split on purpose.
+# shellcheck disable=SC2086
+if have apt-get; then
+	# One unreachable source fails the update, and need not fail the install.
+	as_root apt-get update -qq >&2 || true
+	as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends \
+		-o DPkg::Lock::Timeout=120 $debs >&2
+elif have brew; then
+	brew install $formulae >&2
+else
+	fail "Neither apt nor Homebrew is here. Install these yourself, then try again:$missing"
+fi
