@@ -1,0 +1,91 @@
+package differential
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+)
+
+// A template describes a short sequence of commands:
+//
+//	WORD      itself, in either letter case
+//	$name     a value drawn by generator.draw
+//	(a | b)   one alternative
+//	[a | b]   one alternative, or nothing
+//	{a}       one to three times
+//	{# a}     the same, preceded by the count
+//	{= a}     as many times as the last repetition
+//	a ; b     two commands; the last is the subject, and those before it set the scene
+type template struct {
+	name   string // the subject, as the command table spells it
+	traits trait
+	body   []node
+}
+
+// A trait limits where a template can be used.
+type trait uint8
+
+const (
+	// noMulti marks commands that the gateway refuses in a transaction.
+	noMulti trait = 1 << iota
+	// crossTenant marks commands that the tenant rule refuses, or widens to every tenant.
+	crossTenant
+	// fixed marks commands that a mutation could make nondeterministic.
+	fixed
+	// paged marks cursor commands, which are compared by whole passes.
+	paged
+)
+
+// A node is a word, or a bracket with its alternatives.
+type node struct {
+	token        string
+	alternatives [][]node
+}
+
+// compile parses templates that share their traits. It panics on a mistake, as regexp.MustCompile does.
+func compile(traits trait, sources ...string) []template {
+	token := regexp.MustCompile(`\{[#=]?|[\[\]()}|;]|[^\s\[\](){}|;]+`)
+	templates := make([]template, len(sources))
+	for i, source := range sources {
+		alternatives, rest := parse(token.FindAllString(source, -1))
+		if len(rest) > 0 || len(alternatives) != 1 {
+			panic(fmt.Sprintf("unbalanced template %q", source))
+		}
+		subject := strings.Fields(source[strings.LastIndex(source, ";")+1:])
+		templates[i] = template{name: commandName(subject), traits: traits, body: alternatives[0]}
+	}
+	return templates
+}
+
+// parse reads alternatives up to a closing bracket, which it leaves in rest.
+func parse(tokens []string) (alternatives [][]node, rest []string) {
+	var sequence []node
+	for len(tokens) > 0 && !strings.Contains("])}", tokens[0]) {
+		n := node{token: tokens[0]}
+		tokens = tokens[1:]
+		switch n.token[0] {
+		case '|':
+			alternatives, sequence = append(alternatives, sequence), nil
+			continue
+		case '[', '(', '{':
+			if n.alternatives, tokens = parse(tokens); len(tokens) == 0 {
+				panic("a template does not close its " + n.token)
+			}
+			tokens = tokens[1:]
+		}
+		sequence = append(sequence, n)
+	}
+	return append(alternatives, sequence), tokens
+}
+
+// commandName spells a command as the table does: "get", or "xgroup|create".
+func commandName(words []string) string {
+	name := strings.ToLower(words[0])
+	switch name {
+	case "function", "memory", "object", "pubsub", "script", "xgroup", "xinfo":
+		if len(words) > 1 {
+			return name + "|" + strings.ToLower(words[1])
+		}
+	}
+	return name
+}
