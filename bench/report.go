@@ -1,0 +1,89 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strings"
+	"text/tabwriter"
+)
+
+// describeSetup prints what is measured and where. It is also the check that every program is installed.
+func describeSetup(ctx context.Context, w io.Writer, o options) error {
+	for _, args := range [][]string{
+		{o.sublet, "version"}, {o.redis, "--version"}, {o.nutcracker, "--version"}, {o.benchmark, "--version"},
+	} {
+		out, err := exec.CommandContext(ctx, args[0], args[1]).CombinedOutput()
+		if err != nil {
+			return fmt.Errorf("%s: %w; make bench builds and installs all that is needed", args[0], err)
+		}
+		version, _, _ := strings.Cut(string(out), "\n")
+		fmt.Fprintln(w, strings.TrimPrefix(version, "This is "))
+	}
+	fmt.Fprintf(w, "%s/%s, %d CPUs; %d rounds of %s for each server\n", runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), o.rounds, o.duration)
+	return nil
+}
+
+func (s scenario) format(figure float64) string {
+	if s.timesLatency() {
+		return fmt.Sprintf("p50 %.1f µs", figure)
+	}
+	return fmt.Sprintf("%.1fk/s", figure/1000)
+}
+
+func printRound(w io.Writer, r result, round int) {
+	fmt.Fprintf(w, "%s, round %d:", r.workload, round+1)
+	for _, via := range order(round) {
+		fmt.Fprintf(w, "  %s %s", via, r.format(r.figures[via][round]))
+	}
+	fmt.Fprintln(w)
+}
+
+func verdict(met bool) string {
+	if met {
+		return "met"
+	}
+	return "MISSED"
+}
+
+func printResults(w io.Writer, results []result) {
+	if len(results) == 0 {
+		return
+	}
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "\nAgainst twemproxy\tRedis\tsublet\tIts range\tTarget")
+	for _, r := range results {
+		ratios, bound := r.ratios(gateway), "at least"
+		if r.timesLatency() {
+			bound = "at most"
+		}
+		fmt.Fprintf(table, "%s\t%.2fx\t%.3fx\t%.2f-%.2f\t%s %.2fx: %s\n", r.workload, median(r.ratios(direct)),
+			median(ratios), slices.Min(ratios), slices.Max(ratios), bound, r.target, verdict(r.meets(median(ratios))))
+	}
+
+	fmt.Fprintln(table, "\nMedians\tRedis\ttwemproxy\tsublet")
+	for _, r := range results {
+		fmt.Fprint(table, r.workload)
+		for via := range routes {
+			fmt.Fprint(table, "\t", r.format(median(r.figures[via])))
+		}
+		fmt.Fprintln(table)
+	}
+
+	fmt.Fprintln(table, "\nProxy CPU per request\ttwemproxy\tsublet")
+	for _, r := range results {
+		fmt.Fprintf(table, "%s\t%.2f µs\t%.2f µs\n", r.workload, r.cpu[twemproxy], r.cpu[gateway])
+	}
+	_ = table.Flush()
+}
+
+func printIdle(w io.Writer, f footprint) {
+	fmt.Fprintf(w, "\nsublet's RSS: %.1f MiB with no clients, %.1f MiB with %d idle and logged in", f.before, f.after, f.clients)
+	if f.clients == idleTargetClients {
+		fmt.Fprintf(w, "; target under %d MiB: %s", idleTargetMiB, verdict(f.after < idleTargetMiB))
+	}
+	fmt.Fprintln(w)
+}
