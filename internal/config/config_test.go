@@ -111,7 +111,7 @@ func TestPasswordsKeepTheirText(t *testing.T) {
 	for written, want := range map[string]string{
 		"0123": "0123", "1e3": "1e3", "0x1F": "0x1F", "1_000": "1_000", "1.10": "1.10", "no": "no", "True": "True",
 		"2024-01-02": "2024-01-02", `"null"`: "null", "!!str 12": "12", "pa$$word$": "pa$$word$",
-		"$${WORD}": "${WORD}", "<${WORD}|${PORT}>": "<a: [b] ${WORD}|7000>",
+		"$${WORD}": "${WORD}", "<${WORD}|${PORT}>": "<a: [b] ${WORD}|7000>", `"“x”"`: "“x”",
 	} {
 		equal(t, mustParse(t, "apps:\n  prod.auth:\n    password: "+written).Apps[0].Passwords, []string{want})
 	}

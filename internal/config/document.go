@@ -93,8 +93,27 @@ func (d *document) syntaxError(err error, text []byte) error {
 		if strings.Contains(load.ContextMsg, "flow") {
 			e.Cause += `; inside [ ] or { }, put "${NAME}" in quotes`
 		}
+		e.Cause += likelyCause(text, e.Line)
 	}
 	return e
+}
+
+// likelyCause names the slips that are hard to see, and that the YAML library
+// describes only by their effect. It may notice one a line late.
+func likelyCause(text []byte, line int) string {
+	lines := strings.Split(strings.TrimPrefix(string(text), "\ufeff"), "\n")
+	for n := min(line, len(lines)); n >= max(line-1, 1); n-- {
+		s := lines[n-1]
+		switch rest := strings.TrimLeft(s, " "); {
+		case strings.HasPrefix(rest, "\t"):
+			return fmt.Sprintf("; line %d is indented with a tab, and YAML needs spaces", n)
+		case strings.HasPrefix(rest, "```"):
+			return fmt.Sprintf("; remove the Markdown fence on line %d", n)
+		case strings.ContainsFunc(s, invisible):
+			return fmt.Sprintf("; line %d holds a no-break space or another invisible character", n)
+		}
+	}
+	return ""
 }
 
 // resolve makes a path absolute, counting from the file's directory.

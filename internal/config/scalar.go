@@ -20,6 +20,9 @@ func (v value) text() (string, error) {
 	if isNull(v.node) {
 		return "", v.errorf("has no value; quote one that is null or starts with #, & or ~")
 	}
+	if v.node.Style == 0 && strings.TrimFunc(v.node.Value, pasted) != v.node.Value {
+		return "", v.errorf("starts or ends with a curly quote or an invisible character; remove it, or put the value in straight quotes")
+	}
 	s, err := v.expand(v.node.Value)
 	switch {
 	case err != nil:
@@ -31,6 +34,12 @@ func (v value) text() (string, error) {
 	}
 	return s, nil
 }
+
+// pasted reports whether r is what a web page or a word processor leaves around
+// a value. YAML would make it part of a password.
+func pasted(r rune) bool { return invisible(r) || unicode.In(r, unicode.Pi, unicode.Pf) }
+
+func invisible(r rune) bool { return r != ' ' && unicode.In(r, unicode.Zs, unicode.Cf) }
 
 // expand replaces each ${NAME}, and turns $${ into ${. What a variable holds is
 // not read again, either for variables or as YAML.
