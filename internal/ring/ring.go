@@ -1,0 +1,43 @@
+// Package ring is a first-in, first-out queue that allocates only to grow.
+package ring
+
+// A Queue holds values in order of arrival. The zero value is ready.
+type Queue[T any] struct {
+	slots      []T // a power of two long
+	head, size int
+}
+
+// Len returns how many values the queue holds.
+func (q *Queue[T]) Len() int { return q.size }
+
+// Push adds a zero value at the back and returns it. Like the results of Front
+// and Back, it is valid until the queue next changes.
+func (q *Queue[T]) Push() *T {
+	if q.size == len(q.slots) {
+		slots := make([]T, max(2*q.size, 1))
+		copy(slots[copy(slots, q.slots[q.head:]):], q.slots[:q.head])
+		q.slots, q.head = slots, 0
+	}
+	q.size++
+	return q.Back()
+}
+
+// Front returns the oldest value. The queue must not be empty.
+func (q *Queue[T]) Front() *T { return &q.slots[q.head] }
+
+// Back returns the newest value. The queue must not be empty.
+func (q *Queue[T]) Back() *T { return &q.slots[(q.head+q.size-1)&(len(q.slots)-1)] }
+
+// Pop removes the oldest value.
+func (q *Queue[T]) Pop() {
+	var zero T
+	q.slots[q.head] = zero
+	q.head, q.size = (q.head+1)&(len(q.slots)-1), q.size-1
+}
+
+// Shrink frees the space of an empty queue.
+func (q *Queue[T]) Shrink() {
+	if q.size == 0 {
+		*q = Queue[T]{}
+	}
+}

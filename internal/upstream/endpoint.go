@@ -1,0 +1,155 @@
+// Package upstream holds the gateway's connections to its backends, and what it
+// has learned about each. It matches replies to whoever asked, and knows nothing
+// of namespaces or of what the commands mean.
+package upstream
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sublet/sublet/internal/loop"
+	"github.com/sublet/sublet/internal/resp"
+)
+
+// An Endpoint says how to reach a server.
+type Endpoint struct {
+	Network  string // tcp or unix
+	Address  string
+	Username string
+	Password string
+	TLS      *tls.Config
+}
+
+func (e *Endpoint) dial(ctx context.Context) (net.Conn, error) {
+	return new(net.Dialer).DialContext(ctx, e.Network, e.Address)
+}
+
+// secure returns what starts TLS on a connection, or nil if e has none.
+func (e *Endpoint) secure() func(net.Conn) *tls.Conn {
+	if e.TLS == nil {
+		return nil
+	}
+	config := e.TLS.Clone()
+	if config.ServerName == "" {
+		config.ServerName, _, _ = net.SplitHostPort(e.Address)
+	}
+	return func(conn net.Conn) *tls.Conn { return tls.Client(conn, config) }
+}
+
+// greet logs in and returns the server's id for the connection, or 0 if the
+// server will not say. It always waits for an answer, so that no client's
+// command is written to a server that accepts connections but is frozen.
+func (e *Endpoint) greet(conn net.Conn, proto resp.Proto) (id int, err error) {
+	var required [][]string
+	switch {
+	case e.Username != "":
+		required = append(required, []string{"AUTH", e.Username, e.Password})
+	case e.Password != "":
+		required = append(required, []string{"AUTH", e.Password})
+	}
+	if proto == resp.RESP3 {
+		required = append(required, []string{"HELLO", "3"})
+	}
+	replies, err := exchange(conn, append(required, []string{"CLIENT", "SETNAME", "sublet"}, []string{"CLIENT", "ID"})...)
+	for i, reply := range replies {
+		if reply.IsError() && (err != nil || i < len(required) || strings.HasPrefix(reply.Text, "NOAUTH")) {
+			// An unknown-command error goes on to quote the password.
+			cause, _, _ := strings.Cut(reply.Text, ", with args")
+			return 0, fmt.Errorf("the server refused the connection: %s", cause)
+		}
+	}
+	if err != nil {
+		return 0, err
+	}
+	return replies[len(replies)-1].Int(), nil
+}
+
+// prepare opens a connection for a loop.
+func (e *Endpoint) prepare(ctx context.Context, l *loop.Loop, proto resp.Proto) (socket *loop.Socket, id int, err error) {
+	conn, err := e.dial(ctx)
+	if err != nil {
+		return nil, 0, err
+	}
+	socket, err = l.Prepare(ctx, conn, loop.Setup{Secure: e.secure(), Greet: func(conn net.Conn) (err error) {
+		id, err = e.greet(conn, proto)
+		return err
+	}})
+	return socket, id, err
+}
+
+// A console is a blocking connection, for questions that no client waits on.
+type console struct {
+	conn net.Conn
+	stop func() bool
+}
+
+// open returns a console that closes when ctx ends.
+func (e *Endpoint) open(ctx context.Context, timeout time.Duration) (*console, error) {
+	dialing, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	conn, err := e.dial(dialing)
+	if err != nil {
+		return nil, err
+	}
+	c := &console{conn: conn, stop: context.AfterFunc(ctx, func() { _ = conn.Close() })}
+	if secure := e.secure(); secure != nil {
+		c.conn = secure(conn)
+	}
+	_ = conn.SetDeadline(time.Now().Add(timeout))
+	if _, err := e.greet(c.conn, resp.RESP2); err != nil {
+		c.close()
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *console) do(timeout time.Duration, command ...string) (resp.Value, error) {
+	_ = c.conn.SetDeadline(time.Now().Add(timeout))
+	replies, err := exchange(c.conn, command)
+	if err != nil {
+		return resp.Value{}, err
+	}
+	return replies[0], nil
+}
+
+func (c *console) close() {
+	c.stop()
+	_ = c.conn.Close()
+}
+
+// exchange sends commands and reads their replies. With an error, it returns
+// those that came before it.
+func exchange(conn net.Conn, commands ...[]string) ([]resp.Value, error) {
+	var buf []byte
+	for _, command := range commands {
+		buf = resp.AppendCommand(buf, command...)
+	}
+	if _, err := conn.Write(buf); err != nil {
+		return nil, err
+	}
+	var replies []resp.Value
+	var scanner resp.Scanner
+	buf = buf[:0]
+	for size := 0; len(replies) < len(commands); {
+		n, done, err := scanner.Scan(buf[size:])
+		if size += n; done {
+			replies, buf, size = append(replies, resp.Decode(buf[:size])), buf[size:], 0
+			continue
+		}
+		if err == nil {
+			buf = slices.Grow(buf, 4<<10)
+			n, err = conn.Read(buf[len(buf):cap(buf)])
+			buf = buf[:len(buf)+n]
+		}
+		if errors.Is(err, resp.ErrBadReply) || (err != nil && n == 0) {
+			return replies, fmt.Errorf("read from the server: %w", err)
+		}
+	}
+	return replies, nil
+}

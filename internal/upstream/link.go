@@ -1,0 +1,216 @@
+package upstream
+
+import (
+	"bytes"
+	"errors"
+	"time"
+
+	"github.com/sublet/sublet/internal/loop"
+	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/ring"
+)
+
+// A Fault is the error frame that stands in for a reply that will never come.
+// No command is ever sent again, so each says whether a retry is safe.
+type Fault string
+
+// The faults.
+const (
+	NotSent  Fault = "-ERR the backend cannot be reached; the command was not sent\r\n"
+	Broken   Fault = "-ERR the connection to the backend was lost; the command may or may not have run\r\n"
+	TimedOut Fault = "-ERR the backend did not answer in time; the command may or may not have run\r\n"
+)
+
+// A Receiver gets the replies to the commands that it sent.
+type Receiver interface {
+	// Reply delivers the next part of a reply. The first part holds the whole
+	// first line. The bytes are valid only during the call.
+	Reply(part []byte, last bool)
+	// Unanswered ends a reply, begun or not, that the link can no longer deliver.
+	Unanswered(fault Fault)
+}
+
+// An Owner has a link to itself.
+type Owner interface {
+	// Pushed offers a whole frame that may have come unasked. If it reports
+	// false, the frame is the reply to a command.
+	Pushed(frame []byte) bool
+	// Lost reports that the link has failed, after all its receivers have been told.
+	Lost()
+}
+
+// A claim is a run of replies that one receiver waits for.
+type claim struct {
+	receiver Receiver
+	replies  int
+}
+
+type frameState uint8
+
+const (
+	between   frameState = iota
+	replying             // parts go to the oldest claim
+	gathering            // parts are kept until the frame is whole
+)
+
+// A Link is one connection to a backend, used on one loop. It queues commands
+// from the moment it is made, while its connection is still being opened.
+type Link struct {
+	// Proto is the link's protocol. An owner that sends HELLO updates it.
+	Proto resp.Proto
+	// Blocking exempts the link from the timeout.
+	Blocking bool
+	// Subscribed makes the link offer arrays to its owner, as it does pushes.
+	Subscribed bool
+	// Spent keeps the link from being used again after Release.
+	Spent bool
+
+	conn    loop.Conn
+	pool    *Pool
+	owner   Owner
+	id      int
+	claims  ring.Queue[claim]
+	scanner resp.Scanner
+	state   frameState
+	line    []byte // an unfinished line
+	frame   []byte // an unfinished push
+	quiet   time.Duration
+	dead    bool
+}
+
+// ID returns the server's id for the connection, or 0 while it is not known.
+func (l *Link) ID() int { return l.id }
+
+// Reserve returns an empty slice with room for size bytes of commands, to append
+// to and pass to Send.
+func (l *Link) Reserve(size int) []byte { return l.conn.Reserve(size) }
+
+// Send queues the commands appended to the slice from Reserve, and has their
+// replies go to receiver.
+func (l *Link) Send(appended []byte, receiver Receiver, replies int) {
+	l.conn.Commit(appended)
+	if l.claims.Len() == 0 {
+		l.quiet = 0
+	} else if last := l.claims.Back(); last.receiver == receiver {
+		last.replies += replies
+		return
+	}
+	*l.claims.Push() = claim{receiver: receiver, replies: replies}
+}
+
+// next returns the receiver of the reply that is being read.
+func (l *Link) next(last bool) Receiver {
+	first := l.claims.Front()
+	receiver := first.receiver
+	if last {
+		if first.replies--; first.replies == 0 {
+			l.claims.Pop()
+		}
+	}
+	return receiver
+}
+
+// Received is for the loop.
+func (l *Link) Received(data []byte) {
+	l.quiet = 0
+	if len(l.line) > 0 {
+		if l.line = append(l.line, data...); bytes.IndexByte(data, '\n') < 0 {
+			return
+		}
+		data, l.line = l.line, nil
+	}
+	for len(data) > 0 && !l.dead {
+		n, last, err := l.scanner.Scan(data)
+		if err != nil {
+			l.fail(Broken, err)
+			return
+		}
+		if n == 0 {
+			l.line = append(l.line, data...)
+			return
+		}
+		l.deliver(data[:n], last)
+		data = data[n:]
+	}
+}
+
+func (l *Link) deliver(part []byte, last bool) {
+	if l.state == between {
+		l.state = replying
+		if l.owner != nil && (part[0] == '>' || (part[0] == '*' && l.Subscribed && l.Proto == resp.RESP2)) {
+			l.state = gathering
+		}
+	}
+	if l.state == gathering {
+		if !last || l.frame != nil {
+			l.frame = append(l.frame, part...)
+			part = l.frame
+		}
+		if !last {
+			return
+		}
+		if l.frame, l.state = nil, between; l.owner.Pushed(part) || l.dead {
+			return
+		}
+	}
+	if l.claims.Len() == 0 {
+		l.fail(Broken, errors.New("the server sent a reply that nobody asked for"))
+		return
+	}
+	if last {
+		l.state = between
+	}
+	l.next(last).Reply(part, last)
+}
+
+// Sent is for the loop. Only a long write counts as progress: a frozen server's
+// kernel goes on taking short ones.
+func (l *Link) Sent(int) {
+	if l.conn.Buffered() > 0 && l.owner != nil {
+		l.quiet = 0
+	}
+}
+
+// Ended is for the loop.
+func (l *Link) Ended(err error) { l.fail(Broken, err) }
+
+// fail closes the link, since the order of its replies can no longer be trusted.
+func (l *Link) fail(fault Fault, cause error) {
+	if l.dead {
+		return
+	}
+	if !l.conn.Attached() {
+		fault = NotSent
+	}
+	if cause != nil && l.claims.Len() > 0 {
+		l.pool.warn(cause)
+	}
+	l.Close()
+	for l.claims.Len() > 0 {
+		l.next(true).Unanswered(fault)
+	}
+	if l.owner != nil {
+		l.owner.Lost()
+	}
+}
+
+// Close closes the link without telling its receivers or its owner.
+func (l *Link) Close() {
+	if !l.dead {
+		l.dead = true
+		l.conn.Close()
+		l.pool.forget(l)
+	}
+}
+
+// Release gives up a link from Pool.Take. It must owe no reply, and the server
+// must hold no state for it.
+func (l *Link) Release() {
+	l.owner, l.Blocking, l.Subscribed, l.quiet = nil, false, false, 0
+	if l.Spent || l.dead || l.state != between || len(l.line) > 0 || l.pool.retired {
+		l.Close()
+		return
+	}
+	idle := &l.pool.idle[l.Proto-resp.RESP2]
+	*idle = append(*idle, l)
+}
