@@ -5,12 +5,14 @@ type Dialect struct {
 	arity   []int
 	noMulti []bool
 	foreign []bool
+	others  map[string]*Spec // what only the backend has
 }
 
 // Dialect matches the table to the rows that a backend reported. With no rows,
 // as when the backend blocks COMMAND, it takes the whole table to hold.
 func (t *Table) Dialect(rows []Row) *Dialect {
-	d := &Dialect{arity: make([]int, len(t.all)), noMulti: make([]bool, len(t.all)), foreign: make([]bool, len(t.all))}
+	n := len(t.all)
+	d := &Dialect{arity: make([]int, n), noMulti: make([]bool, n), foreign: make([]bool, n), others: map[string]*Spec{}}
 	for _, spec := range t.all {
 		// A host may remove commands that the gateway does not need it to have.
 		if len(rows) == 0 || spec.Class == Refused || (spec.Class != Data && len(spec.Servers) == len(t.top["get"].Servers)) {
@@ -22,6 +24,8 @@ func (t *Table) Dialect(rows []Row) *Dialect {
 			d.arity[spec.ID] = row.Arity
 			d.noMulti[spec.ID] = row.Flags&NoMulti != 0
 			d.foreign[spec.ID] = row.Layout != spec.layout
+		} else {
+			d.others[row.Name] = new(Spec)
 		}
 	}
 	return d
@@ -40,6 +44,10 @@ func (d *Dialect) Accepts(spec *Spec, n int) bool {
 // than the table says, as a module or a newer server might. Such a command
 // cannot be scoped.
 func (d *Dialect) Foreign(spec *Spec) bool { return d.foreign[spec.ID] }
+
+// Unclassed reports whether the backend has a command that the table lacks, such
+// as a module's.
+func (d *Dialect) Unclassed(name []byte) bool { return find(d.others, name) != nil }
 
 // NoMulti reports whether the backend refuses to queue the command.
 func (d *Dialect) NoMulti(spec *Spec) bool { return d.noMulti[spec.ID] }

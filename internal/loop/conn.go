@@ -132,6 +132,16 @@ func (c *Conn) Finish() {
 	}
 }
 
+// CloseWrite ends the stream now, and goes on reading. It reports false, and
+// does nothing, if c has output that has not left.
+func (c *Conn) CloseWrite() bool {
+	if c.state != open || c.wire == nil || c.Buffered() > 0 {
+		return false
+	}
+	c.wire.closeWrite()
+	return true
+}
+
 // Close closes c now, and drops what is queued.
 func (c *Conn) Close() {
 	if c.state == closed {

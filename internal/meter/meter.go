@@ -27,6 +27,7 @@ type Counters struct {
 	Misses      atomic.Uint64
 	Refusals    atomic.Uint64
 	Connections atomic.Uint64
+	Clients     atomic.Int64 // connected now
 }
 
 // A Registry holds the counters of all apps. The zero value is ready.

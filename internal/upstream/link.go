@@ -75,6 +75,7 @@ type Link struct {
 	line    []byte // an unfinished line
 	frame   []byte // an unfinished push
 	quiet   time.Duration
+	hungUp  bool
 	dead    bool
 }
 
@@ -182,7 +183,7 @@ func (l *Link) fail(fault Fault, cause error) {
 	if !l.conn.Attached() {
 		fault = NotSent
 	}
-	if cause != nil && l.claims.Len() > 0 {
+	if cause != nil && l.claims.Len() > 0 && !l.hungUp {
 		l.pool.warn(cause)
 	}
 	l.Close()
@@ -192,6 +193,14 @@ func (l *Link) fail(fault Fault, cause error) {
 	if l.owner != nil {
 		l.owner.Lost()
 	}
+}
+
+// HangUp tells the server that its client has left, which ends a blocking
+// command. A reply that is already on its way is still delivered. It reports
+// false, and does nothing, if a command has yet to leave.
+func (l *Link) HangUp() bool {
+	l.Spent, l.hungUp = true, l.conn.CloseWrite()
+	return l.hungUp
 }
 
 // Close closes the link without telling its receivers or its owner.

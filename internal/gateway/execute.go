@@ -1,0 +1,189 @@
+package gateway
+
+import (
+	"bytes"
+	"strings"
+
+	"github.com/sublet/sublet/internal/command"
+	"github.com/sublet/sublet/internal/resp"
+)
+
+const (
+	errSyntax  = "ERR syntax error"
+	errInteger = "ERR value is not an integer or out of range"
+)
+
+type replyMode uint8
+
+const (
+	repliesOn replyMode = iota
+	repliesOff
+	skipNext
+)
+
+// execute runs one command of size bytes. It reports false, having done nothing,
+// if the command must wait for the replies that are pending.
+func (s *session) execute(args [][]byte, size int) bool {
+	spec := s.w.table.Lookup(args)
+	mode := s.replies
+	s.muted, s.charged = mode != repliesOn, nil
+	if mode == skipNext {
+		s.replies = repliesOn
+	}
+	if s.ns != nil {
+		s.charged = s.ns.counters
+	}
+	if !s.dispatch(spec, args) {
+		s.replies = mode
+		return false
+	}
+	if s.last = spec; s.charged != nil {
+		s.charged.Commands.Add(1)
+		s.charged.BytesIn.Add(uint64(size))
+	}
+	return true
+}
+
+func (s *session) dispatch(spec *command.Spec, args [][]byte) bool {
+	if spec == nil && (resp.IsKeyword(args[0], "post") || resp.IsKeyword(args[0], "host:")) {
+		s.drop("it sent an HTTP request, perhaps for a web page that a user has open")
+		return true
+	}
+	if refusal := s.admit(spec, args); refusal != "" {
+		return s.refuse(spec, refusal)
+	}
+	switch h := &s.w.g.handlers[spec.ID]; {
+	case s.tx != nil && !h.steers:
+		s.enqueue(spec, args)
+	case h.act != nil:
+		return h.act(s, spec, args)
+	case h.answer != nil:
+		s.answer(s.w.keep(h.answer(s, s.w.out, args)))
+	default:
+		return s.forward(spec, args)
+	}
+	return true
+}
+
+// admit returns the error for a command that the session may not run, in the
+// order in which Redis finds them.
+func (s *session) admit(spec *command.Spec, args [][]byte) string {
+	dialect := s.facts().Dialect
+	switch {
+	case spec == nil || !dialect.Knows(spec) || (spec.Class == command.Container && len(args) > 1):
+		return s.unknown(spec, args)
+	case !dialect.Accepts(spec, len(args)):
+		return "ERR wrong number of arguments for '" + spec.Name + "' command"
+	case s.ns == nil && s.w.g.handlers[spec.ID].open:
+		return ""
+	case s.ns == nil:
+		return "NOAUTH Authentication required."
+	case spec.Class == command.Refused || spec.Class == command.Container:
+		return "NOPERM " + spec.Title() + " is refused: " + spec.Reason
+	case dialect.Foreign(spec):
+		return "NOPERM " + spec.Title() + " is refused: this backend places its keys in a way that the gateway does not know"
+	case s.ns.policy.Denies(spec):
+		return "NOPERM this app has no permissions to run the '" + spec.Name + "' command: it is on its deny list"
+	case s.tx != nil:
+		return s.admitQueued(spec, dialect)
+	case s.subs != nil && s.proto == resp.RESP2 && !s.w.g.handlers[spec.ID].whileSubscribed:
+		return "ERR Can't execute '" + spec.Name + "': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context"
+	}
+	return ""
+}
+
+// unknown words the error as the backend would.
+func (s *session) unknown(spec *command.Spec, args [][]byte) string {
+	facts := s.facts()
+	if spec != nil && spec.Parent != nil {
+		spec = spec.Parent
+	}
+	if spec != nil && spec.Class == command.Container && facts.Dialect.Knows(spec) && len(args) > 1 {
+		return "ERR unknown subcommand '" + quote(args[1], 128) + "'. Try " + spec.Title() + " HELP."
+	}
+	text := "ERR unknown command '" + quote(args[0], 128) + "'"
+	if facts.Dialect.Unclassed(args[0]) {
+		return text + ": the backend has it, but the gateway cannot confine it to a namespace"
+	}
+	if len(args) == 1 && facts.AtLeast(8, 4) {
+		return text
+	}
+	var rest strings.Builder
+	for _, arg := range args[1:] {
+		if rest.Len() >= 128 {
+			break
+		}
+		rest.WriteString("'" + quote(arg, 128-rest.Len()) + "' ")
+	}
+	return text + ", with args beginning with: " + rest.String()
+}
+
+// quote returns as much of an argument as Redis would put in an error.
+func quote(arg []byte, limit int) string {
+	arg, _, _ = bytes.Cut(arg[:min(len(arg), limit)], []byte{0})
+	return string(arg)
+}
+
+// refuse answers a command that will not run, counts it, and spoils an open
+// transaction. It reports true, for callers that return that.
+func (s *session) refuse(spec *command.Spec, text string) bool {
+	if s.charged != nil {
+		s.charged.Refusals.Add(1)
+	}
+	switch {
+	case spec != nil && spec.Name == "exec":
+		s.abort("-EXECABORT Transaction discarded because of: " + strings.TrimPrefix(text, "ERR ") + "\r\n")
+		return true
+	case s.tx != nil:
+		s.tx.spoiled = true
+	}
+	s.fail(text)
+	return true
+}
+
+// parse finds the names of a command made in database db, in the worker's
+// request. It returns the refusal if the login's rules do not allow them all.
+func (s *session) parse(spec *command.Spec, args [][]byte, db int) string {
+	r, ns := &s.w.request, s.ns
+	r.Parse(spec, args, db)
+	if ns.rules.Free() {
+		return ""
+	}
+	owner, err := r.Check(&ns.rules)
+	if err != nil {
+		return "NOPERM " + err.Error()
+	}
+	s.charged = ns.meter.Tenant(owner)
+	if !ns.rules.Pooled {
+		s.charged = ns.counters
+	}
+	return ""
+}
+
+// forward sends a command to the backend, inside the namespace.
+func (s *session) forward(spec *command.Spec, args [][]byte) bool {
+	if refusal := s.parse(spec, args, s.db); refusal != "" {
+		return s.refuse(spec, refusal)
+	}
+	return s.send(false)
+}
+
+// send sends the worker's request, on a link of the session's own if alone is set.
+func (s *session) send(alone bool) bool {
+	r, scope := &s.w.request, s.ns.scope
+	if r.Blocks && s.eof {
+		s.quit() // Nobody may be left to take what it pops.
+		return true
+	}
+	size := r.Size(scope)
+	if !s.route(alone || r.Blocks || size > largeRequest) {
+		return false
+	}
+	s.link.Send(r.Append(s.link.Reserve(size), scope), s, 1)
+	p := s.expect(size)
+	p.plan, p.lookup = r.Plan(scope), r.Spec.Flags&(command.Lookup|command.LookupEach)
+	if r.Blocks {
+		s.block()
+	}
+	return true
+}

@@ -1,0 +1,238 @@
+// Package gateway serves clients, and keeps each inside its namespace. It knows
+// nothing of config files or HTTP.
+//
+// Each client is a session on one worker's loop, and only that loop touches it.
+// A command takes this path:
+//
+//	input > execute > admit > rewrite.Request > route > upstream.Link > Redis
+//	client < emit < rewrite.Plan < pending, in order <------------------'
+//
+// What the gateway answers itself waits in the same queue of pending replies.
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sublet/sublet/internal/loop"
+	"github.com/sublet/sublet/internal/meter"
+	"github.com/sublet/sublet/internal/tenant"
+	"github.com/sublet/sublet/internal/upstream"
+)
+
+// The values for the fields of Config that are left zero.
+const (
+	DefaultLoginTimeout = 10 * time.Second
+	// DefaultBackendTimeout outlasts the 5 s after which a server that is stuck
+	// in a script starts to answer BUSY.
+	DefaultBackendTimeout       = 7 * time.Second
+	DefaultBufferLimit    int64 = 2 << 30
+)
+
+// Options are fixed for a gateway's life.
+type Options struct {
+	Loops   int // 1 if zero
+	Driver  loop.Driver
+	Logger  *slog.Logger
+	Version string
+}
+
+// A Config is what a reload replaces.
+type Config struct {
+	Directory *tenant.Directory
+	// Backends has an entry for each backend that the Directory names.
+	Backends       map[string]upstream.Endpoint
+	LoginTimeout   time.Duration
+	BackendTimeout time.Duration
+	// BufferLimit bounds the bytes held for all clients together.
+	BufferLimit int64
+}
+
+// A view is a Config made ready for the workers. It is never modified.
+type view struct {
+	directory    *tenant.Directory
+	backends     map[string]*upstream.Backend
+	loginTimeout time.Duration
+}
+
+// A server identifies a backend across reloads. A new name, password or
+// certificate leaves its connections as good as they were.
+type server struct{ network, address, username string }
+
+// A Gateway serves clients on any number of listeners.
+type Gateway struct {
+	options  Options
+	started  time.Time
+	handlers []handler // by Spec.ID
+	unprobed *upstream.Facts
+	workers  []*worker
+	meters   meter.Registry
+	budget   budget
+	view     atomic.Pointer[view]
+	lastID   atomic.Int64
+	turn     atomic.Uint64 // picks the worker of the next client
+
+	life   context.Context
+	cancel context.CancelFunc
+	tasks  sync.WaitGroup
+
+	mu      sync.Mutex // orders Apply and Shutdown
+	servers map[server]*upstream.Backend
+}
+
+// New starts a gateway that admits nobody until Apply.
+func New(options Options) (*Gateway, error) {
+	if options.Logger == nil {
+		options.Logger = slog.New(slog.DiscardHandler)
+	}
+	g := &Gateway{options: options, started: time.Now(), handlers: newHandlers(), unprobed: upstream.Unprobed()}
+	g.life, g.cancel = context.WithCancel(context.Background())
+	g.view.Store(&view{directory: new(tenant.Directory), loginTimeout: DefaultLoginTimeout})
+	g.budget.limit.Store(DefaultBufferLimit)
+	for range max(options.Loops, 1) {
+		w, err := newWorker(g)
+		if err != nil {
+			g.stop()
+			return nil, fmt.Errorf("start a loop: %w", err)
+		}
+		g.workers = append(g.workers, w)
+	}
+	g.tasks.Go(g.keepTime)
+	return g, nil
+}
+
+func (g *Gateway) keepTime() {
+	ticker := time.NewTicker(tick)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			g.onEach((*worker).tick) // Waiting keeps ticks from piling up behind a busy loop.
+		case <-g.life.Done():
+			return
+		}
+	}
+}
+
+// onEach runs fn on every worker's loop, and waits for them all.
+func (g *Gateway) onEach(fn func(*worker)) {
+	var wg sync.WaitGroup
+	for _, w := range g.workers {
+		wg.Add(1)
+		if !w.loop.Post(func() { fn(w); wg.Done() }) {
+			wg.Done()
+		}
+	}
+	wg.Wait()
+}
+
+// Apply puts a configuration in force. By the time it returns, every client
+// whose login it revokes has been dropped.
+func (g *Gateway) Apply(config Config) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.life.Err() != nil {
+		return
+	}
+	next := &view{
+		directory:    config.Directory,
+		backends:     map[string]*upstream.Backend{},
+		loginTimeout: cmp.Or(config.LoginTimeout, DefaultLoginTimeout),
+	}
+	old, servers := g.servers, map[server]*upstream.Backend{}
+	for _, name := range slices.Sorted(maps.Keys(config.Backends)) {
+		e := config.Backends[name]
+		settings := upstream.Settings{Name: name, Endpoint: e, Timeout: cmp.Or(config.BackendTimeout, DefaultBackendTimeout)}
+		id := server{e.Network, e.Address, e.Username}
+		switch {
+		case servers[id] != nil:
+		case old[id] != nil:
+			servers[id] = old[id]
+			servers[id].Update(settings)
+			delete(old, id)
+		default:
+			servers[id] = upstream.NewBackend(settings, g.options.Logger)
+		}
+		next.backends[name] = servers[id]
+	}
+	if old != nil { // Clients are being served, and none should meet a backend that has not been probed.
+		ctx, cancel := context.WithTimeout(g.life, time.Second)
+		defer cancel()
+		next.awaitProbes(ctx)
+	}
+	g.servers = servers
+	g.budget.limit.Store(cmp.Or(config.BufferLimit, DefaultBufferLimit))
+	g.view.Store(next)
+	g.onEach(func(w *worker) { w.apply(next) })
+	for _, backend := range old {
+		backend.Close()
+	}
+}
+
+// AwaitProbes waits until every backend has answered or failed to.
+func (g *Gateway) AwaitProbes(ctx context.Context) { g.view.Load().awaitProbes(ctx) }
+
+func (v *view) awaitProbes(ctx context.Context) {
+	for _, backend := range v.backends {
+		select {
+		case <-backend.Probed():
+		case <-ctx.Done():
+		}
+	}
+}
+
+// Ready says which backends cannot serve, and why.
+func (g *Gateway) Ready() error {
+	var errs []error
+	for _, backend := range g.view.Load().backends {
+		errs = append(errs, backend.Ready())
+	}
+	return errors.Join(errs...)
+}
+
+// Shutdown lets clients finish what they have begun, until ctx ends, and then
+// stops the gateway. Close its listeners first.
+func (g *Gateway) Shutdown(ctx context.Context) {
+	g.onEach((*worker).drain)
+	for _, w := range g.workers {
+		select {
+		case <-w.drained:
+		case <-ctx.Done():
+		case <-g.life.Done():
+		}
+	}
+	g.stop()
+}
+
+func (g *Gateway) stop() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.cancel()
+	g.onEach((*worker).close)
+	for _, backend := range g.servers {
+		backend.Close()
+	}
+	for _, w := range g.workers {
+		w.loop.Stop()
+	}
+	g.tasks.Wait()
+}
+
+// nextID returns a client id. Ids follow the clock, so that they tell a client
+// nothing of how many others have connected, and differ between gateways.
+func (g *Gateway) nextID() int64 {
+	for {
+		last := g.lastID.Load()
+		if id := max(last+1, time.Now().UnixMicro()); g.lastID.CompareAndSwap(last, id) {
+			return id
+		}
+	}
+}

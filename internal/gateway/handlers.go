@@ -1,0 +1,103 @@
+package gateway
+
+import (
+	"strings"
+
+	"github.com/sublet/sublet/internal/command"
+)
+
+// An action runs a command. It reports false, having done nothing, if the
+// command must wait for the replies that are pending.
+type action func(s *session, spec *command.Spec, args [][]byte) bool
+
+// An answer appends a command's reply at once, so it also works in a transaction.
+type answer func(s *session, out []byte, args [][]byte) []byte
+
+// A handler is how the gateway runs one command. With neither function, the
+// command is forwarded. In a transaction, one with no answer is too.
+type handler struct {
+	act    action
+	answer answer
+
+	open            bool // allowed before login
+	steers          bool // runs at once in a transaction
+	whileSubscribed bool // allowed to a RESP2 subscriber
+}
+
+func newHandlers() []handler {
+	table := command.Builtin()
+	handlers := make([]handler, len(table.All()))
+	each := func(names string, set func(*handler)) {
+		for name := range strings.FieldsSeq(names) {
+			set(&handlers[table.Named(name).ID])
+		}
+	}
+	for names, act := range actions() {
+		each(names, func(h *handler) { h.act = act })
+	}
+	for names, answer := range answers() {
+		each(names, func(h *handler) { h.answer = answer })
+	}
+	each("auth hello quit reset", func(h *handler) { h.open = true })
+	each("multi exec discard watch quit reset", func(h *handler) { h.steers = true })
+	each(subscribing+" "+unsubscribing+" ping quit reset", func(h *handler) { h.whileSubscribed = true })
+	for _, spec := range table.All() {
+		h := &handlers[spec.ID]
+		switch {
+		case spec.Parent == table.Named("cluster"):
+			h.answer = (*session).noCluster
+		case spec.Class != command.Local && spec.Class != command.Scoped:
+		case h.act == nil && h.answer == nil:
+			panic("gateway: " + spec.Name + " has no handler, and would be forwarded")
+		}
+	}
+	return handlers
+}
+
+func actions() map[string]action {
+	return map[string]action{
+		"auth":             (*session).auth,
+		"hello":            (*session).hello,
+		"quit":             (*session).quitCommand,
+		"reset":            (*session).reset,
+		"multi":            (*session).multi,
+		"exec":             (*session).exec,
+		"discard":          (*session).discard,
+		"watch":            (*session).watch,
+		"unwatch":          (*session).unwatch,
+		"wait waitaof":     (*session).wait,
+		subscribing:        (*session).subscribe,
+		unsubscribing:      (*session).unsubscribe,
+		"pubsub|numpat":    (*session).countPatterns,
+		"scan":             (*session).scan,
+		"keys":             (*session).keys,
+		"dbsize":           (*session).dbSize,
+		"randomkey":        (*session).randomKey,
+		"flushdb flushall": (*session).flush,
+		"client|list":      (*session).clientList,
+		"client|kill":      (*session).clientKill,
+		"client|unblock":   (*session).clientUnblock,
+		"client|reply":     (*session).clientReply,
+		"client|no-touch":  (*session).clientNoTouch,
+	}
+}
+
+func answers() map[string]answer {
+	return map[string]answer{
+		"select":             (*session).selectDB,
+		"unwatch":            (*session).justOK,
+		"client|capa":        (*session).justOK,
+		"client|id":          (*session).clientID,
+		"client|getname":     (*session).clientGetName,
+		"client|setname":     (*session).clientSetName,
+		"client|setinfo":     (*session).clientSetInfo,
+		"client|no-evict":    (*session).clientNoEvict,
+		"client|info":        (*session).clientInfo,
+		"acl|whoami":         (*session).whoAmI,
+		"info":               (*session).info,
+		"config|get":         (*session).configGet,
+		"role":               (*session).role,
+		"asking":             (*session).noCluster,
+		"readonly readwrite": (*session).readMode,
+	}
+}

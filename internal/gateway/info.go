@@ -1,0 +1,137 @@
+package gateway
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sublet/sublet/internal/glob"
+	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/meter"
+	"github.com/sublet/sublet/internal/resp"
+)
+
+// A report is the text of INFO.
+type report struct {
+	text    strings.Builder
+	wanted  []string
+	backend map[string]string
+	skip    bool
+}
+
+func (r *report) section(title string) {
+	r.skip = len(r.wanted) > 0 && !slices.ContainsFunc(r.wanted, func(name string) bool {
+		return strings.EqualFold(name, title) || slices.Contains([]string{"default", "all", "everything"}, strings.ToLower(name))
+	})
+	if !r.skip {
+		if r.text.Len() > 0 {
+			r.text.WriteString("\r\n")
+		}
+		r.text.WriteString("# " + title + "\r\n")
+	}
+}
+
+func (r *report) field(name string, value any) {
+	if !r.skip {
+		fmt.Fprintf(&r.text, "%s:%v\r\n", name, value)
+	}
+}
+
+// copy repeats those of the backend's fields that it has. They must say nothing
+// of what any namespace holds or does.
+func (r *report) copy(names ...string) {
+	for _, name := range names {
+		if value, ok := r.backend[name]; ok {
+			r.field(name, value)
+		}
+	}
+}
+
+// info answers from what the gateway already knows, so it costs the backend nothing.
+func (s *session) info(out []byte, args [][]byte) []byte {
+	g, counters := s.w.g, s.ns.counters
+	if counters.Name.Tenant == meter.Other { // Shared with other tenants.
+		counters = new(meter.Counters)
+	}
+	r := report{wanted: texts(args[1:]), backend: s.facts().Info}
+	uptime := int64(time.Since(g.started) / time.Second)
+
+	r.section("Server")
+	r.copy("redis_version", "server_name", "valkey_version")
+	r.field("sublet_version", g.options.Version)
+	r.field("redis_mode", "standalone")
+	r.copy("server_mode", "arch_bits")
+	r.field("tcp_port", s.localAddr[strings.LastIndexByte(s.localAddr, ':')+1:])
+	r.field("uptime_in_seconds", uptime)
+	r.field("uptime_in_days", uptime/(24*60*60))
+	r.section("Clients")
+	r.field("connected_clients", counters.Clients.Load())
+	r.section("Memory")
+	r.copy("maxmemory", "maxmemory_human", "maxmemory_policy")
+	r.section("Persistence")
+	r.field("loading", cmp.Or(r.backend["loading"], "0"))
+	r.copy("aof_enabled")
+	r.section("Stats")
+	r.field("total_connections_received", counters.Connections.Load())
+	r.field("total_commands_processed", counters.Commands.Load())
+	r.field("total_net_input_bytes", counters.BytesIn.Load())
+	r.field("total_net_output_bytes", counters.BytesOut.Load())
+	r.field("keyspace_hits", counters.Hits.Load())
+	r.field("keyspace_misses", counters.Misses.Load())
+	r.field("refused_commands", counters.Refusals.Load())
+	r.section("Replication")
+	r.field("role", "master")
+	r.field("connected_slaves", 0)
+	r.section("Modules")
+	r.section("Cluster")
+	r.field("cluster_enabled", 0)
+	r.section("Keyspace") // Counting keys takes a pass over the backend: DBSIZE does that.
+	return s.proto.AppendVerbatim(out, r.text.String())
+}
+
+func (s *session) configGet(out []byte, args [][]byte) []byte {
+	facts := s.facts()
+	settings := map[string]string{
+		"databases":          strconv.Itoa(keyspace.Databases),
+		"cluster-enabled":    "no",
+		"timeout":            "0",
+		"proto-max-bulk-len": strconv.Itoa(512 << 20),
+	}
+	maps.Copy(settings, facts.Settings)
+	for name, field := range map[string]string{"maxmemory": "maxmemory", "maxmemory-policy": "maxmemory_policy"} {
+		if value, ok := facts.Info[field]; ok {
+			settings[name] = value
+		}
+	}
+	names := slices.DeleteFunc(slices.Sorted(maps.Keys(settings)), func(name string) bool {
+		return !slices.ContainsFunc(args[2:], func(pattern []byte) bool {
+			return glob.Match(strings.ToLower(quote(pattern, 256)), name)
+		})
+	})
+	out = s.proto.AppendMap(out, len(names))
+	for _, name := range names {
+		out = resp.AppendBulk(resp.AppendBulk(out, name), settings[name])
+	}
+	return out
+}
+
+func (s *session) role(out []byte, _ [][]byte) []byte {
+	return append(out, "*3\r\n$6\r\nmaster\r\n:0\r\n*0\r\n"...)
+}
+
+// noCluster gives a standalone server's answer, which is how client libraries
+// learn that they have reached one.
+func (s *session) noCluster(out []byte, _ [][]byte) []byte {
+	return resp.AppendError(out, "ERR This instance has cluster support disabled")
+}
+
+func (s *session) readMode(out []byte, args [][]byte) []byte {
+	if s.facts().Valkey() {
+		return s.justOK(out, args)
+	}
+	return s.noCluster(out, args)
+}

@@ -1,0 +1,84 @@
+package gateway
+
+import (
+	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/meter"
+	"github.com/sublet/sublet/internal/rewrite"
+	"github.com/sublet/sublet/internal/tenant"
+	"github.com/sublet/sublet/internal/upstream"
+)
+
+// A namespace is what one worker's sessions of one login have in common.
+type namespace struct {
+	name     keyspace.Name
+	scope    *rewrite.Scope
+	meter    *meter.App
+	counters *meter.Counters
+	sessions int
+
+	// A reload replaces these.
+	policy *tenant.Policy
+	rules  tenant.Rules
+	pool   *upstream.Pool
+}
+
+// join returns the namespace of a login that the worker's view admits.
+func (w *worker) join(name keyspace.Name) *namespace {
+	ns := w.namespaces[name]
+	if ns == nil {
+		ns = &namespace{name: name, scope: rewrite.NewScope(name), meter: w.g.meters.App(name)}
+		ns.counters = ns.meter.Tenant([]byte(name.Tenant))
+		ns.bind(w)
+		w.namespaces[name] = ns
+	}
+	ns.sessions++
+	ns.counters.Connections.Add(1)
+	ns.counters.Clients.Add(1)
+	return ns
+}
+
+func (w *worker) leave(ns *namespace) {
+	if ns == nil {
+		return
+	}
+	ns.counters.Clients.Add(-1)
+	if ns.sessions--; ns.sessions == 0 {
+		delete(w.namespaces, ns.name)
+	}
+}
+
+func (ns *namespace) bind(w *worker) {
+	ns.policy = w.view.directory.Policy(ns.name)
+	ns.rules = ns.policy.Rules(ns.name)
+	ns.pool = w.pools[w.view.backends[ns.policy.Backend()]]
+}
+
+// visitPeers calls visit for each session of the same login, on that session's
+// own loop and one at a time. The session waits meanwhile, and then gets the
+// reply that done appends.
+func (s *session) visitPeers(visit func(peer *session), done func(out []byte) []byte) {
+	s.held = true
+	name, workers := s.ns.name, s.w.g.workers
+	var step func(int)
+	step = func(i int) {
+		if i == len(workers) {
+			s.w.loop.Post(func() {
+				s.held = false
+				s.answer(s.w.keep(done(s.w.out)))
+				s.wake()
+			})
+			return
+		}
+		workers[i].loop.Post(func() {
+			if ns := workers[i].namespaces[name]; ns != nil {
+				workers[i].each(func(peer *session) {
+					if peer.ns == ns && peer.state < closing {
+						visit(peer)
+					}
+				})
+			}
+			step(i + 1)
+		})
+	}
+	step(0)
+}

@@ -1,0 +1,187 @@
+package gateway
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/sublet/sublet/internal/command"
+	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/rewrite"
+)
+
+const (
+	subscribing   = "subscribe psubscribe ssubscribe"
+	unsubscribing = "unsubscribe punsubscribe sunsubscribe"
+	// subscriptionBytes is about what a subscription costs, beyond its name.
+	subscriptionBytes = 64
+)
+
+type channelKind uint8
+
+const (
+	plainChannel channelKind = iota
+	patternChannel
+	shardChannel
+)
+
+func kindOf(spec *command.Spec) channelKind {
+	switch spec.Name {
+	case "psubscribe", "punsubscribe":
+		return patternChannel
+	case "ssubscribe", "sunsubscribe":
+		return shardChannel
+	}
+	return plainChannel
+}
+
+// subscriptions holds the bare names that a session has subscribed to, by kind.
+type subscriptions [3]map[string]struct{}
+
+func (s *session) subscribed(kind channelKind) map[string]struct{} {
+	if s.subs == nil {
+		return nil
+	}
+	return s.subs[kind]
+}
+
+func (s *session) subscribe(spec *command.Spec, args [][]byte) bool {
+	if refusal := s.parse(spec, args, 0); refusal != "" {
+		return s.refuse(spec, refusal)
+	}
+	// In RESP2 an earlier command's reply could be mistaken for a message.
+	if s.pending.Len() > 0 || !s.route(true) {
+		return false
+	}
+	if s.subs == nil {
+		s.subs, s.own.Subscribed = &subscriptions{{}, {}, {}}, true
+	}
+	s.change(spec, texts(args[1:]), true)
+	return true
+}
+
+// unsubscribe needs no check of the rules: it can only drop what passed one.
+func (s *session) unsubscribe(spec *command.Spec, args [][]byte) bool {
+	if s.pending.Len() > 0 {
+		return false
+	}
+	names := texts(args[1:])
+	if len(names) == 0 {
+		names = slices.Sorted(maps.Keys(s.subscribed(kindOf(spec))))
+	}
+	if len(names) > 0 && s.subs != nil {
+		s.route(true)
+		s.change(spec, names, false)
+		return true
+	}
+	out := s.w.out
+	if len(names) == 0 {
+		out = s.appendCount(s.proto.AppendNull(resp.AppendBulk(s.proto.AppendPush(out, 3), spec.Name)), spec)
+	}
+	for _, name := range names {
+		out = s.appendConfirmation(out, spec, name)
+	}
+	s.muted = false
+	s.answer(s.w.keep(out))
+	return true
+}
+
+// change subscribes or unsubscribes. Each name gets a command of its own,
+// because a command for several has as many replies unless it fails, and then one.
+func (s *session) change(spec *command.Spec, names []string, add bool) {
+	var commands []byte
+	for _, name := range names {
+		commands = resp.AppendCommand(commands, spec.Name, s.ns.scope[0].Join(name))
+	}
+	set, failed := s.subs[kindOf(spec)], false
+	s.held, s.muted = true, false // CLIENT REPLY does not silence confirmations.
+	s.ask(commands, len(names), func(frame []byte) (out []byte) {
+		name := names[0]
+		switch _, had := set[name]; {
+		case resp.IsError(frame):
+			if !failed {
+				out, failed = frame, true
+			}
+		case add && !had:
+			set[name] = struct{}{}
+			s.stored += len(name) + subscriptionBytes
+		case !add && had:
+			delete(set, name)
+			s.stored -= len(name) + subscriptionBytes
+		}
+		if !resp.IsError(frame) {
+			out = s.w.keep(s.appendConfirmation(s.w.out, spec, name))
+		}
+		if names = names[1:]; len(names) == 0 {
+			s.held = false
+			if len(s.subs[plainChannel])+len(s.subs[patternChannel])+len(s.subs[shardChannel]) == 0 {
+				s.subs, s.link.Subscribed = nil, false
+			}
+		}
+		return out
+	})
+}
+
+func (s *session) appendConfirmation(out []byte, spec *command.Spec, name string) []byte {
+	return s.appendCount(resp.AppendBulk(resp.AppendBulk(s.proto.AppendPush(out, 3), spec.Name), name), spec)
+}
+
+func (s *session) appendCount(out []byte, spec *command.Spec) []byte {
+	if kindOf(spec) == shardChannel {
+		return resp.AppendInt(out, int64(len(s.subscribed(shardChannel))))
+	}
+	return resp.AppendInt(out, int64(len(s.subscribed(plainChannel))+len(s.subscribed(patternChannel))))
+}
+
+// Pushed is for the session's own link.
+func (s *session) Pushed(frame []byte) bool {
+	_, values := resp.Elements(frame)
+	switch kind, _, _ := resp.CutBulk(values); string(kind) {
+	case "message", "pmessage", "smessage":
+		s.push(s.w.keep(rewrite.AppendMessage(s.w.out, frame, s.ns.scope[0])))
+		return true
+	case "subscribe", "psubscribe", "ssubscribe", "unsubscribe", "punsubscribe", "sunsubscribe":
+		return false
+	}
+	return frame[0] == '>' // A push that the gateway does not know may hold names, and is dropped.
+}
+
+// push gives the client a frame that it did not ask for.
+func (s *session) push(frame []byte) {
+	if s.conn.Buffered() > maxSubscriberBacklog {
+		s.drop("it is a subscriber that has fallen 32 MiB behind")
+		return
+	}
+	s.ns.counters.BytesOut.Add(uint64(len(frame)))
+	s.conn.Write(frame)
+	s.account()
+}
+
+func (s *session) subscriptionsAllowed() bool {
+	for kind, name := range strings.Fields(subscribing) {
+		spec := s.w.table.Named(name)
+		for channel := range s.subs[kind] {
+			if s.ns.policy.Denies(spec) || s.parse(spec, [][]byte{nil, []byte(channel)}, 0) != "" {
+				return false
+			}
+		}
+	}
+	return !s.held || s.ns.rules.Free() // Names that are still on their way cannot be checked.
+}
+
+// countPatterns answers PUBSUB NUMPAT, for which the backend has only a total.
+func (s *session) countPatterns(*command.Spec, [][]byte) bool {
+	patterns := map[string]struct{}{}
+	s.visitPeers(
+		func(peer *session) { maps.Copy(patterns, peer.subscribed(patternChannel)) },
+		func(out []byte) []byte { return resp.AppendInt(out, int64(len(patterns))) })
+	return true
+}
+
+func texts(args [][]byte) []string {
+	all := make([]string, len(args))
+	for i, arg := range args {
+		all[i] = string(arg)
+	}
+	return all
+}

@@ -1,0 +1,236 @@
+package gateway
+
+import (
+	"bytes"
+
+	"github.com/sublet/sublet/internal/command"
+	"github.com/sublet/sublet/internal/meter"
+	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/rewrite"
+)
+
+const (
+	multiCommand   = "*1\r\n$5\r\nMULTI\r\n"
+	execCommand    = "*1\r\n$4\r\nEXEC\r\n"
+	unwatchCommand = "*1\r\n$7\r\nUNWATCH\r\n"
+	// stepBytes is about what a queued command costs at EXEC, beyond its own bytes.
+	stepBytes = 96
+)
+
+// A transaction is an open MULTI. Its commands wait here and go out together at
+// EXEC, so that it can use the shared link.
+type transaction struct {
+	commands []byte // as the client sent them
+	count    int
+	size     int // the most that they grow to when rewritten
+	db       int // after the SELECTs queued so far
+	spoiled  bool
+}
+
+func (tx *transaction) footprint() int { return cap(tx.commands) + tx.count*stepBytes }
+
+// A step says where one element of EXEC's reply comes from.
+type step struct {
+	plan     rewrite.Plan
+	lookup   command.Flags
+	counters *meter.Counters
+	answer   answer // if set, the gateway runs the command with args
+	args     [][]byte
+}
+
+func (s *session) multi(*command.Spec, [][]byte) bool {
+	if s.tx != nil {
+		s.fail("ERR MULTI calls can not be nested")
+		return true
+	}
+	s.tx = &transaction{db: s.db}
+	s.say(replyOK)
+	return true
+}
+
+func (s *session) admitQueued(spec *command.Spec, dialect *command.Dialect) string {
+	switch {
+	case dialect.NoMulti(spec) && s.facts().Valkey():
+		return "ERR Command '" + spec.Name + "' not allowed inside a transaction"
+	case dialect.NoMulti(spec):
+		return "ERR Command not allowed inside a transaction"
+	case spec.Is(command.Alone):
+		return "ERR " + spec.Title() + " is not allowed inside a transaction: through the gateway it takes more than one step"
+	}
+	return ""
+}
+
+func (s *session) enqueue(spec *command.Spec, args [][]byte) {
+	tx := s.tx
+	s.stored -= tx.footprint()
+	tx.commands = resp.AppendCommand(tx.commands, args...) // First, as parse may replace arguments.
+	tx.count++
+	s.stored += tx.footprint()
+	if refusal := s.parse(spec, args, tx.db); refusal != "" {
+		s.refuse(spec, refusal)
+		return
+	}
+	tx.size += s.w.request.Size(s.ns.scope)
+	tx.db = databaseAfter(spec, args, tx.db)
+	s.say("+QUEUED\r\n")
+}
+
+func databaseAfter(spec *command.Spec, args [][]byte, db int) int {
+	if spec.Name == "select" {
+		if next, refusal := parseDatabase(args[1]); refusal == "" {
+			return next
+		}
+	}
+	return db
+}
+
+func (s *session) exec(spec *command.Spec, _ [][]byte) bool {
+	tx := s.tx
+	switch {
+	case tx == nil:
+		s.fail("ERR EXEC without MULTI")
+		return true
+	case tx.spoiled:
+		s.abort("-EXECABORT Transaction discarded because of previous errors.\r\n")
+		return true
+	case !s.route(tx.size > largeRequest):
+		return false
+	}
+	// A reload may have changed the rules since the commands were queued.
+	batch := append(s.link.Reserve(len(multiCommand)+tx.size+len(execCommand)), multiCommand...)
+	batch, steps, sent, refusal := s.rewriteQueued(batch)
+	if s.charged = s.ns.counters; refusal != "" {
+		return s.refuse(spec, refusal)
+	}
+	batch = append(batch, execCommand...)
+	s.link.Send(batch, s, sent+2)
+	s.endTransaction()
+	s.watching = false
+	// What the gateway runs itself, such as SELECT, takes effect only if EXEC
+	// succeeds, and later commands depend on it.
+	waits := sent < len(steps)
+	s.held = waits
+
+	var early []byte // the first command that the backend would not queue
+	p := s.expect(len(batch) + len(steps)*stepBytes)
+	p.replies = sent + 2
+	left := p.replies
+	p.then = func(frame []byte) []byte {
+		if left--; left > 0 {
+			if early == nil && resp.IsError(frame) {
+				early = bytes.Clone(frame)
+			}
+			return nil
+		}
+		if waits {
+			s.held = false
+		}
+		if early != nil && bytes.HasPrefix(frame, []byte("-EXECABORT")) {
+			return append([]byte("-EXECABORT Transaction discarded because of: "), early[1:]...)
+		}
+		return s.w.keep(s.appendResults(s.w.out, frame, steps, sent))
+	}
+	return true
+}
+
+// rewriteQueued appends the commands that the backend must run, and counts them.
+func (s *session) rewriteQueued(batch []byte) (_ []byte, steps []step, sent int, refusal string) {
+	var parser resp.Parser
+	var args [][]byte
+	steps = make([]step, 0, s.tx.count)
+	r, scope := &s.w.request, s.ns.scope
+	for rest, db := s.tx.commands, s.db; len(rest) > 0; {
+		var size int
+		args, size, _ = parser.Next(rest, resp.LoggedIn(), args)
+		rest = rest[size:]
+		spec := s.w.table.Lookup(args)
+		if refusal = s.admit(spec, args); refusal == "" {
+			refusal = s.parse(spec, args, db)
+		}
+		if refusal != "" {
+			return nil, nil, 0, refusal
+		}
+		if answer := s.w.g.handlers[spec.ID].answer; answer != nil {
+			steps = append(steps, step{answer: answer, args: args})
+			db, args = databaseAfter(spec, args, db), nil
+			continue
+		}
+		steps = append(steps, step{plan: r.Plan(scope), lookup: spec.Flags & (command.Lookup | command.LookupEach), counters: s.charged})
+		batch = r.Append(batch, scope)
+		sent++
+	}
+	return batch, steps, sent, ""
+}
+
+// appendResults appends the reply to EXEC, with the gateway's own answers in their places.
+func (s *session) appendResults(out, frame []byte, steps []step, sent int) []byte {
+	n, results := resp.Elements(frame)
+	if resp.IsError(frame) || resp.IsNull(frame) {
+		return append(out, frame...)
+	}
+	if n != sent {
+		return resp.AppendError(out, "ERR the backend's reply to EXEC does not match the transaction")
+	}
+	out = resp.AppendArray(out, len(steps))
+	for _, step := range steps {
+		if step.answer != nil {
+			out = step.answer(s, out, step.args)
+			continue
+		}
+		frame, results = resp.Cut(results)
+		countLookups(step.counters, step.lookup, frame)
+		out = step.plan.Append(out, frame)
+	}
+	return out
+}
+
+func (s *session) discard(*command.Spec, [][]byte) bool {
+	if s.tx == nil {
+		s.fail("ERR DISCARD without MULTI")
+	} else {
+		s.abort(replyOK)
+	}
+	return true
+}
+
+func (s *session) unwatch(*command.Spec, [][]byte) bool {
+	s.abort(replyOK)
+	return true
+}
+
+// abort drops the transaction and the watched keys, and answers with frame.
+func (s *session) abort(frame string) {
+	s.endTransaction()
+	if s.watching && s.own != nil {
+		link := s.own
+		s.link = link
+		s.ask([]byte(unwatchCommand), 1, func(reply []byte) []byte {
+			link.Spent = link.Spent || resp.IsError(reply)
+			return nil
+		})
+	}
+	s.watching = false
+	s.say(frame)
+}
+
+func (s *session) endTransaction() {
+	if s.tx != nil {
+		s.stored -= s.tx.footprint()
+		s.tx = nil
+	}
+}
+
+func (s *session) watch(spec *command.Spec, args [][]byte) bool {
+	if refusal := s.parse(spec, args, s.db); refusal != "" {
+		return s.refuse(spec, refusal)
+	}
+	if s.tx != nil {
+		s.fail("ERR WATCH inside MULTI is not allowed")
+		return true
+	}
+	if !s.send(true) {
+		return false
+	}
+	s.watching = true
+	return true
+}

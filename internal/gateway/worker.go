@@ -1,0 +1,159 @@
+package gateway
+
+import (
+	"slices"
+	"time"
+
+	"github.com/sublet/sublet/internal/command"
+	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/loop"
+	"github.com/sublet/sublet/internal/rewrite"
+	"github.com/sublet/sublet/internal/upstream"
+)
+
+const (
+	tick = 100 * time.Millisecond
+	// sweepTicks is how many ticks it takes to look at every session once.
+	sweepTicks = 5
+	// warningsPerSecond keeps misbehaving clients from flooding the log.
+	warningsPerSecond = 20
+	// maxScratch is the most scratch space that outlives the command that needed it.
+	maxScratch = 256 << 10
+)
+
+// A worker is one loop, with its sessions and its links to the backends.
+type worker struct {
+	g     *Gateway
+	loop  *loop.Loop
+	table *command.Table
+	view  *view
+	// now counts ticks, so that a pause of the process times nobody out.
+	now time.Duration
+
+	sessions   []*session
+	namespaces map[keyspace.Name]*namespace
+	pools      map[*upstream.Backend]*upstream.Pool
+	retired    []*upstream.Pool
+
+	// Space that every command reuses.
+	args    [][]byte
+	request rewrite.Request
+	out     []byte
+	inputs  [][]byte
+
+	warnings   int
+	draining   bool
+	drainStart time.Duration
+	drained    chan struct{} // gets a value when a drain has no session left
+}
+
+func newWorker(g *Gateway) (*worker, error) {
+	l, err := loop.Start(g.options.Driver)
+	return &worker{
+		g: g, loop: l, table: command.Builtin(), view: g.view.Load(),
+		namespaces: map[keyspace.Name]*namespace{},
+		pools:      map[*upstream.Backend]*upstream.Pool{},
+		drained:    make(chan struct{}, 1),
+	}, err
+}
+
+func (w *worker) add(s *session) {
+	s.index, w.sessions = len(w.sessions), append(w.sessions, s)
+}
+
+func (w *worker) remove(s *session) {
+	last := len(w.sessions) - 1
+	moved := w.sessions[last]
+	w.sessions[s.index], moved.index = moved, s.index
+	w.sessions[last], w.sessions = nil, w.sessions[:last]
+	w.noteDrained()
+}
+
+// each visits every session. The visit may close the one that it is given.
+func (w *worker) each(visit func(*session)) {
+	for _, s := range slices.Backward(w.sessions) {
+		visit(s)
+	}
+}
+
+func (w *worker) tick() {
+	w.now += tick
+	if w.now%time.Second == 0 {
+		w.warnings = 0
+	}
+	for _, pool := range w.pools {
+		pool.Tick(tick)
+	}
+	w.retired = slices.DeleteFunc(w.retired, func(pool *upstream.Pool) bool {
+		pool.Tick(tick)
+		return pool.Empty()
+	})
+	for i := int(w.now/tick) % sweepTicks; i < len(w.sessions); i += sweepTicks {
+		w.sessions[i].sweep()
+	}
+}
+
+// apply moves the worker to a new view.
+func (w *worker) apply(next *view) {
+	w.view = next
+	old := w.pools
+	w.pools = map[*upstream.Backend]*upstream.Pool{}
+	for _, backend := range next.backends {
+		if pool := old[backend]; pool != nil {
+			w.pools[backend] = pool
+			delete(old, backend)
+		} else if w.pools[backend] == nil {
+			w.pools[backend] = upstream.NewPool(backend, w.loop)
+		}
+	}
+	for _, pool := range old {
+		pool.Retire()
+		w.retired = append(w.retired, pool)
+	}
+	w.each((*session).reviewLogin)
+	moved := map[*namespace]bool{}
+	for _, ns := range w.namespaces {
+		before := ns.pool
+		ns.bind(w)
+		moved[ns] = ns.pool != before
+	}
+	w.each(func(s *session) { s.reviewState(moved[s.ns]) })
+}
+
+func (w *worker) drain() {
+	w.draining, w.drainStart = true, w.now
+	w.each((*session).wake)
+	w.noteDrained()
+}
+
+func (w *worker) noteDrained() {
+	if w.draining && len(w.sessions) == 0 && len(w.drained) == 0 {
+		w.drained <- struct{}{}
+	}
+}
+
+func (w *worker) close() {
+	w.draining = true
+	w.each((*session).close)
+	for _, pool := range w.pools {
+		pool.Close()
+	}
+	for _, pool := range w.retired {
+		pool.Close()
+	}
+}
+
+// keep takes back the scratch space that was appended to w.out, and returns it.
+// The bytes are valid until the next use of w.out.
+func (w *worker) keep(out []byte) []byte {
+	if cap(out) <= maxScratch {
+		w.out = out[:0]
+	}
+	return out
+}
+
+func (w *worker) warn(message string, attrs ...any) {
+	if w.warnings++; w.warnings <= warningsPerSecond {
+		w.g.options.Logger.Warn(message, attrs...)
+	}
+}
