@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"testing"
 
 	"github.com/sublet/sublet/internal/redistest"
 	"github.com/sublet/sublet/internal/resp"
@@ -19,6 +18,8 @@ type store struct {
 	client *redistest.Client
 	// prefix gives the start of the stored keys of a database. It is nil if the server is the client's own.
 	prefix func(db int) string
+	// scope is the part of the prefix that the client writes itself.
+	scope string
 }
 
 // A place is where a client sees a key.
@@ -40,7 +41,7 @@ func (s store) contents() map[place]record {
 			prefix = s.prefix(db)
 		}
 		for _, stored := range s.client.Do("KEYS", prefix+"*").Texts() {
-			contents[place{db, strings.TrimPrefix(stored, prefix)}] = s.read(stored)
+			contents[place{db, s.scope + strings.TrimPrefix(stored, prefix)}] = s.read(stored)
 		}
 	}
 	return contents
@@ -79,48 +80,5 @@ func (j *judge) compareContents(private, under store) {
 				break
 			}
 		}
-	}
-}
-
-// owns reports whether a stored key belongs to the client, or to the gateway itself.
-func (s store) owns(key string) bool {
-	for db := range databases {
-		if strings.HasPrefix(key, s.prefix(db)) {
-			return true
-		}
-	}
-	return strings.HasPrefix(key, "sublet:")
-}
-
-// outside gives the value and lifetime of every other key of the backend.
-func (s store) outside() map[string]string {
-	keys := slices.DeleteFunc(s.client.Do("KEYS", "*").Texts(), s.owns)
-	var calls []call
-	for _, key := range keys {
-		calls = append(calls, literal("DUMP", key), literal("PEXPIRETIME", key))
-	}
-	s.client.Write(encode(calls))
-	others := map[string]string{}
-	for _, key := range keys {
-		others[key] = s.client.Receive().Text + s.client.Receive().Text
-	}
-	return others
-}
-
-// checkOutside checks that the rest of the backend is as it was.
-func checkOutside(t *testing.T, before map[string]string, backend store) {
-	after := backend.outside()
-	for key, was := range before {
-		if after[key] != was {
-			t.Errorf("the neighbour's key %q changed from %q to %q", key, was, after[key])
-		}
-	}
-	for key := range after {
-		if _, known := before[key]; !known {
-			t.Errorf("key %q appeared outside the namespace", key)
-		}
-	}
-	if info := backend.client.Do("INFO", "keyspace").Text; strings.Count(info, "keys=") != 1 {
-		t.Errorf("the backend uses a database other than 0:\n%s", info)
 	}
 }

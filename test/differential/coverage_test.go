@@ -9,61 +9,45 @@ import (
 	"github.com/sublet/sublet/internal/redistest"
 )
 
-// incomparable gives the reason why a command, or every subcommand of a container, has no template.
-func incomparable() map[string]string {
-	return map[string]string{
-		"acl":     "names the login, where a private server says default",
-		"auth":    "a private server has no logins",
-		"client":  "describes connections, by ids and addresses that differ",
-		"command": "lists what the gateway serves, not what the backend could",
-		"config":  "gives the namespace's settings, not the server's",
-		"hello":   "carries a connection id; every RESP3 run starts with it",
-		"info":    "describes the namespace, not the server",
-		"quit":    "ends the connection",
-		"reset":   "logs out of the gateway, and not out of a private server",
-		"role":    "carries a replication offset",
-	}
-}
+// A coverage holds each command whose replies were compared, and whether any of them was not an error.
+type coverage map[string]bool
 
-// alwaysFails gives the reason why only the error of a command is compared.
-func alwaysFails() map[string]string {
-	return map[string]string{"object|freq": "needs an LFU policy, under which OBJECT IDLETIME fails instead"}
-}
+func (c coverage) record(name string, succeeded bool) { c[name] = c[name] || succeeded }
 
-// knownCommands asks a server for its commands and subcommands.
-func knownCommands(client *redistest.Client) map[string]bool {
-	known := map[string]bool{}
-	for _, name := range client.Do("COMMAND", "LIST").Texts() {
-		known[strings.ToLower(name)] = true
+// check fails for each command that the gateway serves and the server knows, unless it was seen to work.
+func (c coverage) check(t *testing.T, f redistest.Flavor) {
+	known := redistest.Dial(t, redistest.Start(t, f).Addr).Do("COMMAND", "LIST").Texts()
+	if len(known) == 0 {
+		t.Fatal("the server lists no commands")
 	}
-	return known
-}
-
-// playable leaves out the templates of commands that the gateway refuses.
-func playable(all []template) []template {
-	refused := map[string]bool{}
-	for _, spec := range command.Builtin().All() {
-		refused[spec.Name] = spec.Class == command.Refused
-	}
-	return slices.DeleteFunc(all, func(t template) bool { return refused[t.name] })
-}
-
-// checkCoverage fails for each command that the gateway serves and the server knows, unless it was seen to work.
-func checkCoverage(t *testing.T, known, succeeded map[string]bool) {
-	t.Helper()
-	generated := map[string]bool{"multi": true}
-	for _, template := range slices.Concat(templates(), subscriberTemplates()) {
-		generated[template.name] = true
-	}
-	for _, spec := range command.Builtin().All() {
-		container, _, _ := strings.Cut(spec.Name, "|")
-		switch {
-		case !known[spec.Name], spec.Class == command.Refused, spec.Class == command.Container:
-		case incomparable()[spec.Name] != "", incomparable()[container] != "":
-		case !generated[spec.Name]:
-			t.Errorf("%s has no template: add one, or say in incomparable why it can have none", spec.Name)
-		case !succeeded[spec.Name] && alwaysFails()[spec.Name] == "":
-			t.Errorf("%s never succeeded with seed %d: its template only draws errors", spec.Name, *seed)
+	for _, name := range known {
+		spec := command.Builtin().Named(strings.ToLower(name))
+		if spec == nil || spec.Class == command.Refused || spec.Class == command.Container && spec.Name != "command" {
+			continue
+		}
+		switch succeeded, played := c[spec.Name]; {
+		case !played:
+			t.Errorf("%s was never played: give it a template", spec.Title())
+		case !succeeded && !alwaysFails(spec):
+			t.Errorf("%s never succeeded with seed %d: its template draws only errors", spec.Title(), *seed)
 		}
 	}
+}
+
+// alwaysFails reports whether a private server has nothing but an error for a command.
+func alwaysFails(spec *command.Spec) bool {
+	switch spec.Name {
+	case "object|freq": // It needs an LFU policy, under which OBJECT IDLETIME fails instead.
+		return true
+	case "asking", "readonly", "readwrite":
+		return true
+	}
+	return strings.HasPrefix(spec.Name, "cluster|")
+}
+
+// playable leaves out the templates of commands that the gateway refuses, always or under the tenant rule.
+func playable(all []template, p persona) []template {
+	return slices.DeleteFunc(all, func(t template) bool {
+		return t.subject.Class == command.Refused || p.underRule() && t.traits&crossTenant != 0
+	})
 }

@@ -16,9 +16,6 @@ type game struct {
 	wakes     []template
 }
 
-// underRule reports whether the login is an app that has to name a tenant in every key.
-func (g *game) underRule() bool { return g.scope != "" }
-
 // playDeck plays every template once, in random order and in random company.
 func (g *game) playDeck() {
 	g.rehome()
@@ -30,7 +27,7 @@ func (g *game) playDeck() {
 		case n < 9:
 			g.alone(worker)
 		case n < 12:
-			worker.do(g.batch(paged)...)
+			worker.do(g.batch(solo)...)
 		case n < 15:
 			g.transaction(worker)
 		case n < 19:
@@ -40,6 +37,15 @@ func (g *game) playDeck() {
 		}
 	}
 	g.subscriber.listen()
+}
+
+// quit ends the game as a client would.
+func (g *game) quit() {
+	for _, p := range append(g.workers[:], g.subscriber) {
+		if p.do(literal("QUIT")); !p.under.Closed() {
+			p.t.Errorf("the %s connection stayed open after QUIT", p.label)
+		}
+	}
 }
 
 // take draws the next template, unless the deck is empty or the template has one of the unwanted traits.
@@ -104,7 +110,7 @@ func (g *game) transaction(worker *pair) {
 			pick(g.generator, g.workers[:]).do(literal("INCR", key))
 		}
 	}
-	calls := append([]call{literal("MULTI")}, g.batch(paged|noMulti)...)
+	calls := append([]call{literal("MULTI")}, g.batch(solo|noMulti)...)
 	if g.oneIn(20) {
 		calls = append(calls, literal("MULTI"))
 	}

@@ -48,10 +48,20 @@ func (c call) String() string {
 	return strings.Join(words, " ")
 }
 
+// A persona is who the commands are written for.
+type persona struct {
+	login, password string
+	protocol        string
+	scope           string // starts every key, channel and pattern; set only for an app under the tenant rule
+}
+
+// underRule reports whether the login is an app that has to name a tenant in every key.
+func (p persona) underRule() bool { return p.scope != "" }
+
 // A generator turns templates into commands. It never sees a reply, so its output depends on the seed alone.
 type generator struct {
 	*rand.Rand
-	scope   string              // starts every key, channel and pattern
+	persona
 	names   []string            // every key name
 	homes   map[string][]string // the names that usually hold each kind of key
 	fillers map[string]template
@@ -60,8 +70,8 @@ type generator struct {
 	entry   int // how many stream ids were drawn
 }
 
-func newGenerator(random *rand.Rand, scope string) *generator {
-	g := &generator{Rand: random, scope: scope, names: keyNames(), fillers: fillers(), choices: choices()}
+func newGenerator(random *rand.Rand, p persona) *generator {
+	g := &generator{Rand: random, persona: p, names: keyNames(), fillers: fillers(), choices: choices()}
 	g.rehome()
 	return g
 }

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+
+	"github.com/sublet/sublet/internal/command"
 )
 
 // A template describes a short sequence of commands:
@@ -17,23 +19,23 @@ import (
 //	{= a}     as many times as the last repetition
 //	a ; b     two commands; the last is the subject, and those before it set the scene
 type template struct {
-	name   string // the subject, as the command table spells it
-	traits trait
-	body   []node
+	subject *command.Spec
+	traits  trait
+	body    []node
 }
 
 // A trait limits where a template can be used.
 type trait uint8
 
 const (
-	// noMulti marks commands that the gateway refuses in a transaction.
+	// noMulti marks what cannot be played in a transaction. Commands that the table flags Alone get it unasked.
 	noMulti trait = 1 << iota
 	// crossTenant marks commands that the tenant rule refuses, or widens to every tenant.
 	crossTenant
 	// fixed marks commands that a mutation could make nondeterministic.
 	fixed
-	// paged marks cursor commands, which are compared by whole passes.
-	paged
+	// solo marks what is never pipelined, such as cursor commands, which are compared by whole passes.
+	solo
 )
 
 // A node is a word, or a bracket with its alternatives.
@@ -51,8 +53,14 @@ func compile(traits trait, sources ...string) []template {
 		if len(rest) > 0 || len(alternatives) != 1 {
 			panic(fmt.Sprintf("unbalanced template %q", source))
 		}
-		subject := strings.Fields(source[strings.LastIndex(source, ";")+1:])
-		templates[i] = template{name: commandName(subject), traits: traits, body: alternatives[0]}
+		subject := lookup(strings.Fields(source[strings.LastIndex(source, ";")+1:]))
+		if subject == nil {
+			panic(fmt.Sprintf("template %q does not end in a command of the table", source))
+		}
+		templates[i] = template{subject: subject, traits: traits, body: alternatives[0]}
+		if subject.Is(command.Alone) {
+			templates[i].traits |= noMulti
+		}
 	}
 	return templates
 }
@@ -78,14 +86,18 @@ func parse(tokens []string) (alternatives [][]node, rest []string) {
 	return append(alternatives, sequence), tokens
 }
 
+func lookup(words []string) *command.Spec {
+	var args [][]byte
+	for _, word := range words[:min(2, len(words))] {
+		args = append(args, []byte(word))
+	}
+	return command.Builtin().Lookup(args)
+}
+
 // commandName spells a command as the table does: "get", or "xgroup|create".
 func commandName(words []string) string {
-	name := strings.ToLower(words[0])
-	switch name {
-	case "function", "memory", "object", "pubsub", "script", "xgroup", "xinfo":
-		if len(words) > 1 {
-			return name + "|" + strings.ToLower(words[1])
-		}
+	if spec := lookup(words); spec != nil {
+		return spec.Name
 	}
-	return name
+	return words[0]
 }

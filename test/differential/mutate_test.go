@@ -28,10 +28,17 @@ func (g *generator) mutate(c call) call {
 			"", "abc", "-1", "0", "99", "1.5", "+1", "01", " 1", "nan", "4294967297x", "9223372036854775808", "18446744073709551617",
 		})}
 	}
-	if mutant := (call{args: args, mutated: true}); repeatable(mutant) {
+	if mutant := (call{args: args, mutated: true}); repeatable(mutant) && !comparesLifetimes(c) {
 		return mutant
 	}
 	return c
+}
+
+// comparesLifetimes reports whether c, coming just after a mutant that set the same lifetime, would race the clock.
+func comparesLifetimes(c call) bool {
+	return strings.HasSuffix(c.name(), "expire") && slices.ContainsFunc(c.words(), func(word string) bool {
+		return strings.EqualFold(word, "GT") || strings.EqualFold(word, "LT")
+	})
 }
 
 // numberNear finds a numeric argument, starting at i. It settles for i.

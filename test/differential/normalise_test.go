@@ -2,6 +2,7 @@ package differential
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -41,15 +42,23 @@ func normalise(name string, v resp.Value) resp.Value {
 	}
 	switch name {
 	case "keys", "scan", "sscan", "hscan", "zscan", "smembers", "sdiff", "sinter", "sunion", "spop", "hkeys", "hvals",
-		"pubsub|channels", "pubsub|shardchannels":
+		"pubsub|channels", "pubsub|shardchannels", "acl|cat", "command|list":
 		return sorted(v, 1)
 	case "hgetall":
 		return sorted(v, 2)
 	case "vsim": // Equally near vectors come in any order.
 		return sorted(v, 1)
 	case "randomkey", "srandmember", "hrandfield", "zrandmember", "vrandmember", "time", "object|idletime", "object|freq",
-		"memory|usage":
+		"memory|usage", "client|id", "client|info", "client|list":
 		return shape(v)
+	case "acl|genpass":
+		v.Text = strconv.Itoa(len(v.Text))
+	case "hello":
+		return maskFields(v, "id")
+	case "command": // Subcommands come in hash order too; COMMAND INFO compares whole entries.
+		return sorted(each(v, func(entry resp.Value) resp.Value { return array(entry.Elems[:min(3, len(entry.Elems))]) }), 1)
+	case "info":
+		v.Text = strings.Join(slices.DeleteFunc(slices.Sorted(strings.Lines(v.Text)), varies), "")
 	case "vlinks": // An element's height in the graph is random.
 		return resp.Value{Kind: v.Kind}
 	case "vinfo":
@@ -64,6 +73,12 @@ func normalise(name string, v resp.Value) resp.Value {
 		return maskIdleTimes(v)
 	}
 	return v
+}
+
+// varies reports whether a line of INFO is any but those by which clients decide how to treat a server.
+func varies(line string) bool {
+	field, _, _ := strings.Cut(line, ":")
+	return !slices.Contains([]string{"redis_version", "role", "loading", "maxmemory_policy", "cluster_enabled"}, field)
 }
 
 // sorted orders the elements of v in groups of the given size.

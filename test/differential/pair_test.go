@@ -15,7 +15,7 @@ type judge struct {
 	t           *testing.T
 	recent      []step
 	differences int
-	succeeded   map[string]bool // commands that gave something other than an error
+	covered     coverage
 }
 
 type step struct {
@@ -23,8 +23,8 @@ type step struct {
 	call       call
 }
 
-func newJudge(t *testing.T, succeeded map[string]bool) *judge {
-	j := &judge{t: t, succeeded: succeeded}
+func newJudge(t *testing.T, covered coverage) *judge {
+	j := &judge{t: t, covered: covered}
 	t.Cleanup(func() {
 		if t.Failed() && j.differences == 0 { // A connection broke or hung.
 			t.Log(j.history())
@@ -61,9 +61,8 @@ func (j *judge) compare(c call, want, got resp.Value) {
 	name := c.name()
 	if !agree(name, want, got) {
 		j.differ(c, want, got)
-	} else if !want.IsError() {
-		j.succeeded[name] = true
 	}
+	j.covered.record(name, !want.IsError())
 }
 
 // A pair is one client, connected both to the private server and to the system under test.
@@ -113,7 +112,7 @@ func (p *pair) receive(c call) {
 		for i, member := range p.queue {
 			p.compare(member, want.Elems[i], got.Elems[i])
 		}
-		p.succeeded[name] = true
+		p.covered.record(name, true)
 	default:
 		p.compare(c, want, got)
 	}
@@ -189,8 +188,9 @@ func (p *pair) listen(calls ...call) {
 	got = append(got, untilPong(p.under)...)
 	if want, got := normaliseFrames(want), normaliseFrames(got); !equal(want, got, 0) {
 		p.differ(fmt.Sprint("frames on the subscriber after ", calls), want, got)
-	} else if len(calls) == 1 && len(want.Elems) > 0 && !want.Elems[0].IsError() {
-		p.succeeded[calls[0].name()] = true
+	}
+	if len(calls) == 1 && len(want) > 0 {
+		p.covered.record(calls[0].name(), !want[0].IsError())
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"flag"
 	"hash/fnv"
 	"math/rand/v2"
-	"slices"
 	"testing"
 
 	"github.com/sublet/sublet/internal/redistest"
@@ -17,66 +16,74 @@ var (
 )
 
 // startServer starts a server whose timer is fine enough for the tiny timeouts of blocking commands.
-func startServer(t *testing.T, f redistest.Flavor) *redistest.Server {
-	return redistest.Start(t, f, "--hz", "500")
+func startServer(t *testing.T, f redistest.Flavor, args ...string) *redistest.Server {
+	return redistest.Start(t, f, append([]string{"--hz", "500"}, args...)...)
+}
+
+// startPrivate starts a server that only p can log in to, and returns how to do that.
+func startPrivate(t *testing.T, f redistest.Flavor, p persona) (connect func() *redistest.Client) {
+	server := startServer(t, f, "--requirepass", "known to nobody", "--user", p.login, "on", ">"+p.password, "~*", "&*", "+@all")
+	return func() *redistest.Client {
+		client := redistest.Dial(t, server.Addr)
+		client.Want("AUTH "+p.login+" "+p.password, "+OK")
+		return client
+	}
 }
 
 // A setting is what one run compares with a private server.
 type setting struct {
-	protocol string
-	scope    string // what every key starts with, under the tenant rule
-	connect  func() *redistest.Client
-	store    store
+	persona
+	connect   func() *redistest.Client
+	store     store
+	afterDeck func(*testing.T) // optional further checks
 }
 
 // play runs one game against a fresh private server, and compares the stored data after each deck.
-func play(t *testing.T, f redistest.Flavor, s setting, succeeded map[string]bool) {
-	private := startServer(t, f)
-	j := newJudge(t, succeeded)
+func play(t *testing.T, f redistest.Flavor, s setting, covered coverage) {
+	connectPrivate := startPrivate(t, f, s.persona)
+	j := newJudge(t, covered)
 	connect := func(label string) *pair {
-		p := &pair{judge: j, label: label, private: redistest.Dial(t, private.Addr), under: s.connect()}
-		for _, client := range []*redistest.Client{p.private, p.under} {
-			if hello := client.Do("HELLO", s.protocol); hello.Field("proto").Text != s.protocol {
-				t.Fatalf("HELLO %s: %s", s.protocol, hello)
-			}
-		}
+		p := &pair{judge: j, label: label, private: connectPrivate(), under: s.connect()}
+		p.do(literal("HELLO", s.protocol))
 		return p
 	}
 
-	// Each run has commands of its own, and the same ones whichever other runs are selected.
-	name := fnv.New64a()
-	_, _ = name.Write([]byte(t.Name()))
+	// Each persona has commands of its own, and the same ones on any server, whichever other runs are selected.
+	stream := fnv.New64a()
+	_, _ = stream.Write([]byte(s.login + s.protocol))
 	g := &game{
-		generator:  newGenerator(rand.New(rand.NewPCG(*seed, name.Sum64())), s.scope), //nolint:gosec // It must repeat.
+		generator:  newGenerator(rand.New(rand.NewPCG(*seed, stream.Sum64())), s.persona),
 		workers:    [2]*pair{connect("first"), connect("second")},
 		subscriber: connect("subscriber"),
-		templates:  playable(templates()),
+		templates:  playable(templates(), s.persona),
 		listens:    subscriberTemplates(),
 		wakes:      wakeTemplates(),
 	}
-	if g.underRule() {
-		g.templates = slices.DeleteFunc(g.templates, func(t template) bool { return t.traits&crossTenant != 0 })
-	}
 
-	reference := store{client: redistest.Dial(t, private.Addr)}
+	reference := store{client: connectPrivate()}
 	for range *decks {
 		g.playDeck()
 		j.compareContents(reference, s.store)
+		if s.afterDeck != nil {
+			s.afterDeck(t)
+		}
+		if t.Failed() {
+			return
+		}
 	}
+	g.quit()
 }
 
 // TestTwoPrivateServersAgree is the control: what differs here is the fault of the templates, not the gateway.
 func TestTwoPrivateServersAgree(t *testing.T) {
 	redistest.Each(t, func(t *testing.T, f redistest.Flavor) {
 		t.Parallel()
-		succeeded := map[string]bool{}
 		for _, protocol := range []string{"2", "3"} {
 			t.Run("resp"+protocol, func(t *testing.T) {
-				other := startServer(t, f)
-				connect := func() *redistest.Client { return redistest.Dial(t, other.Addr) }
-				play(t, f, setting{protocol: protocol, connect: connect, store: store{client: connect()}}, succeeded)
+				p := persona{login: "control", password: "secret", protocol: protocol}
+				connect := startPrivate(t, f, p)
+				play(t, f, setting{persona: p, connect: connect, store: store{client: connect()}}, coverage{})
 			})
 		}
-		checkCoverage(t, knownCommands(redistest.Dial(t, startServer(t, f).Addr)), succeeded)
 	})
 }

@@ -8,7 +8,7 @@ func templates() []template {
 	return slices.Concat(
 		keyTemplates(), namespaceTemplates(), sortTemplates(), stringTemplates(), listTemplates(), setTemplates(),
 		sortedSetTemplates(), hashTemplates(), geoTemplates(), streamTemplates(), arrayTemplates(),
-		vectorTemplates(), publishTemplates(), connectionTemplates(),
+		vectorTemplates(), publishTemplates(), connectionTemplates(), serverTemplates(), tableTemplates(),
 	)
 }
 
@@ -39,12 +39,12 @@ func keyTemplates() []template {
 		"EXPIRETIME $string",
 		"PEXPIRETIME $string",
 		"DEL $key ; (SET $same $value | RPUSH $same {$value} | EXISTS $same) ; DUMP $same",
-		"RESTORE $key ($zero | $millis | $atmillis ABSTTL) $payload [REPLACE] [IDLETIME 0]",
+		"RESTORE $key ($zero | $millis) $payload [REPLACE] [IDLETIME 0]",
+		"RESTORE $key $atmillis $payload [REPLACE] ABSTTL",
 		"OBJECT ENCODING $key",
 		"OBJECT FREQ $key",
 		"OBJECT IDLETIME $key",
 		"OBJECT REFCOUNT $list",
-		"OBJECT HELP",
 		"MEMORY USAGE $key [SAMPLES $index]",
 	)
 }
@@ -52,10 +52,10 @@ func keyTemplates() []template {
 func namespaceTemplates() []template {
 	const options = " [COUNT $count] [TYPE (string | list | zset | stream)]"
 	return slices.Concat(
-		compile(noMulti, "KEYS $glob", "KEYS $glob"),
-		compile(noMulti|crossTenant, "DBSIZE", "FLUSHDB [SYNC | ASYNC]", "FLUSHALL [SYNC | ASYNC]", "RANDOMKEY"),
-		compile(paged, "SCAN 0 MATCH $glob"+options, "SCAN 0"+options+" [MATCH $glob] MATCH $glob"),
-		compile(paged|crossTenant, "SCAN 0"+options),
+		compile(0, "KEYS $glob", "KEYS $glob"),
+		compile(crossTenant, "DBSIZE", "FLUSHDB [SYNC | ASYNC]", "FLUSHALL [SYNC | ASYNC]", "RANDOMKEY"),
+		compile(solo, "SCAN 0 MATCH $glob"+options, "SCAN 0"+options+" [MATCH $glob] MATCH $glob"),
+		compile(solo|crossTenant, "SCAN 0"+options),
 	)
 }
 
@@ -168,7 +168,7 @@ func setTemplates() []template {
 		),
 		// SPOP is given no choice, or the two servers would go on with different sets.
 		compile(fixed, "SPOP $set (0 | 1000 | -1)", "DEL $set ; SADD $same $value ; SPOP $same", "SRANDMEMBER $set [$int]"),
-		compile(paged, "SSCAN $set 0 [MATCH $match] [COUNT $count]"),
+		compile(solo, "SSCAN $set 0 [MATCH $match] [COUNT $count]"),
 	)
 }
 
@@ -216,7 +216,7 @@ func sortedSetTemplates() []template {
 			"BZMPOP $timeout {# $zset} (MIN | MAX) [COUNT $count]",
 			"ZRANDMEMBER $zset [$int [WITHSCORES]]",
 		),
-		compile(paged, "ZSCAN $zset 0 [MATCH $match] [COUNT $count] [NOSCORES]"),
+		compile(solo, "ZSCAN $zset 0 [MATCH $match] [COUNT $count] [NOSCORES]"),
 	)
 }
 
@@ -252,7 +252,7 @@ func hashTemplates() []template {
 			"HEXPIRETIME $hash"+fields,
 			"HPEXPIRETIME $hash"+fields,
 		),
-		compile(paged, "HSCAN $hash 0 [MATCH $match] [COUNT $count] [NOVALUES]"),
+		compile(solo, "HSCAN $hash 0 [MATCH $match] [COUNT $count] [NOVALUES]"),
 	)
 }
 
@@ -313,11 +313,9 @@ func streamTemplates() []template {
 		"XGROUP DESTROY $stream $group",
 		"XGROUP CREATECONSUMER $stream $group $consumer",
 		"XGROUP DELCONSUMER $stream $group $consumer",
-		"XGROUP HELP",
 		"XINFO STREAM $stream [FULL [COUNT $count]]",
 		"XINFO GROUPS $stream",
 		"XINFO CONSUMERS $stream $group",
-		"XINFO HELP",
 		"XCFGSET $stream {IDMP-DURATION $hour | IDMP-MAXSIZE $count}",
 		"XADD $stream $newid f v ; XIDMPRECORD $same $consumer $count $id",
 	)
@@ -366,67 +364,5 @@ func vectorTemplates() []template {
 		),
 		// Without TRUTH the search walks a random graph.
 		compile(fixed, "VSIM $vectors (ELE a | "+vector+") [WITHSCORES] TRUTH [NOTHREAD]"),
-	)
-}
-
-func publishTemplates() []template {
-	return slices.Concat(
-		compile(0,
-			"PUBLISH $channel $value",
-			"SPUBLISH $channel $value",
-			"PUBSUB CHANNELS $glob",
-			"PUBSUB SHARDCHANNELS $glob",
-			"PUBSUB NUMSUB [{$channel}]",
-			"PUBSUB SHARDNUMSUB [{$channel}]",
-			"PUBSUB HELP",
-		),
-		compile(crossTenant, "PUBSUB CHANNELS", "PUBSUB SHARDCHANNELS", "PUBSUB NUMPAT"),
-	)
-}
-
-func connectionTemplates() []template {
-	return slices.Concat(
-		compile(0, "SELECT $db", "SELECT ($db | 16 | -1)", "PING [$value]", "ECHO $value", "TIME", "WATCH {$key}", "UNWATCH"),
-		compile(fixed, "WAIT 0 $block", "WAITAOF 0 0 $block"),
-		// In a transaction these would end it early. Here they are the error of having none.
-		compile(noMulti, "EXEC", "DISCARD"),
-	)
-}
-
-// subscriberTemplates run on the connection that listens. RESP2 refuses the ordinary commands among them
-// for as long as it has a subscription.
-func subscriberTemplates() []template {
-	return compile(0,
-		"SUBSCRIBE {$channel}",
-		"PSUBSCRIBE {$glob}",
-		"SSUBSCRIBE {$channel}",
-		"UNSUBSCRIBE [{$channel}]",
-		"PUNSUBSCRIBE [{$glob}]",
-		"SUNSUBSCRIBE [{$channel}]",
-		"UNSUBSCRIBE ; PUNSUBSCRIBE ; SUNSUBSCRIBE",
-		"PING [$value]",
-		"SET $plain $value ; GET $plain",
-		"SELECT $db",
-	)
-}
-
-// wakeTemplates end in a command that waits for ever, and then the write that another client wakes it with.
-func wakeTemplates() []template {
-	const (
-		lists   = "DEL $list $list ; "
-		push    = " ; RPUSH $second $value"
-		zsets   = "DEL $zset $zset ; "
-		add     = " ; ZADD $second $float $member"
-		streams = "DEL $stream ; XGROUP CREATE $same g 0 MKSTREAM ; "
-		entry   = " ; XADD $same $newid f $value"
-	)
-	return compile(0,
-		lists+"(BLPOP | BRPOP) $same $second 0"+push,
-		lists+"BLMPOP 0 2 $same $second"+side+push,
-		lists+"(BRPOPLPUSH $second $same | BLMOVE $second $same"+side+side+") 0"+push,
-		zsets+"(BZPOPMIN | BZPOPMAX) $same $second 0"+add,
-		zsets+"BZMPOP 0 2 $same $second MIN"+add,
-		streams+"XREAD BLOCK 0 STREAMS $same 0"+entry,
-		streams+"XREADGROUP GROUP g $consumer BLOCK 0 STREAMS $same >"+entry,
 	)
 }

@@ -73,6 +73,7 @@ func choices() map[string][]string {
 		"radius":     {"1", "100", "500"},
 		"coordinate": {"1", "0.5", "-2", "3"},
 		"json":       {`{"n":1}`, `{"n":2}`},
+		"stranger":   {"987654321"}, // the id of no client
 		"digest":     {"0123456789abcdef"},
 		"match":      {"*", "a*", "?", "[ab]", "prod:*"},
 		"payload":    {"\x00\xc0\n\n\x00n\x9fWE\x0e\xaec\xbb"}, // DUMP of "10", in a version that every flavour loads
@@ -92,6 +93,12 @@ func (g *generator) draw(name string) argument {
 
 func (g *generator) drawText(name string) string {
 	switch name {
+	case "login":
+		return g.login
+	case "password":
+		return g.password
+	case "protocol":
+		return g.protocol
 	case "channel":
 		return g.scope + pick(g, channelNames())
 	case "glob":

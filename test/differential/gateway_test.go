@@ -1,0 +1,63 @@
+package differential
+
+import (
+	"strconv"
+	"testing"
+
+	"github.com/sublet/sublet/internal/gatewaytest"
+	"github.com/sublet/sublet/internal/redistest"
+)
+
+// A tenancy is one way to log in, and where its keys must be stored: app[@db]:tenant.
+type tenancy struct {
+	name, login, scope string
+	app, tenant        string
+}
+
+func tenancies() []tenancy {
+	return []tenancy{
+		{name: "app", login: "prod.shop", app: "prod:shop"},
+		{name: "tenant", login: "prod.billing.acme", app: "prod:billing", tenant: "t:acme:"},
+		{name: "pool", login: "prod.billing", scope: "t:acme:", app: "prod:billing", tenant: "t:acme:"},
+	}
+}
+
+// prefix spells out the documented key scheme, so that the test does not lean on the gateway's own code for it.
+func (n tenancy) prefix(db int) string {
+	if db == 0 {
+		return n.app + ":" + n.tenant
+	}
+	return n.app + "@" + strconv.Itoa(db) + ":" + n.tenant
+}
+
+func TestGatewayIsAPrivateServer(t *testing.T) {
+	redistest.Each(t, func(t *testing.T, f redistest.Flavor) {
+		t.Parallel()
+		covered, finished := coverage{}, 0
+		protocols := []string{"2", "3"}
+		for _, n := range tenancies() {
+			for _, protocol := range protocols {
+				t.Run(n.name+"-resp"+protocol, func(t *testing.T) {
+					playThroughGateway(t, f, n, protocol, covered)
+					finished++
+				})
+			}
+		}
+		// A selection of the runs, or one that ended early, need not reach every command.
+		if finished == len(tenancies())*len(protocols) && !t.Failed() {
+			covered.check(t, f)
+		}
+	})
+}
+
+func playThroughGateway(t *testing.T, f redistest.Flavor, n tenancy, protocol string, covered coverage) {
+	backend := startServer(t, f)
+	gateway := gatewaytest.Start(t, backend.Addr)
+	own := store{client: redistest.Dial(t, backend.Addr), prefix: n.prefix, scope: n.scope}
+	play(t, f, setting{
+		persona:   persona{login: n.login, password: gateway.Password(n.login), protocol: protocol, scope: n.scope},
+		connect:   func() *redistest.Client { return gateway.Login(t, n.login) },
+		store:     own,
+		afterDeck: settleNeighbours(t, gateway, backend.Addr, own).checkUndisturbed,
+	}, covered)
+}
