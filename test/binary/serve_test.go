@@ -1,0 +1,135 @@
+//go:build unix
+
+package binary_test
+
+import (
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/sublet/sublet/internal/redistest"
+)
+
+func redisCLI(t *testing.T, line string) string {
+	t.Helper()
+	out, err := exec.CommandContext(t.Context(), "sh", "-c", line).Output()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", line, err, out)
+	}
+	return strings.TrimSpace(string(out))
+}
+
+func TestFromInitToRedisCLI(t *testing.T) {
+	s := newSite(t)
+	redis, _ := backend(t)
+	s.output("init", "prod.auth", "prod.billing", "--tenants", "prod.billing",
+		"--redis", "redis://"+redis.Addr, "--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0")
+	p := s.serve()
+	s.write("bound.yaml", strings.Replace(s.read("sublet.yaml"), "127.0.0.1:0", p.address(), 1))
+
+	direct := redistest.Dial(t, redis.Addr)
+	for login, stored := range map[string]string{
+		"prod.auth":           "prod:auth:invoice:42",
+		"prod.billing.acme":   "prod:billing:t:acme:invoice:42",
+		"prod.billing.globex": "prod:billing:t:globex:invoice:42",
+	} {
+		cli := "redis-cli -u " + s.output("url", login, "--config", "bound.yaml")
+		equal(t, redisCLI(t, cli+" SET invoice:42 "+login+" NX"), "OK")
+		equal(t, redisCLI(t, cli+" KEYS '*'"), "invoice:42")
+		direct.Want("GET "+stored, `"`+login+`"`)
+	}
+	equal(t, s.read(p.stdout), "")
+}
+
+func TestPrintedCommandsConnect(t *testing.T) {
+	s := newSite(t)
+	_, backends := backend(t)
+	s.configure("listen: unix:a b.sock", backends, `apps: {prod.auth: {password: "it's $x"}, prod.billing: {password: b, tenants: {secret: c}}}`)
+	p := s.serve("--print-urls")
+	redistest.Eventually(t, "the list", func() bool {
+		return strings.HasSuffix(s.read(p.stdout), "\n\n") && strings.Contains(s.read(p.stdout), "globex")
+	})
+	printed := regexp.MustCompile(`(?m)^  (\S+) +(redis-cli .*)$`).FindAllStringSubmatch(s.read(p.stdout), -1)
+	equal(t, len(printed), 4)
+	for _, line := range printed {
+		equal(t, redisCLI(t, line[2]+" ACL WHOAMI"), line[1])
+	}
+}
+
+func TestReadinessFollowsTheBackend(t *testing.T) {
+	s := newSite(t)
+	redis, backends := backend(t)
+	s.configure(anyPort, anyAdmin, backends, oneApp)
+	p := s.serve()
+	c := p.login("prod.auth", "s3cret-auth")
+	equal(t, p.get("/healthz"), "200 ok")
+	equal(t, p.get("/readyz"), "200 ok")
+	contains(t, p.get("/"), "404")
+
+	redis.Kill()
+	redistest.Eventually(t, "/readyz to fail", func() bool { return p.get("/readyz") == "503 a backend is down" })
+	equal(t, p.get("/healthz"), "200 ok")
+	c.Want("GET k", "-...")
+
+	redis.Restart()
+	redistest.Eventually(t, "/readyz to pass", func() bool { return p.get("/readyz") == "200 ok" })
+	awaitValue(t, c, "k", "nil")
+}
+
+func TestStartsBeforeItsBackend(t *testing.T) {
+	s := newSite(t)
+	redis := redistest.Start(t, redistest.Default(t), "--unixsocket", s.path("redis.sock"))
+	redis.Kill()
+	s.configure(anyPort, anyAdmin, "backends: {main: 'unix://"+s.path("redis.sock")+"'}", oneApp)
+	p := s.serve()
+	equal(t, p.get("/readyz"), "503 a backend is down")
+	c := p.login("prod.auth", "s3cret-auth")
+	redis.Restart()
+	awaitValue(t, c, "k", "nil")
+}
+
+func TestLogsHoldNoSecretOrValue(t *testing.T) {
+	s := newSite(t)
+	redis := redistest.Start(t, redistest.Default(t), "--requirepass", "s3cret-backend")
+	backends := func(password string) string {
+		return "backends: {main: 'redis://:" + password + "@" + redis.Addr + "'}"
+	}
+	const apps = "apps: {prod.auth: {password: s3cret-auth, deny: [APPEND], tenants: {secret: s3cret-tenants}}}"
+	s.configure(anyPort, anyAdmin, backends("s3cret-wrong"), apps)
+	p := s.serve()
+	contains(t, p.await("backend is not ready", 1).text("error"), "WRONGPASS")
+	p.reload(anyPort, anyAdmin, backends("s3cret-backend"), apps)
+
+	password := derived("s3cret-tenants", "prod.auth.acme")
+	c := p.login("prod.auth.acme", password)
+	awaitValue(t, c, "s3cret-key", "nil")
+	c.Want("SET s3cret-key s3cret-value", "+OK")
+	for _, line := range []string{
+		"INCR s3cret-key", "APPEND s3cret-key s3cret-value", "s3cret-command s3cret-value", "CONFIG SET requirepass s3cret",
+		"AUTH prod.auth s3cret-guess", "AUTH s3cret-auth", "AUTH s3cret.auth prod.auth", "HELLO 3 AUTH prod.auth s3cret-guess",
+	} {
+		c.Want(line, "-...")
+	}
+	for _, raw := range []string{"*1\r\n$s3cret\r\n", "SET k \"s3cret\r\n", "POST /s3cret HTTP/1.1\r\n"} {
+		c := p.dial()
+		c.Write(raw)
+		wantClosed(t, c)
+	}
+	contains(t, p.get("/s3cret-token"), "404")
+	contains(t, p.tryReload(anyPort, "apps: {prod.auth: {password:s3cret}}"), "sublet.yaml:2")
+	p.stop()
+	lacks(t, s.read(p.stderr), secret)
+	lacks(t, s.read(p.stderr), password)
+}
+
+func TestLoginTimeoutIsApplied(t *testing.T) {
+	s := newSite(t)
+	_, backends := backend(t)
+	s.configure(anyPort, backends, oneApp, "timeouts: {login: 1h}")
+	p := s.serve()
+	member := p.login("prod.auth", "s3cret-auth")
+	p.reload(anyPort, backends, oneApp, "timeouts: {login: 10ms}")
+	wantClosed(t, p.dial())
+	member.Want("PING", "+PONG")
+}
