@@ -49,37 +49,45 @@ func compare(ctx context.Context, o options, w workload, progress io.Writer) (re
 		return result{}, err
 	}
 	defer r.stop()
+	res, sent, err := r.runRounds(ctx, o, w, progress)
+	if err != nil {
+		return result{}, r.explain(err)
+	}
+	r.stop()
+	for _, proxy := range []route{twemproxy, gateway} {
+		res.cpu[proxy] = microseconds(r.servers[proxy].cpuTime()) / float64(sent[proxy])
+	}
+	return res, nil
+}
 
+// runRounds gives the figures of every round, and how many requests went by each route.
+func (r *rig) runRounds(ctx context.Context, o options, w workload, progress io.Writer) (res result, sent [routes]int, err error) {
 	// redis-benchmark runs for a number of requests, not for a time. The warm-up shows how many will fill a turn.
 	batch := w.clients * w.pipeline
 	warmUp := max(5_000, 200*batch)
 	var requests [routes]int
 	for via := range routes {
 		if err := r.servers[via].fill(ctx, w.scenario); err != nil {
-			return result{}, fmt.Errorf("%s: %w", via, err)
+			return res, sent, fmt.Errorf("%s: %w", via, err)
 		}
 		s, err := r.measure(ctx, via, w, warmUp)
 		if err != nil {
-			return result{}, err
+			return res, sent, err
 		}
 		requests[via] = batch * max(1, int(s.perSecond*o.duration.Seconds())/batch)
+		sent[via] = warmUp + o.rounds*requests[via]
 	}
 
-	res := result{workload: w}
+	res.workload = w
 	for round := range o.rounds {
 		for _, via := range order(round) {
 			s, err := r.measure(ctx, via, w, requests[via])
 			if err != nil {
-				return result{}, err
+				return res, sent, err
 			}
 			res.figures[via] = append(res.figures[via], s.figure)
 		}
 		printRound(progress, res, round)
 	}
-
-	r.stop()
-	for _, proxy := range []route{twemproxy, gateway} {
-		res.cpu[proxy] = microseconds(r.servers[proxy].cpuTime()) / float64(warmUp+o.rounds*requests[proxy])
-	}
-	return res, nil
+	return res, sent, nil
 }

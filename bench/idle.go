@@ -26,7 +26,15 @@ func measureIdle(ctx context.Context, p programs, clients int) (footprint, error
 		return footprint{}, err
 	}
 	defer r.stop()
-	server, f := r.servers[gateway], footprint{clients: clients}
+	f, err := holdIdle(ctx, r.servers[gateway], clients)
+	if err != nil {
+		return f, r.explain(err)
+	}
+	return f, nil
+}
+
+func holdIdle(ctx context.Context, server *server, clients int) (f footprint, err error) {
+	f.clients = clients
 	if f.before, err = server.residentMiB(ctx); err != nil {
 		return f, err
 	}

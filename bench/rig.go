@@ -62,6 +62,17 @@ func (r *rig) stop() {
 	_ = os.RemoveAll(r.dir)
 }
 
+// explain stops the rig, and adds to err what its servers printed: a broken connection says little of a crash.
+func (r *rig) explain(err error) error {
+	r.stop()
+	for via := range routes {
+		if s := r.servers[via]; via == gateway || s.cmd.ProcessState.Exited() {
+			err = fmt.Errorf("%w\n%s printed:\n%s", err, via, &s.output)
+		}
+	}
+	return err
+}
+
 func (r *rig) startRedis(ctx context.Context, addr string) (*server, error) {
 	return startServer(ctx, endpoint{addr: addr}, r.redis,
 		"--bind", "127.0.0.1", "--port", portOf(addr), "--save", "", "--dir", r.dir)
