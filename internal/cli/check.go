@@ -97,7 +97,6 @@ func summarize(cfg *config.Config) checkReport {
 			"drain":   cfg.Timeouts.Drain.Seconds(),
 		},
 	}
-	maps.DeleteFunc(r.Timeouts, func(_ string, seconds float64) bool { return seconds == 0 })
 	if p := cfg.Private; p != nil {
 		r.Private = &privateReport{Dir: p.Dir, MaxMemory: p.MaxMemory}
 	}

@@ -16,6 +16,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/sublet/sublet/internal/gateway"
 	"github.com/sublet/sublet/internal/tenant"
 	"github.com/sublet/sublet/internal/upstream"
 )
@@ -40,9 +41,8 @@ const (
 	minMaxMemory = 16 << 20
 )
 
-// Config is a checked configuration. Its paths are absolute and its
-// certificates are loaded. A zero Loops, Buffers, Timeouts.Login or
-// Timeouts.Backend leaves the choice to the gateway.
+// Config is a checked configuration. Its defaults are filled in, its paths are
+// absolute and its certificates are loaded.
 type Config struct {
 	Listen    Address
 	TLS       *tls.Config // for Listen; nil is plain text
@@ -105,7 +105,11 @@ func (v value) config() (*Config, error) {
 	if err := v.checkVersion(); err != nil {
 		return nil, err
 	}
-	c := &Config{Timeouts: Timeouts{Drain: defaultDrain}}
+	c := &Config{
+		Loops:    1,
+		Buffers:  gateway.DefaultBufferLimit,
+		Timeouts: Timeouts{Login: gateway.DefaultLoginTimeout, Backend: gateway.DefaultBackendTimeout, Drain: defaultDrain},
+	}
 	var listen, serverTLS, admin, backends, private, apps value
 	err := v.fields(fields{
 		"version":  func(value) error { return nil },

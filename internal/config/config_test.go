@@ -102,7 +102,8 @@ func TestDefaults(t *testing.T) {
 		equal(t, c.Listen, tcp("127.0.0.1:6380"))
 		equal(t, c.Admin, config.Admin{})
 		equal(t, c.Private, &config.Private{Dir: "/etc/sublet/sublet-data", MaxMemory: 1 << 30})
-		equal(t, c.Timeouts, config.Timeouts{Drain: 10 * time.Second})
+		equal(t, c.Timeouts, config.Timeouts{Login: 10 * time.Second, Backend: 7 * time.Second, Drain: 10 * time.Second})
+		equal(t, []any{c.Loops, c.Buffers}, []any{1, int64(2 << 30)})
 		equal(t, c.Apps[0].Backend, "main")
 	}
 }
