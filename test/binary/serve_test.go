@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/internal/resp"
 )
 
 func redisCLI(t *testing.T, line string) string {
@@ -123,13 +124,17 @@ func TestLogsHoldNoSecretOrValue(t *testing.T) {
 	lacks(t, s.read(p.stderr), password)
 }
 
-func TestLoginTimeoutIsApplied(t *testing.T) {
+func TestBufferLimitIsApplied(t *testing.T) {
 	s := newSite(t)
 	_, backends := backend(t)
-	s.configure(anyPort, backends, oneApp, "timeouts: {login: 1h}")
+	s.configure(anyPort, backends, oneApp)
 	p := s.serve()
-	member := p.login("prod.auth", "s3cret-auth")
-	p.reload(anyPort, backends, oneApp, "timeouts: {login: 10ms}")
-	wantClosed(t, p.dial())
-	member.Want("PING", "+PONG")
+	large, small := p.login("prod.auth", "s3cret-auth"), p.login("prod.auth", "s3cret-auth")
+	value := strings.Repeat("x", 4<<20)
+	equal(t, large.Do("SET", "k", value).String(), "+OK")
+
+	p.reload(anyPort, backends, oneApp, "buffers: 1mb")
+	_, _ = large.Conn.Write(resp.AppendCommand(nil, "APPEND", "k", value)) // The gateway may hang up first.
+	wantClosed(t, large)
+	small.Want("STRLEN k", ":4194304")
 }
