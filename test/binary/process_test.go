@@ -56,7 +56,7 @@ func (s *site) serve(args ...string) *process {
 	stderr, stderrName := create()
 	defer stderr.Close()
 
-	ctx, kill := context.WithCancel(context.Background()) //nolint:usetesting // t.Context ends before the drain.
+	ctx, kill := context.WithCancel(context.Background()) // t.Context would end before the drain.
 	s.t.Cleanup(kill)
 	cmd := s.command(ctx, append([]string{"serve", "--log-format", "json", "--log-level", "debug"}, args...)...)
 	cmd.Stdout, cmd.Stderr = stdout, stderr
