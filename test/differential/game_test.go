@@ -116,7 +116,7 @@ func (g *game) transaction(worker *pair) {
 	}
 	calls = append(calls, literal(pick(g.generator, []string{"EXEC", "EXEC", "EXEC", "EXEC", "DISCARD"})))
 
-	worker.queue = nil
+	worker.queue, worker.late = nil, false
 	if g.oneIn(2) {
 		worker.do(calls...)
 		return

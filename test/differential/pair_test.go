@@ -72,6 +72,7 @@ type pair struct {
 	private, under *redistest.Client
 
 	queue []call // what the open transaction holds
+	late  bool   // the private server would not queue a command that the gateway did
 }
 
 func encode(calls []call) string {
@@ -107,7 +108,9 @@ func (p *pair) receive(c call) {
 		p.queue = append(p.queue, c)
 	case want.IsError() && queued(got):
 		// The gateway holds a transaction back until EXEC, so an error that only the backend knows comes late.
-		// EXEC must then abort on both sides.
+		// EXEC must then abort on both sides, each with its own wording of the reason.
+		p.late = true
+	case name == "exec" && p.late && aborted(want) && aborted(got):
 	case name == "exec" && want.Kind == got.Kind && len(want.Elems) == len(p.queue) && len(got.Elems) == len(p.queue) && len(p.queue) > 0:
 		for i, member := range p.queue {
 			p.compare(member, want.Elems[i], got.Elems[i])
@@ -119,6 +122,8 @@ func (p *pair) receive(c call) {
 }
 
 func queued(v resp.Value) bool { return v.Kind == '+' && v.Text == "QUEUED" }
+
+func aborted(v resp.Value) bool { return v.IsError() && strings.HasPrefix(v.Text, "EXECABORT ") }
 
 // doUnlessRefused is do for a mutated command under the tenant rule. The mutation may have moved a bare word to
 // a key's place, and the gateway is right to refuse that. The stored data later shows that it did not run.

@@ -12,7 +12,7 @@ func keyNames() []string {
 		"", " ", "nul\x00key", "cr\r\nlf", "\xff\xfe\x80", "ключ", "it's", `"`, "%s%n", strings.Repeat("long", 70),
 		"*", "?", "[a]", `back\`, "#", "a->b", "$", ">",
 		"{k}", "{}", "}{", "x{k}y",
-		"STORE", "store", "STOREDIST", "STREAMS", "BY", "GET", "KEYS", "COUNT", "BLOCK", "GROUP", "DB", "LIMIT", "FIELDS",
+		"STORE", "store", "STOREDIST", "STREAMS", "BY", "GET", "KEYS", "COUNT", "BLOCK", "GROUP", "DB", "LIMIT", "MATCH",
 		"prod:shop:", "prod:shop:k", "prod:shop@1:k", "prod:auth:k", "prod:billing:t:acme:k", "prod:billing:k",
 		"t:acme:k", "t:acme2:k", "plans:k", "sublet:k", "@1:k", ":",
 	}
