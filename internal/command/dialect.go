@@ -5,6 +5,7 @@ type Dialect struct {
 	arity   []int
 	noMulti []bool
 	foreign []bool
+	names   []string
 	others  map[string]*Spec // what only the backend has
 }
 
@@ -14,6 +15,7 @@ func (t *Table) Dialect(rows []Row) *Dialect {
 	n := len(t.all)
 	d := &Dialect{arity: make([]int, n), noMulti: make([]bool, n), foreign: make([]bool, n), others: map[string]*Spec{}}
 	for _, spec := range t.all {
+		d.names = append(d.names, spec.Name)
 		// A host may remove commands that the gateway does not need it to have.
 		if len(rows) == 0 || spec.Class == Refused || (spec.Class != Data && len(spec.Servers) == len(t.top["get"].Servers)) {
 			d.arity[spec.ID] = spec.arity
@@ -21,7 +23,7 @@ func (t *Table) Dialect(rows []Row) *Dialect {
 	}
 	for _, row := range rows {
 		if spec := t.Named(row.Name); spec != nil {
-			d.arity[spec.ID] = row.Arity
+			d.arity[spec.ID], d.names[spec.ID] = row.Arity, row.Spelling
 			d.noMulti[spec.ID] = row.Flags&NoMulti != 0
 			d.foreign[spec.ID] = row.Layout != spec.layout
 		} else {
@@ -33,6 +35,9 @@ func (t *Table) Dialect(rows []Row) *Dialect {
 
 // Knows reports whether the backend has the command.
 func (d *Dialect) Knows(spec *Spec) bool { return d.arity[spec.ID] != 0 }
+
+// Name returns the command's name as the backend spells it in errors.
+func (d *Dialect) Name(spec *Spec) string { return d.names[spec.ID] }
 
 // Accepts reports whether the command may have n arguments, its name included.
 func (d *Dialect) Accepts(spec *Spec, n int) bool {

@@ -89,6 +89,7 @@ func (t *Table) classifyAnswered() {
 		acl|whoami config|get asking readonly readwrite cluster|*
 		client|id client|getname client|setname client|setinfo client|info client|list client|kill
 		client|unblock client|reply client|no-evict client|no-touch client|capa`)
+	t.class(Plain, "cluster|keyslot cluster|help")
 	t.each(subscriptions+` keys dbsize randomkey flushdb flushall pubsub|numpat auth hello
 		client|reply client|unblock client|no-touch client|list client|kill`, func(s *Spec) { s.Flags |= Alone })
 }

@@ -11,10 +11,12 @@ import (
 
 // A Row is what a server says of one command.
 type Row struct {
-	Name  string
-	Arity int // counts the name; a negative arity is a minimum
-	Flags Flags
-	Group string
+	Name string
+	// Spelling is the name in the server's own letter case, which its errors use.
+	Spelling string
+	Arity    int // counts the name; a negative arity is a minimum
+	Flags    Flags
+	Group    string
 	// Layout holds one word for each key spec: "first:last:step" for a range,
 	// "#index:step" for a counted run, and "?" for anything else.
 	Layout string
@@ -32,11 +34,12 @@ func Describe(reply resp.Value) []Row {
 			layout = append(layout, describeKeys(spec))
 		}
 		rows = append(rows, Row{
-			Name:   strings.ToLower(entry.Elems[0].Text),
-			Arity:  entry.Elems[1].Int(),
-			Flags:  parseFlags(entry.Elems[2].Texts()),
-			Group:  group(entry.Elems[6].Texts()),
-			Layout: strings.Join(layout, " "),
+			Name:     strings.ToLower(entry.Elems[0].Text),
+			Spelling: entry.Elems[0].Text,
+			Arity:    entry.Elems[1].Int(),
+			Flags:    parseFlags(entry.Elems[2].Texts()),
+			Group:    group(entry.Elems[6].Texts()),
+			Layout:   strings.Join(layout, " "),
 		})
 		rows = append(rows, Describe(entry.Elems[9])...)
 	}

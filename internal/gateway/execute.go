@@ -73,7 +73,7 @@ func (s *session) admit(spec *command.Spec, args [][]byte) string {
 	case spec == nil || !dialect.Knows(spec) || (spec.Class == command.Container && len(args) > 1):
 		return s.unknown(spec, args)
 	case !dialect.Accepts(spec, len(args)):
-		return "ERR wrong number of arguments for '" + spec.Name + "' command"
+		return "ERR wrong number of arguments for '" + dialect.Name(spec) + "' command"
 	case s.ns == nil && s.w.g.handlers[spec.ID].open:
 		return ""
 	case s.ns == nil:
@@ -87,7 +87,7 @@ func (s *session) admit(spec *command.Spec, args [][]byte) string {
 	case s.tx != nil:
 		return s.admitQueued(spec, dialect)
 	case s.subs != nil && s.proto == resp.RESP2 && !s.w.g.handlers[spec.ID].whileSubscribed:
-		return "ERR Can't execute '" + spec.Name + "': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context"
+		return "ERR Can't execute '" + dialect.Name(spec) + "': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context"
 	}
 	return ""
 }

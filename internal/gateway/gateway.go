@@ -93,11 +93,12 @@ func New(options Options) (*Gateway, error) {
 	if options.Logger == nil {
 		options.Logger = slog.New(slog.DiscardHandler)
 	}
+	options.Loops = max(options.Loops, 1)
 	g := &Gateway{options: options, started: time.Now(), handlers: newHandlers(), unprobed: upstream.Unprobed()}
 	g.life, g.cancel = context.WithCancel(context.Background())
 	g.view.Store(&view{directory: new(tenant.Directory), loginTimeout: DefaultLoginTimeout})
 	g.budget.limit.Store(DefaultBufferLimit)
-	for range max(options.Loops, 1) {
+	for range options.Loops {
 		w, err := newWorker(g)
 		if err != nil {
 			g.stop()

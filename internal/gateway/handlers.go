@@ -44,7 +44,7 @@ func newHandlers() []handler {
 	for _, spec := range table.All() {
 		h := &handlers[spec.ID]
 		switch {
-		case spec.Parent == table.Named("cluster"):
+		case spec.Class == command.Local && spec.Parent == table.Named("cluster"):
 			h.answer = (*session).noCluster
 		case spec.Class != command.Local && spec.Class != command.Scoped:
 		case h.act == nil && h.answer == nil:

@@ -48,7 +48,7 @@ type worker struct {
 }
 
 func newWorker(g *Gateway) (*worker, error) {
-	l, err := loop.Start(g.options.Driver)
+	l, err := loop.Start(g.options.Driver, g.options.Loops)
 	return &worker{
 		g: g, loop: l, table: command.Builtin(), view: g.view.Load(),
 		namespaces: map[keyspace.Name]*namespace{},

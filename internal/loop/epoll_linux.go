@@ -35,13 +35,13 @@ type epoll struct {
 	iovecs [64]unix.Iovec
 }
 
-func newNative(l *Loop) (driver, error) { //nolint:ireturn // Each system has its own.
+func newNative(l *Loop, loops int) (driver, error) { //nolint:ireturn // Each system has its own.
 	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	if err != nil {
 		return nil, fmt.Errorf("create an epoll set: %w", err)
 	}
-	// A brief wait holds its processor, so it needs another for everything else.
-	e := &epoll{loop: l, fd: fd, input: make([]byte, readSize), brief: runtime.GOMAXPROCS(0) > 1}
+	// A brief wait holds its processor, so one must be left for everything else.
+	e := &epoll{loop: l, fd: fd, input: make([]byte, readSize), brief: runtime.GOMAXPROCS(0) > loops}
 	if e.alarm, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK); err == nil {
 		err = e.control(unix.EPOLL_CTL_ADD, e.alarm, unix.EPOLLIN)
 	}

@@ -2,4 +2,4 @@
 
 package loop
 
-func newNative(l *Loop) (driver, error) { return newPortable(l), nil }
+func newNative(l *Loop, _ int) (driver, error) { return newPortable(l), nil }

@@ -68,12 +68,12 @@ type Loop struct {
 // A Task is work put off until the current event has been handled.
 type Task interface{ Run() }
 
-// Start starts a loop on a goroutine of its own.
-func Start(kind Driver) (*Loop, error) {
+// Start starts one of a process's n loops, on a goroutine of its own.
+func Start(kind Driver, n int) (*Loop, error) {
 	l := &Loop{done: make(chan struct{})}
 	var err error
 	if kind == Native {
-		l.driver, err = newNative(l)
+		l.driver, err = newNative(l, n)
 	} else {
 		l.driver = newPortable(l)
 	}

@@ -56,7 +56,8 @@ func (p *Pool) Take(proto resp.Proto, owner Owner) *Link {
 	var l *Link
 	if idle := &p.idle[proto-resp.RESP2]; len(*idle) > 0 {
 		last := len(*idle) - 1
-		l, *idle = (*idle)[last], slices.Delete(*idle, last, last+1)
+		l = (*idle)[last]
+		*idle = slices.Delete(*idle, last, last+1)
 	} else {
 		l = p.open(proto)
 	}
