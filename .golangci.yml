@@ -52,12 +52,13 @@ linters:
         words:
           list-mode: lax
           files:
-            - "**/internal/{resp,keyspace,glob,meter,event}/**"
+            - "**/internal/{resp,keyspace,glob,ring,meter,event}/**"
             - "!$test"
           allow:
             - github.com/sublet/sublet/internal/resp
             - github.com/sublet/sublet/internal/keyspace
             - github.com/sublet/sublet/internal/glob
+            - github.com/sublet/sublet/internal/ring
             - github.com/sublet/sublet/internal/meter
             - github.com/sublet/sublet/internal/event
           deny:
@@ -74,6 +75,7 @@ linters:
             - github.com/sublet/sublet/internal/resp
             - github.com/sublet/sublet/internal/keyspace
             - github.com/sublet/sublet/internal/glob
+            - github.com/sublet/sublet/internal/ring
             - github.com/sublet/sublet/internal/meter
             - github.com/sublet/sublet/internal/event
             - github.com/sublet/sublet/internal/command
@@ -95,6 +97,7 @@ linters:
             - github.com/sublet/sublet/internal/resp
             - github.com/sublet/sublet/internal/keyspace
             - github.com/sublet/sublet/internal/glob
+            - github.com/sublet/sublet/internal/ring
             - github.com/sublet/sublet/internal/meter
             - github.com/sublet/sublet/internal/event
             - github.com/sublet/sublet/internal/command
@@ -127,6 +130,7 @@ linters:
             - github.com/sublet/sublet/internal/resp
             - github.com/sublet/sublet/internal/keyspace
             - github.com/sublet/sublet/internal/glob
+            - github.com/sublet/sublet/internal/ring
             - github.com/sublet/sublet/internal/meter
             - github.com/sublet/sublet/internal/event
             - github.com/sublet/sublet/internal/entry
@@ -151,6 +155,7 @@ linters:
             - "!$test"
           deny:
             - {pkg: github.com/sublet/sublet/internal/redistest, desc: it is for tests}
+            - {pkg: github.com/sublet/sublet/internal/gatewaytest, desc: it is for tests}
 
 formatters:
   enable:
