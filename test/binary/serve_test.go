@@ -49,7 +49,7 @@ func TestPrintedCommandsConnect(t *testing.T) {
 	s.configure("listen: unix:a b.sock", backends, `apps: {prod.auth: {password: "it's $x"}, prod.billing: {password: b, tenants: {secret: c}}}`)
 	p := s.serve("--print-urls")
 	redistest.Eventually(t, "the list", func() bool {
-		return strings.HasSuffix(s.read(p.stdout), "\n\n") && strings.Contains(s.read(p.stdout), "globex")
+		return strings.Contains(s.read(p.stdout), "prod.billing has tenants")
 	})
 	printed := regexp.MustCompile(`(?m)^  (\S+) +(redis-cli .*)$`).FindAllStringSubmatch(s.read(p.stdout), -1)
 	equal(t, len(printed), 4)
