@@ -5,7 +5,8 @@ import (
 	"strings"
 )
 
-// keyNames are chosen to trip code that adds, finds or strips a prefix.
+// keyNames are chosen to trip code that adds, finds or strips a prefix. FIELDS is missing because Valkey 9.1
+// itself takes a key of that name for the keyword, and so fails where the prefixed key works.
 func keyNames() []string {
 	return []string{
 		"k", "K", "a:b", "1", "2", "0", "w_1", "w_2", "w_a",
@@ -57,9 +58,11 @@ func choices() map[string][]string {
 			"", "v", "a", "7", "-3", "2.5", "two words", "zero\x00byte", "\r\n+OK\r\n", "STORE", "STREAMS",
 			"prod:shop:k", "prod:billing:t:acme:k", "prod:billing:k", strings.Repeat("wide", 40),
 		},
-		"member":     {"a", "a", "b", "b", "1", "2", "", "STORE", "prod:shop:k", "prod:billing:t:acme:k"},
-		"group":      {"g", "g", "g", "g", "g", "g", "STREAMS", "prod:shop:g"},
-		"consumer":   {"c", "c", "STREAMS", "prod:shop:c"},
+		"member":   {"a", "a", "b", "b", "1", "2", "", "STORE", "prod:shop:k", "prod:billing:t:acme:k"},
+		"group":    {"g", "g", "g", "g", "g", "g", "STREAMS", "prod:shop:g"},
+		"consumer": {"c", "c", "STREAMS", "prod:shop:c"},
+		// No NUL: newer servers stop checking a name there, and let through what they mean to refuse.
+		"label":      {"", "worker", "prod:shop:k", "two words", "cr\r\nlf", "ключ"},
 		"int":        {"0", "1", "2", "5", "-1", "-2", "40"},
 		"index":      {"0", "0", "1", "2", "3", "9"},
 		"count":      {"1", "2", "3", "10"},
