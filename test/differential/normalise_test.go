@@ -53,8 +53,8 @@ func normalise(name string, v resp.Value) resp.Value {
 		return shape(v)
 	case "acl|genpass":
 		v.Text = strconv.Itoa(len(v.Text))
-	case "hello":
-		return maskFields(v, "id")
+	case "hello": // The gateway lists no modules on purpose: the list holds paths on the server.
+		return maskFields(v, "id", "modules")
 	case "command": // Subcommands come in hash order too; COMMAND INFO compares whole entries.
 		return sorted(each(v, func(entry resp.Value) resp.Value { return array(entry.Elems[:min(3, len(entry.Elems))]) }), 1)
 	case "info":
@@ -108,7 +108,7 @@ func maskFields(v resp.Value, fields ...string) resp.Value {
 	v = each(v, func(e resp.Value) resp.Value { return maskFields(e, fields...) })
 	for i := 0; i+1 < len(v.Elems); i += 2 {
 		if slices.Contains(fields, v.Elems[i].Text) {
-			v.Elems[i+1].Text = ""
+			v.Elems[i+1] = resp.Value{Kind: v.Elems[i+1].Kind}
 		}
 	}
 	return v

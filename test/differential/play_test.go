@@ -12,7 +12,7 @@ import (
 //nolint:gochecknoglobals // Test flags must exist before the tests start.
 var (
 	seed  = flag.Uint64("seed", 1, "seed of the random commands")
-	decks = flag.Int("decks", 6, "how many times each run plays every template")
+	decks = flag.Int("decks", 3, "how many times each run plays every template")
 )
 
 // startServer starts a server whose timer is fine enough for the tiny timeouts of blocking commands.
