@@ -68,7 +68,7 @@ func compile(traits trait, sources ...string) []template {
 // parse reads alternatives up to a closing bracket, which it leaves in rest.
 func parse(tokens []string) (alternatives [][]node, rest []string) {
 	var sequence []node
-	for len(tokens) > 0 && !strings.Contains("])}", tokens[0]) {
+	for len(tokens) > 0 && !strings.ContainsAny(tokens[0], "])}") {
 		n := node{token: tokens[0]}
 		tokens = tokens[1:]
 		switch n.token[0] {

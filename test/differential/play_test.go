@@ -50,7 +50,7 @@ func play(t *testing.T, f redistest.Flavor, s setting, covered coverage) {
 
 	// Each persona has commands of its own, and the same ones on any server, whichever other runs are selected.
 	stream := fnv.New64a()
-	_, _ = stream.Write([]byte(s.login + s.protocol))
+	_, _ = stream.Write([]byte(s.login + s.scope + s.protocol))
 	g := &game{
 		generator:  newGenerator(rand.New(rand.NewPCG(*seed, stream.Sum64())), s.persona),
 		workers:    [2]*pair{connect("first"), connect("second")},
