@@ -180,10 +180,15 @@ func (s *session) send(alone bool) bool {
 		return false
 	}
 	s.link.Send(r.Append(s.link.Reserve(size), scope), s, 1)
-	p := s.expect(size)
-	p.plan, p.lookup = r.Plan(scope), r.Spec.Flags&(command.Lookup|command.LookupEach)
+	s.expect(size).treatment = s.treatment()
 	if r.Blocks {
 		s.block()
 	}
 	return true
+}
+
+// treatment returns what to do with the reply to the worker's request.
+func (s *session) treatment() treatment {
+	r := &s.w.request
+	return treatment{plan: r.Plan(s.ns.scope), lookup: r.Spec.Flags & (command.Lookup | command.LookupEach), counters: s.charged}
 }

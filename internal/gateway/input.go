@@ -27,7 +27,7 @@ func (in *input) bytes() []byte { return in.buf[in.at:] }
 func (in *input) len() int      { return len(in.buf) - in.at }
 
 // add appends data. Space follows what has arrived, never what was announced:
-// need, the least size of the open request, only trims the last doubling.
+// need, the least size of the open request, only trims a doubling.
 func (in *input) add(w *worker, data []byte, need int) {
 	if last := len(w.inputs) - 1; in.buf == nil && last >= 0 {
 		in.buf, w.inputs = w.inputs[last], w.inputs[:last]
@@ -36,7 +36,7 @@ func (in *input) add(w *worker, data []byte, need int) {
 		if size > cap(in.buf) || len(live) > in.at {
 			room := max(2*len(live), size, 512)
 			if size <= need {
-				room = min(room, need+granule)
+				room = min(room, max(need+granule, size+size/4))
 			}
 			in.buf = make([]byte, 0, room)
 		}
@@ -99,6 +99,7 @@ func (s *session) consume(data []byte) (used int) {
 			break
 		}
 		if len(args) > 0 && !s.execute(args, size) {
+			s.stalled = s.pending.Len() > 0
 			break
 		}
 		used += size
@@ -115,7 +116,7 @@ func (s *session) consume(data []byte) (used int) {
 
 // ready reports whether the session may start another command.
 func (s *session) ready() bool {
-	return s.state == serving && !s.held && s.pending.Len() < s.window && s.inFlight < maxInFlight && !s.backlogged()
+	return s.state == serving && !s.held && !s.stalled && s.pending.Len() < s.window && s.inFlight < maxInFlight && !s.backlogged()
 }
 
 func (s *session) malformed(err error) {

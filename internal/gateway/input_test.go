@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sublet/sublet/internal/loop"
 	"github.com/sublet/sublet/internal/redistest"
 )
 
@@ -214,5 +215,56 @@ func TestGetAndSetAllocateNothing(t *testing.T) {
 		if allocations != 0 || string(reply) != "+OK\r\n$5\r\nvalue\r\n" {
 			t.Errorf("%s: %v allocations, and the reply %q", login, allocations, reply)
 		}
+	}
+}
+
+func allocatedBy(work func()) int {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	work()
+	runtime.ReadMemStats(&after)
+	return int(after.TotalAlloc - before.TotalAlloc)
+}
+
+func TestWorkGrowsInLineWithTheRequest(t *testing.T) {
+	w := newWorld(t, redistest.Start(t, redistest.Default(t)), func(s *setup) { s.Driver = loop.Portable })
+	a, pusher := w.login("prod.auth"), w.login("prod.auth")
+	manyLarge := commands("EXISTS" + strings.Repeat(" "+strings.Repeat("k", 128<<10), 200))
+	if got := allocatedBy(func() { a.Write(manyLarge); a.Expect(":0") }); got > 20*len(manyLarge) {
+		t.Errorf("a request of %d MiB allocated %d MiB", len(manyLarge)>>20, got>>20)
+	}
+
+	// A request that waits for a long reply is not parsed again for each part of it.
+	w.direct.Want("SETRANGE prod:auth:big 16000000 x", ":16000001")
+	a.Write(commands("BLPOP q 0", "GET big", "EXISTS"+strings.Repeat(" k", 250_000)))
+	w.awaitBlocked(1)
+	if got := allocatedBy(func() {
+		pusher.Want("RPUSH q x", ":1")
+		a.Receive()
+		a.Receive()
+		a.Expect(":0")
+	}); got > 500<<20 {
+		t.Errorf("it allocated %d MiB", got>>20)
+	}
+}
+
+func TestShortCommandsCannotDemandUnboundedWork(t *testing.T) {
+	w := newWorld(t, redistest.Start(t, redistest.Default(t), "--proto-max-bulk-len", "1mb"))
+	a, neighbour := w.login("prod.auth"), w.login("prod.shop")
+	a.Want("CLIENT LIST"+strings.Repeat(" TYPE normal", 100), "-ERR syntax error")
+	a.Write(commands("MULTI") + strings.Repeat(commands("CLIENT INFO"), 10_001))
+	for range 10_001 {
+		a.Expect("+...")
+	}
+	a.Expect("-ERR a transaction may hold at most...")
+	a.Want("EXEC", "-EXECABORT...")
+
+	// The backend hangs up on a request that is too large for it, but not on the shared link.
+	neighbour.Want("PING", "+PONG")
+	for _, start := range []string{"KEYS ", "SCAN 0 MATCH ", "GET "} {
+		a.Want(start+strings.Repeat("k", 2<<20), "-ERR...")
+	}
+	if list := w.direct.Do("CLIENT", "LIST").Text; !strings.Contains(list, "cmd=ping") {
+		t.Errorf("the neighbour's link is gone:\n%s", list)
 	}
 }

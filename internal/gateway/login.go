@@ -19,9 +19,11 @@ func (s *session) enterByDoor() {
 	if app := s.door.app(); s.w.view.directory.Policy(app) != nil {
 		ns = s.w.join(app)
 	}
+	if s.ns != nil {
+		s.deadline = s.w.now + s.w.view.loginTimeout
+	}
 	s.w.leave(s.ns)
 	s.ns, s.vouched, s.proof = ns, ns != nil, tenant.Proof{}
-	s.deadline = s.w.now + s.w.view.loginTimeout
 }
 
 // reviewLogin drops a session whose login a reload has revoked.

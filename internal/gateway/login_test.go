@@ -61,6 +61,12 @@ func TestAClientThatNeverLogsInIsDropped(t *testing.T) {
 		w.Reload(func(s *setup) { s.LoginTimeout = 100 * time.Millisecond })
 		wantClosed(t, redistest.Dial(t, w.Addr))
 		member.Want("PING", "+PONG")
+
+		restless := redistest.Dial(t, w.Addr)
+		redistest.Eventually(t, "RESET to stop putting off the timeout", func() bool {
+			_, err := restless.Conn.Write([]byte("RESET\r\n"))
+			return err != nil
+		})
 	})
 }
 
@@ -106,6 +112,18 @@ func TestReloadDropsOnlyRevokedLogins(t *testing.T) {
 
 		w.Reload(func(s *setup) { s.Apps["prod.auth"].Passwords = []string{"new"} })
 		wantClosed(t, rotated)
+	})
+}
+
+func TestReloadKeepsABlockedSubscriber(t *testing.T) {
+	eachWorld(t, func(t *testing.T, w *world) {
+		a := w.login3("prod.billing")
+		a.Want("SUBSCRIBE t:a:c", `>["subscribe" "t:a:c" :1]`)
+		a.Send("BLPOP", "t:a:q", "0")
+		w.awaitBlocked(1)
+		w.Reload(func(*setup) {})
+		w.login("prod.billing.a").Want("RPUSH q job", ":1")
+		a.Expect(`["t:a:q" "job"]`)
 	})
 }
 

@@ -42,6 +42,9 @@ func (s *session) clientInfo(out []byte, _ [][]byte) []byte {
 	return s.proto.AppendVerbatim(out, s.describe())
 }
 
+// maxFilters is more than the kinds of filter that there are.
+const maxFilters = 16
+
 // A filter selects sessions for CLIENT LIST and CLIENT KILL.
 type filter []func(*session) bool
 
@@ -52,7 +55,7 @@ func (f filter) matches(s *session) bool {
 // parseFilter reads pairs of an option and its value. ID takes several values.
 func (s *session) parseFilter(args [][]byte, skipSelf bool) (f filter, refusal string) {
 	for len(args) > 0 {
-		if len(args) == 1 {
+		if len(args) == 1 || len(f) == maxFilters {
 			return nil, errSyntax
 		}
 		option, value, used := strings.ToLower(quote(args[0], 16)), string(args[1]), 2

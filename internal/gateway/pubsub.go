@@ -35,14 +35,19 @@ func kindOf(spec *command.Spec) channelKind {
 	return plainChannel
 }
 
-// subscriptions holds the bare names that a session has subscribed to, by kind.
-type subscriptions [3]map[string]struct{}
+// subscriptions holds the bare names that a session has subscribed to.
+type subscriptions struct {
+	names [3]map[string]struct{} // by kind
+	// The names that the backend has yet to confirm.
+	changing []string
+	kind     channelKind
+}
 
 func (s *session) subscribed(kind channelKind) map[string]struct{} {
 	if s.subs == nil {
 		return nil
 	}
-	return s.subs[kind]
+	return s.subs.names[kind]
 }
 
 func (s *session) subscribe(spec *command.Spec, args [][]byte) bool {
@@ -54,7 +59,9 @@ func (s *session) subscribe(spec *command.Spec, args [][]byte) bool {
 		return false
 	}
 	if s.subs == nil {
-		s.subs, s.own.Subscribed = &subscriptions{{}, {}, {}}, true
+		s.subs = &subscriptions{names: [...]map[string]struct{}{{}, {}, {}}}
+		// Frames come unasked on this link, so no other client may inherit it.
+		s.own.Subscribed, s.own.Spent = true, true
 	}
 	s.change(spec, texts(args[1:]), true)
 	return true
@@ -93,10 +100,11 @@ func (s *session) change(spec *command.Spec, names []string, add bool) {
 	for _, name := range names {
 		commands = resp.AppendCommand(commands, spec.Name, s.ns.scope[0].Join(name))
 	}
-	set, failed := s.subs[kindOf(spec)], false
+	set, failed := s.subs.names[kindOf(spec)], false
+	s.subs.changing, s.subs.kind = names, kindOf(spec)
 	s.held, s.muted = true, false // CLIENT REPLY does not silence confirmations.
 	s.ask(commands, len(names), func(frame []byte) (out []byte) {
-		name := names[0]
+		name := s.subs.changing[0]
 		switch _, had := set[name]; {
 		case resp.IsError(frame):
 			if !failed {
@@ -112,9 +120,9 @@ func (s *session) change(spec *command.Spec, names []string, add bool) {
 		if !resp.IsError(frame) {
 			out = s.w.keep(s.appendConfirmation(s.w.out, spec, name))
 		}
-		if names = names[1:]; len(names) == 0 {
+		if s.subs.changing = s.subs.changing[1:]; len(s.subs.changing) == 0 {
 			s.held = false
-			if len(s.subs[plainChannel])+len(s.subs[patternChannel])+len(s.subs[shardChannel]) == 0 {
+			if len(s.subs.names[plainChannel])+len(s.subs.names[patternChannel])+len(s.subs.names[shardChannel]) == 0 {
 				s.subs, s.link.Subscribed = nil, false
 			}
 		}
@@ -148,25 +156,34 @@ func (s *session) Pushed(frame []byte) bool {
 
 // push gives the client a frame that it did not ask for.
 func (s *session) push(frame []byte) {
-	if s.conn.Buffered() > maxSubscriberBacklog {
+	if s.conn.Buffered()+s.queued > maxSubscriberBacklog {
 		s.drop("it is a subscriber that has fallen 32 MiB behind")
 		return
 	}
 	s.ns.counters.BytesOut.Add(uint64(len(frame)))
-	s.conn.Write(frame)
+	if s.begun { // It must not land inside a reply.
+		p := s.pending.Front()
+		p.after, s.queued = append(p.after, frame...), s.queued+len(frame)
+	} else {
+		s.conn.Write(frame)
+	}
 	s.account()
 }
 
 func (s *session) subscriptionsAllowed() bool {
 	for kind, name := range strings.Fields(subscribing) {
 		spec := s.w.table.Named(name)
-		for channel := range s.subs[kind] {
+		channels := slices.Collect(maps.Keys(s.subs.names[kind]))
+		if int(s.subs.kind) == kind {
+			channels = append(channels, s.subs.changing...)
+		}
+		for _, channel := range channels {
 			if s.ns.policy.Denies(spec) || s.parse(spec, [][]byte{nil, []byte(channel)}, 0) != "" {
 				return false
 			}
 		}
 	}
-	return !s.held || s.ns.rules.Free() // Names that are still on their way cannot be checked.
+	return true
 }
 
 // countPatterns answers PUBSUB NUMPAT, for which the backend has only a total.

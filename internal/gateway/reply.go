@@ -1,6 +1,8 @@
 package gateway
 
 import (
+	"slices"
+
 	"github.com/sublet/sublet/internal/command"
 	"github.com/sublet/sublet/internal/meter"
 	"github.com/sublet/sublet/internal/resp"
@@ -21,19 +23,28 @@ const (
 
 const replyOK = "+OK\r\n"
 
-// A pending is a command whose reply the backend owes.
-type pending struct {
+// A treatment says what happens to one value from the backend.
+type treatment struct {
 	plan     rewrite.Plan
-	counters *meter.Counters
 	lookup   command.Flags
-	muted    bool
-	blocks   bool
-	size     int // of the command
-	got      int // bytes of the reply so far
-	replies  int
-	// then, if set, is given each whole reply in place of the plan, and returns
+	counters *meter.Counters
+	// then, if set, is given the whole value in place of the plan, and returns
 	// what the client gets, if anything. A Fault arrives as an error reply.
 	then func(frame []byte) []byte
+	// onlyErrors lets any other value pass by then.
+	onlyErrors bool
+}
+
+// A pending is a command whose reply the backend owes.
+type pending struct {
+	treatment
+
+	results *results // for EXEC, how to treat each element of the last reply
+	muted   bool
+	blocks  bool
+	size    int // of the command
+	got     int // bytes of the reply so far
+	replies int
 	// after holds the gateway's own replies to the commands that came next.
 	after []byte
 }
@@ -77,20 +88,16 @@ func (s *session) Reply(part []byte, last bool) {
 		return
 	}
 	p := s.pending.Front()
-	if p.got == 0 && p.then == nil && p.lookup != command.LookupEach && p.plan.Keeps(part) {
-		s.streaming = true
-		countLookups(p.counters, p.lookup, part)
+	if p.got += len(part); p.results != nil && p.replies == 1 && p.results.takes(part) {
+		s.relayResults(p.results, part, last)
+	} else {
+		s.relay(&p.treatment, part, last)
 	}
-	p.got += len(part)
-	switch {
-	case s.streaming:
-		s.emit(p, part)
-	case !last || s.partial != nil:
-		s.partial = append(s.partial, part...)
-		part = s.partial
+	if s.state == closed {
+		return
 	}
 	if last {
-		s.complete(part)
+		s.complete()
 	}
 	if s.in.len() > 0 || s.own != nil || s.eof || s.state != serving || s.w.draining {
 		s.wake()
@@ -98,8 +105,49 @@ func (s *session) Reply(part []byte, last bool) {
 	s.account()
 }
 
-// complete ends the oldest reply. Unless it was streamed, frame is all of it.
-func (s *session) complete(frame []byte) {
+// relay passes on the next part of a value. Most values go out as they arrive.
+func (s *session) relay(t *treatment, part []byte, last bool) {
+	if !s.streaming && s.partial == nil {
+		s.streaming, s.tally = (t.then == nil || t.onlyErrors) && t.plan.Keeps(part), tally{}
+	}
+	if s.streaming {
+		if s.streaming = !last; t.lookup != 0 {
+			s.tally.count(t, part)
+		}
+		s.emit(part)
+		return
+	}
+	if !last || s.partial != nil {
+		if cap(s.partial)-len(s.partial) < len(part) {
+			s.partial = slices.Grow(s.partial, max(len(part), len(s.partial)/2))
+		}
+		s.partial = append(s.partial, part...)
+		part = s.partial
+	}
+	if !last {
+		return
+	}
+	if s.partial = nil; t.then != nil {
+		s.emit(t.then(part))
+	} else {
+		s.emit(s.w.keep(t.plan.Append(s.w.out, part)))
+	}
+}
+
+// emit gives the client part of the oldest pending reply.
+func (s *session) emit(data []byte) {
+	if s.state == closed || len(data) == 0 {
+		return
+	}
+	if p := s.pending.Front(); !p.muted {
+		p.counters.BytesOut.Add(uint64(len(data)))
+		s.conn.Write(data)
+		s.begun = true
+	}
+}
+
+// complete ends the oldest pending reply.
+func (s *session) complete() {
 	p := s.pending.Front()
 	if s.window < maxWindow {
 		s.window++
@@ -107,21 +155,7 @@ func (s *session) complete(frame []byte) {
 	if p.got > windowBytes/maxWindow {
 		s.window = min(s.window, max(windowBytes/p.got, 1))
 	}
-	s.partial, p.got = nil, 0
-	switch {
-	case s.streaming:
-		s.streaming = false
-	case p.then == nil:
-		countLookups(p.counters, p.lookup, frame)
-		s.emit(p, s.w.keep(p.plan.Append(s.w.out, frame)))
-	default:
-		out := p.then(frame)
-		if s.state == closed {
-			return
-		}
-		p = s.pending.Front() // It may have asked for more, and so moved the queue.
-		s.emit(p, out)
-	}
+	p.got, s.begun = 0, false
 	if p.replies--; p.replies > 0 {
 		return
 	}
@@ -134,42 +168,51 @@ func (s *session) complete(frame []byte) {
 	}
 	s.inFlight -= p.size
 	s.pending.Pop()
-}
-
-func (s *session) emit(p *pending, data []byte) {
-	if !p.muted && len(data) > 0 {
-		p.counters.BytesOut.Add(uint64(len(data)))
-		s.conn.Write(data)
-	}
+	s.stalled = s.stalled && s.pending.Len() > 0
 }
 
 // Unanswered is for the links.
 func (s *session) Unanswered(fault upstream.Fault) {
 	switch {
 	case s.state == closed:
-	case s.streaming && !s.pending.Front().muted:
+	case s.begun:
 		s.drop("the backend failed in the middle of a reply")
 	default:
 		p := s.pending.Front()
-		s.partial, s.streaming, p.got = nil, false, 0
+		s.partial, s.streaming, p.results = nil, false, nil
 		p.muted = p.muted || (p.blocks && s.eof) // The session itself hung up.
 		s.Reply([]byte(fault), true)
 	}
 }
 
-// countLookups counts the hits and misses in a reply. For one lookup, the
-// reply's first line is enough.
-func countLookups(counters *meter.Counters, lookup command.Flags, frame []byte) {
-	switch {
-	case lookup == 0 || resp.IsError(frame):
-	case lookup == command.LookupEach:
-		for _, values := resp.Elements(frame); len(values) > 0; {
-			frame, values = resp.Cut(values)
-			countLookups(counters, command.Lookup, frame)
+// A tally counts the hits and misses in a value as its parts pass.
+type tally struct {
+	scanner resp.Scanner
+	opened  bool // the value's first line has passed
+	inside  bool // and so has that of the current element
+}
+
+func (c *tally) count(t *treatment, part []byte) {
+	first := !c.opened
+	switch c.opened = true; {
+	case t.lookup == command.LookupEach && first:
+		_, part = resp.Elements(part)
+	case first:
+		countLookup(t.counters, part)
+	}
+	for t.lookup == command.LookupEach && len(part) > 0 {
+		if !c.inside {
+			countLookup(t.counters, part)
 		}
-	case resp.IsNull(frame):
+		n, done, _ := c.scanner.Scan(part)
+		part, c.inside = part[n:], !done
+	}
+}
+
+func countLookup(counters *meter.Counters, line []byte) {
+	if resp.IsNull(line) {
 		counters.Misses.Add(1)
-	default:
+	} else {
 		counters.Hits.Add(1)
 	}
 }

@@ -34,7 +34,7 @@ func (s *session) route(alone bool) bool {
 }
 
 // ask sends commands of the gateway's own making on the link that route picked.
-// See pending for then.
+// See treatment for then.
 func (s *session) ask(commands []byte, replies int, then func(frame []byte) []byte) *pending {
 	s.link.Send(append(s.link.Reserve(len(commands)), commands...), s, replies)
 	p := s.expect(len(commands))

@@ -65,7 +65,7 @@ func (s *session) scan(spec *command.Spec, args [][]byte) bool {
 	if refusal := s.parse(spec, args, s.db); refusal != "" {
 		return s.refuse(spec, refusal)
 	}
-	if !s.route(false) {
+	if !s.route(s.w.request.Size(s.ns.scope) > largeRequest) {
 		return false
 	}
 	r, prefix := &s.w.request, s.ns.scope[s.db]
@@ -94,7 +94,7 @@ func (s *session) scan(spec *command.Spec, args [][]byte) bool {
 // distinct walks the current database, and gives each key that matches pattern
 // to add once: SCAN repeats keys when the backend resizes its table.
 func (s *session) distinct(pattern string, add func(key []byte) (kept int), end func(out []byte, count int) []byte) bool {
-	if !s.route(false) {
+	if !s.route(len(pattern) > largeRequest) {
 		return false
 	}
 	prefix, seen := s.ns.scope[s.db], map[[2]uint64]struct{}{}

@@ -61,6 +61,7 @@ type session struct {
 	parser  resp.Parser
 	starved bool // the input holds no whole command
 	held    bool // a command is under way that later ones must wait for
+	stalled bool // the next command waits until nothing is pending
 	muted   bool // the current command's reply is dropped
 	last    *command.Spec
 	charged *meter.Counters // whom the current command counts against
@@ -71,7 +72,9 @@ type session struct {
 	inFlight  int    // bytes of the commands in pending
 	queued    int    // bytes of the gateway's own replies in pending
 	partial   []byte // the start of a reply that is needed whole
-	streaming bool   // the start of a reply has gone to the client
+	streaming bool   // a value is being passed on as it arrives
+	begun     bool   // the client has the start of the oldest pending reply
+	tally     tally
 
 	// The links. All that is pending is on link, so replies come in order.
 	link     *upstream.Link
@@ -106,6 +109,7 @@ func (s *session) start(socket *loop.Socket) {
 	}
 	s.id, s.born, s.active = w.g.nextID(), w.now, w.now
 	s.proto, s.window, s.starved = resp.RESP2, firstWindow, true
+	s.deadline = w.now + w.view.loginTimeout
 	w.add(s)
 	s.enterByDoor()
 	s.conn.Init(w.loop, s)

@@ -2,6 +2,7 @@ package gateway_test
 
 import (
 	"net"
+	"strings"
 	"testing"
 
 	"github.com/sublet/sublet/internal/redistest"
@@ -129,5 +130,36 @@ func TestARESP3SubscriberStillRunsCommands(t *testing.T) {
 		pipeline(t, w.login("prod.billing"), "PUBLISH t:acme:c m", ":1", "RPUSH t:acme:q job", ":1")
 		a.Expect(`>["message" "c" "m"]`)
 		a.Expect(`["q" "job"]`)
+	})
+}
+
+// Redis 7.0 puts the messages inside the reply to EXEC. Counting them as its
+// elements would shift every later reply on the link.
+func TestASubscriberPublishesToItselfInATransaction(t *testing.T) {
+	eachWorld(t, func(t *testing.T, w *world) {
+		a, large := w.login3("prod.auth"), strings.Repeat("m", 1<<20)
+		if strings.HasPrefix(w.flavor.Name, "valkey") {
+			large = "m" // Valkey 9.1 garbles a large message to its own sender, with or without a gateway.
+		}
+		pipeline(t, a, "SUBSCRIBE c", `>["subscribe" "c" :1]`, "MULTI", "+OK", "PUBLISH c small", "+QUEUED", "PUBLISH c "+large, "+QUEUED", "ECHO e", "+QUEUED")
+		a.Write(commands("EXEC", "UNSUBSCRIBE"))
+		a.Expect(`[:1 :1 "e"]`)
+		a.Expect(`>["message" "c" "small"]`)
+		a.Expect(`>["message" "c" "` + large + `"]`)
+		a.Expect(`>["unsubscribe" "c" :0]`)
+		a.Want("ECHO next", `"next"`)
+	})
+}
+
+func TestLongResultsAreStreamedInPlace(t *testing.T) {
+	eachWorld(t, func(t *testing.T, w *world) {
+		const queued = "+QUEUED"
+		a, value := w.login("prod.auth"), strings.Repeat("v", 700_000)
+		pipeline(t, a, "SET k "+value, "+OK", "RPUSH q "+value, ":1",
+			"MULTI", "+OK", "GET k", queued, "CLIENT GETNAME", queued, "MGET k none k", queued, "BLPOP q 0", queued, "SELECT 1", queued,
+			"EXEC", strings.ReplaceAll(`["V" nil ["V" nil "V"] ["q" "V"] +OK]`, "V", value), "GET k", "nil")
+		if hits, misses := number(a, "keyspace_hits"), number(a, "keyspace_misses"); hits != 3 || misses != 2 {
+			t.Errorf("%d hits and %d misses, want 3 and 2", hits, misses)
+		}
 	})
 }

@@ -4,9 +4,7 @@ import (
 	"bytes"
 
 	"github.com/sublet/sublet/internal/command"
-	"github.com/sublet/sublet/internal/meter"
 	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/rewrite"
 )
 
 const (
@@ -15,6 +13,9 @@ const (
 	unwatchCommand = "*1\r\n$7\r\nUNWATCH\r\n"
 	// stepBytes is about what a queued command costs at EXEC, beyond its own bytes.
 	stepBytes = 96
+	// maxAnswers bounds the commands of one transaction that the gateway runs
+	// itself. All run at once, and a short one can have a long reply.
+	maxAnswers = 10_000
 )
 
 // A transaction is an open MULTI. Its commands wait here and go out together at
@@ -22,21 +23,13 @@ const (
 type transaction struct {
 	commands []byte // as the client sent them
 	count    int
+	answers  int
 	size     int // the most that they grow to when rewritten
 	db       int // after the SELECTs queued so far
 	spoiled  bool
 }
 
 func (tx *transaction) footprint() int { return cap(tx.commands) + tx.count*stepBytes }
-
-// A step says where one element of EXEC's reply comes from.
-type step struct {
-	plan     rewrite.Plan
-	lookup   command.Flags
-	counters *meter.Counters
-	answer   answer // if set, the gateway runs the command with args
-	args     [][]byte
-}
 
 func (s *session) multi(*command.Spec, [][]byte) bool {
 	if s.tx != nil {
@@ -62,6 +55,12 @@ func (s *session) admitQueued(spec *command.Spec, dialect *command.Dialect) stri
 
 func (s *session) enqueue(spec *command.Spec, args [][]byte) {
 	tx := s.tx
+	if s.w.g.handlers[spec.ID].answer != nil {
+		if tx.answers++; tx.answers > maxAnswers {
+			s.refuse(spec, "ERR a transaction may hold at most 10000 commands that the gateway answers itself")
+			return
+		}
+	}
 	s.stored -= tx.footprint()
 	tx.commands = resp.AppendCommand(tx.commands, args...) // First, as parse may replace arguments.
 	tx.count++
@@ -108,27 +107,24 @@ func (s *session) exec(spec *command.Spec, _ [][]byte) bool {
 	s.watching = false
 	// What the gateway runs itself, such as SELECT, takes effect only if EXEC
 	// succeeds, and later commands depend on it.
-	waits := sent < len(steps)
-	s.held = waits
+	r := &results{steps: steps, holds: sent < len(steps)}
+	s.held = r.holds
 
 	var early []byte // the first command that the backend would not queue
 	p := s.expect(len(batch) + len(steps)*stepBytes)
-	p.replies = sent + 2
-	left := p.replies
+	p.replies, p.results = sent+2, r
 	p.then = func(frame []byte) []byte {
-		if left--; left > 0 {
+		if s.pending.Front().replies > 1 {
 			if early == nil && resp.IsError(frame) {
 				early = bytes.Clone(frame)
 			}
 			return nil
 		}
-		if waits {
-			s.held = false
-		}
+		s.held = s.held && !r.holds
 		if early != nil && bytes.HasPrefix(frame, []byte("-EXECABORT")) {
 			return append([]byte("-EXECABORT Transaction discarded because of: "), early[1:]...)
 		}
-		return s.w.keep(s.appendResults(s.w.out, frame, steps, sent))
+		return frame
 	}
 	return true
 }
@@ -155,33 +151,11 @@ func (s *session) rewriteQueued(batch []byte) (_ []byte, steps []step, sent int,
 			db, args = databaseAfter(spec, args, db), nil
 			continue
 		}
-		steps = append(steps, step{plan: r.Plan(scope), lookup: spec.Flags & (command.Lookup | command.LookupEach), counters: s.charged})
+		steps = append(steps, step{treatment: s.treatment()})
 		batch = r.Append(batch, scope)
 		sent++
 	}
 	return batch, steps, sent, ""
-}
-
-// appendResults appends the reply to EXEC, with the gateway's own answers in their places.
-func (s *session) appendResults(out, frame []byte, steps []step, sent int) []byte {
-	n, results := resp.Elements(frame)
-	if resp.IsError(frame) || resp.IsNull(frame) {
-		return append(out, frame...)
-	}
-	if n != sent {
-		return resp.AppendError(out, "ERR the backend's reply to EXEC does not match the transaction")
-	}
-	out = resp.AppendArray(out, len(steps))
-	for _, step := range steps {
-		if step.answer != nil {
-			out = step.answer(s, out, step.args)
-			continue
-		}
-		frame, results = resp.Cut(results)
-		countLookups(step.counters, step.lookup, frame)
-		out = step.plan.Append(out, frame)
-	}
-	return out
 }
 
 func (s *session) discard(*command.Spec, [][]byte) bool {

@@ -8,9 +8,17 @@ import (
 // ErrBadReply reports bytes from a server that are not RESP.
 var ErrBadReply = errors.New("the reply is not in the Redis protocol")
 
+// ErrNestedPush reports a push in the middle of a reply, of which it is no
+// element. Redis 7.0 puts one there when a subscriber publishes to itself in a
+// transaction. Take the push out of the stream, and go on.
+var ErrNestedPush = errors.New("a push interrupts a reply")
+
 // A Scanner finds where each reply ends in a server's stream, without holding
 // on to the reply. The zero value is ready.
 type Scanner struct {
+	// StopAtPush makes Scan return ErrNestedPush before a push inside a reply.
+	StopAtPush bool
+
 	values int // values that the open reply still owes
 	bulk   int // bytes that the open string still owes
 }
@@ -21,7 +29,8 @@ func (s *Scanner) open() bool { return s.values > 0 || s.bulk > 0 }
 // whether that ends it. It never consumes half a line: offer what is left again
 // with more.
 func (s *Scanner) Scan(buf []byte) (n int, done bool, err error) {
-	if !s.open() {
+	first := !s.open()
+	if first {
 		if len(buf) == 0 {
 			return 0, false, nil
 		}
@@ -36,11 +45,17 @@ func (s *Scanner) Scan(buf []byte) (n int, done bool, err error) {
 		if n == len(buf) {
 			return n, false, nil
 		}
+		if buf[n] == '>' && s.StopAtPush && !first {
+			return n, false, ErrNestedPush
+		}
 		next, err := s.line(buf, n)
 		if next == 0 {
+			if first {
+				s.values = 0
+			}
 			return n, false, err
 		}
-		n = next
+		n, first = next, false
 	}
 }
 

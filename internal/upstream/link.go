@@ -71,6 +71,7 @@ type Link struct {
 	id      int
 	claims  ring.Queue[claim]
 	scanner resp.Scanner
+	aside   *resp.Scanner // for a push inside a reply
 	state   frameState
 	line    []byte // an unfinished line
 	frame   []byte // an unfinished push
@@ -121,17 +122,34 @@ func (l *Link) Received(data []byte) {
 		data, l.line = l.line, nil
 	}
 	for len(data) > 0 && !l.dead {
-		n, last, err := l.scanner.Scan(data)
-		if err != nil {
-			l.fail(Broken, err)
-			return
+		scanner, deliver := &l.scanner, l.deliver
+		if l.aside != nil {
+			scanner, deliver = l.aside, l.deliverAside
 		}
-		if n == 0 {
+		n, last, err := scanner.Scan(data)
+		if n > 0 {
+			deliver(data[:n], last)
+			data = data[n:]
+		}
+		switch {
+		case errors.Is(err, resp.ErrNestedPush) && l.owner != nil && l.state == replying:
+			l.aside = new(resp.Scanner)
+		case err != nil:
+			l.fail(Broken, err)
+		case n == 0:
 			l.line = append(l.line, data...)
 			return
 		}
-		l.deliver(data[:n], last)
-		data = data[n:]
+	}
+}
+
+func (l *Link) deliverAside(part []byte, last bool) {
+	if l.frame = append(l.frame, part...); last {
+		frame := l.frame
+		l.frame, l.aside = nil, nil
+		if !l.owner.Pushed(frame) {
+			l.fail(Broken, resp.ErrNestedPush)
+		}
 	}
 }
 
@@ -216,7 +234,7 @@ func (l *Link) Close() {
 // must hold no state for it.
 func (l *Link) Release() {
 	l.owner, l.Blocking, l.Subscribed, l.quiet = nil, false, false, 0
-	if l.Spent || l.dead || l.state != between || len(l.line) > 0 || l.pool.retired {
+	if l.Spent || l.dead || l.claims.Len() > 0 || l.state != between || len(l.line) > 0 || l.pool.retired {
 		l.Close()
 		return
 	}

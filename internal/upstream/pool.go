@@ -71,7 +71,7 @@ type refusal struct{ link *Link }
 func (r refusal) Run() { r.link.fail(NotSent, nil) }
 
 func (p *Pool) open(proto resp.Proto) *Link {
-	l := &Link{Proto: proto, pool: p}
+	l := &Link{Proto: proto, pool: p, scanner: resp.Scanner{StopAtPush: true}}
 	l.conn.Init(p.loop, l)
 	p.links[l] = struct{}{}
 	if p.resting > 0 || p.backend.health.Load().closed {
