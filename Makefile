@@ -32,7 +32,7 @@ cross:
 	GOOS=windows GOARCH=amd64 go build ./...
 
 fuzz:
-	go test -run '^$$' -fuzz '^FuzzRequest$$' -fuzztime $(FUZZTIME) ./internal/resp
+	go test -run '^$$' -fuzz '^FuzzRequest$$' -fuzztime $(FUZZTIME) -fuzzminimizetime 2s ./internal/resp
 
 generate:
 	scripts/with-servers.sh go generate ./...

@@ -12,7 +12,7 @@ import (
 	"github.com/sublet/sublet/internal/redistest"
 )
 
-var update = flag.Bool("update", false, "rewrite table.tsv and docs/commands.md")
+var update = flag.Bool("update", false, "rewrite table.tsv and docs/commands.md") //nolint:gochecknoglobals // A flag of the test binary.
 
 const docsPath = "../../docs/commands.md"
 

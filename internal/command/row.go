@@ -98,7 +98,7 @@ func parseFlags(names []string) Flags {
 
 // group picks the ACL category that names a data type or area.
 func group(categories []string) string {
-	for _, name := range strings.Fields("array bitmap geo hash hyperloglog stream sortedset list set string pubsub scripting transaction keyspace connection") {
+	for name := range strings.FieldsSeq("array bitmap geo hash hyperloglog stream sortedset list set string pubsub scripting transaction keyspace connection") {
 		if slices.Contains(categories, "@"+name) {
 			return name
 		}

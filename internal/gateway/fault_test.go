@@ -77,7 +77,7 @@ func TestFrozenBackend(t *testing.T) {
 }
 
 func TestAClientThatLeavesTakesItsRepliesWithIt(t *testing.T) {
-	eachWorld(t, func(t *testing.T, w *world) {
+	eachWorld(t, func(_ *testing.T, w *world) {
 		a, b, c := w.login("prod.auth"), w.login("prod.shop"), w.login("prod.shop")
 		a.Want("SET k a", "+OK")
 		b.Want("SET k b", "+OK")

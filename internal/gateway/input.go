@@ -1,10 +1,6 @@
 package gateway
 
-import (
-	"errors"
-
-	"github.com/sublet/sublet/internal/resp"
-)
+import "github.com/sublet/sublet/internal/resp"
 
 const (
 	// commandsPerTurn is how many commands a session runs before others get the loop.
@@ -123,11 +119,8 @@ func (s *session) malformed(err error) {
 	if err == nil {
 		return
 	}
-	var cause resp.ProtocolError
-	if errors.As(err, &cause) {
-		s.muted = false
-		s.fail("ERR " + cause.Error())
-	}
+	s.muted = false
+	s.fail("ERR " + err.Error())
 	s.log("client dropped", "protocol error") // The cause may quote a value.
 	s.quit()
 }

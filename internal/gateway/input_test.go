@@ -1,6 +1,7 @@
 package gateway_test
 
 import (
+	"io"
 	"net"
 	"runtime"
 	"strconv"
@@ -12,7 +13,7 @@ import (
 )
 
 func TestInlineAndPiecemealRequests(t *testing.T) {
-	eachWorld(t, func(t *testing.T, w *world) {
+	eachWorld(t, func(_ *testing.T, w *world) {
 		a := w.login("prod.auth")
 		a.Write("\r\n*0\r\nset 'a b' \"x\\ny\"\n")
 		a.Expect("+OK")
@@ -207,10 +208,8 @@ func TestGetAndSetAllocateNothing(t *testing.T) {
 		request, reply := []byte(commands("SET "+key+" value", "GET "+key)), make([]byte, len("+OK\r\n$5\r\nvalue\r\n"))
 		// The result is rounded down, which hides the few that ticks and probes make.
 		allocations := testing.AllocsPerRun(3000, func() {
-			_, err := conn.Write(request)
-			for n, got := 0, 0; got < len(reply) && err == nil; got += n {
-				n, err = conn.Read(reply[got:])
-			}
+			_, _ = conn.Write(request)
+			_, _ = io.ReadFull(conn, reply)
 		})
 		if allocations != 0 || string(reply) != "+OK\r\n$5\r\nvalue\r\n" {
 			t.Errorf("%s: %v allocations, and the reply %q", login, allocations, reply)

@@ -15,7 +15,7 @@ func TestGoRedis(t *testing.T) {
 				Addr: w.Addr, Username: "prod.billing.acme", Password: w.Password("prod.billing.acme"),
 				DB: protocol, Protocol: protocol, ClientName: "test", ReadTimeout: -1,
 			})
-			defer client.Close()
+			defer func() { _ = client.Close() }()
 			err := client.Watch(ctx, func(tx *redis.Tx) error {
 				_, err := tx.TxPipelined(ctx, func(p redis.Pipeliner) error { return p.Incr(ctx, "n").Err() })
 				return err

@@ -56,7 +56,7 @@ func TestClientCommandsReachOnlyTheSameLogin(t *testing.T) {
 }
 
 func TestClientReply(t *testing.T) {
-	eachWorld(t, func(t *testing.T, w *world) {
+	eachWorld(t, func(_ *testing.T, w *world) {
 		a := w.login("prod.auth")
 		a.Write(commands("INCR n", "CLIENT REPLY OFF", "INCR n", "KEYS *", "NONE", "CLIENT REPLY ON", "CLIENT REPLY SKIP", "BLPOP q 0.01", "INCR n"))
 		for _, want := range []string{":1", "+OK", ":3"} {

@@ -116,7 +116,7 @@ func TestReloadDropsOnlyRevokedLogins(t *testing.T) {
 }
 
 func TestReloadKeepsABlockedSubscriber(t *testing.T) {
-	eachWorld(t, func(t *testing.T, w *world) {
+	eachWorld(t, func(_ *testing.T, w *world) {
 		a := w.login3("prod.billing")
 		a.Want("SUBSCRIBE t:a:c", `>["subscribe" "t:a:c" :1]`)
 		a.Send("BLPOP", "t:a:q", "0")

@@ -35,11 +35,10 @@ func (s *session) route(alone bool) bool {
 
 // ask sends commands of the gateway's own making on the link that route picked.
 // See treatment for then.
-func (s *session) ask(commands []byte, replies int, then func(frame []byte) []byte) *pending {
+func (s *session) ask(commands []byte, replies int, then func(frame []byte) []byte) {
 	s.link.Send(append(s.link.Reserve(len(commands)), commands...), s, replies)
 	p := s.expect(len(commands))
 	p.replies, p.then = replies, then
-	return p
 }
 
 // pinned reports whether the backend holds state for the session's own link.

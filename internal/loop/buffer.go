@@ -24,7 +24,7 @@ type pool struct {
 }
 
 func (p *pool) get(size int) *chunk {
-	class := max(bits.Len(uint(size-1)), minChunkBits) //nolint:gosec // A size is positive.
+	class := max(bits.Len(uint(size-1)), minChunkBits)
 	if class > maxChunkBits {
 		return &chunk{data: make([]byte, 0, size)}
 	}
@@ -38,7 +38,7 @@ func (p *pool) get(size int) *chunk {
 }
 
 func (p *pool) put(c *chunk) {
-	class := bits.Len(uint(cap(c.data) - 1)) //nolint:gosec // A chunk has room.
+	class := bits.Len(uint(cap(c.data) - 1))
 	if class > maxChunkBits || p.count[class]<<class >= spareBytes {
 		return
 	}

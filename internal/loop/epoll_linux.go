@@ -35,7 +35,7 @@ type epoll struct {
 	iovecs [64]unix.Iovec
 }
 
-func newNative(l *Loop, loops int) (driver, error) { //nolint:ireturn // Each system has its own.
+func newNative(l *Loop, loops int) (driver, error) {
 	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	if err != nil {
 		return nil, fmt.Errorf("create an epoll set: %w", err)
@@ -53,7 +53,7 @@ func newNative(l *Loop, loops int) (driver, error) { //nolint:ireturn // Each sy
 }
 
 func (e *epoll) control(op, fd int, events uint32) error {
-	return unix.EpollCtl(e.fd, op, fd, &unix.EpollEvent{Events: events, Fd: int32(fd)}) //nolint:gosec,wrapcheck // Callers wrap it.
+	return unix.EpollCtl(e.fd, op, fd, &unix.EpollEvent{Events: events, Fd: int32(fd)})
 }
 
 func (e *epoll) close() {
@@ -68,9 +68,9 @@ func (e *epoll) wait(block bool) {
 	if block && e.brief {
 		timeout = briefWait
 	}
-	r, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(e.fd), //nolint:gosec // A system call.
-		uintptr(unsafe.Pointer(&e.events[0])), uintptr(len(e.events)), uintptr(timeout), 0, 0) //nolint:gosec // A system call.
-	n := int(r) //nolint:gosec // A count.
+	r, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(e.fd),
+		uintptr(unsafe.Pointer(&e.events[0])), uintptr(len(e.events)), uintptr(timeout), 0, 0)
+	n := int(r)
 	if errno == 0 && n == 0 && block {
 		n, _ = unix.EpollWait(e.fd, e.events[:], -1)
 	}
@@ -91,8 +91,8 @@ func (e *epoll) serve(c *Conn, event unix.EpollEvent) {
 	if event.Events&^unix.EPOLLOUT == 0 {
 		return
 	}
-	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(event.Fd), //nolint:gosec // A system call.
-		uintptr(unsafe.Pointer(&e.input[0])), readSize, 0, 0, 0) //nolint:gosec // A system call.
+	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(event.Fd),
+		uintptr(unsafe.Pointer(&e.input[0])), readSize, 0, 0, 0)
 	switch {
 	case errno == unix.EAGAIN || errno == unix.EINTR:
 	case errno != 0:
@@ -108,7 +108,7 @@ func (e *epoll) serve(c *Conn, event unix.EpollEvent) {
 
 // adopt moves a socket out of Go's poller, which would otherwise wake a thread
 // for each of its events.
-func (e *epoll) adopt(conn net.Conn) (wire, error) { //nolint:ireturn // The driver interface.
+func (e *epoll) adopt(conn net.Conn) (wire, error) {
 	socket, ok := conn.(syscall.Conn)
 	if !ok {
 		return nil, errors.New("the connection is not a socket")
@@ -165,21 +165,21 @@ func (w *socketWire) sendNow(data []byte) int {
 }
 
 func (w *socketWire) sendto(data []byte) (int, syscall.Errno) {
-	n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(w.fd), //nolint:gosec // A system call.
-		uintptr(unsafe.Pointer(unsafe.SliceData(data))), uintptr(len(data)), unix.MSG_NOSIGNAL, 0, 0) //nolint:gosec // A system call.
-	return max(int(n), 0), errno //nolint:gosec // A count, or -1.
+	n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(w.fd),
+		uintptr(unsafe.Pointer(unsafe.SliceData(data))), uintptr(len(data)), unix.MSG_NOSIGNAL, 0, 0)
+	return max(int(n), 0), errno
 }
 
 func (w *socketWire) sendChunks(first *chunk) (int, syscall.Errno) {
 	iovecs := w.epoll.iovecs[:0]
 	for c := first; c != nil && len(iovecs) < cap(iovecs); c = c.next {
 		data := c.data[c.sent:]
-		iovecs = append(iovecs, unix.Iovec{Base: unsafe.SliceData(data), Len: uint64(len(data))}) //nolint:gosec // A system call.
+		iovecs = append(iovecs, unix.Iovec{Base: unsafe.SliceData(data), Len: uint64(len(data))})
 	}
 	message := unix.Msghdr{Iov: &iovecs[0], Iovlen: uint64(len(iovecs))}
-	n, _, errno := unix.RawSyscall(unix.SYS_SENDMSG, uintptr(w.fd), uintptr(unsafe.Pointer(&message)), unix.MSG_NOSIGNAL) //nolint:gosec // A system call.
+	n, _, errno := unix.RawSyscall(unix.SYS_SENDMSG, uintptr(w.fd), uintptr(unsafe.Pointer(&message)), unix.MSG_NOSIGNAL)
 	clear(iovecs)
-	return max(int(n), 0), errno //nolint:gosec // A count, or -1.
+	return max(int(n), 0), errno
 }
 
 func (w *socketWire) send(queue *buffer) error {

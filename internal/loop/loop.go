@@ -147,7 +147,7 @@ func (l *Loop) runDeferred() {
 }
 
 func (l *Loop) flush() {
-	for i := 0; i < len(l.dirty); i++ { //nolint:intrange // A handler may add to the list.
+	for i := 0; i < len(l.dirty); i++ {
 		c := l.dirty[i]
 		l.dirty[i], c.dirty = nil, false
 		c.flush()

@@ -45,7 +45,7 @@ func (p *portable) report(event func()) {
 	}
 }
 
-func (p *portable) adopt(conn net.Conn) (wire, error) { //nolint:ireturn // The driver interface.
+func (p *portable) adopt(conn net.Conn) (wire, error) {
 	return &netWire{driver: p, conn: conn, more: make(chan struct{}, 1)}, nil
 }
 

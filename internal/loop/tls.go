@@ -36,7 +36,7 @@ func (t *tlsLayer) attach(p *pool) { t.pool = p }
 
 func (t *tlsLayer) Read(p []byte) (int, error) {
 	if t.pool == nil {
-		return t.Conn.Read(p) //nolint:wrapcheck // crypto/tls inspects it.
+		return t.Conn.Read(p)
 	}
 	if len(t.in) == 0 {
 		return 0, starvedError{}
@@ -48,7 +48,7 @@ func (t *tlsLayer) Read(p []byte) (int, error) {
 
 func (t *tlsLayer) Write(p []byte) (int, error) {
 	if t.pool == nil {
-		return t.Conn.Write(p) //nolint:wrapcheck // crypto/tls inspects it.
+		return t.Conn.Write(p)
 	}
 	t.out.write(t.pool, p)
 	return len(p), nil

@@ -89,7 +89,7 @@ func (c *Client) fill() error {
 	if c.buf = c.buf[:len(c.buf)+n]; n > 0 {
 		return nil
 	}
-	return err //nolint:wrapcheck // The caller reports it.
+	return err
 }
 
 // Do sends one command and reads one reply.

@@ -39,7 +39,7 @@ func Flavors() ([]Flavor, error) {
 	}
 	flavors := make([]Flavor, len(paths))
 	for i, path := range paths {
-		out, err := exec.Command(path, "--version").Output() //nolint:gosec,noctx // The developer names the servers.
+		out, err := exec.Command(path, "--version").Output()
 		version := regexp.MustCompile(`^(\w+) .*v=(\d+\.\d+)`).FindSubmatch(out)
 		if version == nil {
 			return nil, fmt.Errorf("%s --version printed %q: %w", path, out, err)
@@ -117,7 +117,7 @@ func (s *Server) start() error {
 	_ = os.Remove(log)
 	args := append([]string{"--port", port, "--bind", "127.0.0.1", "--save", "", "--dir", s.dir, "--logfile", log}, s.args...)
 	var output bytes.Buffer
-	cmd, done := exec.Command(s.path, args...), make(chan struct{}) //nolint:gosec,noctx // Kill ends it.
+	cmd, done := exec.Command(s.path, args...), make(chan struct{})
 	cmd.Stdout, cmd.Stderr = &output, &output
 	if err := cmd.Start(); err != nil {
 		return fmt.Errorf("start the server: %w", err)
@@ -128,7 +128,7 @@ func (s *Server) start() error {
 		close(done)
 	}()
 	for deadline := time.Now().Add(Patience); time.Now().Before(deadline); {
-		text, _ := os.ReadFile(log) //nolint:gosec // The test's own directory.
+		text, _ := os.ReadFile(log)
 		if bytes.Contains(bytes.ToLower(text), []byte("ready to accept connections")) {
 			return nil
 		}

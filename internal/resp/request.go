@@ -80,7 +80,7 @@ func (p *Parser) bulks(buf []byte, at, left int, limits Limits, args [][]byte, k
 			return args, 0, ProtocolError("expected '$', got '" + string(buf[at:at+1]) + "'")
 		}
 		size, start, state := lengthLine(buf, at+1)
-		if state != lineGood || uint(size) > uint(limits.bulk) { //nolint:gosec // A negative size must wrap.
+		if state != lineGood || uint(size) > uint(limits.bulk) {
 			*p = Parser{checked: at, left: left}
 			return args, 0, bulkError(state, size, len(buf)-at, limits)
 		}
@@ -163,7 +163,7 @@ func ParseInt(b []byte) (int64, bool) {
 		n = n*10 + uint64(c-'0')
 	}
 	if negative {
-		return int64(-n), n <= 1<<63 //nolint:gosec // The range is checked beside it.
+		return int64(-n), n <= 1<<63
 	}
-	return int64(n), n < 1<<63 //nolint:gosec // The range is checked beside it.
+	return int64(n), n < 1<<63
 }

@@ -85,7 +85,7 @@ func FuzzRequest(f *testing.F) {
 func TestParseInt(t *testing.T) {
 	for text, want := range map[string]bool{
 		"0": true, "-1": true, "9223372036854775807": true, "-9223372036854775808": true,
-		"": false, "-": false, "-0": false, "01": false, "+1": false, "1 ": false, "9223372036854775808": false, "18446744073709551617": false,
+		"": false, "-": false, "-0": false, "01": false, "+1": false, "1x": false, "9223372036854775808": false, "18446744073709551617": false,
 	} {
 		if n, ok := ParseInt([]byte(text)); ok != want || (ok && fmt.Sprint(n) != text) {
 			t.Errorf("ParseInt(%q) = %d, %v", text, n, ok)

@@ -33,7 +33,7 @@ func (r *Request) Check(rules *tenant.Rules) (owner []byte, err error) {
 		}
 		switch {
 		case err != nil:
-			return nil, err //nolint:wrapcheck // The text is for the client.
+			return nil, err
 		case owner != nil && next != nil && !bytes.Equal(owner, next):
 			return nil, errTwoTenants
 		case next != nil:

@@ -59,7 +59,7 @@ type Request struct {
 // never changes their bytes.
 func (r *Request) Parse(spec *command.Spec, args [][]byte, db int) {
 	r.Spec, r.Args, r.Reply, r.Blocks = spec, args, spec.Reply, spec.Is(command.Blocking)
-	r.db, r.names = uint8(db), r.names[:0] //nolint:gosec // There are 16 databases.
+	r.db, r.names = uint8(db), r.names[:0]
 	kind := key
 	if spec.Class == command.Channel {
 		kind, r.db = channel, 0
@@ -91,7 +91,7 @@ func (r *Request) Parse(spec *command.Spec, args [][]byte, db int) {
 }
 
 func (r *Request) mark(at int, kind role) {
-	r.names = append(r.names, name{at: int32(at), role: kind, db: r.db}) //nolint:gosec // The parser bounds the arguments.
+	r.names = append(r.names, name{at: int32(at), role: kind, db: r.db})
 }
 
 func (r *Request) markRest(from int) {

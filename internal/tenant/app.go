@@ -63,7 +63,7 @@ func CheckContext(context string) error {
 
 // CheckShared reports what is wrong with an entry of Tenants.Shared.
 func CheckShared(prefix string) error {
-	if strings.HasPrefix(keyspace.TenantMark, prefix) || strings.HasPrefix(prefix, keyspace.TenantMark) {
+	if n := min(len(prefix), len(keyspace.TenantMark)); prefix[:n] == keyspace.TenantMark[:n] {
 		return errors.New("a shared prefix cannot be empty or overlap t:, which starts the tenants' own keys")
 	}
 	if strings.HasSuffix(prefix, "*") {

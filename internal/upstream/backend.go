@@ -144,8 +144,8 @@ func (p *prober) probe(b *Backend, c *console) (health, error) {
 		return health{err: fmt.Errorf("it answers INFO with %s", info.Text), closed: !fit, fit: fit}, err
 	}
 	facts := &Facts{Info: parseInfo(info), Settings: b.Facts().Settings}
-	if err := facts.unfit(); err != nil {
-		return health{err: err, closed: true}, nil
+	if unfit := (health{err: facts.unfit(), closed: true}); unfit.err != nil {
+		return unfit, nil //nolint:nilerr // The connection is sound.
 	}
 	if p.dialect == nil {
 		commands, err := c.do(timeout, "COMMAND")
