@@ -36,9 +36,7 @@ func (g *generator) mutate(c call) call {
 
 // comparesLifetimes reports whether c, coming just after a mutant that set the same lifetime, would race the clock.
 func comparesLifetimes(c call) bool {
-	return strings.HasSuffix(c.name(), "expire") && slices.ContainsFunc(c.words(), func(word string) bool {
-		return strings.EqualFold(word, "GT") || strings.EqualFold(word, "LT")
-	})
+	return strings.HasSuffix(c.name(), "expire") && (slices.ContainsFunc(c.words(), is("GT")) || slices.ContainsFunc(c.words(), is("LT")))
 }
 
 // numberNear finds a numeric argument, starting at i. It settles for i.
@@ -65,6 +63,9 @@ func repeatable(c call) bool {
 		if n, ok := number(a.text); ok && n >= 0 && !a.timing && readAsTime(words, i) {
 			return false
 		}
+	}
+	if upsetsServer(words) {
+		return false
 	}
 	if c.name() == "xadd" {
 		return !slices.Contains(words, "*")

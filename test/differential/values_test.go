@@ -5,8 +5,7 @@ import (
 	"strings"
 )
 
-// keyNames are chosen to trip code that adds, finds or strips a prefix. FIELDS is missing because Valkey 9.1
-// itself takes a key of that name for the keyword, and so fails where the prefixed key works.
+// keyNames are chosen to trip code that adds, finds or strips a prefix. FIELDS is missing: see upsetsServer.
 func keyNames() []string {
 	return []string{
 		"k", "K", "a:b", "1", "2", "0", "w_1", "w_2", "w_a",
