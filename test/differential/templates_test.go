@@ -177,7 +177,8 @@ func sortedSetTemplates() []template {
 		sources = " {# $zset | $zset | $set}"
 		combine = sources + " [WEIGHTS {= $int}] [AGGREGATE (SUM | MIN | MAX | COUNT)]"
 		limit   = " [LIMIT $index $int]"
-		span    = " ($int $int | $score $score BYSCORE" + limit + " | $lex $lex BYLEX" + limit + ") [REV]"
+		span    = " ($int $int | $score $score BYSCORE" + limit + ") [REV]"
+		level   = "DEL $zset ; ZADD $same {0 $member} ; "
 	)
 	return slices.Concat(
 		compile(0,
@@ -186,7 +187,6 @@ func sortedSetTemplates() []template {
 			"ZREM $zset {$member}",
 			"ZCARD $zset",
 			"ZCOUNT $zset $score $score",
-			"ZLEXCOUNT $zset $lex $lex",
 			"ZSCORE $zset $member",
 			"ZMSCORE $zset {$member}",
 			"ZRANK $zset $member [WITHSCORE]",
@@ -196,11 +196,8 @@ func sortedSetTemplates() []template {
 			"ZREVRANGE $zset $int $int [WITHSCORES]",
 			"ZRANGEBYSCORE $zset $score $score [WITHSCORES]"+limit,
 			"ZREVRANGEBYSCORE $zset $score $score [WITHSCORES]"+limit,
-			"ZRANGEBYLEX $zset $lex $lex"+limit,
-			"ZREVRANGEBYLEX $zset $lex $lex"+limit,
 			"ZREMRANGEBYRANK $zset $int $int",
 			"ZREMRANGEBYSCORE $zset $score $score",
-			"ZREMRANGEBYLEX $zset $lex $lex",
 			"ZDIFF"+sources+" [WITHSCORES]",
 			"ZINTER"+combine+" [WITHSCORES]",
 			"ZUNION"+combine+" [WITHSCORES]",
@@ -215,6 +212,15 @@ func sortedSetTemplates() []template {
 			"BZPOPMAX {$zset} $timeout",
 			"BZMPOP $timeout {# $zset} (MIN | MAX) [COUNT $count]",
 			"ZRANDMEMBER $zset [$int [WITHSCORES]]",
+		),
+		// Among unequal scores, a lexical range depends on the random levels of the skip list.
+		compile(fixed,
+			level+"ZLEXCOUNT $same $lex $lex",
+			level+"ZRANGE $same $lex $lex BYLEX"+limit+" [REV]",
+			level+"ZRANGEBYLEX $same $lex $lex"+limit,
+			level+"ZREVRANGEBYLEX $same $lex $lex"+limit,
+			level+"ZREMRANGEBYLEX $same $lex $lex",
+			"DEL $zset $zset ; ZADD $same {0 $member} ; ZRANGESTORE $second $same $lex $lex BYLEX"+limit,
 		),
 		compile(solo, "ZSCAN $zset 0 [MATCH $match] [COUNT $count] [NOSCORES]"),
 	)
