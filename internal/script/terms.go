@@ -1,0 +1,84 @@
+package script
+
+import (
+	"strconv"
+	"strings"
+
+	"github.com/sublet/sublet/internal/command"
+	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/tenant"
+)
+
+// Terms are a login's rules, as the arguments that enter.lua takes off ARGV.
+// From the last back, these are:
+//
+//	prefix                                           with no rules
+//	"1", prefix, denied                              with only a deny list
+//	"2", prefix, denied, contexts, owner, n, shared  with rules for names
+//	"3", and as for "2"                              if a short path is denied
+//
+// The owner is the tenant that a script is held to: "" for the first that it
+// touches, or "*" without the tenant rule. Stored libraries read these
+// arguments, so they are part of version 1 of the library format.
+type Terms struct {
+	mode     string
+	denied   string
+	contexts string
+	pooled   bool
+	shared   []string
+}
+
+// NewTerms encodes a login's rules, and the commands that it may not run.
+func NewTerms(rules *tenant.Rules, denies func(*command.Spec) bool) *Terms {
+	t := &Terms{pooled: rules.Pooled, shared: rules.Shared}
+	if len(rules.Contexts) > 0 {
+		t.contexts = ":" + strings.Join(rules.Contexts, ":") + ":"
+	}
+	short := true
+	for _, spec := range command.Builtin().All() {
+		if denies(spec) {
+			t.denied += " " + spec.Name + " "
+			short = short && pathOf(spec) == noPath
+		}
+	}
+	switch {
+	case !short:
+		t.mode = "3"
+	case !rules.Free():
+		t.mode = "2"
+	case t.denied != "":
+		t.mode = "1"
+	}
+	return t
+}
+
+// Count returns how many arguments Append appends.
+func (t *Terms) Count() int {
+	switch t.mode {
+	case "":
+		return 1
+	case "1":
+		return 3
+	}
+	return 6 + len(t.shared)
+}
+
+// Append appends the arguments for one run.
+func (t *Terms) Append(dst []byte, prefix keyspace.Prefix, owner []byte) []byte {
+	if t.mode == "" {
+		return resp.AppendBulk(dst, prefix)
+	}
+	if t.mode != "1" {
+		for _, shared := range t.shared {
+			dst = resp.AppendBulk(dst, shared)
+		}
+		if dst = resp.AppendBulk(dst, strconv.Itoa(len(t.shared))); t.pooled {
+			dst = resp.AppendBulk(dst, owner)
+		} else {
+			dst = resp.AppendBulk(dst, "*")
+		}
+		dst = resp.AppendBulk(dst, t.contexts)
+	}
+	return resp.AppendBulk(resp.AppendBulk(resp.AppendBulk(dst, t.denied), prefix), t.mode)
+}
