@@ -85,6 +85,11 @@ func (t *Table) classifyReplies() {
 func (t *Table) classifyAnswered() {
 	t.class(Plain, "ping echo time command command|* acl|cat acl|genpass")
 	t.class(Scoped, "dbsize randomkey flushdb flushall pubsub|numpat")
+	t.class(Scoped, `eval evalsha eval_ro evalsha_ro fcall fcall_ro
+		script|load script|exists script|flush script|kill script|show
+		function|load function|list function|delete function|flush function|kill function|stats`)
+	t.class(Local, "config|set client|tracking client|caching client|getredir client|trackinginfo")
+	t.each("function|load function|flush config|set client|tracking", func(s *Spec) { s.Flags |= Alone })
 	t.class(Local, `auth hello quit reset select multi exec discard unwatch info role wait waitaof
 		acl|whoami config|get asking readonly readwrite cluster|*
 		client|id client|getname client|setname client|setinfo client|info client|list client|kill
@@ -105,8 +110,4 @@ func (t *Table) classifyRefused() {
 	refuse("it makes the server connect to another; use DUMP and RESTORE", "migrate")
 	refuse("its payload holds every namespace's libraries; use FUNCTION LIST WITHCODE and FUNCTION LOAD",
 		"function|dump function|restore")
-	refuse("the gateway does not run scripts or functions", `eval evalsha eval_ro evalsha_ro fcall fcall_ro
-		script|load script|exists script|flush script|kill script|show
-		function|load function|list function|delete function|flush function|kill function|stats`)
-	refuse("the gateway does not track keys", "client|tracking client|caching client|getredir client|trackinginfo")
 }

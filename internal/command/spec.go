@@ -101,5 +101,8 @@ type Spec struct {
 // Is reports whether the command has any of the flags.
 func (s *Spec) Is(flags Flags) bool { return s.Flags&flags != 0 }
 
+// Bare reports whether a call with n arguments has only those that the command requires.
+func (s *Spec) Bare(n int) bool { return n == s.arity || n == -s.arity }
+
 // Title returns the name as people write it, such as "CLIENT KILL".
 func (s *Spec) Title() string { return strings.ToUpper(strings.ReplaceAll(s.Name, "|", " ")) }

@@ -14,6 +14,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/sublet/sublet/internal/gateway"
@@ -66,6 +67,7 @@ type Admin struct {
 type Private struct {
 	Dir       string
 	MaxMemory int64
+	Events    string // its notify-keyspace-events
 }
 
 // Timeouts bounds how long the gateway waits.
@@ -214,9 +216,19 @@ func (c *Config) readStorage(root, backends, private value) (err error) {
 		return nil
 	}
 	return private.fields(fields{
-		"dir":       into(&c.Private.Dir, value.filePath),
-		"maxmemory": into(&c.Private.MaxMemory, sizeFrom(minMaxMemory)),
+		"dir":                    into(&c.Private.Dir, value.filePath),
+		"maxmemory":              into(&c.Private.MaxMemory, sizeFrom(minMaxMemory)),
+		"notify_keyspace_events": into(&c.Private.Events, value.events),
 	})
+}
+
+func (v value) events() (string, error) {
+	const classes = "AKEg$lshzxetdmn" // Those that every supported server has.
+	text, err := v.text()
+	if err == nil && strings.Trim(text, classes) != "" {
+		err = v.errorf("must be letters of %s, such as Ex for expiries", classes)
+	}
+	return text, err
 }
 
 // readBounded reads a file that ought to be small. Its errors leave out the path.

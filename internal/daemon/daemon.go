@@ -113,7 +113,7 @@ func (d *daemon) startDataPlane(ctx context.Context) (err error) {
 		if err != nil {
 			return err
 		}
-		d.private, err = supervise.Start(ctx, supervise.Options{Program: program, Dir: p.Dir, MaxMemory: p.MaxMemory, Logger: d.Logger})
+		d.private, err = supervise.Start(ctx, supervise.Options{Program: program, Dir: p.Dir, MaxMemory: p.MaxMemory, Events: p.Events, Logger: d.Logger})
 		if err != nil {
 			return err
 		}

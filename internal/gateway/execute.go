@@ -37,6 +37,10 @@ func (s *session) execute(args [][]byte, size int) bool {
 		s.replies = mode
 		return false
 	}
+	s.scriptRead = scriptRead{}
+	if s.tracking != nil && s.tx == nil && (spec == nil || !strings.HasPrefix(spec.Name, "client|")) {
+		s.tracking.caching = false
+	}
 	if s.last = spec; s.charged != nil {
 		s.charged.Commands.Add(1)
 		s.charged.BytesIn.Add(uint64(size))
@@ -53,8 +57,12 @@ func (s *session) dispatch(spec *command.Spec, args [][]byte) bool {
 		return s.refuse(spec, refusal)
 	}
 	switch h := &s.w.g.handlers[spec.ID]; {
+	case h.readsScripts && !s.readScripts(spec, args):
+		return false
 	case s.tx != nil && !h.steers:
 		s.enqueue(spec, args)
+	case h.translate != nil:
+		return s.translate(h, spec, args)
 	case h.act != nil:
 		return h.act(s, spec, args)
 	case h.answer != nil:
@@ -146,14 +154,17 @@ func (s *session) refuse(spec *command.Spec, text string) bool {
 func (s *session) parse(spec *command.Spec, args [][]byte, db int) string {
 	r, ns := &s.w.request, s.ns
 	r.Parse(spec, args, db)
-	if ns.rules.Free() {
+	if refusal := r.Flaw(s.facts().Dialect); refusal != "" {
+		return refusal
+	}
+	if s.w.owner = nil; ns.rules.Free() {
 		return ""
 	}
 	owner, err := r.Check(&ns.rules)
 	if err != nil {
 		return "NOPERM " + err.Error()
 	}
-	s.charged = ns.meter.Tenant(owner)
+	s.charged, s.w.owner = ns.meter.Tenant(owner), owner
 	if !ns.rules.Pooled {
 		s.charged = ns.counters
 	}
@@ -179,7 +190,8 @@ func (s *session) send(alone bool) bool {
 	if !s.route(alone || r.Blocks || size > largeRequest) {
 		return false
 	}
-	s.link.Send(r.Append(s.link.Reserve(size), scope), s, 1)
+	s.sendCaching()
+	s.link.Send(r.Append(s.link.Reserve(s, s.ns, r.Spec.Bare(len(r.Args)), size), scope), 1)
 	s.expect(size).treatment = s.treatment()
 	if r.Blocks {
 		s.block()

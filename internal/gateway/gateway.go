@@ -24,6 +24,7 @@ import (
 
 	"github.com/sublet/sublet/internal/loop"
 	"github.com/sublet/sublet/internal/meter"
+	"github.com/sublet/sublet/internal/script"
 	"github.com/sublet/sublet/internal/tenant"
 	"github.com/sublet/sublet/internal/upstream"
 )
@@ -69,16 +70,18 @@ type server struct{ network, address, username string }
 
 // A Gateway serves clients on any number of listeners.
 type Gateway struct {
-	options  Options
-	started  time.Time
-	handlers []handler // by Spec.ID
-	unprobed *upstream.Facts
-	workers  []*worker
-	meters   meter.Registry
-	budget   budget
-	view     atomic.Pointer[view]
-	lastID   atomic.Int64
-	turn     atomic.Uint64 // picks the worker of the next client
+	options   Options
+	started   time.Time
+	handlers  []handler // by Spec.ID
+	unprobed  *upstream.Facts
+	workers   []*worker
+	meters    meter.Registry
+	budget    budget
+	scripts   script.Cache
+	penalties penalties
+	view      atomic.Pointer[view]
+	lastID    atomic.Int64
+	turn      atomic.Uint64 // picks the worker of the next client
 
 	life   context.Context
 	cancel context.CancelFunc
@@ -160,7 +163,7 @@ func (g *Gateway) Apply(config Config) {
 			servers[id].Update(settings)
 			delete(old, id)
 		default:
-			servers[id] = upstream.NewBackend(settings, g.options.Logger)
+			servers[id] = upstream.NewBackend(settings, g.options.Logger, g.overrun)
 		}
 		next.backends[name] = servers[id]
 	}

@@ -13,12 +13,15 @@ type action func(s *session, spec *command.Spec, args [][]byte) bool
 // An answer appends a command's reply at once, so it also works in a transaction.
 type answer func(s *session, out []byte, args [][]byte) []byte
 
-// A handler is how the gateway runs one command. With neither function, the
-// command is forwarded. In a transaction, one with no answer is too.
+// A handler is how the gateway runs one command. With no function, the command
+// is forwarded.
 type handler struct {
-	act    action
-	answer answer
+	act       action
+	answer    answer
+	translate translator
 
+	readsScripts    bool // needs the namespace's scripts
+	queuedAsIs      bool // is forwarded in a transaction, though it has an action
 	open            bool // allowed before login
 	steers          bool // runs at once in a transaction
 	whileSubscribed bool // allowed to a RESP2 subscriber
@@ -38,6 +41,11 @@ func newHandlers() []handler {
 	for names, answer := range answers() {
 		each(names, func(h *handler) { h.answer = answer })
 	}
+	for names, translate := range translators() {
+		each(names, func(h *handler) { h.translate = translate })
+	}
+	each("eval evalsha eval_ro evalsha_ro script|load script|exists script|show", func(h *handler) { h.readsScripts = true })
+	each("scan wait waitaof client|caching", func(h *handler) { h.queuedAsIs = true })
 	each("auth hello quit reset", func(h *handler) { h.open = true })
 	each("multi exec discard watch quit reset", func(h *handler) { h.steers = true })
 	each(subscribing+" "+unsubscribing+" ping quit reset", func(h *handler) { h.whileSubscribed = true })
@@ -47,7 +55,8 @@ func newHandlers() []handler {
 		case spec.Class == command.Local && spec.Parent == table.Named("cluster"):
 			h.answer = (*session).noCluster
 		case spec.Class != command.Local && spec.Class != command.Scoped:
-		case h.act == nil && h.answer == nil:
+		case h.answer != nil || h.translate != nil:
+		case h.act == nil || !(h.steers || h.queuedAsIs || spec.Is(command.Alone)):
 			panic("gateway: " + spec.Name + " has no handler, and would be forwarded")
 		}
 	}
@@ -74,6 +83,11 @@ func actions() map[string]action {
 		"dbsize":           (*session).dbSize,
 		"randomkey":        (*session).randomKey,
 		"flushdb flushall": (*session).flush,
+		"client|tracking":  (*session).clientTracking,
+		"client|caching":   (*session).clientCaching,
+		"config|set":       (*session).configSet,
+		"function|load":    (*session).functionLoad,
+		"function|flush":   (*session).functionFlush,
 		"client|list":      (*session).clientList,
 		"client|kill":      (*session).clientKill,
 		"client|unblock":   (*session).clientUnblock,
@@ -84,20 +98,37 @@ func actions() map[string]action {
 
 func answers() map[string]answer {
 	return map[string]answer{
-		"select":             (*session).selectDB,
-		"unwatch":            (*session).justOK,
-		"client|capa":        (*session).justOK,
-		"client|id":          (*session).clientID,
-		"client|getname":     (*session).clientGetName,
-		"client|setname":     (*session).clientSetName,
-		"client|setinfo":     (*session).clientSetInfo,
-		"client|no-evict":    (*session).clientNoEvict,
-		"client|info":        (*session).clientInfo,
-		"acl|whoami":         (*session).whoAmI,
-		"info":               (*session).info,
-		"config|get":         (*session).configGet,
-		"role":               (*session).role,
-		"asking":             (*session).noCluster,
-		"readonly readwrite": (*session).readMode,
+		"select":                    (*session).selectDB,
+		"unwatch":                   (*session).justOK,
+		"client|capa":               (*session).justOK,
+		"client|id":                 (*session).clientID,
+		"client|getname":            (*session).clientGetName,
+		"client|setname":            (*session).clientSetName,
+		"client|setinfo":            (*session).clientSetInfo,
+		"client|no-evict":           (*session).clientNoEvict,
+		"client|getredir":           (*session).clientGetRedirect,
+		"client|trackinginfo":       (*session).clientTrackingInfo,
+		"script|kill function|kill": (*session).killScript,
+		"client|info":               (*session).clientInfo,
+		"acl|whoami":                (*session).whoAmI,
+		"info":                      (*session).info,
+		"config|get":                (*session).configGet,
+		"role":                      (*session).role,
+		"asking":                    (*session).noCluster,
+		"readonly readwrite":        (*session).readMode,
+	}
+}
+
+func translators() map[string]translator {
+	return map[string]translator{
+		"eval evalsha eval_ro evalsha_ro": (*session).eval,
+		"script|load":                     (*session).scriptLoad,
+		"script|exists":                   (*session).scriptExists,
+		"script|show":                     (*session).scriptShow,
+		"script|flush":                    (*session).scriptFlush,
+		"fcall fcall_ro":                  (*session).fcall,
+		"function|delete":                 (*session).functionDelete,
+		"function|list":                   (*session).functionList,
+		"function|stats":                  (*session).functionStats,
 	}
 }

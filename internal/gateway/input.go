@@ -94,13 +94,14 @@ func (s *session) consume(data []byte) (used int) {
 			s.malformed(err)
 			break
 		}
-		if len(args) > 0 && !s.execute(args, size) {
+		if s.more = used+size < len(data); len(args) > 0 && !s.execute(args, size) {
 			s.stalled = s.pending.Len() > 0
 			break
 		}
 		used += size
 	}
 	// The arguments point into data, which may be huge, and must not keep it alive.
+	w.owner = nil
 	if w.request.Release(); cap(w.args) > maxArgsKept {
 		w.args = nil
 	} else if len(data) > maxScratch {

@@ -67,8 +67,9 @@ func (s *session) login(user, password []byte) string {
 		return errWrongPass
 	case s.ns != nil && s.ns.name == name:
 	case s.pinned():
-		return "ERR the login cannot change while the connection has WATCH, subscriptions or modes in force: send RESET first"
+		return "ERR the login cannot change while the connection has WATCH, subscriptions, tracking or modes in force: send RESET first"
 	default:
+		s.dropLink()
 		s.w.leave(s.ns)
 		s.ns = s.w.join(name)
 		s.charged = s.ns.counters
@@ -203,7 +204,7 @@ func (s *session) reset(*command.Spec, [][]byte) bool {
 	s.muted = false
 	clean := func([]byte) []byte {
 		s.dropLink()
-		s.held, s.watching, s.tx, s.subs, s.stored = false, false, nil, nil, 0
+		s.held, s.watching, s.tx, s.stored = false, false, nil, 0
 		s.settings = settings{proto: resp.RESP2, libName: s.libName, libVer: s.libVer}
 		s.enterByDoor()
 		return []byte("+RESET\r\n")

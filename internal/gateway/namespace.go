@@ -1,9 +1,11 @@
 package gateway
 
 import (
+	"github.com/sublet/sublet/internal/command"
 	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/meter"
 	"github.com/sublet/sublet/internal/rewrite"
+	"github.com/sublet/sublet/internal/script"
 	"github.com/sublet/sublet/internal/tenant"
 	"github.com/sublet/sublet/internal/upstream"
 )
@@ -12,21 +14,24 @@ import (
 type namespace struct {
 	name     keyspace.Name
 	scope    *rewrite.Scope
+	tag      script.Tag
 	meter    *meter.App
 	counters *meter.Counters
 	sessions int
 
 	// A reload replaces these.
-	policy *tenant.Policy
-	rules  tenant.Rules
-	pool   *upstream.Pool
+	policy   *tenant.Policy
+	rules    tenant.Rules
+	pool     *upstream.Pool
+	terms    *script.Terms // made when first needed
+	termsFor *command.Dialect
 }
 
 // join returns the namespace of a login that the worker's view admits.
 func (w *worker) join(name keyspace.Name) *namespace {
 	ns := w.namespaces[name]
 	if ns == nil {
-		ns = &namespace{name: name, scope: rewrite.NewScope(name), meter: w.g.meters.App(name)}
+		ns = &namespace{name: name, scope: rewrite.NewScope(name), tag: script.TagOf(name), meter: w.g.meters.App(name)}
 		ns.counters = ns.meter.Tenant([]byte(name.Tenant))
 		ns.bind(w)
 		w.namespaces[name] = ns
@@ -51,6 +56,15 @@ func (ns *namespace) bind(w *worker) {
 	ns.policy = w.view.directory.Policy(ns.name)
 	ns.rules = ns.policy.Rules(ns.name)
 	ns.pool = w.pools[w.view.backends[ns.policy.Backend()]]
+	ns.terms = nil
+}
+
+func (ns *namespace) scriptTerms(dialect *command.Dialect) *script.Terms {
+	if ns.terms == nil || ns.termsFor != dialect {
+		ns.termsFor = dialect
+		ns.terms = script.NewTerms(&ns.rules, func(spec *command.Spec) bool { return ns.policy.Denies(spec) || dialect.Foreign(spec) })
+	}
+	return ns.terms
 }
 
 // visitPeers calls visit for each session of the same login, on that session's

@@ -15,9 +15,9 @@ import (
 // buffers are there because client libraries parse them.
 func (s *session) describe() string {
 	var flags strings.Builder
-	for i, set := range []bool{s.subs != nil, s.tx != nil, s.blocked, s.noEvict, s.noTouch} {
+	for i, set := range []bool{s.subs != nil, s.tx != nil, s.blocked, s.tracking != nil, s.tracking != nil && s.tracking.bcast, s.noEvict, s.noTouch} {
 		if set {
-			flags.WriteByte("PxbeT"[i])
+			flags.WriteByte("PxbtBeT"[i])
 		}
 	}
 	queued, queuedBytes, last := -1, 0, "NULL"
@@ -29,10 +29,10 @@ func (s *session) describe() string {
 	}
 	return fmt.Sprintf("id=%d addr=%s laddr=%s fd=0 name=%s age=%d idle=%d flags=%s db=%d sub=%d psub=%d ssub=%d multi=%d "+
 		"qbuf=%d qbuf-free=0 argv-mem=0 multi-mem=%d rbs=0 rbp=0 obl=0 oll=0 omem=%d tot-mem=%d events=r cmd=%s user=%s "+
-		"redir=-1 resp=%d lib-name=%s lib-ver=%s\n",
+		"redir=%d resp=%d lib-name=%s lib-ver=%s\n",
 		s.id, s.addr, s.localAddr, s.name, s.age(), (s.w.now-s.active)/time.Second, cmp.Or(flags.String(), "N"), s.db,
 		len(s.subscribed(plainChannel)), len(s.subscribed(patternChannel)), len(s.subscribed(shardChannel)), queued,
-		s.in.len(), queuedBytes, s.conn.Buffered(), s.footprint(), last, s.ns.name, s.proto, s.libName, s.libVer)
+		s.in.len(), queuedBytes, s.conn.Buffered(), s.footprint(), last, s.ns.name, s.redirectID(), s.proto, s.libName, s.libVer)
 }
 
 func (s *session) age() int64 { return int64((s.w.now - s.born) / time.Second) }
@@ -167,6 +167,7 @@ func (s *session) clientKill(_ *command.Spec, args [][]byte) bool {
 		if killed++; peer == s {
 			self = true
 		} else {
+			peer.endTracking(true)
 			peer.close()
 		}
 	}, func(out []byte) []byte {

@@ -8,6 +8,7 @@ import (
 	"github.com/sublet/sublet/internal/command"
 	"github.com/sublet/sublet/internal/resp"
 	"github.com/sublet/sublet/internal/rewrite"
+	"github.com/sublet/sublet/internal/upstream"
 )
 
 const (
@@ -41,6 +42,9 @@ type subscriptions struct {
 	// The names that the backend has yet to confirm.
 	changing []string
 	kind     channelKind
+	// Those that can match a keyspace notification.
+	hub       *hub
+	listeners map[listener]struct{}
 }
 
 func (s *session) subscribed(kind channelKind) map[string]struct{} {
@@ -51,7 +55,8 @@ func (s *session) subscribed(kind channelKind) map[string]struct{} {
 }
 
 func (s *session) subscribe(spec *command.Spec, args [][]byte) bool {
-	if refusal := s.parse(spec, args, 0); refusal != "" {
+	names := texts(args[1:])
+	if refusal := s.checkChannels(spec, names); refusal != "" {
 		return s.refuse(spec, refusal)
 	}
 	// In RESP2 an earlier command's reply could be mistaken for a message.
@@ -63,8 +68,35 @@ func (s *session) subscribe(spec *command.Spec, args [][]byte) bool {
 		// Frames come unasked on this link, so no other client may inherit it.
 		s.own.Subscribed, s.own.Spent = true, true
 	}
-	s.change(spec, texts(args[1:]), true)
+	if !s.listen(kindOf(spec), names) {
+		s.change(spec, names, true)
+		return true
+	}
+	s.held, s.subs.changing, s.subs.kind = true, names, kindOf(spec)
+	whenOpen(s.subs.hub.link, func(fault upstream.Fault) {
+		s.held = false
+		if s.wake(); fault != "" {
+			s.say(string(fault))
+		} else if s.state == serving {
+			s.change(spec, names, true)
+		}
+	})
 	return true
+}
+
+// checkChannels applies the login's rules to a subscription. Those for a key's
+// notifications are the key's own.
+func (s *session) checkChannels(spec *command.Spec, names []string) string {
+	args := [][]byte{nil}
+	for _, name := range names {
+		if len(name) > rewrite.MaxEventName && len(listener{s, kindOf(spec), name}.sources()) > 0 {
+			return "ERR a channel or pattern that can match keyspace notifications may be at most 4 KiB"
+		}
+		if name != invalidationChannel {
+			args = append(args, []byte(rewrite.KeyOfChannel(name)))
+		}
+	}
+	return s.parse(spec, args, 0)
 }
 
 // unsubscribe needs no check of the rules: it can only drop what passed one.
@@ -117,6 +149,9 @@ func (s *session) change(spec *command.Spec, names []string, add bool) {
 			delete(set, name)
 			s.stored -= len(name) + subscriptionBytes
 		}
+		if _, has := set[name]; !has {
+			s.unlisten(listener{s, kindOf(spec), name})
+		}
 		if !resp.IsError(frame) {
 			out = s.w.keep(s.appendConfirmation(s.w.out, spec, name))
 		}
@@ -144,7 +179,15 @@ func (s *session) appendCount(out []byte, spec *command.Spec) []byte {
 // Pushed is for the session's own link.
 func (s *session) Pushed(frame []byte) bool {
 	_, values := resp.Elements(frame)
-	switch kind, _, _ := resp.CutBulk(values); string(kind) {
+	switch kind, rest, _ := resp.CutBulk(values); string(kind) {
+	case "invalidate":
+		if frame[0] != '>' {
+			return false
+		}
+		if keys, found := s.bareKeys(rest); found {
+			s.invalidate(keys)
+		}
+		return true
 	case "message", "pmessage", "smessage":
 		s.push(s.w.keep(rewrite.AppendMessage(s.w.out, frame, s.ns.scope[0])))
 		return true
@@ -178,7 +221,7 @@ func (s *session) subscriptionsAllowed() bool {
 			channels = append(channels, s.subs.changing...)
 		}
 		for _, channel := range channels {
-			if s.ns.policy.Denies(spec) || s.parse(spec, [][]byte{nil, []byte(channel)}, 0) != "" {
+			if s.ns.policy.Denies(spec) || s.checkChannels(spec, []string{channel}) != "" {
 				return false
 			}
 		}

@@ -42,8 +42,9 @@ type pending struct {
 	results *results // for EXEC, how to treat each element of the last reply
 	muted   bool
 	blocks  bool
-	size    int // of the command
-	got     int // bytes of the reply so far
+	holds   bool // the session is held until it is complete
+	size    int  // of the command
+	got     int  // bytes of the reply so far
 	replies int
 	// after holds the gateway's own replies to the commands that came next.
 	after []byte
@@ -158,6 +159,9 @@ func (s *session) complete() {
 	p.got, s.begun = 0, false
 	if p.replies--; p.replies > 0 {
 		return
+	}
+	if p.holds {
+		s.held = false
 	}
 	if p.blocks {
 		s.unblocked()

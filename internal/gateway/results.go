@@ -16,7 +16,6 @@ type results struct {
 	steps   []step // those still to come
 	scanner resp.Scanner
 	opened  bool
-	holds   bool // the session waits for the last step
 }
 
 // takes reports whether a part of EXEC's reply belongs to an array of results.
@@ -48,5 +47,4 @@ func (s *session) relayResults(r *results, part []byte, last bool) {
 			r.steps = r.steps[1:]
 		}
 	}
-	s.held = s.held && !r.holds
 }

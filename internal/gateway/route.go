@@ -4,7 +4,6 @@ import (
 	"strconv"
 
 	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/upstream"
 )
 
 // largeRequest is the size from which a request takes a link of its own, so that
@@ -36,13 +35,13 @@ func (s *session) route(alone bool) bool {
 // ask sends commands of the gateway's own making on the link that route picked.
 // See treatment for then.
 func (s *session) ask(commands []byte, replies int, then func(frame []byte) []byte) {
-	s.link.Send(append(s.link.Reserve(len(commands)), commands...), s, replies)
+	s.write(commands, replies, nil)
 	p := s.expect(len(commands))
 	p.replies, p.then = replies, then
 }
 
 // pinned reports whether the backend holds state for the session's own link.
-func (s *session) pinned() bool { return s.watching || s.subs != nil || s.noTouch }
+func (s *session) pinned() bool { return s.watching || s.subs != nil || s.noTouch || s.tracking != nil }
 
 // releaseLink returns the session's own link to the pool if it is no longer needed.
 func (s *session) releaseLink() {
@@ -54,19 +53,31 @@ func (s *session) releaseLink() {
 
 // dropLink closes the session's own link, and with it all state on the backend.
 func (s *session) dropLink() {
+	s.endSubscriptions()
+	s.endTracking(false)
 	if s.own != nil {
 		s.own.Close()
 		s.own = nil
 	}
 }
 
-// Lost is for the session's own link. A client whose state went with the link
-// is disconnected, as it would be by Redis, so that it sets that state up again.
+// Lost is for the session's own link.
 func (s *session) Lost() {
-	s.own = nil
-	if s.pinned() && s.state == serving {
-		s.log("client dropped", "its WATCH, subscriptions or modes were lost with a backend connection")
-		s.quit()
+	if s.own = nil; s.pinned() {
+		s.lose()
+		s.endTracking(true)
+	}
+}
+
+// lose disconnects a client whose state went with a link, as Redis would, so that
+// it sets that state up again.
+func (s *session) lose() {
+	if s.state != serving {
+		return
+	}
+	s.log("client dropped", "its WATCH, subscriptions, tracking or modes were lost with a backend connection")
+	if s.quit(); s.blocked && s.own != nil {
+		s.interrupt("TIMEOUT")
 	}
 }
 
@@ -92,23 +103,15 @@ func (s *session) interrupt(reason string) {
 		return
 	}
 	s.own.Spent = true // A late request must not hit the link's next owner.
-	request := resp.AppendCommand(nil, "CLIENT", "UNBLOCK", strconv.Itoa(s.own.ID()), reason)
-	shared := s.ns.pool.Shared(s.proto)
-	shared.Send(append(shared.Reserve(len(request)), request...), unheard{}, 1)
+	s.tell(resp.AppendCommand(nil, "CLIENT", "UNBLOCK", strconv.Itoa(s.own.ID()), reason))
 }
-
-// unheard receives the replies that nobody waits for.
-type unheard struct{}
-
-func (unheard) Reply([]byte, bool)        {}
-func (unheard) Unanswered(upstream.Fault) {}
 
 // reviewState drops a session whose state on the backend a reload has made wrong.
 func (s *session) reviewState(moved bool) {
 	switch {
 	case moved && (s.own != nil || s.held):
 		s.drop("its app moved to another backend, where its state cannot follow")
-	case s.subs != nil && !s.subscriptionsAllowed():
-		s.drop("it holds a subscription that its app's rules no longer allow")
+	case (s.subs != nil && !s.subscriptionsAllowed()) || (s.tracking != nil && s.checkPrefixes(s.tracking) != ""):
+		s.drop("it holds a subscription or tracks a prefix that its app's rules no longer allow")
 	}
 }

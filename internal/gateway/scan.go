@@ -177,7 +177,7 @@ func (s *session) flush(spec *command.Spec, args [][]byte) bool {
 	switch {
 	case s.ns.rules.Pooled:
 		return s.refusePooled(spec)
-	case len(args) > 2 || (len(args) == 2 && !resp.IsKeyword(args[1], "async") && !resp.IsKeyword(args[1], "sync")):
+	case !isFlushMode(args[1:]):
 		s.fail(errSyntax)
 		return true
 	case !s.route(false):
@@ -208,6 +208,7 @@ func (s *session) flush(spec *command.Spec, args [][]byte) bool {
 	p.end = func([]byte, []byte) []byte { // The answer waits for the last UNLINK.
 		s.held = true
 		s.ask(resp.AppendCommand(nil, "PING"), 1, func([]byte) []byte {
+			s.invalidateOwnFlush()
 			if s.held = false; p.failure != nil {
 				return p.failure
 			}

@@ -65,6 +65,8 @@ type session struct {
 	muted   bool // the current command's reply is dropped
 	last    *command.Spec
 	charged *meter.Counters // whom the current command counts against
+	more    bool            // input follows the current command
+	scriptRead
 
 	// Replies on their way out.
 	pending   ring.Queue[pending]
@@ -84,6 +86,8 @@ type session struct {
 	watching bool
 	tx       *transaction
 	subs     *subscriptions
+	tracking *tracking
+	courier  *courier
 
 	stored   int // bytes held by tx, subs and a pass over the keys
 	granules int
@@ -206,6 +210,7 @@ func (s *session) finish() {
 func (s *session) drop(reason string) {
 	if s.state != closed {
 		s.log("client dropped", reason)
+		s.endTracking(true)
 		s.close()
 	}
 }

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"bytes"
+	"slices"
 
 	"github.com/sublet/sublet/internal/command"
 	"github.com/sublet/sublet/internal/resp"
@@ -16,6 +17,7 @@ const (
 	// maxAnswers bounds the commands of one transaction that the gateway runs
 	// itself. All run at once, and a short one can have a long reply.
 	maxAnswers = 10_000
+	maxGrowth  = 256 << 20
 )
 
 // A transaction is an open MULTI. Its commands wait here and go out together at
@@ -25,8 +27,11 @@ type transaction struct {
 	count    int
 	answers  int
 	size     int // the most that they grow to when rewritten
+	grows    int // and further, when each script is sent as wrapped text
+	largest  int // of the scripts that it brings
 	db       int // after the SELECTs queued so far
 	spoiled  bool
+	suspect  bool // it runs a script of an owner on probation
 }
 
 func (tx *transaction) footprint() int { return cap(tx.commands) + tx.count*stepBytes }
@@ -70,6 +75,13 @@ func (s *session) enqueue(spec *command.Spec, args [][]byte) {
 		return
 	}
 	tx.size += s.w.request.Size(s.ns.scope)
+	if s.w.g.handlers[spec.ID].translate != nil {
+		if tx.grows += s.growth(args); tx.grows > maxGrowth {
+			s.refuse(spec, "ERR the scripts of one transaction may total at most 256 MiB")
+			return
+		}
+		tx.suspect = tx.suspect || s.onProbation()
+	}
 	tx.db = databaseAfter(spec, args, tx.db)
 	s.say("+QUEUED\r\n")
 }
@@ -92,27 +104,27 @@ func (s *session) exec(spec *command.Spec, _ [][]byte) bool {
 	case tx.spoiled:
 		s.abort("-EXECABORT Transaction discarded because of previous errors.\r\n")
 		return true
-	case !s.route(tx.size > largeRequest):
+	case !s.route(tx.size+tx.grows > largeRequest || tx.suspect):
 		return false
 	}
 	// A reload may have changed the rules since the commands were queued.
-	batch := append(s.link.Reserve(len(multiCommand)+tx.size+len(execCommand)), multiCommand...)
-	batch, steps, sent, refusal := s.rewriteQueued(batch)
-	if s.charged = s.ns.counters; refusal != "" {
+	if refusal := s.eachQueued(func(*handler, *command.Spec, [][]byte) {}); refusal != "" {
 		return s.refuse(spec, refusal)
 	}
-	batch = append(batch, execCommand...)
-	s.link.Send(batch, s, sent+2)
+	b := s.newBatch()
+	s.charged = s.ns.counters
+	s.sendCaching()
+	s.write(b.commands, b.replies, nil)
+	for owner := range b.owners {
+		s.link.Blame(owner)
+	}
 	s.endTransaction()
 	s.watching = false
-	// What the gateway runs itself, such as SELECT, takes effect only if EXEC
-	// succeeds, and later commands depend on it.
-	r := &results{steps: steps, holds: sent < len(steps)}
-	s.held = r.holds
 
 	var early []byte // the first command that the backend would not queue
-	p := s.expect(len(batch) + len(steps)*stepBytes)
-	p.replies, p.results = sent+2, r
+	p := s.expect(len(b.commands) + len(b.steps)*stepBytes)
+	p.replies, p.results, p.holds = b.replies, &results{steps: b.steps}, b.holds
+	s.held = b.holds
 	p.then = func(frame []byte) []byte {
 		if s.pending.Front().replies > 1 {
 			if early == nil && resp.IsError(frame) {
@@ -120,7 +132,6 @@ func (s *session) exec(spec *command.Spec, _ [][]byte) bool {
 			}
 			return nil
 		}
-		s.held = s.held && !r.holds
 		if early != nil && bytes.HasPrefix(frame, []byte("-EXECABORT")) {
 			return append([]byte("-EXECABORT Transaction discarded because of: "), early[1:]...)
 		}
@@ -129,12 +140,11 @@ func (s *session) exec(spec *command.Spec, _ [][]byte) bool {
 	return true
 }
 
-// rewriteQueued appends the commands that the backend must run, and counts them.
-func (s *session) rewriteQueued(batch []byte) (_ []byte, steps []step, sent int, refusal string) {
+// eachQueued parses each queued command into the worker's request, and visits it.
+// It stops at the first that is refused.
+func (s *session) eachQueued(visit func(*handler, *command.Spec, [][]byte)) (refusal string) {
 	var parser resp.Parser
 	var args [][]byte
-	steps = make([]step, 0, s.tx.count)
-	r, scope := &s.w.request, s.ns.scope
 	for rest, db := s.tx.commands, s.db; len(rest) > 0; {
 		var size int
 		args, size, _ = parser.Next(rest, resp.LoggedIn(), args)
@@ -144,18 +154,57 @@ func (s *session) rewriteQueued(batch []byte) (_ []byte, steps []step, sent int,
 			refusal = s.parse(spec, args, db)
 		}
 		if refusal != "" {
-			return nil, nil, 0, refusal
+			return refusal
 		}
-		if answer := s.w.g.handlers[spec.ID].answer; answer != nil {
-			steps = append(steps, step{answer: answer, args: args})
-			db, args = databaseAfter(spec, args, db), nil
-			continue
-		}
-		steps = append(steps, step{treatment: s.treatment()})
-		batch = r.Append(batch, scope)
-		sent++
+		visit(&s.w.g.handlers[spec.ID], spec, args)
+		db = databaseAfter(spec, args, db)
 	}
-	return batch, steps, sent, ""
+	return ""
+}
+
+// A batch is a transaction as the backend must see it.
+type batch struct {
+	commands []byte
+	replies  int
+	steps    []step
+	owners   map[scriptOwner]bool
+	// holds is set if the gateway runs a command itself. One such as SELECT takes
+	// effect only if EXEC succeeds, and later commands depend on it.
+	holds bool
+}
+
+func (s *session) newBatch() *batch {
+	b := &batch{replies: 2, steps: make([]step, 0, s.tx.count)}
+	b.commands = append(make([]byte, 0, len(multiCommand)+s.tx.size+len(execCommand)), multiCommand...)
+	s.eachQueued(func(h *handler, spec *command.Spec, args [][]byte) {
+		next := step{answer: h.answer}
+		switch {
+		case h.answer != nil:
+			next.args, b.holds = slices.Clone(args), true
+		case h.translate != nil:
+			next = b.add(h.translate(s, spec, args))
+		default:
+			next.treatment = s.treatment()
+			b.commands, b.replies = s.w.request.Append(b.commands, s.ns.scope), b.replies+1
+		}
+		b.steps = append(b.steps, next)
+	})
+	b.commands = append(b.commands, execCommand...)
+	return b
+}
+
+func (b *batch) add(t translation) step {
+	if t.request == nil {
+		return step{answer: func(_ *session, out []byte, _ [][]byte) []byte { return append(out, t.reply...) }}
+	}
+	if t.owner != nil {
+		if b.owners == nil {
+			b.owners = map[scriptOwner]bool{}
+		}
+		b.owners[*t.owner] = true
+	}
+	b.commands, b.replies, b.holds = append(b.commands, t.request...), b.replies+1, b.holds || t.holds
+	return step{treatment: t.treatment}
 }
 
 func (s *session) discard(*command.Spec, [][]byte) bool {

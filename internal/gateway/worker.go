@@ -34,10 +34,12 @@ type worker struct {
 	namespaces map[keyspace.Name]*namespace
 	pools      map[*upstream.Backend]*upstream.Pool
 	retired    []*upstream.Pool
+	hubs       map[*upstream.Pool]*hub
 
 	// Space that every command reuses.
 	args    [][]byte
 	request rewrite.Request
+	owner   []byte // the tenant whose keys an app login's request names
 	out     []byte
 	inputs  [][]byte
 
@@ -53,6 +55,7 @@ func newWorker(g *Gateway) (*worker, error) {
 		g: g, loop: l, table: command.Builtin(), view: g.view.Load(),
 		namespaces: map[keyspace.Name]*namespace{},
 		pools:      map[*upstream.Backend]*upstream.Pool{},
+		hubs:       map[*upstream.Pool]*hub{},
 		drained:    make(chan struct{}, 1),
 	}, err
 }

@@ -91,6 +91,29 @@ func (n Name) Everything() string {
 	return pattern
 }
 
+// OtherDatabases returns what starts the namespace's keys in every database but
+// 0. It starts those of the app's other tenants too: sift them with Locate.
+func (n Name) OtherDatabases() string { return n.Env + ":" + n.App + "@" }
+
+// Owners returns the namespaces that hold a stored key: its app, and then its
+// tenant if it has the form of one's.
+func Owners(stored []byte) []Name {
+	env, rest, _ := bytes.Cut(stored, []byte(":"))
+	end := bytes.IndexAny(rest, ":@")
+	if end < 0 || !valid(env, maxPart, false) || !valid(rest[:end], maxPart, false) {
+		return nil
+	}
+	app := Name{Env: string(env), App: string(rest[:end])}
+	_, key, ok := app.Locate(stored)
+	if !ok {
+		return nil
+	}
+	if tenant, _, ok := CutTenant(key); ok {
+		return []Name{app, {Env: app.Env, App: app.App, Tenant: string(tenant)}}
+	}
+	return []Name{app}
+}
+
 // Locate returns the database and the bare name of a stored key, if the key is
 // in the namespace.
 func (n Name) Locate(stored []byte) (db int, key []byte, ok bool) {

@@ -26,6 +26,7 @@ type Counters struct {
 	Hits        atomic.Uint64
 	Misses      atomic.Uint64
 	Refusals    atomic.Uint64
+	Overruns    atomic.Uint64 // scripts that blocked the backend
 	Connections atomic.Uint64
 	Clients     atomic.Int64 // connected now
 }

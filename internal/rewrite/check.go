@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 
+	"github.com/sublet/sublet/internal/command"
 	"github.com/sublet/sublet/internal/glob"
 	"github.com/sublet/sublet/internal/tenant"
 )
@@ -41,4 +42,28 @@ func (r *Request) Check(rules *tenant.Rules) (owner []byte, err error) {
 		}
 	}
 	return owner, nil
+}
+
+// Flaw returns the error for a request that is known to make the server break
+// the protocol. Redis 8.8 gives two replies to a SET with GET and a bad digest.
+func (r *Request) Flaw(dialect *command.Dialect) string {
+	if len(r.Args) < 6 || r.Spec.Name != "set" || !dialect.Knows(command.Builtin().Named("digest")) {
+		return ""
+	}
+	var get, bad bool
+	for at := 3; at < len(r.Args); at++ {
+		switch {
+		case r.option(at, 1, "ifdeq", "ifdne"):
+			at++
+			bad = bad || len(r.Args[at]) != 16
+		case r.option(at, 1, "ifeq", "ifne", "ex", "px", "exat", "pxat"):
+			at++
+		default:
+			get = get || r.option(at, 0, "get")
+		}
+	}
+	if get && bad {
+		return "ERR must be exactly 16 hexadecimal characters"
+	}
+	return ""
 }

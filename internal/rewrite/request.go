@@ -76,6 +76,9 @@ func (r *Request) Parse(spec *command.Spec, args [][]byte, db int) {
 		switch {
 		case run.Counted && first < len(args):
 			n, ok := resp.ParseInt(args[first])
+			if ok && n == 0 && spec.Group == "scripting" {
+				return
+			}
 			if first++; !ok || n < 1 || n > int64((len(args)-first)/run.Step) {
 				r.markRest(first)
 				return

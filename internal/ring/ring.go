@@ -22,11 +22,21 @@ func (q *Queue[T]) Push() *T {
 	return q.Back()
 }
 
+// PushFront adds a zero value ahead of all others, and returns it.
+func (q *Queue[T]) PushFront() *T {
+	q.Push()
+	q.head = (q.head - 1) & (len(q.slots) - 1)
+	return q.Front()
+}
+
 // Front returns the oldest value. The queue must not be empty.
 func (q *Queue[T]) Front() *T { return &q.slots[q.head] }
 
 // Back returns the newest value. The queue must not be empty.
-func (q *Queue[T]) Back() *T { return &q.slots[(q.head+q.size-1)&(len(q.slots)-1)] }
+func (q *Queue[T]) Back() *T { return q.At(q.size - 1) }
+
+// At returns the value that has i older ones.
+func (q *Queue[T]) At(i int) *T { return &q.slots[(q.head+i)&(len(q.slots)-1)] }
 
 // Pop removes the oldest value.
 func (q *Queue[T]) Pop() {

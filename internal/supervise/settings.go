@@ -12,6 +12,7 @@ func (s *Server) settings() string {
 		fmt.Sprintf("maxmemory %d", s.opts.MaxMemory),
 		// Under any other policy, one app's writes would evict another's keys.
 		"maxmemory-policy noeviction",
+		"notify-keyspace-events " + quote(s.opts.Events),
 		"appendonly yes",
 		"appendfsync everysec",
 		`save ""`,

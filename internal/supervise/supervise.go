@@ -29,6 +29,7 @@ type Options struct {
 	Program   string // see Find
 	Dir       string // made if need be; everything goes into its subdirectory redis
 	MaxMemory int64
+	Events    string // its notify-keyspace-events
 	Logger    *slog.Logger
 }
 

@@ -25,7 +25,7 @@ func newPolicy(app App) (*Policy, error) {
 		denied, err := deniedBy(entry)
 		errs = append(errs, err)
 		for _, spec := range specs {
-			if err == nil && (spec == denied || spec.Parent == denied) {
+			if err == nil && (spec == denied || spec.Parent == denied || (denied.Name == "eval" && spec.Group == "scripting")) {
 				p.denied[spec.ID] = true
 			}
 		}
@@ -47,7 +47,8 @@ func newPolicy(app App) (*Policy, error) {
 // Backend names the backend that holds the app's keys.
 func (p *Policy) Backend() string { return p.app.Backend }
 
-// Denies reports whether the app's deny list covers a command.
+// Denies reports whether the app's deny list covers a command. EVAL there covers
+// every form of scripting.
 func (p *Policy) Denies(spec *command.Spec) bool { return p.denied[spec.ID] }
 
 // Rules returns the rules for the names that one of the app's logins uses.

@@ -6,11 +6,8 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"strings"
 	"sync/atomic"
 	"time"
-
-	"github.com/sublet/sublet/internal/command"
 )
 
 const (
@@ -38,6 +35,9 @@ type Backend struct {
 	// silences counts the times that the server stopped answering. A link that
 	// only waits, for a message or in a blocking command, cannot tell by itself.
 	silences atomic.Int64
+	answers  atomic.Int64 // probes that found no script running
+	overrun  func(*Backend, *Overrun)
+	hurry    chan struct{}
 
 	life   context.Context
 	cancel context.CancelFunc
@@ -53,9 +53,10 @@ type health struct {
 	fit    bool // it has answered, and was not found unfit
 }
 
-// NewBackend starts to watch a server.
-func NewBackend(settings Settings, logger *slog.Logger) *Backend {
-	b := &Backend{logger: logger, probed: make(chan struct{}), done: make(chan struct{})}
+// NewBackend starts to watch a server. It calls overrun, on the watching
+// goroutine, each time that it finds the server stuck in a script.
+func NewBackend(settings Settings, logger *slog.Logger, overrun func(*Backend, *Overrun)) *Backend {
+	b := &Backend{logger: logger, overrun: overrun, hurry: make(chan struct{}, 1), probed: make(chan struct{}), done: make(chan struct{})}
 	b.life, b.cancel = context.WithCancel(context.Background())
 	b.settings.Store(&settings)
 	b.facts.Store(Unprobed())
@@ -131,47 +132,6 @@ func (b *Backend) follow() error {
 	}
 }
 
-// A prober remembers what need not be asked twice on one connection.
-type prober struct {
-	dialect  *command.Dialect
-	noConfig bool
-}
-
-func (p *prober) probe(b *Backend, c *console) (health, error) {
-	timeout, fit := b.settings.Load().Timeout, b.health.Load().fit
-	info, err := c.do(timeout, "INFO")
-	if err != nil || info.IsError() {
-		return health{err: fmt.Errorf("it answers INFO with %s", info.Text), closed: !fit, fit: fit}, err
-	}
-	facts := &Facts{Info: parseInfo(info), Settings: b.Facts().Settings}
-	if unfit := (health{err: facts.unfit(), closed: true}); unfit.err != nil {
-		return unfit, nil //nolint:nilerr // The connection is sound.
-	}
-	if p.dialect == nil {
-		commands, err := c.do(timeout, "COMMAND")
-		if err != nil || strings.HasPrefix(commands.Text, "BUSY") {
-			return health{err: errors.New("it is busy with a script"), closed: !fit, fit: fit}, err
-		}
-		p.dialect = command.Builtin().Dialect(command.Describe(commands))
-	}
-	if !p.noConfig {
-		settings, err := c.do(timeout, settingsQuery()...)
-		if err != nil {
-			return health{}, err
-		}
-		if !settings.IsError() {
-			facts.Settings = parseSettings(settings)
-		}
-		p.noConfig = settings.IsError() && !strings.HasPrefix(settings.Text, "BUSY") // Managed hosts block CONFIG.
-	}
-	facts.Dialect = p.dialect
-	b.facts.Store(facts)
-	if facts.Info["loading"] == "1" {
-		return health{err: errors.New("it is loading its data"), fit: true}, nil
-	}
-	return health{fit: true}, nil
-}
-
 func (b *Backend) report(now health) {
 	before, first := b.health.Swap(&now), false
 	select {
@@ -193,7 +153,16 @@ func (b *Backend) sleep(d time.Duration) bool {
 	select {
 	case <-time.After(d):
 		return true
+	case <-b.hurry:
+		return true
 	case <-b.life.Done():
 		return false
+	}
+}
+
+func (b *Backend) probeNow() {
+	select {
+	case b.hurry <- struct{}{}:
+	default:
 	}
 }

@@ -46,28 +46,45 @@ func (e *Endpoint) secure() func(net.Conn) *tls.Conn {
 // server will not say. It always waits for an answer, so that no client's
 // command is written to a server that accepts connections but is frozen.
 func (e *Endpoint) greet(conn net.Conn, proto resp.Proto) (id int, err error) {
-	var required [][]string
-	switch {
-	case e.Username != "":
-		required = append(required, []string{"AUTH", e.Username, e.Password})
-	case e.Password != "":
-		required = append(required, []string{"AUTH", e.Password})
+	if err := e.logIn(conn); err != nil {
+		return 0, err
 	}
+	var required [][]string
 	if proto == resp.RESP3 {
 		required = append(required, []string{"HELLO", "3"})
 	}
+	required = append(required, []string{"ECHO", ""}) // A link's fence needs it.
 	replies, err := exchange(conn, append(required, []string{"CLIENT", "SETNAME", "sublet"}, []string{"CLIENT", "ID"})...)
 	for i, reply := range replies {
-		if reply.IsError() && (err != nil || i < len(required) || strings.HasPrefix(reply.Text, "NOAUTH")) {
-			// An unknown-command error goes on to quote the password.
-			cause, _, _ := strings.Cut(reply.Text, ", with args")
-			return 0, fmt.Errorf("the server refused the connection: %s", cause)
+		if reply.IsError() && (err != nil || (i < len(required) && !strings.HasPrefix(reply.Text, "BUSY "))) {
+			return 0, refused(reply)
 		}
 	}
 	if err != nil {
 		return 0, err
 	}
 	return replies[len(replies)-1].Int(), nil
+}
+
+// logIn sends AUTH by itself: Redis 8 leaves a failed one unanswered in a pipeline.
+func (e *Endpoint) logIn(conn net.Conn) error {
+	command := []string{"AUTH", e.Username, e.Password}
+	if e.Username == "" {
+		command = []string{"AUTH", e.Password}
+	}
+	if e.Username+e.Password == "" {
+		return nil
+	}
+	replies, err := exchange(conn, command)
+	if len(replies) > 0 && replies[0].IsError() {
+		return refused(replies[0])
+	}
+	return err
+}
+
+func refused(reply resp.Value) error {
+	cause, _, _ := strings.Cut(reply.Text, ", with args") // An unknown-command error goes on to quote the password.
+	return fmt.Errorf("the server refused the connection: %s", cause)
 }
 
 // prepare opens a connection for a loop.

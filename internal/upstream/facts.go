@@ -13,6 +13,8 @@ import (
 // Facts are what a backend last said of itself. They are never modified.
 type Facts struct {
 	Dialect *command.Dialect
+	// Globals lists the global names of its Lua, with spaces between.
+	Globals string
 	// Info holds the fields of INFO, and Settings those of CONFIG GET that the
 	// gateway asks for. Both describe the whole server: show a client only
 	// fields that say nothing of its neighbours.

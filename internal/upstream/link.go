@@ -64,33 +64,36 @@ type Link struct {
 	Subscribed bool
 	// Spent keeps the link from being used again after Release.
 	Spent bool
+	// Scripts is for the link's users: the digests that they have loaded on it.
+	Scripts map[[40]byte]bool
 
-	conn    loop.Conn
-	pool    *Pool
-	owner   Owner
-	id      int
-	claims  ring.Queue[claim]
-	scanner resp.Scanner
-	aside   *resp.Scanner // for a push inside a reply
-	state   frameState
-	line    []byte // an unfinished line
-	frame   []byte // an unfinished push
-	quiet   time.Duration
-	hungUp  bool
-	dead    bool
+	conn            loop.Conn
+	pool            *Pool
+	owner           Owner
+	id              int
+	fence           fence
+	claims          ring.Queue[claim]
+	blames          ring.Queue[blame]
+	asked, answered int64 // replies
+	scanner         resp.Scanner
+	aside           *resp.Scanner // for a push inside a reply
+	state           frameState
+	line            []byte // an unfinished line
+	frame           []byte // an unfinished push
+	quiet           time.Duration
+	hungUp          bool
+	dead            bool
 }
 
 // ID returns the server's id for the connection, or 0 while it is not known.
 func (l *Link) ID() int { return l.id }
 
-// Reserve returns an empty slice with room for size bytes of commands, to append
-// to and pass to Send.
-func (l *Link) Reserve(size int) []byte { return l.conn.Reserve(size) }
-
-// Send queues the commands appended to the slice from Reserve, and has their
-// replies go to receiver.
-func (l *Link) Send(appended []byte, receiver Receiver, replies int) {
+// Send queues the commands appended to the slice from Reserve, whose sender will
+// get that many replies.
+func (l *Link) Send(appended []byte, replies int) {
+	receiver := l.fence.sender
 	l.conn.Commit(appended)
+	l.asked += int64(replies)
 	if l.claims.Len() == 0 {
 		l.quiet = 0
 	} else if last := l.claims.Back(); last.receiver == receiver {
@@ -100,6 +103,17 @@ func (l *Link) Send(appended []byte, receiver Receiver, replies int) {
 	*l.claims.Push() = claim{receiver: receiver, replies: replies}
 }
 
+// Tell sends one command of the gateway's own.
+func (l *Link) Tell(sender Receiver, command []byte) {
+	l.Send(append(l.Reserve(sender, nil, true, len(command)), command...), 1)
+}
+
+// expectFirst puts a reply that was not asked for ahead of all that were.
+func (l *Link) expectFirst(receiver Receiver) {
+	*l.claims.PushFront() = claim{receiver: receiver, replies: 1}
+	l.answered--
+}
+
 // next returns the receiver of the reply that is being read.
 func (l *Link) next(last bool) Receiver {
 	first := l.claims.Front()
@@ -107,6 +121,9 @@ func (l *Link) next(last bool) Receiver {
 	if last {
 		if first.replies--; first.replies == 0 {
 			l.claims.Pop()
+		}
+		for l.answered++; l.blames.Len() > 0 && l.blames.Front().reply <= l.answered; {
+			l.blames.Pop()
 		}
 	}
 	return receiver
@@ -154,9 +171,11 @@ func (l *Link) deliverAside(part []byte, last bool) {
 }
 
 func (l *Link) deliver(part []byte, last bool) {
-	if l.state == between {
+	first := l.state == between
+	fenced := l.claims.Len() > 0 && l.claims.Front().receiver == &l.fence
+	if first {
 		l.state = replying
-		if l.owner != nil && (part[0] == '>' || (part[0] == '*' && l.Subscribed && l.Proto == resp.RESP2)) {
+		if l.owner != nil && !fenced && (part[0] == '>' || (part[0] == '*' && l.Subscribed && l.Proto == resp.RESP2)) {
 			l.state = gathering
 		}
 	}
@@ -168,12 +187,16 @@ func (l *Link) deliver(part []byte, last bool) {
 		if !last {
 			return
 		}
-		if l.frame, l.state = nil, between; l.owner.Pushed(part) || l.dead {
+		if l.frame, l.state, first = nil, between, true; l.owner.Pushed(part) || l.dead {
 			return
 		}
 	}
-	if l.claims.Len() == 0 {
-		l.fail(Broken, errors.New("the server sent a reply that nobody asked for"))
+	switch {
+	case l.claims.Len() == 0 && l.owner == nil: // The last sender's fence has yet to be put up.
+		l.fence.doubt = true
+		l.expectFirst(Discard{})
+	case l.claims.Len() == 0 || (first && !fenced && !l.fence.lets(part)):
+		l.fail(Broken, errOutOfStep)
 		return
 	}
 	if last {
@@ -192,6 +215,12 @@ func (l *Link) Sent(int) {
 
 // Ended is for the loop.
 func (l *Link) Ended(err error) { l.fail(Broken, err) }
+
+// Abort fails the link because of an error reply that its owner cannot do without.
+func (l *Link) Abort(reply []byte) {
+	code, _, _ := bytes.Cut(reply[1:], []byte(" ")) // The rest may quote a key.
+	l.fail(Broken, errors.New("the server refused a subscription with "+string(code)))
+}
 
 // fail closes the link, since the order of its replies can no longer be trusted.
 func (l *Link) fail(fault Fault, cause error) {

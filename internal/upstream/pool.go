@@ -26,6 +26,8 @@ type Pool struct {
 	idle    [2][]*Link
 	links   map[*Link]struct{}
 
+	now      time.Duration
+	orphans  []orphan
 	silences int64
 	// resting is how much longer commands fail at once after a failed dial, so
 	// that a long pipeline does not wait for a dial for each few of them.
@@ -73,6 +75,7 @@ func (r refusal) Run() { r.link.fail(NotSent, nil) }
 func (p *Pool) open(proto resp.Proto) *Link {
 	l := &Link{Proto: proto, pool: p, scanner: resp.Scanner{StopAtPush: true}}
 	l.conn.Init(p.loop, l)
+	l.fence.link = l
 	p.links[l] = struct{}{}
 	if p.resting > 0 || p.backend.health.Load().closed {
 		p.loop.Defer(refusal{l})
@@ -103,6 +106,9 @@ func (p *Pool) dial(l *Link, proto resp.Proto) {
 
 func (p *Pool) forget(l *Link) {
 	delete(p.links, l)
+	if l.conn.Attached() {
+		l.suspects(func(owner any) { p.orphans = append(p.orphans, orphan{owner, p.backend.answers.Load()}) })
+	}
 	for i := range p.shared {
 		if p.shared[i] == l {
 			p.shared[i] = nil
@@ -123,6 +129,10 @@ func (p *Pool) warn(cause error) {
 // Tick tells the pool that time has passed. Time is counted rather than read
 // from a clock, so that a pause of the gateway is not blamed on the backend.
 func (p *Pool) Tick(elapsed time.Duration) {
+	p.now += elapsed
+	// The second answer since is to a probe that was sent after the link closed.
+	p.orphans = slices.DeleteFunc(p.orphans, func(o orphan) bool { return p.backend.answers.Load() >= o.answers+2 })
+	stalled := len(p.orphans) > 0
 	p.resting, p.muted = max(p.resting-elapsed, 0), max(p.muted-elapsed, 0)
 	timeout, silences := p.backend.settings.Load().Timeout, p.backend.silences.Load()
 	silent := silences != p.silences
@@ -130,7 +140,8 @@ func (p *Pool) Tick(elapsed time.Duration) {
 	var late []*Link
 	for l := range p.links {
 		owing := l.claims.Len() > 0
-		switch l.quiet += elapsed; {
+		l.quiet += elapsed
+		switch stalled = stalled || (l.blames.Len() > 0 && l.quiet >= stallAfter); {
 		case !l.conn.Attached():
 		case silent || (owing && !l.Blocking && l.quiet > timeout):
 			late = append(late, l)
@@ -138,6 +149,9 @@ func (p *Pool) Tick(elapsed time.Duration) {
 		case p.retired || (l.quiet > keepIdle && l != p.shared[l.Proto-resp.RESP2]):
 			l.Close()
 		}
+	}
+	if stalled {
+		p.backend.probeNow()
 	}
 	for _, l := range late { // Their receivers may open new links.
 		l.fail(TimedOut, errSilent)

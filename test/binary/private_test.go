@@ -26,7 +26,7 @@ func privateSite(t *testing.T, f redistest.Flavor, lines ...string) *site {
 
 func TestPrivateRedisIsPrivateAndNeverEvicts(t *testing.T) {
 	redistest.Each(t, func(t *testing.T, f redistest.Flavor) {
-		s := privateSite(t, f, "private: {maxmemory: 16MB}")
+		s := privateSite(t, f, "private: {maxmemory: 16MB, notify_keyspace_events: Ex}")
 		p := s.serve()
 		equal(t, p.get("/readyz"), "200 ok")
 		for name, want := range map[string]os.FileMode{"sublet-data/redis": 0o700, privateSocket: 0o600} {
@@ -35,7 +35,7 @@ func TestPrivateRedisIsPrivateAndNeverEvicts(t *testing.T) {
 			equal(t, info.Mode().Perm(), want)
 		}
 		direct := p.dialSocket(privateSocket)
-		for name, want := range map[string]string{"port": "0", "maxmemory": "16777216", "maxmemory-policy": "noeviction"} {
+		for name, want := range map[string]string{"port": "0", "notify-keyspace-events": "xE", "maxmemory": "16777216", "maxmemory-policy": "noeviction"} {
 			equal(t, direct.Do("CONFIG", "GET", name).Field(name).Text, want)
 		}
 

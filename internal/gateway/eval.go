@@ -1,0 +1,169 @@
+package gateway
+
+import (
+	"strings"
+
+	"github.com/sublet/sublet/internal/command"
+	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/script"
+)
+
+const (
+	errNoScript       = "NOSCRIPT No matching script. Please use EVAL."
+	errNoScriptValkey = "NOSCRIPT No matching script."
+)
+
+// keyCountError checks a script's numkeys. The backend cannot be left to: with
+// the gateway's arguments added, a count that is too large might pass.
+func keyCountError(args [][]byte) string {
+	switch n, ok := resp.ParseInt(args[2]); {
+	case !ok:
+		return errInteger
+	case n > int64(len(args)-3):
+		return "ERR Number of keys can't be greater than number of args"
+	case n < 0:
+		return "ERR Number of keys can't be negative"
+	}
+	return ""
+}
+
+// A run is the arguments of a script or function, ready for the backend.
+type run struct {
+	args  []byte // from numkeys on, framed
+	count int
+}
+
+// newRun takes the arguments from the worker's request.
+func (s *session) newRun() run {
+	r, scope := &s.w.request, s.ns.scope
+	terms := s.ns.scriptTerms(s.facts().Dialect)
+	n, args := resp.Elements(r.Append(make([]byte, 0, r.Size(scope)+256), scope))
+	_, args = resp.Cut(args)
+	_, args = resp.Cut(args)
+	return run{args: terms.Append(args, r.Plan(scope).Prefix, s.w.owner), count: n - 2 + terms.Count()}
+}
+
+func (r run) command(name string, subject []byte) []byte {
+	out := make([]byte, 0, len(name)+len(subject)+len(r.args)+3*resp.BulkOverhead)
+	return append(resp.AppendBulk(resp.AppendBulk(resp.AppendArray(out, 2+r.count), name), subject), r.args...)
+}
+
+// findScript returns the script that an EVAL or EVALSHA means, or the error for it.
+func (s *session) findScript(bySHA bool, args [][]byte) (script.Use, string) {
+	digest, isDigest := script.ParseDigest(args[1])
+	if bySHA && len(args[1]) != len(digest) {
+		return script.Use{}, s.noScript()
+	}
+	if refusal := keyCountError(args); refusal != "" {
+		return script.Use{}, refusal
+	}
+	cache, globals := &s.w.g.scripts, s.facts().Globals
+	if !bySHA {
+		use, err := cache.Put(s.ns.name, args[1], script.Evaluated, globals, false)
+		if err != nil {
+			return use, err.Error()
+		}
+		return use, ""
+	}
+	if use, ok := cache.Get(s.ns.name, digest, globals); ok && isDigest {
+		return use, ""
+	}
+	return script.Use{}, s.noScript()
+}
+
+// eval translates EVAL, EVALSHA and their read-only forms.
+//
+// Sending a digest is cheaper than sending the text, but fails if the backend has
+// dropped the script. Sending the text after that keeps the client's order only
+// if no later command has gone out. So:
+//
+//   - EVALSHA goes by digest, loaded first on each link so that only a flush of
+//     the backend itself can drop it. In a pipeline its client then gets
+//     NOSCRIPT, as it would from Redis.
+//   - EVAL, which must not fail so, goes by digest only if later commands can wait.
+//   - In a transaction, everything goes as text.
+func (s *session) eval(spec *command.Spec, args [][]byte) translation {
+	if refusal := s.scriptsHeldBack(); refusal != "" {
+		return failure(refusal)
+	}
+	bySHA := strings.HasPrefix(spec.Name, "evalsha")
+	use, refusal := s.findScript(bySHA, args)
+	if refusal != "" {
+		return failure(refusal)
+	}
+	textCommand, digestCommand := "EVAL", "EVALSHA"
+	if spec.Is(command.ReadOnly) {
+		textCommand, digestCommand = "EVAL_RO", "EVALSHA_RO"
+	}
+	run, owner, form := s.newRun(), s.scriptOwner(), &use.Evaluated
+	t := translation{owner: owner}
+	switch {
+	case s.tx != nil || s.tracking.wantsCaching() || (!bySHA && (use.Unsaved || s.pipelining())):
+		t.request, form = run.command(textCommand, form.Text), nil
+	case bySHA:
+		form = &use.Loaded
+		s.loadOnLink(form)
+		t.request = run.command(digestCommand, form.Digest[:])
+	default:
+		t.request, t.holds = run.command(digestCommand, form.Digest[:]), true
+	}
+	t.onlyErrors = !use.Unsaved
+	t.then = func(frame []byte) []byte {
+		if form != nil && isNoScript(frame) {
+			clear(s.link.Scripts)
+			if s.pending.Len() == 1 {
+				form = nil
+				s.resend(run.command(textCommand, use.Evaluated.Text), owner)
+				return nil
+			}
+		}
+		s.noteKill(frame, owner)
+		if script.Rejected(frame) {
+			s.w.g.scripts.Drop(s.ns.name, use.Digest)
+		} else if use.Unsaved {
+			s.tell(script.RecordOf(s.ns.name).Save(use))
+		}
+		return s.w.keep(use.AppendReply(s.w.out, frame))
+	}
+	return t
+}
+
+func isNoScript(frame []byte) bool {
+	return string(frame) == "-"+errNoScript+"\r\n" || string(frame) == "-"+errNoScriptValkey+"\r\n"
+}
+
+func (s *session) pipelining() bool { return s.more || s.pending.Len() > 0 }
+
+// loadOnLink has the session's link load a script, unless it has before. A link
+// ends with the backend's process, and so with its scripts.
+func (s *session) loadOnLink(form *script.Form) {
+	link := s.link
+	if link.Scripts[form.Digest] {
+		return
+	}
+	if link.Scripts == nil || len(link.Scripts) > 50_000 {
+		link.Scripts = map[[40]byte]bool{}
+	}
+	link.Scripts[form.Digest] = true
+	s.ask(resp.AppendCommand(nil, []byte("SCRIPT"), []byte("LOAD"), form.Text), 1, func(frame []byte) []byte {
+		if resp.IsError(frame) {
+			delete(link.Scripts, form.Digest)
+		}
+		return nil
+	})
+}
+
+// growth returns about how much a queued command grows when it is translated.
+func (s *session) growth(args [][]byte) int {
+	const prelude = 16 << 10
+	for _, arg := range args[1:min(len(args), 3)] {
+		if digest, ok := script.ParseDigest(arg); ok {
+			if body, ok := s.w.g.scripts.Body(s.ns.name, digest); ok {
+				return prelude + len(body)
+			}
+			return prelude + s.tx.largest // An earlier command of the transaction may bring it.
+		}
+		s.tx.largest = max(s.tx.largest, len(arg))
+	}
+	return prelude
+}

@@ -1,0 +1,170 @@
+package gateway
+
+import (
+	"github.com/sublet/sublet/internal/command"
+	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/script"
+)
+
+// The bounds on one namespace's libraries, as they are stored.
+const (
+	maxLibraries    = 256
+	maxLibraryBytes = 32 << 20
+)
+
+// untagging treats a reply whose only names are in errors.
+func (s *session) untagging(owner *scriptOwner) treatment {
+	return treatment{onlyErrors: true, then: func(frame []byte) []byte {
+		s.noteKill(frame, owner)
+		return []byte(s.ns.tag.Strip(string(frame)))
+	}}
+}
+
+func (s *session) fcall(spec *command.Spec, args [][]byte) translation {
+	if refusal := s.scriptsHeldBack(); refusal != "" {
+		return failure(refusal)
+	}
+	name := s.ns.tag.Join(string(args[1]))
+	if keyCountError(args) != "" { // It stays wrong without the arguments, and the backend has the error for it.
+		return translation{request: resp.AppendCommand(nil, spec.Name, name, string(args[2])), treatment: s.untagging(nil)}
+	}
+	owner := s.scriptOwner()
+	return translation{request: s.newRun().command(spec.Name, []byte(name)), treatment: s.untagging(owner), owner: owner}
+}
+
+func (s *session) functionDelete(_ *command.Spec, args [][]byte) translation {
+	return translation{request: resp.AppendCommand(nil, "FUNCTION", "DELETE", s.ns.tag.Join(string(args[2])))}
+}
+
+func (s *session) listLibraries(pattern string, withCode bool) []byte {
+	words := []string{"FUNCTION", "LIST", "LIBRARYNAME", s.ns.tag.Join(pattern)}
+	if withCode {
+		words = append(words, "WITHCODE")
+	}
+	return resp.AppendCommand(nil, words...)
+}
+
+func (s *session) functionList(_ *command.Spec, args [][]byte) translation {
+	pattern, named, withCode := "*", false, false
+	for rest := args[2:]; len(rest) > 0; rest = rest[1:] {
+		switch {
+		case !withCode && resp.IsKeyword(rest[0], "withcode"):
+			withCode = true
+		case named || !resp.IsKeyword(rest[0], "libraryname"):
+			return failure("ERR Unknown argument " + quote(rest[0], 128))
+		case len(rest) == 1:
+			return failure("ERR library name argument was not given")
+		default:
+			rest = rest[1:]
+			pattern, named = string(rest[0]), true
+		}
+	}
+	t := translation{request: s.listLibraries(pattern, withCode)}
+	t.then = func(frame []byte) []byte { return s.ns.tag.AppendListing(nil, frame) }
+	return t
+}
+
+func (s *session) functionStats(*command.Spec, [][]byte) translation {
+	t := translation{request: s.listLibraries("*", false)}
+	t.then = func(frame []byte) []byte {
+		if resp.IsError(frame) {
+			return frame
+		}
+		libraries, functions := resp.Decode(frame).Elems, 0
+		for _, library := range libraries {
+			functions += len(library.Field("functions").Elems)
+		}
+		out := s.proto.AppendNull(resp.AppendBulk(s.proto.AppendMap(nil, 2), "running_script"))
+		out = resp.AppendBulk(s.proto.AppendMap(resp.AppendBulk(out, "engines"), 1), "LUA")
+		out = resp.AppendInt(resp.AppendBulk(s.proto.AppendMap(out, 2), "libraries_count"), int64(len(libraries)))
+		return resp.AppendInt(resp.AppendBulk(out, "functions_count"), int64(functions))
+	}
+	return t
+}
+
+// withLibraries holds the session, and gives next the namespace's libraries.
+// next returns the reply, or asks for more and releases the session itself.
+func (s *session) withLibraries(withCode bool, next func(libraries []resp.Value) []byte) {
+	s.held = true
+	s.ask(s.listLibraries("*", withCode), 1, func(frame []byte) []byte {
+		if s.held = false; resp.IsError(frame) {
+			return frame
+		}
+		return next(resp.Decode(frame).Elems)
+	})
+}
+
+func (s *session) functionLoad(_ *command.Spec, args [][]byte) bool {
+	words := []string{"FUNCTION", "LOAD"}
+	for _, option := range args[2 : len(args)-1] {
+		if !resp.IsKeyword(option, "replace") {
+			s.fail("ERR Unknown option given: " + quote(option, 128))
+			return true
+		}
+		words = append(words[:2], "REPLACE")
+	}
+	if !s.route(true) { // The listing may be long.
+		return false
+	}
+	wrapped, name, err := script.WrapLibrary(string(args[len(args)-1]), s.ns.tag, s.facts().Globals)
+	if err != nil {
+		s.fail(err.Error())
+		return true
+	}
+	s.withLibraries(true, func(libraries []resp.Value) []byte {
+		count, size := 1, len(wrapped)
+		for _, library := range libraries {
+			if library.Field("library_name").Text != s.ns.tag.Join(name) {
+				count, size = count+1, size+len(library.Field("library_code").Text)
+			}
+		}
+		if count > maxLibraries || size > maxLibraryBytes {
+			return resp.AppendError(nil, "ERR a namespace may hold at most 256 libraries and 32 MiB of them: delete some first")
+		}
+		s.held = true
+		s.ask(resp.AppendCommand(nil, append(words, wrapped)...), 1, func(frame []byte) []byte {
+			if s.held = false; resp.IsError(frame) {
+				return []byte(s.ns.tag.Strip(string(frame)))
+			}
+			return resp.AppendBulk(nil, name)
+		})
+		return nil
+	})
+	return true
+}
+
+func (s *session) functionFlush(_ *command.Spec, args [][]byte) bool {
+	switch {
+	case len(args) > 3:
+		s.fail("ERR unknown subcommand or wrong number of arguments for '" + quote(args[1], 128) + "'. Try FUNCTION HELP.")
+		return true
+	case !isFlushMode(args[2:]):
+		s.fail("ERR FUNCTION FLUSH only supports SYNC|ASYNC option")
+		return true
+	case !s.route(false):
+		return false
+	}
+	s.withLibraries(false, func(libraries []resp.Value) []byte {
+		var batch []byte
+		for _, library := range libraries {
+			batch = resp.AppendCommand(batch, "FUNCTION", "DELETE", library.Field("library_name").Text)
+		}
+		if len(batch) == 0 {
+			return []byte(replyOK)
+		}
+		reply, left := []byte(replyOK), len(libraries)
+		s.held = true
+		s.ask(batch, left, func(frame []byte) []byte {
+			if resp.IsError(frame) && string(frame) != "-ERR Library not found\r\n" {
+				reply = append(reply[:0], frame...)
+			}
+			if left--; left > 0 {
+				return nil
+			}
+			s.held = false
+			return reply
+		})
+		return nil
+	})
+	return true
+}

@@ -1,0 +1,216 @@
+package gateway
+
+import (
+	"bytes"
+	"maps"
+	"slices"
+
+	"github.com/sublet/sublet/internal/command"
+	"github.com/sublet/sublet/internal/glob"
+	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/rewrite"
+	"github.com/sublet/sublet/internal/upstream"
+)
+
+// A hub takes a backend's keyspace notifications on one link for the whole
+// worker, and gives each to the subscribers of the key's own namespace. The
+// backend has one channel for all namespaces' events of a kind, and would
+// otherwise send each event once for every subscriber.
+type hub struct {
+	w       *worker
+	pool    *upstream.Pool
+	link    *upstream.Link
+	sources map[rewrite.Source]map[keyspace.Name]map[listener]struct{}
+}
+
+// A listener is one subscription of one session.
+type listener struct {
+	s    *session
+	kind channelKind
+	name string
+}
+
+func (l listener) sources() []rewrite.Source {
+	if l.kind == shardChannel {
+		return nil
+	}
+	return rewrite.Sources(l.s.ns.name, l.name, l.kind == patternChannel)
+}
+
+// listen registers the names that can match a notification, and reports whether
+// there are any. They are heard once the session is subscribed to them.
+func (s *session) listen(kind channelKind, names []string) (found bool) {
+	for _, name := range names {
+		l := listener{s, kind, name}
+		for _, source := range l.sources() {
+			if s.subs.hub == nil {
+				s.subs.hub, s.subs.listeners = s.w.hub(s.ns.pool), map[listener]struct{}{}
+			}
+			s.subs.listeners[l], found = struct{}{}, true
+			s.subs.hub.add(source, l)
+		}
+	}
+	return found
+}
+
+func (s *session) unlisten(l listener) {
+	if _, ok := s.subs.listeners[l]; !ok {
+		return
+	}
+	for _, source := range l.sources() {
+		s.subs.hub.remove(source, l)
+	}
+	if delete(s.subs.listeners, l); len(s.subs.listeners) == 0 {
+		s.subs.hub = nil
+	}
+}
+
+func (s *session) endSubscriptions() {
+	if s.subs != nil {
+		for l := range s.subs.listeners {
+			s.unlisten(l)
+		}
+		s.subs = nil
+	}
+}
+
+func (w *worker) hub(pool *upstream.Pool) *hub {
+	h := w.hubs[pool]
+	if h == nil {
+		h = &hub{w: w, pool: pool, sources: map[rewrite.Source]map[keyspace.Name]map[listener]struct{}{}}
+		h.link = pool.Take(resp.RESP2, h)
+		h.link.Subscribed, h.link.Spent = true, true
+		w.hubs[pool] = h
+	}
+	return h
+}
+
+func (h *hub) send(verb string, source rewrite.Source) {
+	if source.Pattern {
+		verb = "P" + verb
+	}
+	h.link.Tell(h, resp.AppendCommand(nil, verb, source.Name))
+}
+
+func (h *hub) add(source rewrite.Source, l listener) {
+	if h.sources[source] == nil {
+		h.sources[source] = map[keyspace.Name]map[listener]struct{}{}
+		h.send("SUBSCRIBE", source)
+	}
+	byName, name := h.sources[source], l.s.ns.name
+	if byName[name] == nil {
+		byName[name] = map[listener]struct{}{}
+	}
+	byName[name][l] = struct{}{}
+}
+
+func (h *hub) remove(source rewrite.Source, l listener) {
+	byName, name := h.sources[source], l.s.ns.name
+	if delete(byName[name], l); len(byName[name]) == 0 {
+		delete(byName, name)
+	}
+	if len(byName) > 0 {
+		return
+	}
+	if delete(h.sources, source); len(h.sources) > 0 {
+		h.send("UNSUBSCRIBE", source)
+	} else {
+		h.close()
+	}
+}
+
+func (h *hub) close() {
+	if h.link.Close(); h.w.hubs[h.pool] == h {
+		delete(h.w.hubs, h.pool)
+	}
+}
+
+// Reply is for the hub's link. Without the subscription, events would go missing unseen.
+func (h *hub) Reply(part []byte, _ bool) {
+	if resp.IsError(part) {
+		h.link.Abort(part)
+	}
+}
+
+// Unanswered is for the hub's link.
+func (h *hub) Unanswered(upstream.Fault) {}
+
+// Lost is for the hub's link.
+func (h *hub) Lost() {
+	h.close()
+	for _, byName := range h.sources {
+		for _, listeners := range byName {
+			for l := range listeners {
+				l.s.lose()
+			}
+		}
+	}
+}
+
+// Pushed is for the hub's link.
+func (h *hub) Pushed(frame []byte) bool {
+	source, event, ok := rewrite.ParseEvent(frame)
+	if !ok {
+		return false
+	}
+	for _, name := range keyspace.Owners(event.Key) {
+		listeners := h.sources[source][name]
+		if len(listeners) == 0 {
+			continue
+		}
+		channel, message := event.For(name)
+		for _, l := range slices.Collect(maps.Keys(listeners)) { // A push may close its session.
+			l.hear(channel, message)
+		}
+	}
+	return true
+}
+
+func (l listener) hear(channel, message string) {
+	s := l.s
+	if _, subscribed := s.subscribed(l.kind)[l.name]; !subscribed {
+		return
+	}
+	out := s.w.out
+	switch {
+	case l.kind == plainChannel && l.name == channel:
+		out = resp.AppendBulk(s.proto.AppendPush(out, 3), "message")
+	case l.kind == patternChannel && glob.Match(l.name, channel):
+		out = resp.AppendBulk(resp.AppendBulk(s.proto.AppendPush(out, 4), "pmessage"), l.name)
+	default:
+		return
+	}
+	s.push(s.w.keep(resp.AppendBulk(resp.AppendBulk(out, channel), message)))
+}
+
+// configSet accepts notify-keyspace-events, which frameworks set as they start,
+// if the backend already emits what is asked for. It changes nothing.
+func (s *session) configSet(spec *command.Spec, args [][]byte) bool {
+	const setting = "notify-keyspace-events"
+	switch {
+	case len(args) != 4 || !resp.IsKeyword(args[2], setting):
+		return s.refuse(spec, "NOPERM CONFIG SET is refused, except for "+setting+": it administers the server, which is shared")
+	case len(args[3]) > 64 || len(bytes.Trim(args[3], rewrite.EventClasses)) > 0:
+		s.fail("ERR CONFIG SET failed (possibly related to argument '" + setting + "') - Invalid event class character. Use 'Ag$lshzxeKEtmdn'.")
+		return true
+	case !s.route(false):
+		return false
+	}
+	wanted := string(args[3])
+	s.ask(resp.AppendCommand(nil, "CONFIG", "GET", setting), 1, func(frame []byte) []byte {
+		reply := resp.Decode(frame)
+		has := reply.Field(setting).Text
+		switch missing := rewrite.MissingEvents(has, wanted); {
+		case missing == "":
+			return []byte(replyOK)
+		case reply.IsError():
+			return resp.AppendError(nil, "ERR the gateway cannot see which events the backend emits; its operator must set "+
+				setting+" to include '"+wanted+"' there, and this client must then leave it alone. The backend said: "+reply.Text)
+		default:
+			return resp.AppendError(nil, "ERR the backend does not emit these events; its operator must set "+setting+" to '"+
+				has+missing+"' there, or private.notify_keyspace_events for sublet's own Redis")
+		}
+	})
+	return true
+}

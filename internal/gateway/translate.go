@@ -1,0 +1,62 @@
+package gateway
+
+import (
+	"github.com/sublet/sublet/internal/command"
+	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/upstream"
+)
+
+// A translator turns a command that has been parsed into the worker's request
+// into one other command, so it also works in a transaction. Outside one, the
+// session's link has been picked.
+type translator func(s *session, spec *command.Spec, args [][]byte) translation
+
+// A translation is a request for the backend, or else a reply for the client.
+type translation struct {
+	treatment
+
+	request []byte
+	reply   []byte
+	holds   bool         // later commands wait for the reply
+	owner   *scriptOwner // set if the request runs a client's Lua
+}
+
+func failure(text string) translation { return translation{reply: resp.AppendError(nil, text)} }
+
+func (s *session) translate(h *handler, spec *command.Spec, args [][]byte) bool {
+	if refusal := s.parse(spec, args, s.db); refusal != "" {
+		return s.refuse(spec, refusal)
+	}
+	if !s.route(s.w.request.Size(s.ns.scope) > largeRequest || s.onProbation()) {
+		return false
+	}
+	t := h.translate(s, spec, args)
+	if t.request == nil {
+		s.answer(t.reply)
+		return true
+	}
+	s.sendCaching()
+	s.write(t.request, 1, t.owner)
+	p := s.expect(len(t.request))
+	p.then, p.onlyErrors, p.holds = t.then, t.onlyErrors, t.holds
+	s.held = t.holds
+	return true
+}
+
+func (s *session) write(commands []byte, replies int, owner *scriptOwner) {
+	s.link.Send(append(s.link.Reserve(s, s.ns, false, len(commands)), commands...), replies)
+	if owner != nil {
+		s.link.Blame(*owner)
+	}
+}
+
+// resend sends one more command for the only pending entry, from its then.
+func (s *session) resend(request []byte, owner *scriptOwner) {
+	s.write(request, 1, owner)
+	s.pending.Front().replies++
+}
+
+// tell sends a command whose reply nobody needs.
+func (s *session) tell(request []byte) {
+	s.ns.pool.Shared(s.proto).Tell(upstream.Discard{}, request)
+}

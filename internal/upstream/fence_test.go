@@ -1,0 +1,61 @@
+package upstream
+
+import (
+	"log/slog"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/sublet/sublet/internal/loop"
+	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/internal/resp"
+)
+
+type recorder struct {
+	name  string
+	heard chan<- string
+}
+
+func (r *recorder) Reply(part []byte, _ bool) {
+	r.heard <- r.name + " " + regexp.MustCompile("[0-9a-f]{16}").ReplaceAllString(resp.Decode(part).String(), "")
+}
+
+func (r *recorder) Unanswered(Fault) { r.heard <- r.name + " unanswered" }
+
+// Each turn is a party's name and its commands, which it counts as one. That is
+// how a command looks to which a server gives two replies, or none.
+func TestAMiscountedReplyNeverReachesAnotherParty(t *testing.T) {
+	server := redistest.Start(t, redistest.Default(t))
+	backend := NewBackend(Settings{Endpoint: Endpoint{Network: "tcp", Address: server.Addr}, Timeout: redistest.Patience}, slog.New(slog.DiscardHandler), nil)
+	defer backend.Close()
+	<-backend.Probed()
+	l, err := loop.Start(loop.Native, 1)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer l.Stop()
+
+	for _, c := range []struct{ turns, want []string }{
+		{[]string{"a ECHO 1;ECHO 2;ECHO 3", "b ECHO secret", "a ECHO 4"}, []string{`a "1"`, `b "secret"`, `a "4"`}},
+		{[]string{"a CLIENT REPLY SKIP;PING", "b ECHO secret", "a ECHO 4"}, []string{`a "sublet"`, "b unanswered", "a unanswered"}},
+		{[]string{"a PING;EVAL return(redis.error_reply('BUSY\\032x')) 0", "b ECHO secret", "a ECHO 4"}, []string{"a +PONG", "b unanswered", "a unanswered"}},
+	} {
+		pool, heard := NewPool(backend, l), make(chan string, 10)
+		l.Post(func() {
+			link := pool.Shared(resp.RESP2)
+			for _, turn := range c.turns {
+				party, lines, _ := strings.Cut(turn, " ")
+				commands := link.Reserve(&recorder{party, heard}, party, true, 200)
+				for line := range strings.SplitSeq(lines, ";") {
+					commands = resp.AppendCommand(commands, strings.Fields(line)...)
+				}
+				link.Send(commands, 1)
+			}
+		})
+		if got := []string{<-heard, <-heard, <-heard}; !slices.Equal(got, c.want) {
+			t.Errorf("%q\n got %q\nwant %q", c.turns, got, c.want)
+		}
+		l.Post(pool.Close)
+	}
+}

@@ -1,0 +1,69 @@
+package upstream
+
+import (
+	"strings"
+	"time"
+)
+
+// stallAfter is how long a script goes unanswered before the server is asked why.
+const stallAfter = 200 * time.Millisecond
+
+// An Overrun is a script that has run for so long that the server answers BUSY.
+type Overrun struct {
+	// Probes counts the BUSY answers in a row.
+	Probes int
+
+	console *console
+	timeout time.Duration
+	reason  string
+}
+
+// Kill kills the script, and reports whether it could: not after it has written.
+func (o *Overrun) Kill() bool {
+	kind := "SCRIPT"
+	if strings.Contains(o.reason, "FUNCTION KILL") {
+		kind = "FUNCTION"
+	}
+	reply, err := o.console.do(o.timeout, kind, "KILL")
+	return err == nil && !reply.IsError()
+}
+
+// A blame names who answers for an unanswered command that may run for long.
+type blame struct {
+	owner any
+	reply int64         // which of the link's replies is that command's
+	sent  time.Duration // by the pool's clock
+}
+
+// Blame names the owner of the last command sent, for Pool.Suspects.
+func (l *Link) Blame(owner any) {
+	*l.blames.Push() = blame{owner: owner, reply: l.asked, sent: l.pool.now}
+}
+
+// suspects visits the owners of the commands that the server may be running. It
+// reads no more from a link while it runs one, so later ones are left out.
+func (l *Link) suspects(visit func(owner any)) {
+	for i := range l.blames.Len() {
+		if b := l.blames.At(i); b.sent <= l.pool.now-l.quiet+stallAfter/2 {
+			visit(b.owner)
+		}
+	}
+}
+
+// An orphan is a suspect whose link has closed, which does not stop its script.
+type orphan struct {
+	owner   any
+	answers int64 // the backend's count when that happened
+}
+
+// Suspects visits the owner of each command that the backend may be stuck in.
+func (p *Pool) Suspects(visit func(owner any)) {
+	for l := range p.links {
+		if l.quiet > 0 && l.conn.Attached() {
+			l.suspects(visit)
+		}
+	}
+	for _, o := range p.orphans {
+		visit(o.owner)
+	}
+}

@@ -1,0 +1,89 @@
+package upstream
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/sublet/sublet/internal/command"
+	"github.com/sublet/sublet/internal/resp"
+)
+
+const globalsQuery = "local names = {} for name in pairs(_G) do names[#names + 1] = name end table.sort(names) return names"
+
+// A prober remembers what need not be asked twice on one connection.
+type prober struct {
+	dialect  *command.Dialect
+	noConfig bool
+	knowsLua bool
+	busy     int
+}
+
+// errBusy stands for a BUSY answer to any of a probe's questions.
+var errBusy = errors.New("it is busy with a script")
+
+func (p *prober) ask(b *Backend, c *console, command ...string) (resp.Value, error) {
+	timeout := b.settings.Load().Timeout
+	reply, err := c.do(timeout, command...)
+	if err != nil || !reply.IsError() || !strings.HasPrefix(reply.Text, "BUSY ") {
+		return reply, err
+	}
+	p.busy++
+	b.overrun(b, &Overrun{Probes: p.busy, console: c, timeout: timeout, reason: reply.Text})
+	return reply, errBusy
+}
+
+func (p *prober) probe(b *Backend, c *console) (health, error) {
+	fit := b.health.Load().fit
+	info, err := p.ask(b, c, "INFO")
+	facts := &Facts{Info: parseInfo(info)}
+	if err == nil {
+		p.busy = 0
+		b.answers.Add(1)
+		if info.IsError() {
+			return health{err: fmt.Errorf("it answers INFO with %s", info.Text), closed: !fit, fit: fit}, nil
+		}
+		if unfit := (health{err: facts.unfit(), closed: true}); unfit.err != nil {
+			return unfit, nil //nolint:nilerr // The connection is sound.
+		}
+		err = p.learn(b, c, facts)
+	}
+	switch {
+	case errors.Is(err, errBusy):
+		return health{err: err, closed: !fit, fit: fit}, nil
+	case err != nil:
+		return health{}, err
+	}
+	if b.facts.Store(facts); facts.Info["loading"] == "1" {
+		return health{err: errors.New("it is loading its data"), fit: true}, nil
+	}
+	return health{fit: true}, nil
+}
+
+// learn fills in the facts that INFO does not give.
+func (p *prober) learn(b *Backend, c *console, facts *Facts) error {
+	if p.dialect == nil {
+		commands, err := p.ask(b, c, "COMMAND")
+		if err != nil {
+			return err
+		}
+		p.dialect = command.Builtin().Dialect(command.Describe(commands))
+	}
+	facts.Dialect, facts.Globals = p.dialect, b.Facts().Globals
+	if !p.knowsLua && facts.Info["loading"] != "1" {
+		globals, err := p.ask(b, c, "EVAL", globalsQuery, "0")
+		if err != nil {
+			return err
+		}
+		facts.Globals = strings.Join(globals.Texts(), " ")
+		p.knowsLua = true
+	}
+	if !p.noConfig {
+		settings, err := p.ask(b, c, settingsQuery()...)
+		if err != nil {
+			return err
+		}
+		facts.Settings, p.noConfig = parseSettings(settings), settings.IsError() // Managed hosts block CONFIG.
+	}
+	return nil
+}
