@@ -79,6 +79,11 @@ func (t *Table) Lookup(args [][]byte) *Spec {
 	return spec
 }
 
+// IsCalledBy reports whether name alone selects the command.
+func (s *Spec) IsCalledBy(name []byte) bool {
+	return len(name) == len(s.Name) && s.Parent == nil && s.subs == nil && resp.IsKeyword(name, s.Name)
+}
+
 func find(specs map[string]*Spec, name []byte) *Spec {
 	var lower [32]byte
 	if len(name) > len(lower) {

@@ -24,7 +24,10 @@ const (
 // execute runs one command of size bytes. It reports false, having done nothing,
 // if the command must wait for the replies that are pending.
 func (s *session) execute(args [][]byte, size int) bool {
-	spec := s.w.table.Lookup(args)
+	spec := s.last // Clients repeat themselves, and comparing is cheaper than hashing.
+	if spec == nil || !spec.IsCalledBy(args[0]) {
+		spec = s.w.table.Lookup(args)
+	}
 	mode := s.replies
 	s.muted, s.charged = mode != repliesOn, nil
 	if mode == skipNext {
