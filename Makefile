@@ -4,8 +4,9 @@ CACHE ?= $(HOME)/.cache/sublet
 export CONFIG CACHE
 
 LINT_VERSION := v2.13.2
+BULLMQ := test/frameworks/bullmq
 
-.PHONY: run build test lint cross fuzz generate bench clean
+.PHONY: run build test test-frameworks lint cross fuzz generate bench clean
 
 # Serve two apps and two tenants, and print their URLs.
 run: build
@@ -21,11 +22,20 @@ test:
 	@scripts/install.sh cc redis-cli
 	scripts/with-servers.sh go test -race $(TESTFLAGS) ./...
 
+# Workers spend most of their time waiting, so more tests run at once than there may be cores.
+test-frameworks: $(BULLMQ)/node_modules/.package-lock.json
+	@scripts/install.sh laravel sidekiq celery
+	scripts/with-servers.sh go test -tags frameworks -count 1 -parallel 4 $(TESTFLAGS) ./test/frameworks
+
+$(BULLMQ)/node_modules/.package-lock.json: $(BULLMQ)/package-lock.json
+	@scripts/install.sh npm
+	cd $(BULLMQ) && npm ci
+
 lint:
-	go vet ./...
+	go vet -tags frameworks ./...
 	@"$$CACHE/bin/golangci-lint" version 2>/dev/null | grep -qF ' $(LINT_VERSION:v%=%) ' || \
 		GOBIN="$$CACHE/bin" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
-	"$$CACHE/bin/golangci-lint" run
+	"$$CACHE/bin/golangci-lint" run --build-tags frameworks
 
 cross:
 	GOOS=darwin GOARCH=arm64 go build ./...
@@ -37,7 +47,7 @@ fuzz:
 generate:
 	scripts/with-servers.sh go generate ./...
 
-bench: build
+bench: build $(BULLMQ)/node_modules/.package-lock.json
 	@scripts/install.sh server redis-benchmark nutcracker
 	PATH="$$PATH:/usr/sbin" go run ./bench -sublet bin/sublet $(BENCHFLAGS)
 

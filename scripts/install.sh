@@ -1,12 +1,19 @@
 #!/bin/sh
 # Installs, by apt or Homebrew, those of the named programs that are missing.
-# "server" stands for either redis-server or valkey-server.
+# "server" stands for either redis-server or valkey-server. "laravel",
+# "sidekiq" and "celery" are Debian's packages, with the Redis client of each.
 set -eu
 
 # Debian puts nutcracker in /usr/sbin, which is not on a user's PATH.
 PATH=$PATH:/usr/sbin
 
 have() { command -v "$1" >/dev/null 2>&1; }
+
+have_debs() {
+	for package; do
+		[ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || return 1
+	done
+}
 
 fail() {
 	echo "$*" >&2
@@ -25,16 +32,25 @@ as_root() {
 
 missing='' debs='' formulae=''
 for program; do
-	if have "$program" || { [ "$program" = server ] && { have redis-server || have valkey-server; }; }; then
-		continue
-	fi
 	case $program in
-	server | redis-server) program=redis-server deb=redis-server formula=redis ;;
+	server | redis-server) deb=redis-server formula=redis ;;
 	redis-cli | redis-benchmark) deb=redis-tools formula=redis ;;
 	nutcracker) deb=nutcracker formula=nutcracker ;;
 	cc) deb='gcc libc6-dev' formula=gcc ;;
+	npm) deb=npm formula=node ;;
+	laravel) deb='php-cli php-laravel-framework php-redis' formula='' ;;
+	sidekiq) deb=ruby-sidekiq formula='' ;;
+	celery) deb='python3-celery python3-redis' formula='' ;;
 	*) fail "$0: no package is known for $program" ;;
 	esac
+	if [ -z "$formula" ]; then
+		# shellcheck disable=SC2086
+		have_debs $deb && continue
+		have apt-get || fail "$program comes from Debian's packages ($deb), and apt is not here."
+	elif have "$program" || { [ "$program" = server ] && { have redis-server || have valkey-server; }; }; then
+		continue
+	fi
+	[ "$program" != server ] || program=redis-server
 	missing="$missing $program" debs="$debs $deb" formulae="$formulae $formula"
 done
 [ -n "$missing" ] || exit 0
