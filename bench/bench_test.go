@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"slices"
 	"strings"
 	"testing"
@@ -61,5 +62,23 @@ func TestRatiosCompareWithinARound(t *testing.T) {
 	r.figures[gateway] = []float64{100, 40, 80, 60}
 	if got := median(r.ratios(gateway)); got != 2.5 {
 		t.Errorf("the median of 1, 4, 2 and 3 came out as %v", got)
+	}
+}
+
+func TestOnlyScriptsThatDidTheirWorkAreMeasured(t *testing.T) {
+	r := &rig{}
+	r.servers[direct] = &server{endpoint: endpoint{addr: redistest.Start(t, redistest.Default(t)).Addr}}
+	load := scriptLoads(options{programs: programs{benchmark: installed("redis-benchmark", "valkey-benchmark")}, jobs: 100})[0]
+	if got, err := r.measureScript(t.Context(), direct, load); err != nil || got.script <= 0 {
+		t.Errorf("reading filled keys gave %v, %v", got, err)
+	}
+
+	prepare := load.prepare
+	load.prepare = func(ctx context.Context, at endpoint) (func() error, error) {
+		defer redistest.Dial(t, at.addr).Want("FLUSHALL", "+OK") // Every read misses.
+		return prepare(ctx, at)
+	}
+	if got, err := r.measureScript(t.Context(), direct, load); err == nil || !strings.Contains(err.Error(), "only 0 of 1000") {
+		t.Errorf("reading missing keys gave %v, %v", got, err)
 	}
 }

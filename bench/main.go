@@ -6,6 +6,9 @@
 // are prefixed and counted; twemproxy and Redis ask for no login. Every round measures each of the three once, in
 // an order that rotates, and a ratio is the median of the rounds' own ratios, so a machine that drifts favours
 // nobody. A missed target is reported, and is no failure; an error reply is.
+//
+// The scenario "scripts" measures Redis and not the proxies: what a script costs it when sent directly, and when
+// wrapped by the gateway. The two take turns in each round.
 package main
 
 import (
@@ -22,8 +25,11 @@ import (
 	"time"
 )
 
-// idleScenario names the one scenario that is not a workload.
-const idleScenario = "idle"
+// The scenarios that are not workloads.
+const (
+	idleScenario    = "idle"
+	scriptsScenario = "scripts"
+)
 
 type options struct {
 	programs
@@ -32,6 +38,8 @@ type options struct {
 	scenarios   []string
 	commands    []string
 	idleClients int
+	jobs        int
+	nodeModules string
 }
 
 func main() {
@@ -55,7 +63,7 @@ func parseOptions(args []string) (options, error) {
 	for _, s := range scenarios() {
 		names = append(names, s.name)
 	}
-	names = append(names, idleScenario)
+	names = append(names, scriptsScenario, idleScenario)
 
 	var o options
 	flags := flag.NewFlagSet("bench", flag.ExitOnError)
@@ -66,6 +74,8 @@ func parseOptions(args []string) (options, error) {
 	flags.IntVar(&o.rounds, "rounds", 9, "rounds of each workload; a multiple of 3 gives every server every turn equally often")
 	flags.DurationVar(&o.duration, "time", 750*time.Millisecond, "about how long one server is measured in one round")
 	flags.IntVar(&o.idleClients, "idle-clients", idleTargetClients, "connections in the idle scenario")
+	flags.IntVar(&o.jobs, "jobs", 5_000, "BullMQ jobs in one turn of the scripts scenario; the one-call script runs ten times as often")
+	flags.StringVar(&o.nodeModules, "node-modules", "test/frameworks/bullmq/node_modules", "the `folder` that holds BullMQ")
 	chosen := flags.String("scenarios", strings.Join(names, ","), "which scenarios to run")
 	commands := flags.String("commands", "set,get", "which commands to measure")
 	_ = flags.Parse(args) // It exits on an error.
@@ -73,8 +83,8 @@ func parseOptions(args []string) (options, error) {
 	if flags.NArg() > 0 {
 		return o, fmt.Errorf("unexpected argument %q: see -help", flags.Arg(0))
 	}
-	if o.rounds < 1 || o.duration <= 0 || o.idleClients < 1 {
-		return o, errors.New("-rounds, -time and -idle-clients must be positive")
+	if o.rounds < 1 || o.duration <= 0 || o.idleClients < 1 || o.jobs < 1 {
+		return o, errors.New("-rounds, -time, -idle-clients and -jobs must be positive")
 	}
 	o.scenarios, o.commands = strings.Split(*chosen, ","), strings.Split(strings.ToLower(*commands), ",")
 	return o, errors.Join(among("-scenarios", o.scenarios, names), among("-commands", o.commands, []string{"set", "get"}))
@@ -109,6 +119,17 @@ func run(ctx context.Context, o options, out, progress io.Writer) error {
 		}
 	}
 	printResults(out, results)
+	if slices.Contains(o.scenarios, scriptsScenario) {
+		var costs []scriptResult
+		for _, load := range scriptLoads(o) {
+			r, err := compareScript(ctx, o, load, progress)
+			if err != nil {
+				return fmt.Errorf("%s: %w", load.title, err)
+			}
+			costs = append(costs, r)
+		}
+		printScripts(out, costs)
+	}
 	if slices.Contains(o.scenarios, idleScenario) {
 		m, err := measureIdle(ctx, o.programs, o.idleClients)
 		if err != nil {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os/exec"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -50,18 +49,12 @@ func (r *rig) measure(ctx context.Context, via route, w workload, requests int) 
 }
 
 func checkServed(backend *client, command string, requests int) error {
-	info, err := backend.do("INFO", "all")
+	info, err := backend.stats()
 	if err != nil {
 		return err
 	}
-	count := func(pattern string) (n int) {
-		if match := regexp.MustCompile(`(?m)^` + pattern + `(\d+)`).FindStringSubmatch(info.Text); match != nil {
-			n, _ = strconv.Atoi(match[1])
-		}
-		return n
-	}
-	stats := "cmdstat_" + command + ":"
-	served := count(stats+"calls=") - count(stats+".*failed_calls=") - count("keyspace_misses:")
+	row := "cmdstat_" + command + ":"
+	served := int(info.sum(row+"calls=") - info.sum(row+".*failed_calls=") - info.sum("keyspace_misses:"))
 	if served < requests {
 		return fmt.Errorf("only %d of %d requests reached Redis, succeeded and found their key", served, requests)
 	}

@@ -87,3 +87,32 @@ func printIdle(w io.Writer, f footprint) {
 	}
 	fmt.Fprintln(w)
 }
+
+func printScriptRound(w io.Writer, r scriptResult, round int) {
+	fmt.Fprintf(w, "%s, round %d:  plain %.2f µs  wrapped %.2f µs\n", r.title, round+1, r.costs[direct][round].script, r.costs[gateway][round].script)
+}
+
+func printScripts(w io.Writer, results []scriptResult) {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "\nRedis's time in a script\tPlain\tWrapped\tAdded\tRatio\tIts range\tTarget")
+	for _, r := range results {
+		added := median(r.each(func(plain, wrapped cost) float64 { return wrapped.script - plain.script }))
+		ratios := r.each(func(plain, wrapped cost) float64 { return wrapped.script / plain.script })
+		target := fmt.Sprintf("%.2fx: %s", r.maxRatio, verdict(median(ratios) <= r.maxRatio))
+		if r.maxAdded > 0 {
+			target = fmt.Sprintf("%+.0f µs: %s", r.maxAdded, verdict(added <= r.maxAdded))
+		}
+		fmt.Fprintf(table, "%s\t%.2f µs\t%.2f µs\t%+.2f µs\t%.3fx\t%.2f-%.2f\tat most %s\n", r.title,
+			median(r.each(func(plain, _ cost) float64 { return plain.script })),
+			median(r.each(func(_, wrapped cost) float64 { return wrapped.script })),
+			added, median(ratios), slices.Min(ratios), slices.Max(ratios), target)
+	}
+
+	fmt.Fprintln(table, "\nRedis's whole CPU, with I/O\tPlain\tWrapped")
+	for _, r := range results {
+		fmt.Fprintf(table, "%s\t%.2f µs\t%.2f µs\n", r.title,
+			median(r.each(func(plain, _ cost) float64 { return plain.process })),
+			median(r.each(func(_, wrapped cost) float64 { return wrapped.process })))
+	}
+	_ = table.Flush()
+}
