@@ -2,14 +2,24 @@
 
 package frameworks
 
-import "testing"
+import (
+	"strings"
+	"testing"
+)
 
 func TestCelery(t *testing.T) {
-	eachWorld(t, func(_ *testing.T, w *world) {
+	eachWorld(t, func(t *testing.T, w *world) {
 		const (
-			app  = "/usr/bin/python3 celery/app.py " // Debian's Python, whichever is first on PATH
+			app  = "/usr/bin/python3 -u celery/app.py " // Debian's Python, whichever is first on PATH
 			once = "from COPY by COPY on attempt 1"
 		)
+		// Celery counts on a SUBSCRIBE taking effect before a GET that it sends later on another
+		// connection. The relay of watchErrors may swap the two, so refusals are counted instead.
+		for _, c := range w.copies() {
+			c.addr = w.gateway.Addr
+			c.env = append(c.env, "REDIS_URL="+c.url())
+		}
+
 		w.start(app + "enqueue").want()
 		w.wantStored(0, "celery")
 
@@ -24,5 +34,10 @@ func TestCelery(t *testing.T) {
 		)
 		workers.stop()
 		w.wantStored(0, "celery-task-meta-plain")
+		for _, c := range w.copies() {
+			if stats := w.gateway.Login(t, c.login).Do("INFO", "stats").Text; !strings.Contains(stats, "\nrefused_commands:0\r") {
+				t.Errorf("%s was refused a command:\n%s", c.login, stats)
+			}
+		}
 	})
 }

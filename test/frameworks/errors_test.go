@@ -19,7 +19,6 @@ func harmless(text string) bool {
 		"ERR This instance has cluster support disabled", // rueidis asks whether this is a cluster.
 		"ERR unknown subcommand 'SETINFO'",               // Redis 7.0 has no CLIENT SETINFO.
 		"ERR unknown subcommand 'MAINT_NOTIFICATIONS'",   // ioredis tries a command of Redis Enterprise.
-		"NOSCRIPT", // redis-py loads a script only after EVALSHA has failed.
 	}, func(start string) bool { return strings.HasPrefix(text, start) })
 }
 

@@ -27,7 +27,7 @@ type process struct {
 // killed with its children, and what it printed is shown if the test failed.
 func (c *instance) start(line string) *process {
 	c.t.Helper()
-	ctx, cancel := context.WithTimeout(c.t.Context(), 2*redistest.Patience)
+	ctx, cancel := context.WithTimeout(c.t.Context(), redistest.Patience)
 	words := strings.Fields(line)
 	p := &process{instance: c, cmd: exec.CommandContext(ctx, words[0], words[1:]...)}
 	// A developer's own Redis or Celery settings must not reach the app.
