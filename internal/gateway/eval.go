@@ -117,10 +117,9 @@ func (s *session) eval(spec *command.Spec, args [][]byte) translation {
 				return nil
 			}
 		}
-		s.noteKill(frame, owner)
 		if script.Rejected(frame) {
 			s.w.g.scripts.Drop(s.ns.name, use.Digest)
-		} else if use.Unsaved {
+		} else if use.Unsaved && s.w.g.scripts.Has(s.ns.name, use.Digest) { // A flush may have followed it.
 			s.tell(script.RecordOf(s.ns.name).Save(use))
 		}
 		return s.w.keep(use.AppendReply(s.w.out, frame))
@@ -151,19 +150,4 @@ func (s *session) loadOnLink(form *script.Form) {
 		}
 		return nil
 	})
-}
-
-// growth returns about how much a queued command grows when it is translated.
-func (s *session) growth(args [][]byte) int {
-	const prelude = 16 << 10
-	for _, arg := range args[1:min(len(args), 3)] {
-		if digest, ok := script.ParseDigest(arg); ok {
-			if body, ok := s.w.g.scripts.Body(s.ns.name, digest); ok {
-				return prelude + len(body)
-			}
-			return prelude + s.tx.largest // An earlier command of the transaction may bring it.
-		}
-		s.tx.largest = max(s.tx.largest, len(arg))
-	}
-	return prelude
 }

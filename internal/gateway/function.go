@@ -13,9 +13,8 @@ const (
 )
 
 // untagging treats a reply whose only names are in errors.
-func (s *session) untagging(owner *scriptOwner) treatment {
+func (s *session) untagging() treatment {
 	return treatment{onlyErrors: true, then: func(frame []byte) []byte {
-		s.noteKill(frame, owner)
 		return []byte(s.ns.tag.Strip(string(frame)))
 	}}
 }
@@ -26,10 +25,10 @@ func (s *session) fcall(spec *command.Spec, args [][]byte) translation {
 	}
 	name := s.ns.tag.Join(string(args[1]))
 	if keyCountError(args) != "" { // It stays wrong without the arguments, and the backend has the error for it.
-		return translation{request: resp.AppendCommand(nil, spec.Name, name, string(args[2])), treatment: s.untagging(nil)}
+		return translation{request: resp.AppendCommand(nil, spec.Name, name, string(args[2])), treatment: s.untagging()}
 	}
 	owner := s.scriptOwner()
-	return translation{request: s.newRun().command(spec.Name, []byte(name)), treatment: s.untagging(owner), owner: owner}
+	return translation{request: s.newRun().command(spec.Name, []byte(name)), treatment: s.untagging(), owner: owner}
 }
 
 func (s *session) functionDelete(_ *command.Spec, args [][]byte) translation {

@@ -163,7 +163,7 @@ func (g *Gateway) Apply(config Config) {
 			servers[id].Update(settings)
 			delete(old, id)
 		default:
-			servers[id] = upstream.NewBackend(settings, g.options.Logger, g.overrun)
+			servers[id] = upstream.NewBackend(settings, g.options.Logger, watchdog{g})
 		}
 		next.backends[name] = servers[id]
 	}

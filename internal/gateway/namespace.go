@@ -1,6 +1,8 @@
 package gateway
 
 import (
+	"time"
+
 	"github.com/sublet/sublet/internal/command"
 	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/meter"
@@ -18,6 +20,9 @@ type namespace struct {
 	meter    *meter.App
 	counters *meter.Counters
 	sessions int
+	// What is left of matchSteps, and in which tick.
+	matchSteps int
+	matchedAt  time.Duration
 
 	// A reload replaces these.
 	policy   *tenant.Policy
@@ -31,7 +36,7 @@ type namespace struct {
 func (w *worker) join(name keyspace.Name) *namespace {
 	ns := w.namespaces[name]
 	if ns == nil {
-		ns = &namespace{name: name, scope: rewrite.NewScope(name), tag: script.TagOf(name), meter: w.g.meters.App(name)}
+		ns = &namespace{name: name, scope: rewrite.NewScope(name), tag: script.TagOf(name), matchedAt: -1, meter: w.g.meters.App(name)}
 		ns.counters = ns.meter.Tenant([]byte(name.Tenant))
 		ns.bind(w)
 		w.namespaces[name] = ns

@@ -4,22 +4,36 @@ import (
 	"bytes"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/sublet/sublet/internal/command"
 	"github.com/sublet/sublet/internal/glob"
 	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/resp"
 	"github.com/sublet/sublet/internal/rewrite"
+	"github.com/sublet/sublet/internal/ring"
 	"github.com/sublet/sublet/internal/upstream"
 )
 
-// A hub takes a backend's keyspace notifications on one link for the whole
+// matchSteps is how much pattern matching one namespace's subscribers may ask of
+// the loop in a tick. Ordinary patterns take a few dozen steps for an event.
+const matchSteps = 5_000_000
+
+// A hubKey names a hub. The backend drops a link that a burst overwhelms, so
+// sources that one namespace can flood are kept from those that it cannot.
+type hubKey struct {
+	pool *upstream.Pool
+	lane string
+}
+
+// A hub takes some of a backend's keyspace notifications on one link for the whole
 // worker, and gives each to the subscribers of the key's own namespace. The
 // backend has one channel for all namespaces' events of a kind, and would
 // otherwise send each event once for every subscriber.
 type hub struct {
 	w       *worker
-	pool    *upstream.Pool
+	key     hubKey
+	asked   ring.Queue[rewrite.Source] // zero for an UNSUBSCRIBE
 	link    *upstream.Link
 	sources map[rewrite.Source]map[keyspace.Name]map[listener]struct{}
 }
@@ -38,31 +52,32 @@ func (l listener) sources() []rewrite.Source {
 	return rewrite.Sources(l.s.ns.name, l.name, l.kind == patternChannel)
 }
 
-// listen registers the names that can match a notification, and reports whether
-// there are any. They are heard once the session is subscribed to them.
-func (s *session) listen(kind channelKind, names []string) (found bool) {
+// listen registers the names that can match a notification, and returns the hubs
+// that serve them. They are heard once the session is subscribed to them.
+func (s *session) listen(kind channelKind, names []string) (hubs []*hub) {
 	for _, name := range names {
 		l := listener{s, kind, name}
-		for _, source := range l.sources() {
-			if s.subs.hub == nil {
-				s.subs.hub, s.subs.listeners = s.w.hub(s.ns.pool), map[listener]struct{}{}
+		if s.subs.listeners[l] != nil {
+			continue
+		}
+		sources := l.sources()
+		for _, source := range sources {
+			h := s.w.hub(hubKey{s.ns.pool, rewrite.Lane(s.ns.name, sources)})
+			if h.add(source, l); !slices.Contains(hubs, h) {
+				hubs = append(hubs, h)
 			}
-			s.subs.listeners[l], found = struct{}{}, true
-			s.subs.hub.add(source, l)
+			s.subs.listeners[l] = append(s.subs.listeners[l], h)
 		}
 	}
-	return found
+	return hubs
 }
 
 func (s *session) unlisten(l listener) {
-	if _, ok := s.subs.listeners[l]; !ok {
-		return
-	}
-	for _, source := range l.sources() {
-		s.subs.hub.remove(source, l)
-	}
-	if delete(s.subs.listeners, l); len(s.subs.listeners) == 0 {
-		s.subs.hub = nil
+	if hubs := s.subs.listeners[l]; hubs != nil {
+		for i, source := range l.sources() {
+			hubs[i].remove(source, l)
+		}
+		delete(s.subs.listeners, l)
 	}
 }
 
@@ -75,18 +90,21 @@ func (s *session) endSubscriptions() {
 	}
 }
 
-func (w *worker) hub(pool *upstream.Pool) *hub {
-	h := w.hubs[pool]
+func (w *worker) hub(key hubKey) *hub {
+	h := w.hubs[key]
 	if h == nil {
-		h = &hub{w: w, pool: pool, sources: map[rewrite.Source]map[keyspace.Name]map[listener]struct{}{}}
-		h.link = pool.Take(resp.RESP2, h)
+		h = &hub{w: w, key: key, sources: map[rewrite.Source]map[keyspace.Name]map[listener]struct{}{}}
+		h.link = key.pool.Take(resp.RESP2, h)
 		h.link.Subscribed, h.link.Spent = true, true
-		w.hubs[pool] = h
+		w.hubs[key] = h
 	}
 	return h
 }
 
 func (h *hub) send(verb string, source rewrite.Source) {
+	if asked := h.asked.Push(); verb == "SUBSCRIBE" {
+		*asked = source
+	}
 	if source.Pattern {
 		verb = "P" + verb
 	}
@@ -121,15 +139,28 @@ func (h *hub) remove(source rewrite.Source, l listener) {
 }
 
 func (h *hub) close() {
-	if h.link.Close(); h.w.hubs[h.pool] == h {
-		delete(h.w.hubs, h.pool)
+	if h.link.Close(); h.w.hubs[h.key] == h {
+		delete(h.w.hubs, h.key)
 	}
 }
 
-// Reply is for the hub's link. Without the subscription, events would go missing unseen.
-func (h *hub) Reply(part []byte, _ bool) {
-	if resp.IsError(part) {
-		h.link.Abort(part)
+// Reply is for the hub's link. Those who rely on a subscription that failed would
+// miss events unseen.
+func (h *hub) Reply(part []byte, last bool) {
+	if !last {
+		return
+	}
+	if source := *h.asked.Front(); resp.IsError(part) {
+		h.loseListeners(source)
+	}
+	h.asked.Pop()
+}
+
+func (h *hub) loseListeners(source rewrite.Source) {
+	for _, listeners := range h.sources[source] {
+		for l := range listeners {
+			l.s.lose()
+		}
 	}
 }
 
@@ -139,12 +170,8 @@ func (h *hub) Unanswered(upstream.Fault) {}
 // Lost is for the hub's link.
 func (h *hub) Lost() {
 	h.close()
-	for _, byName := range h.sources {
-		for _, listeners := range byName {
-			for l := range listeners {
-				l.s.lose()
-			}
-		}
+	for source := range h.sources {
+		h.loseListeners(source)
 	}
 }
 
@@ -176,12 +203,30 @@ func (l listener) hear(channel, message string) {
 	switch {
 	case l.kind == plainChannel && l.name == channel:
 		out = resp.AppendBulk(s.proto.AppendPush(out, 3), "message")
-	case l.kind == patternChannel && glob.Match(l.name, channel):
+	case l.kind == patternChannel && l.matches(channel):
 		out = resp.AppendBulk(resp.AppendBulk(s.proto.AppendPush(out, 4), "pmessage"), l.name)
 	default:
 		return
 	}
 	s.push(s.w.keep(resp.AppendBulk(resp.AppendBulk(out, channel), message)))
+}
+
+func (l listener) matches(channel string) bool {
+	s, ns := l.s, l.s.ns
+	if ns.matchedAt != s.w.now {
+		ns.matchedAt, ns.matchSteps = s.w.now, matchSteps
+	}
+	if ns.rules.Pooled { // A * for the database must not reach over into another tenant's key.
+		start, _ := glob.Literal([]byte(rewrite.KeyOfChannel(l.name)))
+		if !strings.HasPrefix(rewrite.KeyOfChannel(channel), string(start)) {
+			return false
+		}
+	}
+	matched := glob.MatchWithin(l.name, channel, &ns.matchSteps)
+	if ns.matchSteps < 0 {
+		s.drop("its namespace's patterns take too long to match against notifications")
+	}
+	return matched
 }
 
 // configSet accepts notify-keyspace-events, which frameworks set as they start,

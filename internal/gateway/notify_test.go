@@ -1,6 +1,7 @@
 package gateway_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/sublet/sublet/internal/redistest"
@@ -66,4 +67,16 @@ func TestConfigSetOnlyChecksTheBackendsEvents(t *testing.T) {
 		a.Want(set+"Egx", "+OK")
 		w.direct.Want("CONFIG GET notify-keyspace-events", `["notify-keyspace-events" "AKE"]`)
 	})
+}
+
+func TestCostlyPatternsCostOnlyTheirSubscriber(t *testing.T) {
+	w := newWorld(t, redistest.Start(t, redistest.Default(t), "--notify-keyspace-events", "KA"))
+	a, app := w.login("prod.auth"), w.login("prod.billing")
+	a.Want("PSUBSCRIBE __keyspace@0__:*"+strings.Repeat("a", 4000)+"b", `["psubscribe"...`)
+	w.login("prod.auth").Want("SET "+strings.Repeat("a", 200_000)+" v", "+OK")
+	wantClosed(t, a)
+
+	app.Want("PSUBSCRIBE __keyspace@*__:t:a:*", `["psubscribe"...`)
+	pipeline(t, w.login("prod.billing"), "SET t:b:x__:t:a:y v", "+OK", "SET t:a:k v", "+OK")
+	app.Expect(`["pmessage" "__keyspace@*__:t:a:*" "__keyspace@0__:t:a:k" "set"]`)
 }

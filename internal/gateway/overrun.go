@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"bytes"
 	"fmt"
 	"maps"
 	"slices"
@@ -21,27 +20,34 @@ const (
 	firstHold = 30 * time.Second
 	lastHold  = 16 * time.Minute
 	probation = time.Hour
+	// maxTenantHolds is how often an app login's scripts may overrun in its
+	// tenants' names before it is held back itself.
+	maxTenantHolds = 3
 )
 
-// A scriptOwner is the namespace that answers for a script: its login, or the
-// tenant whose keys an app login declared.
-type scriptOwner = keyspace.Name
+// A scriptOwner is who answers for a script.
+type scriptOwner struct {
+	login keyspace.Name
+	// name is the login, or the tenant whose keys an app login declared.
+	name keyspace.Name
+}
 
 // penalties is what the gateway remembers of overruns.
 type penalties struct {
 	some atomic.Bool // spares the lock while there are none
 
 	mu    sync.Mutex
-	cases map[scriptOwner]*penalty
+	cases map[keyspace.Name]*penalty
 }
 
 type penalty struct {
 	hold    time.Duration // 0 for a mere suspect
 	since   time.Time     // when its script was last seen to overrun
+	tenants int           // how many times it was its tenants that were held back
 	running bool          // and it could not be killed
 }
 
-func (p *penalties) of(owner scriptOwner) (penalty, bool) {
+func (p *penalties) of(owner keyspace.Name) (penalty, bool) {
 	if !p.some.Load() {
 		return penalty{}, false
 	}
@@ -56,14 +62,15 @@ func (p *penalties) of(owner scriptOwner) (penalty, bool) {
 	return *c, true
 }
 
-func (p *penalties) update(owner scriptOwner, change func(*penalty)) {
+func (p *penalties) update(owner keyspace.Name, change func(*penalty)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.cases == nil {
-		p.cases = map[scriptOwner]*penalty{}
+		p.cases = map[keyspace.Name]*penalty{}
 	}
-	if c := p.cases[owner]; c == nil || time.Since(c.since) > probation {
-		p.cases[owner] = new(penalty)
+	maps.DeleteFunc(p.cases, func(_ keyspace.Name, c *penalty) bool { return time.Since(c.since) > probation })
+	if p.cases[owner] == nil {
+		p.cases[owner] = &penalty{since: time.Now()}
 	}
 	change(p.cases[owner])
 	p.some.Store(true)
@@ -71,80 +78,88 @@ func (p *penalties) update(owner scriptOwner, change func(*penalty)) {
 
 // convict holds back an owner's scripts. Reports of one overrun count once.
 func (g *Gateway) convict(owner scriptOwner, killed bool) {
-	g.penalties.update(owner, func(c *penalty) {
-		if c.hold == 0 || time.Since(c.since) > c.hold {
+	fresh := false
+	g.penalties.update(owner.name, func(c *penalty) {
+		if fresh = c.hold == 0 || time.Since(c.since) > c.hold; fresh {
 			c.hold = min(max(2*c.hold, firstHold), lastHold)
-			g.meters.App(owner).Tenant([]byte(owner.Tenant)).Overruns.Add(1)
-			g.options.Logger.Warn("script overran", "login", owner.String(), "killed", killed, "held_back", c.hold)
+			g.meters.App(owner.name).Tenant([]byte(owner.name.Tenant)).Overruns.Add(1)
+			g.options.Logger.Warn("script overran", "login", owner.name.String(), "killed", killed, "held_back", c.hold)
 		}
 		c.since, c.running = time.Now(), !killed
 	})
+	if !fresh || owner.login == owner.name {
+		return
+	}
+	g.penalties.update(owner.login, func(c *penalty) {
+		c.tenants++
+		fresh = c.tenants >= maxTenantHolds
+	})
+	if fresh {
+		g.convict(scriptOwner{owner.login, owner.login}, killed)
+	}
 }
 
-// overrun deals with a backend that answers BUSY. It runs on the goroutine that
-// watches the backend, about ten times a second for as long as that lasts.
-//
-// The culprit is among the scripts that the backend has left unanswered. If
-// several owners' scripts went out together on one link, a killed one is known by
-// its reply. One that has written cannot be killed or told apart, so all those
-// owners' scripts run on links of their own from then on.
-func (g *Gateway) overrun(backend *upstream.Backend, busy *upstream.Overrun) {
+// A watchdog deals with a backend that answers BUSY.
+type watchdog struct{ *Gateway }
+
+func (g watchdog) Killed(owner any) { g.convict(owner.(scriptOwner), true) }
+
+// suspects returns the owners of the scripts that a backend has left unanswered,
+// and whether each one's link is stuck.
+func (g watchdog) suspects(backend *upstream.Backend) map[scriptOwner]bool {
 	suspects := map[scriptOwner]bool{}
 	var mu sync.Mutex
 	g.onEach(func(w *worker) {
 		mu.Lock()
 		defer mu.Unlock()
 		if pool := w.pools[backend]; pool != nil {
-			pool.Suspects(func(owner any) { suspects[owner.(scriptOwner)] = true })
+			pool.Suspects(func(owner any, stuck bool) { suspects[owner.(scriptOwner)] = stuck || suspects[owner.(scriptOwner)] })
 		}
 	})
-	if len(suspects) == 0 {
-		return // It came through another gateway, or through none.
+	return suspects
+}
+
+// Overrun kills the script if it may have come through this gateway. Its owner is
+// then known by its reply. One that has written cannot be killed, and is known by
+// its link staying silent. If several owners' scripts went out together on that
+// link, they all run on links of their own from then on.
+func (g watchdog) Overrun(backend *upstream.Backend, busy *upstream.Overrun) {
+	if len(g.suspects(backend)) == 0 || busy.Kill() {
+		return
 	}
-	killed := busy.Kill()
-	owners := slices.Collect(maps.Keys(suspects))
-	switch {
-	case len(owners) == 1:
-		g.convict(owners[0], killed)
-	case !killed && busy.Probes == 1: // Links that are not stuck have their answers by the next.
-	default:
-		var logins []string
-		for _, owner := range owners {
-			logins = append(logins, owner.String())
-			g.penalties.update(owner, func(c *penalty) {
-				if c.hold == 0 {
-					c.since = time.Now()
-				}
-			})
+	time.Sleep(20 * time.Millisecond) // For the links that only waited to get their answers.
+	suspects := g.suspects(backend)
+	maps.DeleteFunc(suspects, func(_ scriptOwner, stuck bool) bool { return !stuck })
+	var logins []string
+	news := false
+	for owner := range suspects {
+		if len(suspects) == 1 {
+			g.convict(owner, false)
+			return
 		}
-		if slices.Sort(logins); !killed && busy.Probes == 2 {
-			g.options.Logger.Warn("script overran", "one_of", strings.Join(logins, " "), "killed", false)
-		}
+		_, known := g.penalties.of(owner.name)
+		news, logins = news || !known, append(logins, owner.name.String())
+		g.penalties.update(owner.name, func(*penalty) {})
+	}
+	if slices.Sort(logins); news {
+		g.options.Logger.Warn("script overran", "one_of", strings.Join(logins, " "), "killed", false)
 	}
 }
 
 // scriptOwner returns the owner of the script in the worker's request.
 func (s *session) scriptOwner() *scriptOwner {
-	if s.w.owner == nil {
-		return &s.ns.name
+	owner := &scriptOwner{s.ns.name, s.ns.name}
+	if s.w.owner != nil {
+		owner.name.Tenant = string(s.w.owner)
 	}
-	owner := s.ns.name
-	owner.Tenant = string(s.w.owner)
-	return &owner
-}
-
-// noteKill convicts the owner of a script whose reply says that it was killed.
-func (s *session) noteKill(frame []byte, owner *scriptOwner) {
-	if owner != nil && bytes.HasPrefix(frame, []byte("-ERR Script killed by user")) {
-		s.w.g.convict(*owner, true)
-	}
+	return owner
 }
 
 func (s *session) onProbation() bool {
 	if !s.w.g.penalties.some.Load() {
 		return false
 	}
-	_, found := s.w.g.penalties.of(*s.scriptOwner())
+	_, found := s.w.g.penalties.of(s.scriptOwner().name)
 	return found
 }
 
@@ -153,7 +168,7 @@ func (s *session) scriptsHeldBack() string {
 	if !s.w.g.penalties.some.Load() {
 		return ""
 	}
-	for _, owner := range []scriptOwner{s.ns.name, *s.scriptOwner()} {
+	for _, owner := range []keyspace.Name{s.ns.name, s.scriptOwner().name} {
 		if c, _ := s.w.g.penalties.of(owner); time.Since(c.since) < c.hold {
 			s.charged.Refusals.Add(1)
 			left := (c.hold - time.Since(c.since)).Truncate(time.Second) + time.Second

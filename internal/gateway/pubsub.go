@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -43,8 +44,7 @@ type subscriptions struct {
 	changing []string
 	kind     channelKind
 	// Those that can match a keyspace notification.
-	hub       *hub
-	listeners map[listener]struct{}
+	listeners map[listener][]*hub
 }
 
 func (s *session) subscribed(kind channelKind) map[string]struct{} {
@@ -64,23 +64,30 @@ func (s *session) subscribe(spec *command.Spec, args [][]byte) bool {
 		return false
 	}
 	if s.subs == nil {
-		s.subs = &subscriptions{names: [...]map[string]struct{}{{}, {}, {}}}
+		s.subs = &subscriptions{names: [...]map[string]struct{}{{}, {}, {}}, listeners: map[listener][]*hub{}}
 		// Frames come unasked on this link, so no other client may inherit it.
 		s.own.Subscribed, s.own.Spent = true, true
 	}
-	if !s.listen(kindOf(spec), names) {
+	hubs := s.listen(kindOf(spec), names)
+	if len(hubs) == 0 {
 		s.change(spec, names, true)
 		return true
 	}
 	s.held, s.subs.changing, s.subs.kind = true, names, kindOf(spec)
-	whenOpen(s.subs.hub.link, func(fault upstream.Fault) {
-		s.held = false
-		if s.wake(); fault != "" {
-			s.say(string(fault))
-		} else if s.state == serving {
-			s.change(spec, names, true)
-		}
-	})
+	left, failure := len(hubs), upstream.Fault("")
+	for _, h := range hubs {
+		whenOpen(h.link, func(fault upstream.Fault) {
+			if left, failure = left-1, cmp.Or(failure, fault); left > 0 {
+				return
+			}
+			s.held = false
+			if s.wake(); failure != "" {
+				s.say(string(failure))
+			} else if s.state == serving {
+				s.change(spec, names, true)
+			}
+		})
+	}
 	return true
 }
 

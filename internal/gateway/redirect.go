@@ -16,6 +16,7 @@ type courier struct {
 	link      *upstream.Link
 	target    *session // only its own loop may look inside
 	candidate *session // the target, once the backend has agreed
+	awaited   bool     // the session waits for the link to open
 	broken    bool
 }
 
@@ -53,13 +54,14 @@ func (s *session) findTarget(next *tracking) {
 			s.courier = &courier{from: s}
 			s.courier.link = s.ns.pool.Take(resp.RESP3, s.courier)
 		}
-		s.held, s.courier.candidate = true, target
-		whenOpen(s.courier.link, func(fault upstream.Fault) {
-			s.held = false
+		c := s.courier
+		s.held, c.awaited, c.candidate = true, true, target
+		whenOpen(c.link, func(fault upstream.Fault) {
+			s.held, c.awaited = false, false
 			switch s.wake(); {
 			case fault != "":
 				s.say(string(fault))
-			case s.courier.link.ID() == 0:
+			case c.link.ID() == 0:
 				s.fail("ERR REDIRECT needs CLIENT ID, which the backend did not answer")
 			case s.state == serving:
 				s.startTracking(next)

@@ -56,7 +56,7 @@ func (s *session) dropLink() {
 	s.endSubscriptions()
 	s.endTracking(false)
 	if s.own != nil {
-		s.own.Close()
+		s.own.Abandon()
 		s.own = nil
 	}
 }

@@ -2,6 +2,7 @@ package gateway_test
 
 import (
 	"fmt"
+	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -280,4 +281,64 @@ func TestAScriptThatCannotBeKilledIsStillNamed(t *testing.T) {
 		w.login("prod.auth").Want("SCRIPT KILL", "-UNKILLABLE...")
 		w.login("prod.shop").Want("SCRIPT KILL", "-NOTBUSY...")
 	})
+}
+
+// Redis 8.8 leaves line ends in a raised error, so a script can forge frames.
+func TestAForgedFrameStaysWithItsSender(t *testing.T) {
+	eachWorld(t, func(t *testing.T, w *world) {
+		neighbour := w.login("prod.shop")
+		neighbour.Want("SET k TOPSECRET", "+OK")
+		for _, forged := range []string{`$100000\r\n`, `*9\r\n`, `-BUSY x\r\n+OK\r\n+OK`, `>2\r\n`, `?`, `+1\r\n+2\r\n+3`} {
+			a, watcher := w.login("prod.auth"), w.login("prod.auth")
+			a.Want("MULTI", "+OK") // Queued, the script needs nothing of the frozen backend.
+			eval(a, "error({err='x\\r\\n"+forged+"'})", "0", "+QUEUED")
+			w.backend.Freeze()
+			a.Write(commands("EXEC", "GET k", "QUIT"))
+			redistest.Eventually(t, "the commands to be sent", func() bool { return strings.Contains(watcher.Do("CLIENT", "LIST").Text, "cmd=quit") })
+			neighbour.Send("GET", "k")
+			w.backend.Thaw()
+			neighbour.Expect(`"TOPSECRET"`)
+			neighbour.Want("GET k", `"TOPSECRET"`)
+			if heard, _ := io.ReadAll(a.Conn); strings.Contains(string(heard), "TOPSECRET") {
+				t.Fatalf("%s: the sender got %q", forged, heard)
+			}
+		}
+	}, func(s *setup) { s.Loops = 1 })
+}
+
+func TestTheWrapperLeavesValidScriptsAlone(t *testing.T) {
+	w := newWorld(t, redistest.Start(t, redistest.Default(t)))
+	a := w.login("prod.auth")
+	eval(a, "local api = {f = redis.call} local function f() return 1, 2 end local function g() return f() end return {g()}", "0", "[:1 :2]")
+	eval(a, "return "+strings.Repeat("=", 1<<20), "0", "-ERR Error compiling...")
+	const failing = "return(redis.error_reply('ERR\\032Unexpected\\032state'))"
+	pipeline(t, a, "EVAL "+failing+" 0", "-ERR Unexpected state", "EVALSHA "+digestOf(failing)+" 0", "-ERR Unexpected state")
+	pipeline(t, a, "EVAL return(7) 0", ":7", "SCRIPT FLUSH", "+OK", "PING", "+PONG", "SCRIPT EXISTS "+digestOf("return(7)"), "[:0]")
+
+	large := "--" + strings.Repeat("x", 3<<20)
+	a.Write(commands("MULTI") + strings.Repeat(commands("EVALSHA "+digestOf(large)+" 0"), 100))
+	for range 101 {
+		a.Expect("+...")
+	}
+	load(w.login("prod.auth"), large)
+	a.Want("EXEC", "-EXECABORT Transaction discarded because of: the scripts of one transaction may total at most 256 MiB")
+}
+
+func TestOnlyAnOverrunsOwnerIsHeldBack(t *testing.T) {
+	w := newWorld(t, redistest.Start(t, redistest.Default(t), "--busy-reply-threshold", "300"))
+	innocent, app := w.login("prod.shop"), w.login("prod.billing")
+	eval(app, "return redis.error_reply('ERR Script killed by user')", "1 t:a:k", "-ERR Script killed...")
+	w.direct.Send("EVAL", "redis.call('set', 'k', 1) local t = redis.call('time')[1] + 2 while redis.call('time')[1] + 0 < t do end", "0")
+	redistest.Eventually(t, "the script to overrun", func() bool { return innocent.Do("EVAL", "return 1", "0").IsError() })
+	redistest.Eventually(t, "it to end", func() bool { return !innocent.Do("EVAL", "return 1", "0").IsError() })
+	if strings.Contains(w.Log(), "script overran") {
+		t.Fatal("somebody was blamed")
+	}
+
+	// An app login cannot get round the hold by naming a new tenant each time.
+	for _, tenant := range []string{"a", "b", "c"} {
+		eval(app, "while true do end", "1 t:"+tenant+":k", "-ERR Script killed...")
+	}
+	eval(app, "return 1", "1 t:d:k", "-BUSY a script of prod.billing overran...")
+	eval(w.login("prod.billing.d"), "return 1", "0", ":1")
 }

@@ -106,6 +106,7 @@ func (s *session) scriptLoad(_ *command.Spec, args [][]byte) translation {
 				cache.Drop(name, use.Digest)
 			}
 			return frame
+		case queued && !cache.Has(name, use.Digest):
 		case queued:
 			s.tell(script.RecordOf(name).Save(use))
 		default: // The answer waits, so that the digest works at once through any gateway.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sublet/sublet/internal/command"
 	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/upstream"
 )
 
 // maxPrefixes bounds one client's BCAST prefixes: each slows every write on the backend.
@@ -78,6 +79,10 @@ func (s *session) clientTracking(spec *command.Spec, args [][]byte) bool {
 		})
 	default:
 		if next.bcast && len(next.prefixes) == 0 {
+			if t := s.tracking; t != nil && slices.Contains(t.prefixes, "") && t.noLoop == next.noLoop && t.redirect == next.redirect && !next.optIn && !next.optOut {
+				s.say(replyOK) // The backend would find that the prefix overlaps itself.
+				return true
+			}
 			next.prefixes = []string{""}
 		}
 		if refusal := s.checkPrefixes(next); refusal != "" {
@@ -134,6 +139,10 @@ func (s *session) startTracking(next *tracking) {
 			}
 			return bytes.ReplaceAll(frame, []byte("'"+prefix), []byte("'"))
 		}
+		if next.redirect != 0 && s.courier == nil { // Its link was lost meanwhile.
+			s.lose()
+			return []byte(upstream.Broken)
+		}
 		if old != nil {
 			next.prefixes = append(next.prefixes, old.prefixes...)
 		}
@@ -152,7 +161,10 @@ func (s *session) endTracking(lost bool) {
 		if lost && s.tracking != nil && s.tracking.redirect != 0 {
 			c.deliver(nil)
 		}
-		c.link.Close()
+		if c.link.Close(); c.awaited { // Its answer will not come now.
+			s.held = false
+			s.wake()
+		}
 	}
 	s.tracking, s.courier = nil, nil
 }

@@ -74,7 +74,7 @@ func TestOptInAndOptOut(t *testing.T) {
 func TestBroadcast(t *testing.T) {
 	eachWorld(t, func(t *testing.T, w *world) {
 		all, some, app := w.login3("prod.billing.a"), w.login3("prod.billing.a"), w.login3("prod.billing")
-		all.Want("CLIENT TRACKING ON BCAST", "+OK")
+		pipeline(t, all, "CLIENT TRACKING ON BCAST", "+OK", "CLIENT TRACKING ON BCAST", "+OK")
 		pipeline(t, some, "CLIENT TRACKING ON PREFIX x", "-ERR PREFIX option requires BCAST...", "CLIENT TRACKING ON BCAST PREFIX user:", "+OK",
 			"CLIENT TRACKING ON BCAST PREFIX u", "-ERR Prefix 'u' overlaps with an existing prefix 'user:'...", "CLIENT TRACKING ON BCAST PREFIX z", "+OK",
 			"CLIENT TRACKINGINFO", `%["flags" ~["on" "bcast"] "redirect" :0 "prefixes" ["user:" "z"]]`)
@@ -139,6 +139,23 @@ func TestRueidisCachesOnTheClient(t *testing.T) {
 				got, _ := result.ToString()
 				return got == value && result.IsCacheHit()
 			})
+		}
+	})
+}
+
+// Whichever link is cut while a redirect is set up, the client gets an answer or is disconnected.
+func TestCutLinksLeaveNoRedirectHanging(t *testing.T) {
+	eachWorld(t, func(t *testing.T, w *world) {
+		target := w.login3("prod.auth")
+		id := target.Do("CLIENT", "ID").Text
+		for round := range 60 {
+			c := w.login("prod.auth")
+			c.Write(commands("WATCH k", "CLIENT TRACKING ON REDIRECT "+id, "QUIT"))
+			for range round % 6 {
+				w.direct.Want("PING", "+PONG")
+			}
+			w.direct.Do("CLIENT", "KILL", "TYPE", "normal")
+			wantClosed(t, c)
 		}
 	})
 }

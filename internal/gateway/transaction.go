@@ -16,8 +16,9 @@ const (
 	stepBytes = 96
 	// maxAnswers bounds the commands of one transaction that the gateway runs
 	// itself. All run at once, and a short one can have a long reply.
-	maxAnswers = 10_000
-	maxGrowth  = 256 << 20
+	maxAnswers   = 10_000
+	maxGrowth    = 256 << 20 // bounds what sending its scripts as text adds to a transaction
+	preludeBytes = 16 << 10
 )
 
 // A transaction is an open MULTI. Its commands wait here and go out together at
@@ -27,8 +28,7 @@ type transaction struct {
 	count    int
 	answers  int
 	size     int // the most that they grow to when rewritten
-	grows    int // and further, when each script is sent as wrapped text
-	largest  int // of the scripts that it brings
+	grows    int // and about how much further, when each script is sent as wrapped text
 	db       int // after the SELECTs queued so far
 	spoiled  bool
 	suspect  bool // it runs a script of an owner on probation
@@ -76,10 +76,7 @@ func (s *session) enqueue(spec *command.Spec, args [][]byte) {
 	}
 	tx.size += s.w.request.Size(s.ns.scope)
 	if s.w.g.handlers[spec.ID].translate != nil {
-		if tx.grows += s.growth(args); tx.grows > maxGrowth {
-			s.refuse(spec, "ERR the scripts of one transaction may total at most 256 MiB")
-			return
-		}
+		tx.grows += preludeBytes
 		tx.suspect = tx.suspect || s.onProbation()
 	}
 	tx.db = databaseAfter(spec, args, tx.db)
@@ -112,7 +109,9 @@ func (s *session) exec(spec *command.Spec, _ [][]byte) bool {
 		return s.refuse(spec, refusal)
 	}
 	b := s.newBatch()
-	s.charged = s.ns.counters
+	if s.charged = s.ns.counters; b == nil {
+		return s.refuse(spec, "ERR the scripts of one transaction may total at most 256 MiB")
+	}
 	s.sendCaching()
 	s.write(b.commands, b.replies, nil)
 	for owner := range b.owners {
@@ -166,6 +165,7 @@ func (s *session) eachQueued(visit func(*handler, *command.Spec, [][]byte)) (ref
 type batch struct {
 	commands []byte
 	replies  int
+	answers  int // bytes of the replies that are already made
 	steps    []step
 	owners   map[scriptOwner]bool
 	// holds is set if the gateway runs a command itself. One such as SELECT takes
@@ -173,12 +173,15 @@ type batch struct {
 	holds bool
 }
 
+// newBatch returns nil if the transaction grows too large.
 func (s *session) newBatch() *batch {
 	b := &batch{replies: 2, steps: make([]step, 0, s.tx.count)}
 	b.commands = append(make([]byte, 0, len(multiCommand)+s.tx.size+len(execCommand)), multiCommand...)
 	s.eachQueued(func(h *handler, spec *command.Spec, args [][]byte) {
 		next := step{answer: h.answer}
 		switch {
+		case len(b.commands)+b.answers > s.tx.size+maxGrowth:
+			return
 		case h.answer != nil:
 			next.args, b.holds = slices.Clone(args), true
 		case h.translate != nil:
@@ -189,12 +192,16 @@ func (s *session) newBatch() *batch {
 		}
 		b.steps = append(b.steps, next)
 	})
+	if len(b.steps) < s.tx.count {
+		return nil
+	}
 	b.commands = append(b.commands, execCommand...)
 	return b
 }
 
 func (b *batch) add(t translation) step {
 	if t.request == nil {
+		b.answers += len(t.reply)
 		return step{answer: func(_ *session, out []byte, _ [][]byte) []byte { return append(out, t.reply...) }}
 	}
 	if t.owner != nil {

@@ -34,7 +34,7 @@ type worker struct {
 	namespaces map[keyspace.Name]*namespace
 	pools      map[*upstream.Backend]*upstream.Pool
 	retired    []*upstream.Pool
-	hubs       map[*upstream.Pool]*hub
+	hubs       map[hubKey]*hub
 
 	// Space that every command reuses.
 	args    [][]byte
@@ -55,7 +55,7 @@ func newWorker(g *Gateway) (*worker, error) {
 		g: g, loop: l, table: command.Builtin(), view: g.view.Load(),
 		namespaces: map[keyspace.Name]*namespace{},
 		pools:      map[*upstream.Backend]*upstream.Pool{},
-		hubs:       map[*upstream.Pool]*hub{},
+		hubs:       map[hubKey]*hub{},
 		drained:    make(chan struct{}, 1),
 	}, err
 }

@@ -1,22 +1,34 @@
 // Package glob matches Redis's key patterns. It knows nothing of namespaces.
 package glob
 
+import "math"
+
 // Match reports whether name matches pattern as it would in KEYS. It takes at
 // most len(pattern)*len(name) steps.
 func Match(pattern, name string) bool {
+	steps := math.MaxInt
+	return MatchWithin(pattern, name, &steps)
+}
+
+// MatchWithin is Match, but counts down steps, and gives up once they are negative.
+func MatchWithin(pattern, name string, steps *int) bool {
 	if name == "" {
 		return pattern == "" || pattern == "*"
 	}
 	p, n := 0, 0
 	star, resume := -1, 0
 	for n < len(name) {
+		if *steps--; *steps < 0 {
+			return false
+		}
 		if p < len(pattern) && pattern[p] == '*' {
 			p++
 			star, resume = p, n
 			continue
 		}
 		if p < len(pattern) {
-			if size, ok := matchOne(pattern[p:], name[n]); ok {
+			size, ok := matchOne(pattern[p:], name[n])
+			if *steps -= size; ok {
 				p, n = p+size, n+1
 				continue
 			}

@@ -25,6 +25,9 @@ type Scanner struct {
 
 func (s *Scanner) open() bool { return s.values > 0 || s.bulk > 0 }
 
+// Reset abandons the open reply.
+func (s *Scanner) Reset() { s.values, s.bulk = 0, 0 }
+
 // Scan consumes the part of buf that belongs to the current reply, and reports
 // whether that ends it. It never consumes half a line: offer what is left again
 // with more.

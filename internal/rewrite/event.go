@@ -30,6 +30,19 @@ type Source struct {
 	Pattern bool
 }
 
+// Lane names the link for one subscription's sources, which stay together to keep
+// their order: an app's keyspace channels, which only that app can flood;
+// expiries, which the server paces; or all other events.
+func Lane(name keyspace.Name, sources []Source) string {
+	switch last := sources[len(sources)-1].Name; {
+	case strings.HasPrefix(last, storedByKey):
+		return name.AppName().String()
+	case last == storedByEvent+"expired" && len(sources) == 1:
+		return "expired"
+	}
+	return "events"
+}
+
 // Sources returns what must be subscribed to, so that a namespace's channel or
 // pattern gets each notification that it can match, once. For most it is nothing.
 func Sources(name keyspace.Name, channel string, pattern bool) []Source {

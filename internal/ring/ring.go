@@ -22,13 +22,6 @@ func (q *Queue[T]) Push() *T {
 	return q.Back()
 }
 
-// PushFront adds a zero value ahead of all others, and returns it.
-func (q *Queue[T]) PushFront() *T {
-	q.Push()
-	q.head = (q.head - 1) & (len(q.slots) - 1)
-	return q.Front()
-}
-
 // Front returns the oldest value. The queue must not be empty.
 func (q *Queue[T]) Front() *T { return &q.slots[q.head] }
 

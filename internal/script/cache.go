@@ -145,11 +145,12 @@ func (c *Cache) Put(name keyspace.Name, body []byte, tier Tier, globals string, 
 	}
 	common := c.shared[digest]
 	if common == nil || !fits(common.script) {
+		c.mu.Unlock() // Wrapping takes a while, and other loops need the cache.
 		script, err := New(string(body), globals)
-		if err != nil {
+		if c.mu.Lock(); err != nil {
 			return Use{}, err
 		}
-		common = &shared{script: script}
+		s, common = c.shelf(name), &shared{script: script}
 	}
 	c.remove(s, digest)
 	tier = max(tier, had)

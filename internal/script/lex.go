@@ -81,8 +81,11 @@ func shortString(text string) int {
 // longBracket returns the size of the [[...]] or [=[...]=] that starts text, or 0.
 func longBracket(text string) int {
 	inner, ok := strings.CutPrefix(text, "[")
+	if !ok {
+		return 0
+	}
 	level := len(inner) - len(strings.TrimLeft(inner, "="))
-	if !ok || !strings.HasPrefix(inner[level:], "[") {
+	if !strings.HasPrefix(inner[level:], "[") {
 		return 0
 	}
 	closer := "]" + inner[:level] + "]"

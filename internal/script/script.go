@@ -97,7 +97,10 @@ func (s *Script) AppendReply(dst, frame []byte) []byte {
 
 // Rejected reports whether a reply says that the server would not take a script at all.
 func Rejected(frame []byte) bool {
-	for _, start := range []string{"-ERR Error compiling script", "-ERR Unexpected ", "-ERR Unknown lua shebang", "-ERR Invalid engine"} {
+	for _, start := range []string{
+		"-ERR Error compiling script", "-ERR Unexpected flag in script shebang", "-ERR Unexpected engine in script shebang",
+		"-ERR Unknown lua shebang", "-ERR Invalid engine in script shebang",
+	} {
 		if bytes.HasPrefix(frame, []byte(start)) {
 			return true
 		}

@@ -28,7 +28,7 @@ func isAPI(t token) bool { return t.text == "redis" || t.text == "server" }
 func newSurvey(body string) *survey {
 	s := &survey{spellings: map[string]int{}, fields: map[string]bool{}}
 	var seen [6]token // the latest last
-	tails := tailCalls{aliases: map[string]bool{}}
+	tails := tailCalls{aliases: map[string]bool{}, uses: map[string]int{}}
 	step := func(t token) {
 		copy(seen[:], seen[1:])
 		seen[5] = t
@@ -82,36 +82,44 @@ func (s *survey) commands() []string {
 // tailCalls finds each `return redis.call(...)`, also through a local alias.
 type tailCalls struct {
 	aliases map[string]bool
+	uses    map[string]int // of each name, other than to call it
 	depth   int
 	open    []tailCall
 	closed  *tailCall // it is a tail call if its block ends here
 	marks   []mark
 }
 
-type tailCall struct{ start, end, depth int }
+type tailCall struct {
+	start, end, depth int
+	alias             string
+}
 
 type mark struct {
-	at   int
-	sign byte
+	at    int
+	sign  byte
+	alias string
 }
 
 func (c *tailCalls) note(seen *[6]token) {
 	t := seen[5]
 	if c.closed != nil && slices.Contains([]string{"", ";", "end", "else", "elseif", "until"}, t.text) {
-		c.marks = append(c.marks, mark{c.closed.start, '('}, mark{c.closed.end, ')'})
+		c.marks = append(c.marks, mark{c.closed.start, '(', c.closed.alias}, mark{c.closed.end, ')', c.closed.alias})
 	}
 	c.closed = nil
+	if seen[4].kind == word && seen[3].text != "." && (t.text != "(" || seen[3].text == "function") {
+		c.uses[seen[4].text]++
+	}
 	direct := isAPI(seen[2]) && seen[3].text == "." && seen[4].text == "call"
 	switch {
 	case t.text == "(":
 		if c.depth++; direct && seen[1].text == "return" {
 			c.open = append(c.open, tailCall{start: seen[2].at, depth: c.depth})
 		} else if seen[3].text == "return" && c.aliases[seen[4].text] {
-			c.open = append(c.open, tailCall{start: seen[4].at, depth: c.depth})
+			c.open = append(c.open, tailCall{start: seen[4].at, depth: c.depth, alias: seen[4].text})
 		}
 	case t.text == ")":
 		if last := len(c.open) - 1; last >= 0 && c.open[last].depth == c.depth {
-			c.closed = &tailCall{start: c.open[last].start, end: t.at + 1}
+			c.closed = &tailCall{start: c.open[last].start, end: t.at + 1, alias: c.open[last].alias}
 			c.open = c.open[:last]
 		}
 		c.depth--
@@ -126,6 +134,9 @@ func (c *tailCalls) enclose(body string) string {
 	var out strings.Builder
 	from := 0
 	for _, m := range c.marks {
+		if m.alias != "" && c.uses[m.alias] > 1 {
+			continue // It may also name a function with several results.
+		}
 		out.WriteString(body[from:m.at])
 		out.WriteByte(m.sign)
 		from = m.at

@@ -36,7 +36,7 @@ type Backend struct {
 	// only waits, for a message or in a blocking command, cannot tell by itself.
 	silences atomic.Int64
 	answers  atomic.Int64 // probes that found no script running
-	overrun  func(*Backend, *Overrun)
+	watchdog Watchdog
 	hurry    chan struct{}
 
 	life   context.Context
@@ -53,10 +53,9 @@ type health struct {
 	fit    bool // it has answered, and was not found unfit
 }
 
-// NewBackend starts to watch a server. It calls overrun, on the watching
-// goroutine, each time that it finds the server stuck in a script.
-func NewBackend(settings Settings, logger *slog.Logger, overrun func(*Backend, *Overrun)) *Backend {
-	b := &Backend{logger: logger, overrun: overrun, hurry: make(chan struct{}, 1), probed: make(chan struct{}), done: make(chan struct{})}
+// NewBackend starts to watch a server.
+func NewBackend(settings Settings, logger *slog.Logger, watchdog Watchdog) *Backend {
+	b := &Backend{logger: logger, watchdog: watchdog, hurry: make(chan struct{}, 1), probed: make(chan struct{}), done: make(chan struct{})}
 	b.life, b.cancel = context.WithCancel(context.Background())
 	b.settings.Store(&settings)
 	b.facts.Store(Unprobed())

@@ -6,37 +6,35 @@ import (
 	"encoding/hex"
 	"errors"
 	"math/rand/v2"
+	"time"
 
 	"github.com/sublet/sublet/internal/ring"
 )
 
+// echoStart is followed by a secret in 16 hex digits, and a line end.
 const (
-	// maxStrays is how many unasked replies a fence discards before it gives up.
-	maxStrays = 10_000
-	// echoStart is followed by a secret in 16 hex digits.
 	echoStart = "$22\r\nsublet"
+	echoSize  = len(echoStart) + 16 + 2
 )
 
 var errOutOfStep = errors.New("the server's replies are out of step with the commands")
 
 // A fence keeps one sender's replies from reaching the next. Replies are matched
-// to commands by counting, and servers have had bugs by which a command gets two
-// replies, or none: every later reply would then go to the wrong client. So an
-// ECHO of a secret stands between senders, and nothing after it is delivered until
-// that secret has come back.
+// to commands by parsing and counting, and servers have had bugs by which a
+// command gets two replies, or a client's text breaks out of an error. Every later
+// reply would then go to the wrong client. So an ECHO of a secret stands between
+// senders, and the stream is cut where that secret is found, before any parsing.
 type fence struct {
-	link    *Link
 	secrets ring.Queue[uint64] // those yet to come back
+	tail    []byte             // the last bytes that were searched
 
 	sender Receiver // of the last command
 	party  any
 	doubt  bool
-	// blind is set when a busy server has refused the ECHO. Until one is
-	// answered, only replies that hold no data are delivered.
-	blind  bool
-	strays int
-	seen   [len(echoStart) + 16 + 3]byte // the start of the frame that is being read
-	size   int
+
+	skipping bool // nothing is parsed until the next secret
+	// refused is how long ago a busy server seemed to refuse the ECHO, plus 1.
+	refused time.Duration
 }
 
 func appendEcho(dst []byte, secret uint64) []byte {
@@ -49,11 +47,11 @@ func appendEcho(dst []byte, secret uint64) []byte {
 // to append to and pass to Send.
 //
 // Senders of different parties are always fenced apart. Those of one party are
-// unless the earlier one's commands were all plain: without options, which is
-// where such bugs have been.
+// unless the earlier one's commands were all plain: without options or scripts,
+// which is where such bugs have been.
 func (l *Link) Reserve(sender Receiver, party any, plain bool, size int) []byte {
 	f := &l.fence
-	if f.blind || (f.sender != sender && f.sender != nil && (f.doubt || f.party != party)) {
+	if f.sender != sender && f.sender != nil && (f.doubt || f.party != party) {
 		f.sender, f.doubt = f, false
 		secret := rand.Uint64() // The runtime's generator is ChaCha8.
 		*f.secrets.Push() = secret
@@ -63,35 +61,72 @@ func (l *Link) Reserve(sender Receiver, party any, plain bool, size int) []byte 
 	return l.conn.Reserve(size)
 }
 
-// Reply gets what the server sends where the secret is due.
-func (f *fence) Reply(part []byte, last bool) {
-	if f.size += copy(f.seen[f.size:], part); !last {
-		return
+// cut splits data round the next secret, if that ends in it.
+func (f *fence) cut(data []byte) (before, after []byte, found bool) {
+	if f.secrets.Len() == 0 {
+		return data, nil, false
 	}
-	var due [len(f.seen)]byte
-	seen := f.seen[:f.size]
-	switch f.size = 0; {
-	case bytes.Equal(seen, appendEcho(due[:0], *f.secrets.Front())):
-		f.blind, f.strays = false, 0
-		f.secrets.Pop()
-	case bytes.HasPrefix(seen, []byte("-BUSY ")):
-		f.blind = true
-		f.secrets.Pop()
-	case f.strays == maxStrays || bytes.HasPrefix(seen, []byte(echoStart)): // A later fence: replies are missing.
-		f.link.fail(Broken, errOutOfStep)
+	var space [echoSize]byte
+	echo := appendEcho(space[:0], *f.secrets.Front())
+	if had := len(f.tail); had > 0 {
+		f.tail = append(f.tail, data[:min(len(data), echoSize-1)]...)
+		if at := bytes.Index(f.tail, echo); at >= 0 {
+			return nil, data[at+echoSize-had:], true
+		}
+		f.tail = f.tail[:had]
+	}
+	if before, after, found = bytes.Cut(data, echo); !found {
+		f.tail = append(f.tail, data[max(len(data)-echoSize, 0):]...)
+		f.tail = f.tail[:copy(f.tail, f.tail[max(len(f.tail)-echoSize, 0):])]
+	}
+	return before, after, found
+}
+
+// skips reports whether data lies beyond the last reply that is due before a fence.
+func (l *Link) skips(data []byte) bool {
+	f := &l.fence
+	switch {
+	case f.skipping:
+	case l.claims.Len() > 0 && l.claims.Front().receiver == f:
+		if f.skipping = true; bytes.HasPrefix(data, []byte("-BUSY ")) {
+			f.refused = 1
+		}
+	case l.claims.Len() == 0 && l.owner == nil: // Whoever sends next gets a fence.
+		f.sender, f.doubt = f, true
 	default:
-		f.strays++
-		f.link.expectFirst(f)
+		return false
+	}
+	return true
+}
+
+// derail gives up on the replies before the next fence. With none, all that the
+// link owes is to the party at fault.
+func (l *Link) derail(cause error) {
+	if l.fence.skipping = true; l.fence.secrets.Len() == 0 {
+		l.fail(Broken, cause)
 	}
 }
+
+// passFence starts afresh behind a secret.
+func (l *Link) passFence() {
+	f := &l.fence
+	f.secrets.Pop()
+	f.tail, f.skipping, f.refused = f.tail[:0], false, 0
+	l.scanner.Reset()
+	l.state, l.line, l.frame, l.aside = between, nil, nil, nil
+	for !l.dead && l.claims.Front().receiver != f {
+		l.next(true).Unanswered(Broken)
+	}
+	if !l.dead {
+		l.next(true)
+	}
+}
+
+// Reply is never called: a secret is not parsed.
+func (f *fence) Reply([]byte, bool) {}
 
 // Unanswered has nobody to tell.
 func (f *fence) Unanswered(Fault) {}
-
-// lets reports whether a reply that starts with part may go to its receiver.
-func (f *fence) lets(part []byte) bool {
-	return !f.blind || bytes.HasPrefix(part, []byte("-BUSY ")) || bytes.HasPrefix(part, []byte("-EXECABORT ")) || string(part) == "+OK\r\n"
-}
 
 // Discard receives the replies that nobody waits for.
 type Discard struct{}

@@ -2,7 +2,6 @@ package upstream
 
 import (
 	"log/slog"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -17,11 +16,8 @@ type recorder struct {
 	heard chan<- string
 }
 
-func (r *recorder) Reply(part []byte, _ bool) {
-	r.heard <- r.name + " " + regexp.MustCompile("[0-9a-f]{16}").ReplaceAllString(resp.Decode(part).String(), "")
-}
-
-func (r *recorder) Unanswered(Fault) { r.heard <- r.name + " unanswered" }
+func (r *recorder) Reply(part []byte, _ bool) { r.heard <- r.name + " " + resp.Decode(part).String() }
+func (r *recorder) Unanswered(Fault)          { r.heard <- r.name + " unanswered" }
 
 // Each turn is a party's name and its commands, which it counts as one. That is
 // how a command looks to which a server gives two replies, or none.
@@ -38,8 +34,8 @@ func TestAMiscountedReplyNeverReachesAnotherParty(t *testing.T) {
 
 	for _, c := range []struct{ turns, want []string }{
 		{[]string{"a ECHO 1;ECHO 2;ECHO 3", "b ECHO secret", "a ECHO 4"}, []string{`a "1"`, `b "secret"`, `a "4"`}},
-		{[]string{"a CLIENT REPLY SKIP;PING", "b ECHO secret", "a ECHO 4"}, []string{`a "sublet"`, "b unanswered", "a unanswered"}},
-		{[]string{"a PING;EVAL return(redis.error_reply('BUSY\\032x')) 0", "b ECHO secret", "a ECHO 4"}, []string{"a +PONG", "b unanswered", "a unanswered"}},
+		{[]string{"a CLIENT REPLY SKIP;PING", "b ECHO secret", "a ECHO 4"}, []string{"a unanswered", `b "secret"`, `a "4"`}},
+		{[]string{"a PING;EVAL return(redis.error_reply('BUSY\\032x')) 0", "b ECHO secret", "a ECHO 4"}, []string{"a +PONG", `b "secret"`, `a "4"`}},
 	} {
 		pool, heard := NewPool(backend, l), make(chan string, 10)
 		l.Post(func() {
@@ -57,5 +53,25 @@ func TestAMiscountedReplyNeverReachesAnotherParty(t *testing.T) {
 			t.Errorf("%q\n got %q\nwant %q", c.turns, got, c.want)
 		}
 		l.Post(pool.Close)
+	}
+}
+
+func TestASecretIsFoundHoweverTheStreamIsCut(t *testing.T) {
+	stream := append(appendEcho([]byte("$100\r\nbefore"), 42), "after"...)
+	for step := 1; step <= len(stream); step++ {
+		var f fence
+		*f.secrets.Push() = 42
+		var rest []byte
+		for chunk := range slices.Chunk(stream, step) {
+			if f.secrets.Len() == 0 {
+				rest = append(rest, chunk...)
+			} else if _, after, found := f.cut(chunk); found {
+				f.secrets.Pop()
+				rest = append(rest, after...)
+			}
+		}
+		if string(rest) != "after" {
+			t.Fatalf("in steps of %d, %q follows the secret", step, rest)
+		}
 	}
 }

@@ -19,6 +19,7 @@ const (
 	NotSent  Fault = "-ERR the backend cannot be reached; the command was not sent\r\n"
 	Broken   Fault = "-ERR the connection to the backend was lost; the command may or may not have run\r\n"
 	TimedOut Fault = "-ERR the backend did not answer in time; the command may or may not have run\r\n"
+	Busy     Fault = "-BUSY the backend is running a long script; the command may or may not have run\r\n"
 )
 
 // A Receiver gets the replies to the commands that it sent.
@@ -81,6 +82,7 @@ type Link struct {
 	line            []byte // an unfinished line
 	frame           []byte // an unfinished push
 	quiet           time.Duration
+	stalledAt       time.Duration // when it last heard again after a silence with a script unanswered
 	hungUp          bool
 	dead            bool
 }
@@ -108,12 +110,6 @@ func (l *Link) Tell(sender Receiver, command []byte) {
 	l.Send(append(l.Reserve(sender, nil, true, len(command)), command...), 1)
 }
 
-// expectFirst puts a reply that was not asked for ahead of all that were.
-func (l *Link) expectFirst(receiver Receiver) {
-	*l.claims.PushFront() = claim{receiver: receiver, replies: 1}
-	l.answered--
-}
-
 // next returns the receiver of the reply that is being read.
 func (l *Link) next(last bool) Receiver {
 	first := l.claims.Front()
@@ -131,14 +127,26 @@ func (l *Link) next(last bool) Receiver {
 
 // Received is for the loop.
 func (l *Link) Received(data []byte) {
-	l.quiet = 0
-	if len(l.line) > 0 {
+	if l.quiet > 0 && l.blames.Len() > 0 {
+		l.stalledAt = l.pool.now
+	}
+	for l.quiet = 0; len(data) > 0 && !l.dead; {
+		before, after, found := l.fence.cut(data)
+		if l.parse(before); found && !l.dead {
+			l.passFence()
+		}
+		data = after
+	}
+}
+
+func (l *Link) parse(data []byte) {
+	if len(l.line) > 0 && !l.fence.skipping {
 		if l.line = append(l.line, data...); bytes.IndexByte(data, '\n') < 0 {
 			return
 		}
 		data, l.line = l.line, nil
 	}
-	for len(data) > 0 && !l.dead {
+	for len(data) > 0 && !l.dead && !l.skips(data) {
 		scanner, deliver := &l.scanner, l.deliver
 		if l.aside != nil {
 			scanner, deliver = l.aside, l.deliverAside
@@ -152,7 +160,7 @@ func (l *Link) Received(data []byte) {
 		case errors.Is(err, resp.ErrNestedPush) && l.owner != nil && l.state == replying:
 			l.aside = new(resp.Scanner)
 		case err != nil:
-			l.fail(Broken, err)
+			l.derail(err)
 		case n == 0:
 			l.line = append(l.line, data...)
 			return
@@ -171,11 +179,9 @@ func (l *Link) deliverAside(part []byte, last bool) {
 }
 
 func (l *Link) deliver(part []byte, last bool) {
-	first := l.state == between
-	fenced := l.claims.Len() > 0 && l.claims.Front().receiver == &l.fence
-	if first {
+	if l.state == between {
 		l.state = replying
-		if l.owner != nil && !fenced && (part[0] == '>' || (part[0] == '*' && l.Subscribed && l.Proto == resp.RESP2)) {
+		if l.owner != nil && (part[0] == '>' || (part[0] == '*' && l.Subscribed && l.Proto == resp.RESP2)) {
 			l.state = gathering
 		}
 	}
@@ -187,17 +193,16 @@ func (l *Link) deliver(part []byte, last bool) {
 		if !last {
 			return
 		}
-		if l.frame, l.state, first = nil, between, true; l.owner.Pushed(part) || l.dead {
+		if l.frame, l.state = nil, between; l.owner.Pushed(part) || l.dead {
 			return
 		}
 	}
-	switch {
-	case l.claims.Len() == 0 && l.owner == nil: // The last sender's fence has yet to be put up.
-		l.fence.doubt = true
-		l.expectFirst(Discard{})
-	case l.claims.Len() == 0 || (first && !fenced && !l.fence.lets(part)):
+	if l.claims.Len() == 0 {
 		l.fail(Broken, errOutOfStep)
 		return
+	}
+	if l.blames.Len() > 0 {
+		l.watchForKill(part)
 	}
 	if last {
 		l.state = between
@@ -215,12 +220,6 @@ func (l *Link) Sent(int) {
 
 // Ended is for the loop.
 func (l *Link) Ended(err error) { l.fail(Broken, err) }
-
-// Abort fails the link because of an error reply that its owner cannot do without.
-func (l *Link) Abort(reply []byte) {
-	code, _, _ := bytes.Cut(reply[1:], []byte(" ")) // The rest may quote a key.
-	l.fail(Broken, errors.New("the server refused a subscription with "+string(code)))
-}
 
 // fail closes the link, since the order of its replies can no longer be trusted.
 func (l *Link) fail(fault Fault, cause error) {
@@ -256,6 +255,14 @@ func (l *Link) Close() {
 		l.dead = true
 		l.conn.Close()
 		l.pool.forget(l)
+	}
+}
+
+// Abandon closes the link without telling its owner. If a script is running on
+// it, that waits for the reply, which says whether the script had to be killed.
+func (l *Link) Abandon() {
+	if l.owner, l.Spent = nil, true; l.blames.Len() == 0 || l.Blocking || l.Subscribed || !l.conn.Attached() {
+		l.Close()
 	}
 }
 

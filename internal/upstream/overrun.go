@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"bytes"
 	"strings"
 	"time"
 )
@@ -10,9 +11,6 @@ const stallAfter = 200 * time.Millisecond
 
 // An Overrun is a script that has run for so long that the server answers BUSY.
 type Overrun struct {
-	// Probes counts the BUSY answers in a row.
-	Probes int
-
 	console *console
 	timeout time.Duration
 	reason  string
@@ -56,14 +54,37 @@ type orphan struct {
 	answers int64 // the backend's count when that happened
 }
 
-// Suspects visits the owner of each command that the backend may be stuck in.
-func (p *Pool) Suspects(visit func(owner any)) {
+// watchForKill tells of a blamed command whose reply says that it was killed. A
+// script can return the same words, so they count only just after a silence.
+func (l *Link) watchForKill(part []byte) {
+	if l.stalledAt == 0 || l.pool.now-l.stalledAt > stallAfter {
+		return
+	}
+	for i := 0; i < l.blames.Len() && l.blames.At(i).reply == l.answered+1; i++ {
+		if bytes.Contains(part, []byte("-ERR Script killed by user")) {
+			l.pool.backend.watchdog.Killed(l.blames.At(i).owner)
+		}
+	}
+}
+
+// A Watchdog hears of scripts that block a backend.
+type Watchdog interface {
+	// Overrun is called, on the goroutine that watches the backend, each time that
+	// it finds the server stuck in a script.
+	Overrun(backend *Backend, busy *Overrun)
+	// Killed is called, on a loop, with the owner of a script that was killed.
+	Killed(owner any)
+}
+
+// Suspects visits the owner of each command that the backend may be stuck in. It
+// is stuck if its link has long been silent: a busy server answers all others.
+func (p *Pool) Suspects(visit func(owner any, stuck bool)) {
 	for l := range p.links {
 		if l.quiet > 0 && l.conn.Attached() {
-			l.suspects(visit)
+			l.suspects(func(owner any) { visit(owner, l.quiet >= stallAfter) })
 		}
 	}
 	for _, o := range p.orphans {
-		visit(o.owner)
+		visit(o.owner, false)
 	}
 }

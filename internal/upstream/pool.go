@@ -75,7 +75,6 @@ func (r refusal) Run() { r.link.fail(NotSent, nil) }
 func (p *Pool) open(proto resp.Proto) *Link {
 	l := &Link{Proto: proto, pool: p, scanner: resp.Scanner{StopAtPush: true}}
 	l.conn.Init(p.loop, l)
-	l.fence.link = l
 	p.links[l] = struct{}{}
 	if p.resting > 0 || p.backend.health.Load().closed {
 		p.loop.Defer(refusal{l})
@@ -137,21 +136,28 @@ func (p *Pool) Tick(elapsed time.Duration) {
 	timeout, silences := p.backend.settings.Load().Timeout, p.backend.silences.Load()
 	silent := silences != p.silences
 	p.silences = silences
-	var late []*Link
+	var late, refused []*Link
 	for l := range p.links {
 		owing := l.claims.Len() > 0
-		l.quiet += elapsed
+		if l.quiet += elapsed; l.fence.refused > 0 {
+			l.fence.refused += elapsed
+		}
 		switch stalled = stalled || (l.blames.Len() > 0 && l.quiet >= stallAfter); {
 		case !l.conn.Attached():
+		case l.fence.refused > stallAfter: // The secret will never come.
+			refused = append(refused, l)
 		case silent || (owing && !l.Blocking && l.quiet > timeout):
 			late = append(late, l)
 		case owing || l.owner != nil:
-		case p.retired || (l.quiet > keepIdle && l != p.shared[l.Proto-resp.RESP2]):
+		case p.retired || l.Spent || (l.quiet > keepIdle && l != p.shared[l.Proto-resp.RESP2]):
 			l.Close()
 		}
 	}
 	if stalled {
 		p.backend.probeNow()
+	}
+	for _, l := range refused {
+		l.fail(Busy, nil)
 	}
 	for _, l := range late { // Their receivers may open new links.
 		l.fail(TimedOut, errSilent)

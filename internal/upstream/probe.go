@@ -16,7 +16,6 @@ type prober struct {
 	dialect  *command.Dialect
 	noConfig bool
 	knowsLua bool
-	busy     int
 }
 
 // errBusy stands for a BUSY answer to any of a probe's questions.
@@ -28,8 +27,7 @@ func (p *prober) ask(b *Backend, c *console, command ...string) (resp.Value, err
 	if err != nil || !reply.IsError() || !strings.HasPrefix(reply.Text, "BUSY ") {
 		return reply, err
 	}
-	p.busy++
-	b.overrun(b, &Overrun{Probes: p.busy, console: c, timeout: timeout, reason: reply.Text})
+	b.watchdog.Overrun(b, &Overrun{console: c, timeout: timeout, reason: reply.Text})
 	return reply, errBusy
 }
 
@@ -38,7 +36,6 @@ func (p *prober) probe(b *Backend, c *console) (health, error) {
 	info, err := p.ask(b, c, "INFO")
 	facts := &Facts{Info: parseInfo(info)}
 	if err == nil {
-		p.busy = 0
 		b.answers.Add(1)
 		if info.IsError() {
 			return health{err: fmt.Errorf("it answers INFO with %s", info.Text), closed: !fit, fit: fit}, nil
