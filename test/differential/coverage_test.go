@@ -39,6 +39,8 @@ func alwaysFails(spec *command.Spec) bool {
 	switch spec.Name {
 	case "object|freq": // It needs an LFU policy, under which OBJECT IDLETIME fails instead.
 		return true
+	case "script|kill", "function|kill": // No script runs for long.
+		return true
 	case "asking", "readonly", "readwrite":
 		return true
 	}

@@ -58,6 +58,6 @@ func playThroughGateway(t *testing.T, f redistest.Flavor, n tenancy, protocol st
 		persona:   persona{login: n.login, password: gateway.Password(n.login), protocol: protocol, scope: n.scope},
 		connect:   func() *redistest.Client { return gateway.Login(t, n.login) },
 		store:     own,
-		afterDeck: settleNeighbours(t, gateway, backend.Addr, own).checkUndisturbed,
+		afterDeck: settleNeighbours(t, gateway, backend.Addr, n.login, own).checkUndisturbed,
 	}, covered)
 }

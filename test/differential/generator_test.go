@@ -66,8 +66,9 @@ type generator struct {
 	homes   map[string][]string // the names that usually hold each kind of key
 	fillers map[string]template
 	choices map[string][]string
-	expiry  int // how many expiry times were drawn
-	entry   int // how many stream ids were drawn
+	expiry  int    // how many expiry times were drawn
+	entry   int    // how many stream ids were drawn
+	script  string // the last one drawn
 }
 
 func newGenerator(random *rand.Rand, p persona) *generator {

@@ -13,14 +13,15 @@ import (
 
 // neighbours are everybody else on the backend. They use the same key and channel names as the client.
 type neighbours struct {
-	client    store // the client's part of the backend
+	client    store  // the client's part of the backend
+	records   string // starts the gateway's records of the client's scripts
 	keys      map[string]string
 	listeners map[string]*redistest.Client
 }
 
 // settleNeighbours fills the backend around the client, and subscribes to all that the client could publish.
-func settleNeighbours(t *testing.T, gateway *gatewaytest.Gateway, backendAddr string, client store) *neighbours {
-	n := &neighbours{client: client, listeners: map[string]*redistest.Client{}}
+func settleNeighbours(t *testing.T, gateway *gatewaytest.Gateway, backendAddr, login string, client store) *neighbours {
+	n := &neighbours{client: client, records: "sublet:scripts:1:{" + login + "}:", listeners: map[string]*redistest.Client{}}
 	g := newGenerator(rand.New(rand.NewPCG(*seed, 0)), persona{})
 	var calls []call
 	// With no prefix at all, these keys are what a name that the gateway failed to rewrite would reach.
@@ -64,7 +65,7 @@ func (n *neighbours) mayChange(name string) bool {
 			return true
 		}
 	}
-	return false
+	return name == n.records+"loaded" || name == n.records+"evaluated"
 }
 
 // snapshot gives the value and lifetime of every key that is not the client's.

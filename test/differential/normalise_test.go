@@ -57,6 +57,10 @@ func normalise(name string, v resp.Value) resp.Value {
 		return maskFields(v, "id", "modules")
 	case "command": // Subcommands come in hash order too; COMMAND INFO compares whole entries.
 		return sorted(each(v, func(entry resp.Value) resp.Value { return array(entry.Elems[:min(3, len(entry.Elems))]) }), 1)
+	case "function|list":
+		return sorted(each(v, func(library resp.Value) resp.Value {
+			return each(library, func(field resp.Value) resp.Value { return sorted(field, 1) })
+		}), 1)
 	case "info":
 		v.Text = strings.Join(slices.DeleteFunc(slices.Sorted(strings.Lines(v.Text)), varies), "")
 	case "vlinks": // An element's height in the graph is random.

@@ -22,6 +22,7 @@ func publishTemplates() []template {
 }
 
 func connectionTemplates() []template {
+	const untrack = " ; CLIENT GETREDIR ; CLIENT TRACKINGINFO ; CLIENT TRACKING OFF"
 	return slices.Concat(
 		compile(0,
 			"SELECT $db",
@@ -38,6 +39,9 @@ func connectionTemplates() []template {
 			"CLIENT NO-EVICT (ON | OFF)",
 			"CLIENT NO-TOUCH (ON | OFF)",
 			"CLIENT CAPA (REDIRECT | $member)",
+			"CLIENT GETREDIR",
+			"CLIENT TRACKINGINFO",
+			"CLIENT CACHING (YES | NO)",
 		),
 		compile(fixed,
 			"WAIT 0 $block",
@@ -50,6 +54,13 @@ func connectionTemplates() []template {
 			"HELLO [$protocol [AUTH $login $password] [SETNAME $label]]",
 			"HELLO (2 | 3 | 4) ; HGETALL $hash ; HELLO $protocol",
 		),
+		// Tracking ends before any write, so that no invalidation comes between the replies.
+		compile(fixed,
+			"CLIENT TRACKING ON (OPTIN | OPTOUT) [NOLOOP] ; CLIENT CACHING YES ; CLIENT CACHING NO"+untrack,
+			"CLIENT TRACKING ON [OPTIN] [OPTOUT] [REDIRECT $stranger] [PREFIX $plain] ; CLIENT TRACKING ON [OPTIN]"+untrack,
+		),
+		// A broadcast also tells of writes that came just before it in the same pipeline.
+		compile(solo|fixed, "CLIENT TRACKING ON BCAST {PREFIX $channel} [NOLOOP] [OPTIN]"+untrack),
 		// In a pipeline, some servers leave a failed AUTH unanswered, and drop a client that RESET has logged out.
 		compile(solo, "AUTH $login ($password | $password | $value)"),
 		compile(solo|fixed, "RESET ; [GET $string ;] AUTH $login $password ; CLIENT GETNAME ; HELLO $protocol"),
@@ -75,6 +86,7 @@ func serverTemplates() []template {
 		compile(fixed,
 			"INFO [SERVER | REPLICATION | PERSISTENCE | ALL]",
 			"CONFIG GET (databases | maxmemory-policy | no-such-setting)",
+			"CONFIG SET notify-keyspace-events $nothing",
 			"COMMAND",
 			"COMMAND INFO {get | sort | xinfo-nothing}",
 			"COMMAND DOCS (get | copy)",

@@ -9,6 +9,7 @@ func templates() []template {
 		keyTemplates(), namespaceTemplates(), sortTemplates(), stringTemplates(), listTemplates(), setTemplates(),
 		sortedSetTemplates(), hashTemplates(), geoTemplates(), streamTemplates(), arrayTemplates(),
 		vectorTemplates(), publishTemplates(), connectionTemplates(), serverTemplates(), tableTemplates(),
+		scriptTemplates(),
 	)
 }
 

@@ -75,6 +75,11 @@ func choices() map[string][]string {
 		"radius":     {"1", "100", "500"},
 		"coordinate": {"1", "0.5", "-2", "3"},
 		"json":       {`{"n":1}`, `{"n":2}`},
+		"nothing":    {""},
+		"function":   {"show", "SHOW", "put", "missing"},
+		"library":    libraries(),
+		"badlibrary": badLibraries(),
+		"badscript":  badScripts(),
 		"stranger":   {"987654321"}, // the id of no client
 		"digest":     {"0123456789abcdef"},
 		"match":      {"*", "a*", "?", "[ab]", "prod:*"},
@@ -116,6 +121,11 @@ func (g *generator) drawText(name string) string {
 		return g.scope + pick(g, []string{"h_1", "h_2", "h_a"})
 	case "plain":
 		return g.scope + "k"
+	case "script":
+		g.script = pick(g, scripts())
+		return g.script
+	case "sha":
+		return digest(g.script)
 	case "newid":
 		g.entry++
 		return strconv.Itoa(firstEntry+g.entry) + pick(g, []string{"", "-0", "-*"})
