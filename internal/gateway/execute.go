@@ -40,7 +40,7 @@ func (s *session) execute(args [][]byte, size int) bool {
 		s.replies = mode
 		return false
 	}
-	s.scriptRead = scriptRead{}
+	s.scriptRead, s.behind = scriptRead{}, 0
 	if s.tracking != nil && s.tx == nil && (spec == nil || !strings.HasPrefix(spec.Name, "client|")) {
 		s.tracking.caching = false
 	}
@@ -60,6 +60,8 @@ func (s *session) dispatch(spec *command.Spec, args [][]byte) bool {
 		return s.refuse(spec, refusal)
 	}
 	switch h := &s.w.g.handlers[spec.ID]; {
+	case !h.open && !h.whileSubscribed && s.ns.openings.overtakes(s):
+		return false
 	case h.readsScripts && !s.readScripts(spec, args):
 		return false
 	case s.tx != nil && !h.steers:

@@ -95,7 +95,7 @@ func (s *session) consume(data []byte) (used int) {
 			break
 		}
 		if s.more = used+size < len(data); len(args) > 0 && !s.execute(args, size) {
-			s.stalled = s.pending.Len() > 0
+			s.stalled = s.pending.Len() > 0 && !s.parked
 			break
 		}
 		used += size
@@ -113,7 +113,7 @@ func (s *session) consume(data []byte) (used int) {
 
 // ready reports whether the session may start another command.
 func (s *session) ready() bool {
-	return s.state == serving && !s.held && !s.stalled && s.pending.Len() < s.window && s.inFlight < maxInFlight && !s.backlogged()
+	return s.state == serving && !s.held && !s.parked && !s.stalled && s.pending.Len() < s.window && s.inFlight < maxInFlight && !s.backlogged()
 }
 
 func (s *session) malformed(err error) {

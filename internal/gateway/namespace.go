@@ -20,6 +20,7 @@ type namespace struct {
 	meter    *meter.App
 	counters *meter.Counters
 	sessions int
+	openings openings
 	// What is left of matchSteps, and in which tick.
 	matchSteps int
 	matchedAt  time.Duration

@@ -83,6 +83,7 @@ func (s *session) unlisten(l listener) {
 
 func (s *session) endSubscriptions() {
 	if s.subs != nil {
+		s.ns.openings.end(s)
 		for l := range s.subs.listeners {
 			s.unlisten(l)
 		}

@@ -69,6 +69,9 @@ func (s *session) subscribe(spec *command.Spec, args [][]byte) bool {
 		s.own.Subscribed, s.own.Spent = true, true
 	}
 	hubs := s.listen(kindOf(spec), names)
+	if len(hubs) > 0 || !s.own.Open() {
+		s.ns.openings.begin(s)
+	}
 	if len(hubs) == 0 {
 		s.change(spec, names, true)
 		return true
@@ -82,6 +85,7 @@ func (s *session) subscribe(spec *command.Spec, args [][]byte) bool {
 			}
 			s.held = false
 			if s.wake(); failure != "" {
+				s.ns.openings.end(s)
 				s.say(string(failure))
 			} else if s.state == serving {
 				s.change(spec, names, true)
@@ -164,6 +168,7 @@ func (s *session) change(spec *command.Spec, names []string, add bool) {
 		}
 		if s.subs.changing = s.subs.changing[1:]; len(s.subs.changing) == 0 {
 			s.held = false
+			s.ns.openings.end(s)
 			if len(s.subs.names[plainChannel])+len(s.subs.names[patternChannel])+len(s.subs.names[shardChannel]) == 0 {
 				s.subs, s.link.Subscribed = nil, false
 			}

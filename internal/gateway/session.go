@@ -59,10 +59,12 @@ type session struct {
 	// Commands on their way in.
 	in      input
 	parser  resp.Parser
-	starved bool // the input holds no whole command
-	held    bool // a command is under way that later ones must wait for
-	stalled bool // the next command waits until nothing is pending
-	muted   bool // the current command's reply is dropped
+	starved bool  // the input holds no whole command
+	held    bool  // a command is under way that later ones must wait for
+	parked  bool  // the next command waits for something that will wake the session
+	behind  int64 // the last of its namespace's openings that it waits for
+	stalled bool  // the next command waits until nothing is pending
+	muted   bool  // the current command's reply is dropped
 	last    *command.Spec
 	charged *meter.Counters // whom the current command counts against
 	more    bool            // input follows the current command

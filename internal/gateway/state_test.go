@@ -2,6 +2,7 @@ package gateway_test
 
 import (
 	"net"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -162,4 +163,15 @@ func TestLongResultsAreStreamedInPlace(t *testing.T) {
 			t.Errorf("%d hits and %d misses, want 3 and 2", hits, misses)
 		}
 	})
+}
+
+func TestACommandDoesNotOvertakeAnEarlierSubscription(t *testing.T) {
+	w := newWorld(t, redistest.Start(t, redistest.Default(t)))
+	publisher := w.login("prod.auth")
+	for i := range 50 {
+		subscriber, channel := w.login("prod.auth"), "c"+strconv.Itoa(i)
+		subscriber.Write(commands("CLIENT GETNAME", "SUBSCRIBE "+channel))
+		subscriber.Expect("nil") // Both have arrived.
+		publisher.Want("PUBLISH "+channel+" m", ":1")
+	}
 }

@@ -90,6 +90,9 @@ type Link struct {
 // ID returns the server's id for the connection, or 0 while it is not known.
 func (l *Link) ID() int { return l.id }
 
+// Open reports whether commands leave at once.
+func (l *Link) Open() bool { return l.conn.Attached() }
+
 // Send queues the commands appended to the slice from Reserve, whose sender will
 // get that many replies.
 func (l *Link) Send(appended []byte, replies int) {
