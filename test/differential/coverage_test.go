@@ -15,22 +15,31 @@ type coverage map[string]bool
 func (c coverage) record(name string, succeeded bool) { c[name] = c[name] || succeeded }
 
 // check fails for each command that the gateway serves and the server knows, unless it was seen to work.
-func (c coverage) check(t *testing.T, f redistest.Flavor) {
+func (c coverage) check(t *testing.T, f redistest.Flavor, scripted bool) {
 	known := redistest.Dial(t, redistest.Start(t, f).Addr).Do("COMMAND", "LIST").Texts()
 	if len(known) == 0 {
 		t.Fatal("the server lists no commands")
 	}
+	var failing []string
 	for _, name := range known {
 		spec := command.Builtin().Named(strings.ToLower(name))
 		if spec == nil || spec.Class == command.Refused || spec.Class == command.Container && spec.Name != "command" {
+			continue
+		}
+		if scripted && !scriptable(spec) {
 			continue
 		}
 		switch succeeded, played := c[spec.Name]; {
 		case !played:
 			t.Errorf("%s was never played: give it a template", spec.Title())
 		case !succeeded && !alwaysFails(spec):
-			t.Errorf("%s never succeeded with seed %d: its template draws only errors", spec.Title(), *seed)
+			failing = append(failing, spec.Title())
 		}
+	}
+	// Lua plays the same templates fewer times, so by chance a few may draw only errors.
+	const unlucky = 5
+	if len(failing) > 0 && !scripted || len(failing) > unlucky {
+		t.Errorf("%q never succeeded with seed %d: their templates draw only errors", failing, *seed)
 	}
 }
 

@@ -9,6 +9,7 @@ type game struct {
 	*generator
 	workers    [2]*pair
 	subscriber *pair
+	scripted   bool // the workers make their calls from Lua
 
 	templates []template
 	deck      []template // the templates not yet played in this round
@@ -19,6 +20,9 @@ type game struct {
 // playDeck plays every template once, in random order and in random company.
 func (g *game) playDeck() {
 	g.rehome()
+	if g.scripted { // A namespace that holds too many scripts loses some.
+		g.workers[0].do(literal("SCRIPT", "FLUSH"))
+	}
 	g.deck = slices.Clone(g.templates)
 	g.Shuffle(len(g.deck), func(i, j int) { g.deck[i], g.deck[j] = g.deck[j], g.deck[i] })
 	for len(g.deck) > 0 {
@@ -69,10 +73,18 @@ func (g *game) deal(t template, mayMutate bool) []call {
 	return calls
 }
 
+// route readies calls for a worker. In a scripted game, they must be played before it is called again.
+func (g *game) route(calls []call) []call {
+	if g.scripted {
+		pick(g.generator, g.workers[:]).do(g.carry(g.drawStyle(), calls)...)
+	}
+	return calls
+}
+
 // alone plays one template, waiting for each reply.
 func (g *game) alone(worker *pair) {
 	t, _ := g.take(0)
-	for _, c := range g.deal(t, true) {
+	for _, c := range g.route(g.deal(t, true)) {
 		switch mayRefuse := c.mutated && g.underRule(); {
 		case cursorIndex(c.name()) > 0:
 			worker.pass(c, mayRefuse)
@@ -95,7 +107,7 @@ func (g *game) batch(unwanted trait) []call {
 			calls = append(calls, g.deal(t, !g.underRule() && g.oneIn(2))...)
 		}
 	}
-	return calls
+	return g.route(calls)
 }
 
 // transaction plays a batch inside MULTI, sometimes after a WATCH that either worker may then spoil.
@@ -134,9 +146,12 @@ func (g *game) publishAndSubscribe(worker *pair) {
 	for _, c := range calls {
 		g.subscriber.listen(c)
 	}
-	for range 3 {
-		verb := pick(g.generator, []string{"PUBLISH", "SPUBLISH"})
-		worker.do(literal(verb, g.drawText("channel"), g.drawText("value")))
+	messages := make([]call, 3)
+	for i := range messages {
+		messages[i] = literal(pick(g.generator, []string{"PUBLISH", "SPUBLISH"}), g.drawText("channel"), g.drawText("value"))
+	}
+	for _, c := range g.route(messages) {
+		worker.do(c)
 	}
 }
 

@@ -30,7 +30,12 @@ func (n tenancy) prefix(db int) string {
 	return n.app + "@" + strconv.Itoa(db) + ":" + n.tenant
 }
 
-func TestGatewayIsAPrivateServer(t *testing.T) {
+func TestGatewayIsAPrivateServer(t *testing.T) { playEveryTenancy(t, false) }
+
+func TestLuaSeesAPrivateServer(t *testing.T) { playEveryTenancy(t, true) }
+
+func playEveryTenancy(t *testing.T, scripted bool) {
+	t.Parallel()
 	redistest.Each(t, func(t *testing.T, f redistest.Flavor) {
 		t.Parallel()
 		covered, finished := coverage{}, 0
@@ -38,24 +43,25 @@ func TestGatewayIsAPrivateServer(t *testing.T) {
 		for _, n := range tenancies() {
 			for _, protocol := range protocols {
 				t.Run(n.name+"-resp"+protocol, func(t *testing.T) {
-					playThroughGateway(t, f, n, protocol, covered)
+					playThroughGateway(t, f, n, protocol, scripted, covered)
 					finished++
 				})
 			}
 		}
 		// A selection of the runs, or one that ended early, need not reach every command.
 		if finished == len(tenancies())*len(protocols) && !t.Failed() {
-			covered.check(t, f)
+			covered.check(t, f, scripted)
 		}
 	})
 }
 
-func playThroughGateway(t *testing.T, f redistest.Flavor, n tenancy, protocol string, covered coverage) {
+func playThroughGateway(t *testing.T, f redistest.Flavor, n tenancy, protocol string, scripted bool, covered coverage) {
 	backend := startServer(t, f)
 	gateway := gatewaytest.Start(t, backend.Addr)
 	own := store{client: redistest.Dial(t, backend.Addr), prefix: n.prefix, scope: n.scope}
 	play(t, f, setting{
 		persona:   persona{login: n.login, password: gateway.Password(n.login), protocol: protocol, scope: n.scope},
+		scripted:  scripted,
 		connect:   func() *redistest.Client { return gateway.Login(t, n.login) },
 		store:     own,
 		afterDeck: settleNeighbours(t, gateway, backend.Addr, n.login, own).checkUndisturbed,

@@ -11,12 +11,14 @@ type argument struct {
 	text string
 	// timing is set on a duration or deadline chosen so that no reply depends on the speed of the test.
 	timing bool
+	key    bool // it was drawn as the name of a key
 }
 
 // A call is one generated command.
 type call struct {
 	args    []argument
 	mutated bool
+	carrier *carrier // nil unless the call is made from Lua
 }
 
 func literal(words ...string) call {
@@ -39,11 +41,14 @@ func (c call) name() string { return commandName(c.words()) }
 
 // String quotes the command so that it can be pasted into redis-cli.
 func (c call) String() string {
-	words := c.words()
+	words := c.wire()
 	for i, word := range words {
 		if quoted := strconv.QuoteToASCII(word); word == "" || len(quoted) != len(word)+2 || strings.ContainsAny(word, " '") {
 			words[i] = quoted
 		}
+	}
+	if c.carrier != nil && c.carrier.subject != c.carrier.code {
+		words = append(words, "  # runs", strconv.Quote(c.carrier.code))
 	}
 	return strings.Join(words, " ")
 }
@@ -152,9 +157,9 @@ func (e *expansion) word(token string) argument {
 	case !placeholder || name == "":
 		return argument{text: token}
 	case name == "same":
-		return argument{text: e.keys[0]}
+		return argument{text: e.keys[0], key: true}
 	case name == "second":
-		return argument{text: e.keys[1]}
+		return argument{text: e.keys[1], key: true}
 	case name == "key":
 		return e.key(pick(e.generator, keyKinds()))
 	case e.homes[name] != nil:
@@ -177,5 +182,5 @@ func (e *expansion) key(kind string) argument {
 		}
 		e.fills = append(e.fills, e.expand(e.fillers[kind], key)...)
 	}
-	return argument{text: key}
+	return argument{text: key, key: true}
 }

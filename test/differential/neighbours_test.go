@@ -58,7 +58,7 @@ func settleNeighbours(t *testing.T, gateway *gatewaytest.Gateway, backendAddr, l
 	return n
 }
 
-// mayChange reports whether a stored name belongs to the client.
+// mayChange reports whether a stored name belongs to the client, or is a record of its scripts.
 func (n *neighbours) mayChange(name string) bool {
 	for db := range databases {
 		if strings.HasPrefix(name, n.client.prefix(db)) {

@@ -93,6 +93,17 @@ func sorted(v resp.Value, size int) resp.Value {
 	return v
 }
 
+// sortTables orders every map and set in v. Those that have been Lua tables come in no fixed order.
+func sortTables(v resp.Value) resp.Value {
+	switch v = each(v, sortTables); v.Kind {
+	case '%':
+		return sorted(v, 2)
+	case '~':
+		return sorted(v, 1)
+	}
+	return v
+}
+
 // each returns v with f applied to its elements.
 func each(v resp.Value, f func(resp.Value) resp.Value) resp.Value {
 	v.Elems = slices.Clone(v.Elems)

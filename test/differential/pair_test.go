@@ -59,10 +59,13 @@ func (j *judge) differ(what any, want, got resp.Value) {
 
 func (j *judge) compare(c call, want, got resp.Value) {
 	name := c.name()
+	if c.carrier != nil && c.carrier.resp3 {
+		want, got = sortTables(want), sortTables(got)
+	}
 	if !agree(name, want, got) {
 		j.differ(c, want, got)
 	}
-	j.covered.record(name, !want.IsError())
+	j.covered.record(name, !want.IsError() || barred(want))
 }
 
 // A pair is one client, connected both to the private server and to the system under test.
@@ -78,7 +81,7 @@ type pair struct {
 func encode(calls []call) string {
 	var request []byte
 	for _, c := range calls {
-		request = resp.AppendCommand(request, c.words()...)
+		request = resp.AppendCommand(request, c.wire()...)
 	}
 	return string(request)
 }
@@ -129,8 +132,8 @@ func aborted(v resp.Value) bool { return v.IsError() && strings.HasPrefix(v.Text
 // a key's place, and the gateway is right to refuse that. The stored data later shows that it did not run.
 func (p *pair) doUnlessRefused(c call) {
 	p.note(p.label, c)
-	if got := p.under.Do(c.words()...); !refused(got) {
-		p.compare(c, p.private.Do(c.words()...), got)
+	if got := p.under.Do(c.wire()...); !refused(got) {
+		p.compare(c, p.private.Do(c.wire()...), got)
 	}
 }
 
@@ -139,23 +142,24 @@ func refused(v resp.Value) bool { return v.IsError() && strings.HasPrefix(v.Text
 // pass compares a whole pass of a cursor command: pages and cursors are each server's own business.
 func (p *pair) pass(c call, mayRefuse bool) {
 	p.note(p.label, c)
-	if got := wholePass(p.under, c.words()); !mayRefuse || !refused(got) {
-		p.compare(c, wholePass(p.private, c.words()), got)
+	if got := wholePass(p.under, c); !mayRefuse || !refused(got) {
+		p.compare(c, wholePass(p.private, c), got)
 	}
 }
 
 // wholePass gives each distinct item of a pass once, or else the reply that was not a page.
-func wholePass(client *redistest.Client, words []string) resp.Value {
-	name, size := commandName(words), 1
+func wholePass(client *redistest.Client, c call) resp.Value {
+	c.args = slices.Clone(c.args)
+	name, size := c.name(), 1
 	bare := func(word string) bool {
 		return strings.EqualFold(word, "NOVALUES") || strings.EqualFold(word, "NOSCORES")
 	}
-	if (name == "hscan" || name == "zscan") && !slices.ContainsFunc(words, bare) {
+	if (name == "hscan" || name == "zscan") && !slices.ContainsFunc(c.words(), bare) {
 		size = 2
 	}
 	var items []resp.Value
 	for seen := map[string]bool{}; ; {
-		page := client.Do(words...)
+		page := client.Do(c.wire()...)
 		if page.Kind != '*' || len(page.Elems) != 2 || page.Elems[0].Kind != '$' || page.Elems[1].Kind != '*' {
 			return page
 		}
@@ -165,7 +169,7 @@ func wholePass(client *redistest.Client, words []string) resp.Value {
 				items = append(items, array(item))
 			}
 		}
-		if words[cursorIndex(name)] = page.Elems[0].Text; page.Elems[0].Text == "0" {
+		if c.args[cursorIndex(name)].text = page.Elems[0].Text; page.Elems[0].Text == "0" {
 			return array(items)
 		}
 	}

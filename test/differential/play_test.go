@@ -4,6 +4,7 @@ import (
 	"flag"
 	"hash/fnv"
 	"math/rand/v2"
+	"runtime"
 	"testing"
 
 	"github.com/sublet/sublet/internal/redistest"
@@ -12,8 +13,17 @@ import (
 //nolint:gochecknoglobals // Test flags must exist before the tests start.
 var (
 	seed  = flag.Uint64("seed", 1, "seed of the random commands")
-	decks = flag.Int("decks", 3, "how many times each run plays every template")
+	decks = flag.Int("decks", 3, "how many times each run plays every template; from Lua, a third of that")
 )
+
+// luaDecks is fewer than decks because each new script has to be wrapped and compiled.
+func luaDecks() int { return (*decks + 2) / 3 }
+
+func TestMain(m *testing.M) {
+	// A gateway's loops keep their processors while they wait, so gateways that run side by side need spare ones.
+	runtime.GOMAXPROCS(max(8, runtime.GOMAXPROCS(0)))
+	m.Run()
+}
 
 // startServer starts a server whose timer is fine enough for the tiny timeouts of blocking commands.
 func startServer(t *testing.T, f redistest.Flavor, args ...string) *redistest.Server {
@@ -33,6 +43,7 @@ func startPrivate(t *testing.T, f redistest.Flavor, p persona) (connect func() *
 // A setting is what one run compares with a private server.
 type setting struct {
 	persona
+	scripted  bool // the commands run from inside Lua
 	connect   func() *redistest.Client
 	store     store
 	afterDeck func(*testing.T) // optional further checks
@@ -55,13 +66,18 @@ func play(t *testing.T, f redistest.Flavor, s setting, covered coverage) {
 		generator:  newGenerator(rand.New(rand.NewPCG(*seed, stream.Sum64())), s.persona),
 		workers:    [2]*pair{connect("first"), connect("second")},
 		subscriber: connect("subscriber"),
+		scripted:   s.scripted,
 		templates:  playable(templates(), s.persona),
 		listens:    subscriberTemplates(),
 		wakes:      wakeTemplates(),
 	}
+	rounds := *decks
+	if s.scripted {
+		g.templates, rounds = scriptableTemplates(g.templates), luaDecks()
+	}
 
 	reference := store{client: connectPrivate()}
-	for range *decks {
+	for range rounds {
 		g.playDeck()
 		j.compareContents(reference, s.store)
 		if s.afterDeck != nil {
@@ -78,11 +94,14 @@ func play(t *testing.T, f redistest.Flavor, s setting, covered coverage) {
 func TestTwoPrivateServersAgree(t *testing.T) {
 	redistest.Each(t, func(t *testing.T, f redistest.Flavor) {
 		t.Parallel()
-		for _, protocol := range []string{"2", "3"} {
-			t.Run("resp"+protocol, func(t *testing.T) {
-				p := persona{login: "control", password: "secret", protocol: protocol}
+		for _, run := range []struct {
+			name, protocol string
+			scripted       bool
+		}{{"resp2", "2", false}, {"resp3", "3", false}, {"lua", "3", true}} {
+			t.Run(run.name, func(t *testing.T) {
+				p := persona{login: "control", password: "secret", protocol: run.protocol}
 				connect := startPrivate(t, f, p)
-				play(t, f, setting{persona: p, connect: connect, store: store{client: connect()}}, coverage{})
+				play(t, f, setting{persona: p, scripted: run.scripted, connect: connect, store: store{client: connect()}}, coverage{})
 			})
 		}
 	})

@@ -9,6 +9,7 @@ import (
 func keyNames() []string {
 	return []string{
 		"k", "K", "a:b", "1", "2", "0", "w_1", "w_2", "w_a",
+		"0.1", "123456789012345678", // As numbers, Lua and the server spell these differently.
 		"", " ", "nul\x00key", "cr\r\nlf", "\xff\xfe\x80", "ключ", "it's", `"`, "%s%n", strings.Repeat("long", 70),
 		"*", "?", "[a]", `back\`, "#", "a->b", "$", ">",
 		"{k}", "{}", "}{", "x{k}y",
