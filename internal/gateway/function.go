@@ -1,6 +1,8 @@
 package gateway
 
 import (
+	"strings"
+
 	"github.com/sublet/sublet/internal/command"
 	"github.com/sublet/sublet/internal/resp"
 	"github.com/sublet/sublet/internal/script"
@@ -11,6 +13,9 @@ const (
 	maxLibraries    = 256
 	maxLibraryBytes = 32 << 20
 )
+
+// quoteLast is quote for an argument that ends its error, from which Redis trims line ends.
+func quoteLast(arg []byte) string { return strings.TrimRight(quote(arg, 64<<10), "\r\n") }
 
 // untagging treats a reply whose only names are in errors.
 func (s *session) untagging() treatment {
@@ -50,7 +55,7 @@ func (s *session) functionList(_ *command.Spec, args [][]byte) translation {
 		case !withCode && resp.IsKeyword(rest[0], "withcode"):
 			withCode = true
 		case named || !resp.IsKeyword(rest[0], "libraryname"):
-			return failure("ERR Unknown argument " + quote(rest[0], 128))
+			return failure("ERR Unknown argument " + quoteLast(rest[0]))
 		case len(rest) == 1:
 			return failure("ERR library name argument was not given")
 		default:
@@ -97,7 +102,7 @@ func (s *session) functionLoad(_ *command.Spec, args [][]byte) bool {
 	words := []string{"FUNCTION", "LOAD"}
 	for _, option := range args[2 : len(args)-1] {
 		if !resp.IsKeyword(option, "replace") {
-			s.fail("ERR Unknown option given: " + quote(option, 128))
+			s.fail("ERR Unknown option given: " + quoteLast(option))
 			return true
 		}
 		words = append(words[:2], "REPLACE")

@@ -19,7 +19,13 @@ local function general(run, ...)
     name = word and name .. word
     local rows = __ROWS__
     local at = name and string.find(rows, ' ' .. name .. ' ', 1, true)
-    if not at then return run('?') end
+    if not at and i == 1 then return run('?') end
+    if not at then -- Valkey's error quotes the subcommand, which is not passed on.
+      local reply = run(args[1], '?')
+      local word = string.sub(string.match(text(2), '^%Z*'), 1, 128)
+      reply.err = string.gsub(reply.err, "'%?'", function() return "'" .. string.gsub(word, '[\r\n]', ' ') .. "'" end)
+      return reply
+    end
     row = string.match(rows, '=([^;]*)', at)
     if row ~= '+' or n == 1 then break end
     name = name .. '|'
