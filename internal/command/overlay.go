@@ -26,6 +26,22 @@ func (t *Table) classify() {
 	t.classifyReplies()
 	t.classifyAnswered()
 	t.classifyRefused()
+	t.classifyGrowth()
+}
+
+func (t *Table) classifyGrowth() {
+	for _, spec := range t.all {
+		if spec.Is(DenyOOM) {
+			spec.Flags |= Grows
+		}
+		if spec.Is(DenyOOM) && strings.HasSuffix(spec.Name, "store") {
+			spec.Flags |= Opaque
+		}
+	}
+	// Servers refuse these when memory is full, but they are how queues are drained.
+	t.each("lmove blmove rpoplpush brpoplpush smove", func(s *Spec) { s.Flags &^= Grows })
+	t.each("eval evalsha fcall restore bitop sort georadius georadiusbymember pfadd pfmerge", func(s *Spec) { s.Flags |= Grows | Opaque })
+	t.each("script|load", func(s *Spec) { s.Flags |= Grows })
 }
 
 // each applies set to the commands named. "parent|*" names all subcommands.

@@ -34,6 +34,8 @@ const (
 
 	Lookup     // a null reply is a miss, and any other a hit
 	LookupEach // the same for each element of the reply
+	Grows      // may take memory, and so is refused when a namespace has none
+	Opaque     // how much, its arguments do not say
 	Alone      // needs more than one step, so cannot run in a transaction
 )
 

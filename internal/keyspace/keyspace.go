@@ -93,21 +93,37 @@ func (n Name) Everything() string {
 
 // OtherDatabases returns what starts the namespace's keys in every database but
 // 0. It starts those of the app's other tenants too: sift them with Locate.
-func (n Name) OtherDatabases() string { return n.Env + ":" + n.App + "@" }
+func (n Name) OtherDatabases() string { return n.Stem() + "@" }
+
+// Stem returns what starts the app's stored keys in every database.
+func (n Name) Stem() string { return n.Env + ":" + n.App }
+
+// Split takes a stored key apart, without allocating: into the Stem of its app,
+// its database, and its name as the app sees it.
+func Split(stored []byte) (stem []byte, db int, key []byte, ok bool) {
+	env := bytes.IndexByte(stored, ':')
+	end := env + 1 + bytes.IndexByte(stored[env+1:], ':')
+	if env < 0 || end == env {
+		return nil, 0, nil, false
+	}
+	stem, digits, numbered := bytes.Cut(stored[:end], []byte("@"))
+	for _, digit := range digits[:min(len(digits), 3)] {
+		if db = 10*db + int(digit-'0'); digit-'0' > 9 || db == 0 {
+			return nil, 0, nil, false
+		}
+	}
+	return stem, db, stored[end+1:], db < Databases && numbered == (db > 0)
+}
 
 // Owners returns the namespaces that hold a stored key: its app, and then its
 // tenant if it has the form of one's.
 func Owners(stored []byte) []Name {
-	env, rest, _ := bytes.Cut(stored, []byte(":"))
-	end := bytes.IndexAny(rest, ":@")
-	if end < 0 || !valid(env, maxPart, false) || !valid(rest[:end], maxPart, false) {
+	stem, _, key, ok := Split(stored)
+	env, name, _ := bytes.Cut(stem, []byte(":"))
+	if !ok || !valid(env, maxPart, false) || !valid(name, maxPart, false) {
 		return nil
 	}
-	app := Name{Env: string(env), App: string(rest[:end])}
-	_, key, ok := app.Locate(stored)
-	if !ok {
-		return nil
-	}
+	app := Name{Env: string(env), App: string(name)}
 	if tenant, _, ok := CutTenant(key); ok {
 		return []Name{app, {Env: app.Env, App: app.App, Tenant: string(tenant)}}
 	}

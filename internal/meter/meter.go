@@ -3,6 +3,8 @@
 package meter
 
 import (
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -28,7 +30,15 @@ type Counters struct {
 	Refusals    atomic.Uint64
 	Overruns    atomic.Uint64 // scripts that blocked the backend
 	Connections atomic.Uint64
-	Clients     atomic.Int64 // connected now
+
+	// Keys evicted for its own limit, for a fair share, and by the backend itself.
+	EvictedByQuota, EvictedByShare, EvictedByRedis atomic.Uint64
+	// Commands that waited for the limit on ops, and writes that waited for memory or were refused it.
+	Slowed, Delayed, OutOfMemory atomic.Uint64
+	TurnedAway                   atomic.Uint64 // logins past the limit on connections
+
+	// How things stand now.
+	Clients, Memory, Keys atomic.Int64
 }
 
 // A Registry holds the counters of all apps. The zero value is ready.
@@ -60,6 +70,7 @@ type App struct {
 
 	mu      sync.RWMutex
 	tenants map[string]*Counters
+	order   []*Counters
 }
 
 // Tenant returns a tenant's counters, or the app's own for an empty name. It
@@ -84,6 +95,25 @@ func (a *App) Tenant(tenant []byte) *Counters {
 	}
 	counters = &Counters{Name: a.own.Name}
 	counters.Name.Tenant = string(tenant)
-	a.tenants[counters.Name.Tenant] = counters
+	a.tenants[counters.Name.Tenant], a.order = counters, append(a.order, counters)
 	return counters
+}
+
+// Apps returns the counters of every app.
+func (r *Registry) Apps() []*App {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Collect(maps.Values(r.apps))
+}
+
+// All returns the app's own counters, then its tenants' in the order in which they
+// were first seen, and last those shared past MaxTenants if any tenant is.
+func (a *App) All() []*Counters {
+	a.mu.RLock()
+	defer a.mu.RUnlock()
+	all := append([]*Counters{&a.own}, a.order...)
+	if len(a.order) >= MaxTenants {
+		all = append(all, &a.other)
+	}
+	return all
 }

@@ -73,6 +73,12 @@ func (b *Backend) Close() {
 	<-b.done
 }
 
+// Name returns the backend's name in the configuration.
+func (b *Backend) Name() string { return b.settings.Load().Name }
+
+// Timeout returns how long the server may stay silent while it owes a reply.
+func (b *Backend) Timeout() time.Duration { return b.settings.Load().Timeout }
+
 // Facts returns what the server last said of itself.
 func (b *Backend) Facts() *Facts { return b.facts.Load() }
 
@@ -108,12 +114,11 @@ func (b *Backend) watch() {
 
 // follow probes the server over one connection, until that fails.
 func (b *Backend) follow() error {
-	settings := b.settings.Load()
-	c, err := settings.Endpoint.open(b.life, settings.Timeout)
+	c, err := b.Open(b.life)
 	if err != nil {
 		return err
 	}
-	defer c.close()
+	defer c.Close()
 	var p prober
 	for {
 		now, err := p.probe(b, c)

@@ -6,12 +6,9 @@ package upstream
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"net"
-	"slices"
 	"strings"
-	"time"
 
 	"github.com/sublet/sublet/internal/loop"
 	"github.com/sublet/sublet/internal/resp"
@@ -100,73 +97,21 @@ func (e *Endpoint) prepare(ctx context.Context, l *loop.Loop, proto resp.Proto) 
 	return socket, id, err
 }
 
-// A console is a blocking connection, for questions that no client waits on.
-type console struct {
-	conn net.Conn
-	stop func() bool
-}
-
-// open returns a console that closes when ctx ends.
-func (e *Endpoint) open(ctx context.Context, timeout time.Duration) (*console, error) {
-	dialing, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	conn, err := e.dial(dialing)
-	if err != nil {
-		return nil, err
-	}
-	c := &console{conn: conn, stop: context.AfterFunc(ctx, func() { _ = conn.Close() })}
-	if secure := e.secure(); secure != nil {
-		c.conn = secure(conn)
-	}
-	_ = conn.SetDeadline(time.Now().Add(timeout))
-	if _, err := e.greet(c.conn, resp.RESP2); err != nil {
-		c.close()
-		return nil, err
-	}
-	return c, nil
-}
-
-func (c *console) do(timeout time.Duration, command ...string) (resp.Value, error) {
-	_ = c.conn.SetDeadline(time.Now().Add(timeout))
-	replies, err := exchange(c.conn, command)
-	if err != nil {
-		return resp.Value{}, err
-	}
-	return replies[0], nil
-}
-
-func (c *console) close() {
-	c.stop()
-	_ = c.conn.Close()
-}
-
 // exchange sends commands and reads their replies. With an error, it returns
 // those that came before it.
 func exchange(conn net.Conn, commands ...[]string) ([]resp.Value, error) {
-	var buf []byte
+	var request []byte
 	for _, command := range commands {
-		buf = resp.AppendCommand(buf, command...)
-	}
-	if _, err := conn.Write(buf); err != nil {
-		return nil, err
+		request = resp.AppendCommand(request, command...)
 	}
 	var replies []resp.Value
-	var scanner resp.Scanner
-	buf = buf[:0]
-	for size := 0; len(replies) < len(commands); {
-		n, done, err := scanner.Scan(buf[size:])
-		if size += n; done {
-			replies, buf, size = append(replies, resp.Decode(buf[:size])), buf[size:], 0
-			continue
-		}
-		if err == nil {
-			buf = slices.Grow(buf, 4<<10)
-			n, err = conn.Read(buf[len(buf):cap(buf)])
-			buf = buf[:len(buf)+n]
-		}
-		if errors.Is(err, resp.ErrBadReply) || (err != nil && n == 0) {
-			return replies, fmt.Errorf("read from the server: %w", err)
+	c := Console{conn: conn}
+	_, err := conn.Write(request)
+	for err == nil && len(replies) < len(commands) {
+		var frame []byte
+		if frame, err = c.read(); err == nil {
+			replies = append(replies, resp.Decode(frame))
 		}
 	}
-	return replies, nil
+	return replies, err
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/sublet/sublet/internal/command"
 	"github.com/sublet/sublet/internal/resp"
@@ -15,6 +16,8 @@ type Facts struct {
 	Dialect *command.Dialect
 	// Globals lists the global names of its Lua, with spaces between.
 	Globals string
+	// RoundTrip is the quickest that it has answered.
+	RoundTrip time.Duration
 	// Info holds the fields of INFO, and Settings those of CONFIG GET that the
 	// gateway asks for. Both describe the whole server: show a client only
 	// fields that say nothing of its neighbours.
@@ -66,9 +69,10 @@ func settingsQuery() []string {
 		hash-max-* list-max-* set-max-* zset-max-* stream-node-max-*`)
 }
 
-func parseInfo(reply resp.Value) map[string]string {
+// ParseInfo returns the fields in the text of INFO.
+func ParseInfo(text string) map[string]string {
 	info := map[string]string{}
-	for line := range strings.Lines(reply.Text) {
+	for line := range strings.Lines(text) {
 		if name, value, ok := strings.Cut(strings.TrimSpace(line), ":"); ok {
 			info[name] = value
 		}

@@ -11,8 +11,7 @@ const stallAfter = 200 * time.Millisecond
 
 // An Overrun is a script that has run for so long that the server answers BUSY.
 type Overrun struct {
-	console *console
-	timeout time.Duration
+	console *Console
 	reason  string
 }
 
@@ -22,7 +21,7 @@ func (o *Overrun) Kill() bool {
 	if strings.Contains(o.reason, "FUNCTION KILL") {
 		kind = "FUNCTION"
 	}
-	reply, err := o.console.do(o.timeout, kind, "KILL")
+	reply, err := o.console.Do(kind, "KILL")
 	return err == nil && !reply.IsError()
 }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/sublet/sublet/internal/command"
 	"github.com/sublet/sublet/internal/resp"
@@ -13,28 +14,33 @@ const globalsQuery = "local names = {} for name in pairs(_G) do names[#names + 1
 
 // A prober remembers what need not be asked twice on one connection.
 type prober struct {
-	dialect  *command.Dialect
-	noConfig bool
-	knowsLua bool
+	dialect   *command.Dialect
+	noConfig  bool
+	knowsLua  bool
+	roundTrip time.Duration
 }
 
 // errBusy stands for a BUSY answer to any of a probe's questions.
 var errBusy = errors.New("it is busy with a script")
 
-func (p *prober) ask(b *Backend, c *console, command ...string) (resp.Value, error) {
-	timeout := b.settings.Load().Timeout
-	reply, err := c.do(timeout, command...)
+func (p *prober) ask(b *Backend, c *Console, command ...string) (resp.Value, error) {
+	c.timeout = b.Timeout()
+	reply, err := c.Do(command...)
 	if err != nil || !reply.IsError() || !strings.HasPrefix(reply.Text, "BUSY ") {
 		return reply, err
 	}
-	b.watchdog.Overrun(b, &Overrun{console: c, timeout: timeout, reason: reply.Text})
+	b.watchdog.Overrun(b, &Overrun{console: c, reason: reply.Text})
 	return reply, errBusy
 }
 
-func (p *prober) probe(b *Backend, c *console) (health, error) {
+func (p *prober) probe(b *Backend, c *Console) (health, error) {
 	fit := b.health.Load().fit
+	start := time.Now()
 	info, err := p.ask(b, c, "INFO")
-	facts := &Facts{Info: parseInfo(info)}
+	if took := time.Since(start); p.roundTrip == 0 || took < p.roundTrip {
+		p.roundTrip = took
+	}
+	facts := &Facts{Info: ParseInfo(info.Text), RoundTrip: p.roundTrip}
 	if err == nil {
 		b.answers.Add(1)
 		if info.IsError() {
@@ -58,7 +64,7 @@ func (p *prober) probe(b *Backend, c *console) (health, error) {
 }
 
 // learn fills in the facts that INFO does not give.
-func (p *prober) learn(b *Backend, c *console, facts *Facts) error {
+func (p *prober) learn(b *Backend, c *Console, facts *Facts) error {
 	if p.dialect == nil {
 		commands, err := p.ask(b, c, "COMMAND")
 		if err != nil {

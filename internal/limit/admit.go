@@ -1,0 +1,167 @@
+package limit
+
+import "cmp"
+
+// maxRuns is the most commands of unknown cost that a namespace runs between two measurements.
+const maxRuns = 4096
+
+// A Verdict says what becomes of a write.
+type Verdict uint8
+
+// The verdicts.
+const (
+	Go Verdict = iota
+	// Tight lets a script run although its namespace is full. As in Redis, it may
+	// add data only once it has removed some: that is how queues are drained.
+	Tight
+	Wait
+	Full
+	// Unknown means that the backend cannot be measured now.
+	Unknown
+)
+
+// A Charge is an admitted write. Pass it to Settle once the backend has answered.
+type Charge struct {
+	gate         *Gate
+	bytes, price int64 // the second is the part that is for runs
+	runs         int64
+}
+
+// Gated reports whether writes must be admitted at all.
+func (b *Book) Gated() bool { return b.gated.Load() }
+
+// Epoch changes with each grant, and so after any eviction.
+func (b *Book) Epoch() int64 { return b.epoch.Load() }
+
+// bound returns the usage from which the gate is full, or 0 if it cannot be.
+func (g *Gate) bound() int64 {
+	if !g.last.Stuck {
+		return 0
+	}
+	return min(cmp.Or(g.last.Limit, g.app.ceiling), cmp.Or(g.app.ceiling, g.last.Limit))
+}
+
+func (g *Gate) full() bool {
+	bound := g.bound()
+	return bound > 0 && (g.last.Bytes >= bound || bound == 1)
+}
+
+// Full reports whether Admit would refuse any write.
+func (g *Gate) Full() bool {
+	g.book.mu.Lock()
+	defer g.book.mu.Unlock()
+	return g.full()
+}
+
+// Admit decides on a write. After Wait, the waiter is told when to ask again.
+func (g *Gate) Admit(c Cost, waiter Waiter) (Charge, Verdict) {
+	b := g.book
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	g.idle = 0
+	r := &g.runs
+	if c.Kinds&^r.kinds != 0 {
+		r.kinds, r.window = r.kinds|c.Kinds, 1
+	}
+	charge := Charge{gate: g, price: c.Runs * r.price, runs: c.Runs}
+	charge.bytes = c.Bytes + charge.price
+	verdict := g.judge(c, charge.bytes)
+	switch verdict {
+	case Go, Tight:
+		g.open, g.app.open, b.backend.open = g.open+charge.bytes, g.app.open+charge.bytes, b.backend.open+charge.bytes
+		r.open += c.Runs
+		return charge, verdict
+	case Wait:
+		if b.down {
+			return Charge{}, Unknown
+		}
+		b.waiters[waiter] = struct{}{}
+		b.list(g)
+		b.nudge()
+	case Full, Unknown:
+		r.price /= 2 // It would otherwise never be seen to have fallen.
+	}
+	return Charge{}, verdict
+}
+
+func (g *Gate) judge(c Cost, size int64) Verdict {
+	r, verdict := &g.runs, Go
+	switch {
+	case g.full():
+		g.fullAt = cmp.Or(g.fullAt, g.last.Bytes)
+		if !c.Script || g.last.Bytes > g.fullAt+g.fullAt/16+64<<10 {
+			return Full
+		}
+		if verdict = Tight; g.used() > g.fullAt/32+32<<10 {
+			return Wait
+		}
+	case g.last.TooBig > 0 && size >= g.last.TooBig:
+		g.book.list(g) // The next grant lifts the refusal.
+		return Full
+	case g.capped && g.used() >= g.room: // As in Redis, the write that crosses the limit is let in.
+		return Wait
+	default:
+		g.fullAt = 0
+	}
+	switch running := r.open + r.done + r.sent; {
+	case c.Runs > 0 && running > 0 && running+c.Runs > r.window:
+		return Wait
+	case size <= g.last.Pass:
+		g.last.Pass -= size
+	case !g.app.fits(size) || !g.book.backend.fits(size):
+		if verdict == Tight && g.used() == 0 {
+			return Full
+		}
+		if (g.app.capped && size > g.app.room) || (g.book.backend.capped && size > g.book.backend.room) {
+			g.want = max(g.want, size)
+		}
+		return Wait
+	}
+	return verdict
+}
+
+// Settle notes that the write has run, or never will. It does nothing for a zero Charge.
+func (c Charge) Settle() {
+	g := c.gate
+	if g == nil {
+		return
+	}
+	b, r := g.book, &g.runs
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, level := range [...]*credit{&g.credit, &g.app.credit, &b.backend} {
+		level.open, level.done = level.open-c.bytes, level.done+c.bytes
+	}
+	r.open, r.done, r.priced = r.open-c.runs, r.done+c.runs, r.priced+c.price
+	b.list(g)
+	if g.low() || g.app.low() || b.backend.low() || 2*r.done > r.window || len(b.waiters) > 0 {
+		b.nudge()
+	}
+}
+
+func (b *Book) list(g *Gate) {
+	if !g.listed {
+		g.listed, b.dirty = true, append(b.dirty, g)
+	}
+}
+
+func (b *Book) nudge() {
+	select {
+	case b.kick <- struct{}{}:
+	default:
+	}
+}
+
+// changed has all waiting writes try again.
+func (b *Book) changed() {
+	gated := b.bounded
+	for _, a := range b.apps {
+		gated = gated || a.boundsMemory
+	}
+	b.gated.Store(gated)
+	b.epoch.Add(1)
+	for waiter := range b.waiters {
+		waiter.Retry()
+	}
+	clear(b.waiters)
+}

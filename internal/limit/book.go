@@ -1,0 +1,270 @@
+package limit
+
+import (
+	"reflect"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/meter"
+)
+
+// A Book is one gateway's accounts with one backend. It is safe for concurrent use.
+//
+// Writes are admitted on credit. The gateway reports what it has written, the
+// leader measures the backend and grants the room that is left, and a write
+// waits whenever the bytes not yet measured would not fit this gateway's share of
+// that room: at the backend, at the app, or at the namespace itself.
+type Book struct {
+	// Reads tells the leader which keys this gateway's clients have read.
+	Reads Reads
+
+	meters *meter.Registry
+	gated  atomic.Bool
+	epoch  atomic.Int64
+	kick   chan struct{}
+
+	mu       sync.Mutex
+	apps     map[keyspace.Name]*appGate
+	version  int
+	backend  credit
+	bounded  bool // the backend has a maxmemory, or may have
+	down     bool
+	gateways int64
+	dirty    []*Gate
+	reported int // how many of dirty the last report covered
+	waiters  map[Waiter]struct{}
+	hints    map[string]struct{}
+}
+
+// A Waiter is told when a write that had to wait should try again.
+type Waiter interface{ Retry() }
+
+// A credit is the room at one level, and the bytes that have been set against it.
+type credit struct {
+	room   int64 // this gateway's share
+	capped bool  // without it, there is no bound
+	// Bytes move down this list, and are dropped when a grant has counted them.
+	open, done, sent int64
+}
+
+func (c *credit) used() int64          { return c.open + c.done + c.sent }
+func (c *credit) fits(size int64) bool { return !c.capped || c.used()+size <= c.room }
+func (c *credit) low() bool            { return c.capped && 2*c.used() > c.room }
+
+type appGate struct {
+	credit
+
+	config                        App
+	boundsMemory, boundsTenantOps bool
+	ceiling                       int64 // on each tenant while memory is short; 0 for none
+	bytes                         int64
+	keys                          int64
+	pace                          pace
+	clients                       int
+	gates                         map[string]*Gate
+}
+
+// A Gate is the account of a tenant, or of an app's keys that belong to no tenant.
+type Gate struct {
+	credit
+
+	book     *Book
+	app      *appGate
+	name     keyspace.Name
+	counters *meter.Counters
+	limits   Limits
+	pace     pace
+	clients  int
+	listed   bool // in Book.dirty
+	idle     int  // sweeps without use
+
+	last   LeafGrant
+	want   int64 // the largest write that waits for more than a usual grant
+	fullAt int64 // its usage when it was first refused
+	runs   struct {
+		open, done, sent int64
+		priced           int64 // the part of credit.done that is their price
+		price, window    int64
+		kinds            uint64
+	}
+}
+
+// NewBook returns a book that puts no bound on memory until Expect.
+func NewBook(meters *meter.Registry) *Book {
+	return &Book{
+		meters: meters, kick: make(chan struct{}, 1), gateways: 1,
+		apps: map[keyspace.Name]*appGate{}, waiters: map[Waiter]struct{}{}, hints: map[string]struct{}{},
+	}
+}
+
+// Configure sets the apps that use the backend.
+func (b *Book) Configure(apps map[keyspace.Name]App) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	changed := false
+	for name, a := range b.apps {
+		if _, kept := apps[name]; !kept {
+			for _, g := range a.gates {
+				g.show(LeafGrant{})
+			}
+			delete(b.apps, name)
+			changed = true
+		}
+	}
+	for name, config := range apps {
+		a := b.apps[name]
+		if a == nil {
+			a = &appGate{gates: map[string]*Gate{}}
+			b.apps[name] = a
+		} else if reflect.DeepEqual(a.config, config) {
+			continue
+		}
+		if config.Pool() != a.config.Pool() {
+			a.capped, a.room, a.ceiling = config.Pool() > 0, 0, 0
+		}
+		a.config, a.boundsMemory, changed = config, config.BoundsMemory(), true
+		a.boundsTenantOps = config.Tenanted && (config.Tenants.Ops > 0 || (&App{Overrides: config.Overrides}).Any(func(l Limits) bool { return l.Ops > 0 }))
+		a.pace.setLimit(config.Limits.Ops)
+		for _, g := range a.gates {
+			g.configure()
+		}
+	}
+	if changed {
+		b.version++
+		b.changed()
+		b.nudge()
+	}
+}
+
+// Config returns the apps, and a number that changes whenever they do.
+func (b *Book) Config() (map[string]App, int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	apps := map[string]App{}
+	for name, a := range b.apps {
+		apps[name.String()] = a.config
+	}
+	return apps, b.version
+}
+
+// Version returns the number that Config would.
+func (b *Book) Version() int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.version
+}
+
+func (g *Gate) configure() {
+	limits := g.app.config.Of(g.name.Tenant)
+	if limits.Memory != g.limits.Memory || limits.Eviction != g.limits.Eviction {
+		g.capped, g.room, g.last.Limit, g.last.Stuck = limits.Memory > 0, 0, 0, false
+	}
+	g.limits = limits
+	g.pace.setLimit(limits.Ops)
+}
+
+// Gate returns the gate of a login, whose app must be configured.
+func (b *Book) Gate(name keyspace.Name) *Gate {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.gate(b.apps[name.AppName()], name)
+}
+
+func (b *Book) gate(a *appGate, name keyspace.Name) *Gate {
+	if a == nil { // A reload has just removed the app, and is about to drop its clients.
+		a = &appGate{gates: map[string]*Gate{}}
+	}
+	g := a.gates[name.Tenant]
+	if g == nil {
+		g = &Gate{book: b, app: a, name: name, counters: b.meters.App(name).Tenant([]byte(name.Tenant))}
+		g.configure()
+		a.gates[name.Tenant] = g
+	}
+	g.idle = 0
+	return g
+}
+
+// Tenant returns the gate of another tenant of g's app, or g for none.
+func (g *Gate) Tenant(tenant []byte) *Gate {
+	if len(tenant) == 0 {
+		return g
+	}
+	g.book.mu.Lock()
+	defer g.book.mu.Unlock()
+	if found := g.app.gates[string(tenant)]; found != nil {
+		found.idle = 0
+		return found
+	}
+	name := g.name
+	name.Tenant = string(tenant)
+	return g.book.gate(g.app, name)
+}
+
+// Sweep forgets the gates that hold nothing and have not been used since the last sweep.
+func (b *Book) Sweep() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, a := range b.apps {
+		for tenant, g := range a.gates {
+			if g.idle++; g.idle > 1 && g.clients == 0 && g.used() == 0 && g.last.Keys == 0 && !g.listed && g.pace.next.Before(time.Now()) {
+				delete(a.gates, tenant)
+			}
+		}
+	}
+}
+
+// Connect counts a client of the gate's login. If that would pass a limit on
+// connections, it returns the limit and whose it is.
+func (g *Gate) Connect(force bool) (limit int, whose keyspace.Name) {
+	g.book.mu.Lock()
+	defer g.book.mu.Unlock()
+	if limit = g.limits.Connections; limit > 0 && g.clients >= limit && !force {
+		return limit, g.name
+	}
+	if limit = g.app.config.Limits.Connections; limit > 0 && g.app.clients >= limit && !force {
+		return limit, g.name.AppName()
+	}
+	g.clients++
+	g.app.clients++
+	return 0, g.name
+}
+
+// Disconnect undoes Connect.
+func (g *Gate) Disconnect() {
+	g.book.mu.Lock()
+	defer g.book.mu.Unlock()
+	g.clients--
+	g.app.clients--
+}
+
+// A Usage is what a login may be told of its own memory.
+type Usage struct {
+	Bytes, Keys int64
+	Limit       int64    // 0 where only the backend's holds
+	Eviction    Eviction // empty likewise
+}
+
+// Usage returns the gate's usage. That of an app includes its tenants'.
+func (g *Gate) Usage() Usage {
+	g.book.mu.Lock()
+	defer g.book.mu.Unlock()
+	u := Usage{Bytes: g.last.Bytes, Keys: g.last.Keys, Limit: g.limits.Memory, Eviction: g.limits.Eviction}
+	if g.name.Tenant == "" {
+		u.Bytes, u.Keys = g.app.bytes, g.app.keys
+	}
+	if pool := g.app.config.Pool(); pool > 0 && (u.Limit == 0 || pool < u.Limit) {
+		u.Limit = pool
+	}
+	return u
+}
+
+// show makes a grant the gate's last, and brings the totals in line.
+func (g *Gate) show(grant LeafGrant) {
+	bytes, keys := grant.Bytes-g.last.Bytes, grant.Keys-g.last.Keys
+	g.app.bytes, g.app.keys = g.app.bytes+bytes, g.app.keys+keys
+	g.counters.Memory.Add(bytes)
+	g.counters.Keys.Add(keys)
+	g.last = grant
+}

@@ -1,0 +1,85 @@
+package limit
+
+import (
+	"bytes"
+
+	"github.com/sublet/sublet/internal/command"
+	"github.com/sublet/sublet/internal/resp"
+)
+
+// A Cost is an estimate of the memory that a command will take. It may make a
+// writer wait; only measured memory ever evicts for a namespace's own limit.
+type Cost struct {
+	Bytes int64
+	// Runs counts commands whose size says nothing of what they allocate. Each is
+	// priced at what the namespace's last ones were seen to cost.
+	Runs int64
+	// Kinds has a bit for each kind among those. A kind that is new runs alone at first.
+	Kinds uint64
+	// Script marks a command that may only read or delete.
+	Script bool
+}
+
+// Add adds the cost of another command.
+func (c *Cost) Add(other Cost) {
+	c.Script = other.Script && (c.Script || c.Bytes == 0)
+	c.Bytes, c.Runs, c.Kinds = c.Bytes+other.Bytes, c.Runs+other.Runs, c.Kinds|other.Kinds
+}
+
+// CostOf prices a command that has the flag Grows, for keys with a prefix of that length.
+func CostOf(spec *command.Spec, args [][]byte, prefix int) Cost {
+	const perArgument = 32 // A key or an element has about twice this in headers.
+	size := prefix
+	for _, arg := range args[1:] {
+		size += len(arg) + len(arg)/4 + perArgument // The allocator rounds up by at most a quarter.
+	}
+	c := Cost{Bytes: int64(size)}
+	if !spec.Is(command.Opaque) {
+		return c
+	}
+	kind := spec.ID
+	if c.Script = spec.Group == "scripting"; c.Script {
+		kind = len(args[1])
+		for _, b := range args[1][:min(len(args[1]), 64)] {
+			kind = kind*31 + int(b)
+		}
+	}
+	c.Runs, c.Kinds = 1, 1<<(kind&63)
+	return c
+}
+
+// Extent returns the length to which a command may grow a string, or 0 if the
+// command takes no offset.
+func Extent(spec *command.Spec, args [][]byte) (length int64) {
+	const longest = 512 << 20 // The server refuses more.
+	offset := func(arg []byte, scale int64) int64 {
+		if n, ok := resp.ParseInt(arg); ok && n > 0 && n <= 8*longest {
+			return n * scale
+		}
+		return 0
+	}
+	switch spec.Name {
+	case "setrange":
+		length = offset(args[2], 1)
+	case "setbit":
+		length = offset(args[2], 1) / 8
+	case "bitfield":
+		for at := 2; at+2 < len(args); at++ {
+			if (!resp.IsKeyword(args[at], "set") && !resp.IsKeyword(args[at], "incrby")) || len(args[at+1]) == 0 {
+				continue
+			}
+			number, counted := bytes.CutPrefix(args[at+2], []byte("#"))
+			width := int64(1)
+			if counted {
+				width = min(offset(args[at+1][1:], 1), 64)
+			}
+			if end := offset(number, width) / 8; end < longest {
+				length = max(length, end)
+			}
+		}
+	}
+	if length >= longest {
+		return 0
+	}
+	return length
+}

@@ -1,0 +1,118 @@
+package upstream
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/sublet/sublet/internal/resp"
+)
+
+// A Console is a blocking RESP2 connection, for work that no client waits on.
+// After any error it can only be closed.
+type Console struct {
+	conn    net.Conn
+	raw     net.Conn
+	stop    func() bool
+	timeout time.Duration
+	id      int
+	buf     []byte
+	start   int // of what has not been returned
+}
+
+// Open returns a console that closes when ctx ends, and waits for no reply longer than timeout.
+func (e *Endpoint) Open(ctx context.Context, timeout time.Duration) (*Console, error) {
+	dialing, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	conn, err := e.dial(dialing)
+	if err != nil {
+		return nil, err
+	}
+	c := &Console{conn: conn, raw: conn, timeout: timeout, stop: context.AfterFunc(ctx, func() { _ = conn.Close() })}
+	if secure := e.secure(); secure != nil {
+		c.conn = secure(conn)
+	}
+	_ = conn.SetDeadline(time.Now().Add(timeout))
+	if c.id, err = e.greet(c.conn, resp.RESP2); err != nil {
+		c.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+// Open returns a console to the backend.
+func (b *Backend) Open(ctx context.Context) (*Console, error) {
+	settings := b.settings.Load()
+	return settings.Endpoint.Open(ctx, settings.Timeout)
+}
+
+// ID returns the server's id for the connection, or 0 if it would not say.
+func (c *Console) ID() int { return c.id }
+
+// Do runs one command.
+func (c *Console) Do(command ...string) (reply resp.Value, err error) {
+	err = c.Pipeline(resp.AppendCommand(nil, command...), 1, func(frame []byte) { reply = resp.Decode(frame) })
+	return reply, err
+}
+
+// Pipeline sends commands and gives each reply to visit, for the length of the call.
+func (c *Console) Pipeline(commands []byte, replies int, visit func(frame []byte)) error {
+	_ = c.conn.SetDeadline(time.Now().Add(c.timeout))
+	if _, err := c.conn.Write(commands); err != nil {
+		return err
+	}
+	for range replies {
+		frame, err := c.read()
+		if err != nil {
+			return err
+		}
+		visit(frame)
+	}
+	return nil
+}
+
+// Await waits as long as it takes for a message, which is valid until the next call.
+func (c *Console) Await() ([]byte, error) {
+	_ = c.conn.SetDeadline(time.Time{})
+	return c.read()
+}
+
+func (c *Console) read() ([]byte, error) {
+	var scanner resp.Scanner
+	for size := 0; ; {
+		n, done, err := scanner.Scan(c.buf[c.start+size:])
+		if size += n; done {
+			c.start += size
+			return c.buf[c.start-size : c.start], nil
+		}
+		if err == nil {
+			err = c.fill()
+		}
+		if err != nil {
+			return nil, fmt.Errorf("read from the server: %w", err)
+		}
+	}
+}
+
+func (c *Console) fill() error {
+	if c.start == len(c.buf) && cap(c.buf) > 1<<20 {
+		c.buf, c.start = nil, 0
+	}
+	if c.start > 0 {
+		c.buf, c.start = c.buf[:copy(c.buf, c.buf[c.start:])], 0
+	}
+	c.buf = slices.Grow(c.buf, 16<<10)
+	n, err := c.conn.Read(c.buf[len(c.buf):cap(c.buf)])
+	if c.buf = c.buf[:len(c.buf)+n]; n > 0 {
+		return nil
+	}
+	return err
+}
+
+// Close closes the connection. Any goroutine may call it.
+func (c *Console) Close() {
+	c.stop()
+	_ = c.raw.Close()
+}
