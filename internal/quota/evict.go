@@ -1,0 +1,273 @@
+package quota
+
+import (
+	"errors"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/sublet/sublet/internal/glob"
+	"github.com/sublet/sublet/internal/limit"
+	"github.com/sublet/sublet/internal/meter"
+	"github.com/sublet/sublet/internal/resp"
+)
+
+// freshFor is how long after a round's start its figures may still evict.
+const freshFor = 250 * time.Millisecond
+
+// What evictScript did with a key. Any other result is the key's new stamp: it
+// has been used since its last one, and gets another turn in the queue.
+const (
+	wasGone    = 0
+	wasEvicted = 1
+	hasNoTTL   = 2
+)
+
+// evictScript decides at the backend, at the moment of eviction, what the ledger
+// cannot know for sure: that this gateway still leads, that its figures are
+// fresh, and that each key has a TTL if it must, and has not been used.
+//
+// ARGV is the leader's name, a deadline, the clock to read, and for each key its
+// stamp, which is negative if the key must have a TTL.
+const evictScript = `#!lua flags=allow-oom
+local time = redis.call('time')
+if redis.call('get', KEYS[1]) ~= ARGV[1] or time[1] * 1e6 + time[2] > ARGV[2] + 0 then return false end
+local now, clock, results = time[1] + 0, ARGV[3], {}
+for i = 2, #KEYS do
+  local key, stamp, result = KEYS[i], ARGV[i + 2] + 0
+  if stamp < 0 then
+    stamp = -stamp
+    if redis.call('pttl', key) == -1 then result = 2 end
+  end
+  if not result and clock == 'idletime' and stamp < now then
+    local used = now - (redis.call('object', clock, key) or now)
+    if used > stamp then result = used end
+  elseif not result and clock == 'freq' and (redis.call('object', clock, key) or 0) > stamp then
+    result = stamp + 1
+  end
+  results[i - 1] = result or redis.call('unlink', key)
+end
+return results`
+
+// A cut is the size down to which an account must be evicted.
+type cut struct {
+	account *account
+	to      int64
+	forOwn  bool // for its own limit, and not for a fair share
+}
+
+// makeRoom evicts for whoever is over a limit or a fair share, and decides which
+// wants can be met.
+func (l *leader) makeRoom() error {
+	var held int64
+	for _, a := range l.apps {
+		held += a.bytes
+	}
+	foreign := l.foreign.observe(l.at, max(l.used-held, 0))
+	l.share(foreign)
+	if l.refuseWants() {
+		l.share(foreign)
+	}
+	cuts := l.plan()
+	if len(cuts) > 0 && l.strangers > 0 { // Another gateway's config might forbid it.
+		l.postpone(cuts)
+		cuts = nil
+	}
+	evicting := len(cuts) > 0
+	for len(cuts) > 0 {
+		var err error
+		if cuts, err = l.evictSome(cuts); err != nil {
+			return err
+		}
+	}
+	for _, a := range l.apps {
+		l.used += a.bytes
+	}
+	if l.used -= held; evicting {
+		l.share(foreign) // Some may have turned out to have nothing to give.
+	}
+	l.withholdWants()
+	return nil
+}
+
+// refuseWants turns down the writes that would not fit their account's share even
+// after eviction, so that nothing is evicted for them.
+func (l *leader) refuseWants() (refused bool) {
+	for _, acct := range l.changed {
+		if a := acct.app; acct.want > 0 && a.ceiling > 0 && acct.want+acct.stuckBytes > a.ceiling {
+			a.wanted, acct.tooBig, acct.want, refused = a.wanted-acct.want, acct.largestWant, 0, true
+		}
+	}
+	return refused
+}
+
+// withholdWants keeps waiting the writes for which there is no room yet.
+func (l *leader) withholdWants() {
+	m := backendMarks(l.maxmemory)
+	room := m.hard - l.used
+	for _, acct := range l.changed {
+		a := acct.app
+		// While the ledger is built, what is left above soft is for those who write little.
+		heavy := a.building[acct.name.Tenant] > (m.hard-m.soft)/16 && l.used+acct.want > m.soft
+		if (l.maxmemory > 0 && (acct.want > room || heavy)) || (a.pool > 0 && a.bytes+a.unsettled+a.wanted > poolMarks(a.pool).hard) {
+			a.wanted, acct.want = a.wanted-acct.want, 0
+		}
+		room -= acct.want
+	}
+}
+
+// postpone has the next round look at some accounts again, with fresh figures.
+func (l *leader) postpone(cuts []cut) {
+	for _, c := range cuts {
+		l.postponed, l.unfinished = append(l.postponed, c.account), true
+	}
+}
+
+func (l *leader) plan() (cuts []cut) {
+	for _, acct := range l.postponed {
+		if l.accounts[acct.index] == acct {
+			l.note(acct)
+		}
+	}
+	l.postponed = nil
+	consider := func(acct *account) {
+		c := cut{account: acct, to: unbounded}
+		if limit := acct.limits.Memory; limit > 0 && acct.bytes > limit {
+			c.to, c.forOwn = limit-limit/64, true
+		}
+		if ceiling := acct.app.ceiling; ceiling > 0 && ceiling-acct.want < c.to {
+			c.to, c.forOwn = ceiling-acct.want, false
+		}
+		switch {
+		case acct.bytes <= c.to || acct.stuck() || acct.app.coverage != tracked:
+		case len(acct.unsure) > 0:
+			acct.urgent = true
+			l.postpone([]cut{c})
+		default:
+			cuts = append(cuts, c)
+		}
+	}
+	for _, a := range l.apps {
+		if a.ceiling > 0 {
+			for _, acct := range a.list {
+				consider(acct)
+			}
+		}
+	}
+	for _, acct := range l.changed {
+		if acct.app.ceiling == 0 {
+			consider(acct)
+		}
+	}
+	return cuts
+}
+
+// pick takes the coldest keys off an account's queue, up to a size or a number.
+func (l *leader) pick(acct *account, size int64, victims []id) []id {
+	for reprieves := 4 * batchSize; size > 0 && acct.queue.head != 0 && len(victims) < batchSize && reprieves > 0; {
+		i := acct.queue.head
+		e := l.ledger.at(i)
+		name := l.ledger.names.get(e.name)
+		switch l.ledger.unqueue(&acct.queue, i); {
+		case slices.ContainsFunc(acct.limits.Keep, func(pattern string) bool { return glob.Match(pattern, string(name)) }):
+			reprieves--
+		case l.book.Reads.Take(acct.name, name):
+			l.ledger.requeue(&acct.queue, i)
+			e.stamp = max(e.stamp, l.freshStamp())
+			reprieves--
+		default:
+			victims, size = append(victims, i), size-int64(e.size)*sizeUnit
+		}
+	}
+	return victims
+}
+
+// evictSome evicts one batch, and returns the cuts that remain.
+func (l *leader) evictSome(cuts []cut) ([]cut, error) {
+	var victims []id
+	causes, served := map[*account]bool{}, 0
+	for ; served < len(cuts) && len(victims) < batchSize; served++ {
+		c := cuts[served]
+		victims, causes[c.account] = l.pick(c.account, c.account.bytes-c.to, victims), c.forOwn
+	}
+	results, err := l.runEviction(victims)
+	if err != nil {
+		return nil, err
+	}
+	for n, i := range victims {
+		acct := l.accounts[l.ledger.at(i).account]
+		switch {
+		case results == nil:
+			back := victims[len(victims)-1-n]
+			l.ledger.unpick(&l.accounts[l.ledger.at(back).account].queue, back)
+		case results[n] == wasEvicted && causes[acct]:
+			l.counters(acct).EvictedByQuota.Add(1)
+			l.forget(i)
+		case results[n] == wasEvicted:
+			l.counters(acct).EvictedByShare.Add(1)
+			l.forget(i)
+		case results[n] == wasGone:
+			l.forget(i)
+		case results[n] != hasNoTTL: // One without stays out of the queue until it changes.
+			l.ledger.at(i).stamp = uint32(results[n])
+			l.ledger.requeue(&acct.queue, i)
+		}
+	}
+	rest := cuts[served:]
+	for _, c := range cuts[:served] {
+		if l.note(c.account); c.account.bytes > c.to && !c.account.stuck() {
+			rest = append(rest, c)
+		}
+	}
+	if (results == nil && len(victims) > 0) || time.Since(l.at) > freshFor/2 {
+		l.postpone(rest)
+		return nil, nil
+	}
+	return rest, nil
+}
+
+// runEviction returns a result for each victim, or nil if it is too late to evict any.
+func (l *leader) runEviction(victims []id) (results []int64, err error) {
+	if len(victims) == 0 || l.book.Version() != l.versions[l.name] { // A reload may have changed the policies.
+		return nil, nil
+	}
+	clock := "idletime"
+	if !l.hasClock {
+		clock = "none"
+	} else if l.lfu() {
+		clock = "freq"
+	}
+	request := resp.AppendBulk(resp.AppendBulk(resp.AppendArray(l.request[:0], 7+2*len(victims)), "EVAL"), evictScript)
+	request = resp.AppendBulk(resp.AppendBulk(request, strconv.Itoa(1+len(victims))), leaseKey())
+	for _, i := range victims {
+		request = l.appendKey(request, i)
+	}
+	for _, arg := range []string{l.name, strconv.FormatInt(l.clock+freshFor.Microseconds(), 10), clock} {
+		request = resp.AppendBulk(request, arg)
+	}
+	for _, i := range victims {
+		e := l.ledger.at(i)
+		stamp := int64(max(e.stamp, 1))
+		if l.accounts[e.account].limits.Eviction == limit.Volatile {
+			stamp = -stamp
+		}
+		var digits [20]byte
+		request = resp.AppendBulk(request, strconv.AppendInt(digits[:0], stamp, 10))
+	}
+	l.request = request
+	var refusal error
+	err = l.console.Pipeline(request, 1, func(frame []byte) {
+		if resp.IsError(frame) {
+			refusal = errors.New("evict: " + resp.Decode(frame).Text)
+		}
+		for n, values := resp.Elements(frame); n > 0; n-- {
+			frame, values = resp.Cut(values)
+			results = append(results, resp.Integer(frame))
+		}
+	})
+	return results, errors.Join(err, refusal)
+}
+
+func (l *leader) counters(acct *account) *meter.Counters {
+	return l.meters.App(acct.name).Tenant([]byte(acct.name.Tenant))
+}

@@ -1,0 +1,141 @@
+package quota
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/limit"
+	"github.com/sublet/sublet/internal/upstream"
+)
+
+// An UnfitError says that a backend cannot keep a promise of the configuration.
+type UnfitError struct{ Reason string }
+
+func (e *UnfitError) Error() string { return e.Reason }
+
+// A server is what a backend can do for limits. A fault names what it refuses.
+type server struct {
+	info                                map[string]string
+	maxmemory                           int64
+	snapshots                           bool
+	leaseFault, ledgerFault, clockFault string
+}
+
+func examine(console *upstream.Console) (*server, error) {
+	info, err := call(console, "INFO")
+	if err != nil {
+		return nil, err
+	}
+	s := &server{info: upstream.ParseInfo(info.Text)}
+	if s.info["loading"] == "1" {
+		return nil, errors.New("it is loading its data")
+	}
+	s.maxmemory, _ = strconv.ParseInt(s.info["maxmemory"], 10, 64)
+	absent := keyspace.Record("quota", "1", "probe")
+	for _, probe := range []struct {
+		fault   *string
+		needs   string
+		command []string
+	}{
+		{&s.leaseFault, "EVAL with writes, and PUBSUB", []string{"EVAL", "#!lua flags=allow-oom\nredis.call('pubsub', 'numsub') redis.call('time') return redis.call('unlink', KEYS[1])", "1", absent}},
+		{&s.leaseFault, "PUBLISH", []string{"PUBLISH", absent, ""}},
+		{&s.ledgerFault, "MEMORY USAGE", []string{"MEMORY", "USAGE", absent}},
+		{&s.ledgerFault, "SCAN", []string{"SCAN", "0", "COUNT", "1", "MATCH", absent}},
+		{&s.ledgerFault, "CLIENT TRACKING", []string{"CLIENT", "TRACKING", "OFF"}},
+		{&s.ledgerFault, "CLIENT ID", []string{"CLIENT", "ID"}},
+		{&s.clockFault, "OBJECT", []string{"OBJECT", "IDLETIME", absent}},
+	} {
+		reply, err := console.Do(probe.command...)
+		if err != nil || strings.HasPrefix(reply.Text, "BUSY ") {
+			return nil, errors.Join(err, errors.New("it does not answer"))
+		}
+		if reply.IsError() && *probe.fault == "" {
+			*probe.fault = "the backend refuses " + probe.needs
+		}
+	}
+	save, err := console.Do("CONFIG", "GET", "save")
+	s.snapshots = save.Field("save").Text != ""
+	return s, err
+}
+
+// lacks returns an UnfitError for each promise that the server cannot keep.
+func (s *server) lacks(apps map[string]limit.App) error {
+	var errs []error
+	for _, name := range slices.Sorted(maps.Keys(apps)) {
+		app := apps[name]
+		add := func(when bool, format string, args ...any) {
+			if when {
+				errs = append(errs, &UnfitError{name + " " + fmt.Sprintf(format, args...)})
+			}
+		}
+		const fix = ": allow that for the gateway's user, or use another backend, or remove the limit"
+		fault := s.leaseFault
+		if fault == "" {
+			fault = s.ledgerFault
+		}
+		add(fault != "" && app.BoundsMemory(), "has a memory limit, but %s"+fix, fault)
+		add(s.clockFault != "" && app.Any(func(l limit.Limits) bool { return l.Memory > 0 && l.Eviction != limit.NoEviction }),
+			"evicts its coldest keys, but %s"+fix, s.clockFault)
+		add(s.leaseFault != "" && app.Any(func(l limit.Limits) bool { return l.Ops > 0 }), "has a limit on ops, which gateways share, but %s"+fix, s.leaseFault)
+		add(app.Needs.Persistence && s.info["aof_enabled"] != "1" && !s.snapshots,
+			"needs persistence, but the backend shows neither an append-only file nor snapshots: set `appendonly yes` there")
+		add(older(s.info["redis_version"], app.Needs.Version) && older(s.info["valkey_version"], app.Needs.Version),
+			"needs version %s, but the backend is %s: upgrade it, or use another", app.Needs.Version, s.info["redis_version"])
+	}
+	return errors.Join(errs...)
+}
+
+func older(version, than string) bool {
+	numbers := func(version string) (all []int) {
+		for part := range strings.SplitSeq(version, ".") {
+			n, _ := strconv.Atoi(part)
+			all = append(all, n)
+		}
+		return all
+	}
+	return than != "" && slices.Compare(numbers(version), numbers(than)) < 0
+}
+
+func (s *server) warn(logger *slog.Logger, apps map[string]limit.App, unfit error) {
+	if unfit != nil {
+		logger.Error("the backend cannot keep a configured promise", "error", unfit)
+	}
+	if s.maxmemory == 0 {
+		return
+	}
+	if s.ledgerFault != "" {
+		logger.Warn("namespaces are not protected from each other's memory use", "error", s.ledgerFault)
+	}
+	for name, app := range apps {
+		guarded := app.Any(func(l limit.Limits) bool { return l.Eviction == limit.NoEviction || len(l.Keep) > 0 })
+		if policy := s.info["maxmemory_policy"]; guarded && policy != string(limit.NoEviction) {
+			logger.Warn("the backend itself may evict protected keys if it is filled other than through a gateway; set its maxmemory-policy to noeviction",
+				"app", name, "policy", policy)
+		}
+	}
+}
+
+// Check returns what a backend cannot do that the apps' limits and needs
+// require. A backend that cannot be reached is checked when it can, by Keep.
+func Check(ctx context.Context, endpoint upstream.Endpoint, apps map[string]limit.App) error {
+	if (&server{leaseFault: "?", clockFault: "?"}).lacks(apps) == nil {
+		return nil // Nothing is promised.
+	}
+	console, err := endpoint.Open(ctx, 3*time.Second)
+	if err != nil {
+		return nil
+	}
+	defer console.Close()
+	if s, err := examine(console); err == nil {
+		return s.lacks(apps)
+	}
+	return nil
+}

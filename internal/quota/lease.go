@@ -1,0 +1,44 @@
+package quota
+
+import (
+	"time"
+
+	"github.com/sublet/sublet/internal/keyspace"
+)
+
+// leaseKey holds the leader's name.
+func leaseKey() string { return keyspace.Record("quota", "1", "leader") }
+
+// leaseScript takes or renews the lease, also when memory is full. A holder that
+// no longer hears its own channel has died, and need not be waited for.
+const leaseScript = `#!lua flags=allow-oom
+local holder = redis.call('get', KEYS[1])
+if holder and holder ~= ARGV[1] and redis.call('pubsub', 'numsub', holder)[2] > 0 then return 0 end
+redis.call('set', KEYS[1], ARGV[1], 'px', 2000)
+return 1`
+
+func (a *agent) contend() error {
+	held, err := call(a.console, "EVAL", leaseScript, "1", leaseKey(), a.name)
+	switch a.renewed = time.Now(); {
+	case err != nil:
+		return err
+	case held.Int() == 1 && a.leader == nil:
+		a.leader = newLeader(a)
+		a.logger.Info("leading memory accounting")
+	case held.Int() == 0 && a.leader != nil:
+		a.logger.Info("another gateway leads memory accounting")
+		return errStartOver
+	}
+	return nil
+}
+
+// renewIfDue keeps the lease, and the others' trust, through a long round.
+func (a *agent) renewIfDue() error {
+	if time.Since(a.renewed) < 2*beatEvery {
+		return nil
+	}
+	if _, err := a.publish(&message{}); err != nil {
+		return err
+	}
+	return a.contend()
+}
