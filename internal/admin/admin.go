@@ -3,25 +3,39 @@
 package admin
 
 import (
+	"crypto/sha256"
+	"crypto/subtle"
 	"io"
 	"log/slog"
 	"net/http"
+	"strings"
 	"time"
 )
 
-// NewServer returns the server for the admin listener. ready returns why the
-// gateway should get no traffic, in words that anyone may read, or nil.
-func NewServer(ready func() error, logger *slog.Logger) *http.Server {
+// Options are what the admin listener serves.
+type Options struct {
+	// Ready returns why the gateway should get no traffic, in words that anyone may read, or nil.
+	Ready func() error
+	// Token returns the bearer token, which a reload may change. Without one, only
+	// the health checks are served.
+	Token   func() string
+	Metrics http.Handler
+	Logger  *slog.Logger
+}
+
+// NewServer returns the server for the admin listener.
+func NewServer(opts Options) *http.Server {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { report(w, nil) })
-	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) { report(w, ready()) })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) { report(w, opts.Ready()) })
+	mux.Handle("GET /metrics", guard(opts.Token, opts.Metrics))
 	return &http.Server{
 		Handler:        mux,
 		ReadTimeout:    10 * time.Second,
 		WriteTimeout:   10 * time.Second,
 		IdleTimeout:    time.Minute,
 		MaxHeaderBytes: 16 << 10,
-		ErrorLog:       slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
+		ErrorLog:       slog.NewLogLogger(opts.Logger.Handler(), slog.LevelWarn),
 	}
 }
 
@@ -32,4 +46,18 @@ func report(w http.ResponseWriter, problem error) {
 		return
 	}
 	_, _ = io.WriteString(w, "ok\n")
+}
+
+func guard(token func() string, next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		scheme, given, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+		want := token()
+		a, b := sha256.Sum256([]byte(given)), sha256.Sum256([]byte(want))
+		if subtle.ConstantTimeCompare(a[:], b[:]) == 1 && want != "" && strings.EqualFold(scheme, "Bearer") {
+			next.ServeHTTP(w, r)
+			return
+		}
+		w.Header().Set("WWW-Authenticate", "Bearer")
+		http.Error(w, "send the config's admin.token as `Authorization: Bearer TOKEN`", http.StatusUnauthorized)
+	})
 }

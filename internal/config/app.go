@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/limit"
 	"github.com/sublet/sublet/internal/tenant"
 )
 
@@ -45,14 +46,17 @@ func (c *Config) readApp(login string, v value) (app App, err error) {
 	}
 	app.Backend = DefaultBackend
 	err = v.fields(fields{
-		"password":     into(&app.Passwords, value.passwords),
-		"backend":      into(&app.Backend, c.backendName),
-		"listen":       into(&app.Listen, value.localListener),
-		"contexts":     into(&app.Contexts, value.contexts),
-		"deny":         into(&app.Deny, listOf(tenant.CheckDeny)),
-		"tenants":      into(&app.Tenants, value.tenants),
-		"limits":       unsupported,
-		"needs":        unsupported,
+		"password": into(&app.Passwords, value.passwords),
+		"backend":  into(&app.Backend, c.backendName),
+		"listen":   into(&app.Listen, value.localListener),
+		"contexts": into(&app.Contexts, value.contexts),
+		"deny":     into(&app.Deny, listOf(tenant.CheckDeny)),
+		"tenants": func(v value) (err error) {
+			app.Tenants, err = v.tenants(&app.Limits)
+			return err
+		},
+		"limits":       into(&app.Limits.Limits, limitsUnder("")),
+		"needs":        into(&app.Limits.Needs, value.needs),
 		"shield":       unsupported,
 		"invalidation": unsupported,
 		"placement":    unsupported,
@@ -111,17 +115,22 @@ func (v value) contexts() ([]string, error) {
 	return list, err
 }
 
-func (v value) tenants() (*tenant.Tenants, error) {
+func (v value) tenants(limits *limit.App) (*tenant.Tenants, error) {
 	t := &tenant.Tenants{}
-	return t, v.fields(fields{
+	var overrides value
+	err := v.fields(fields{
 		"secret":    into(&t.Secret, value.text),
 		"shared":    into(&t.Shared, listOf(tenant.CheckShared)),
-		"overrides": into(&t.Overrides, value.overrides),
-		"limits":    unsupported,
+		"overrides": later(&overrides),
+		"limits":    into(&limits.Tenants, limitsUnder("")),
 	}, "secret")
+	if err == nil && overrides.present() {
+		t.Overrides, err = overrides.overrides(limits)
+	}
+	return t, err
 }
 
-func (v value) overrides() (map[string]tenant.Override, error) {
+func (v value) overrides(limits *limit.App) (map[string]tenant.Override, error) {
 	overrides := map[string]tenant.Override{}
 	return overrides, v.entries(func(name string, entry value) error {
 		if !keyspace.ValidTenant(name) {
@@ -131,7 +140,13 @@ func (v value) overrides() (map[string]tenant.Override, error) {
 		err := entry.fields(fields{
 			"password": into(&o.Passwords, value.passwords),
 			"disabled": into(&o.Disabled, value.boolean),
-			"limits":   unsupported,
+			"limits": func(v value) (err error) {
+				if limits.Overrides == nil {
+					limits.Overrides = map[string]limit.Limits{}
+				}
+				limits.Overrides[name], err = limitsUnder(limits.Tenants.Eviction)(v)
+				return err
+			},
 		})
 		overrides[name] = o
 		return err

@@ -152,7 +152,7 @@ func (v value) duration() (time.Duration, error) {
 	return d, nil
 }
 
-// sizeFrom reads a size of at least low, a whole number of mebibytes. As in
+// sizeFrom reads a size of at least low, a whole number of kb or mb. As in
 // redis.conf, k, m and g count in thousands, and kb, mb and gb in 1024s.
 func sizeFrom(low int64) func(value) (int64, error) {
 	units := map[string]int64{"": 1, "b": 1, "k": 1e3, "kb": 1 << 10, "m": 1e6, "mb": 1 << 20, "g": 1e9, "gb": 1 << 30}
@@ -168,6 +168,9 @@ func sizeFrom(low int64) func(value) (int64, error) {
 			return 0, v.errorf("must be a size such as 256mb: a whole number, then k, kb, m, mb, g or gb")
 		}
 		if n*unit < low {
+			if low < 1<<20 {
+				return 0, v.errorf("must be at least %dkb", low>>10)
+			}
 			return 0, v.errorf("must be at least %dmb", low>>20)
 		}
 		return n * unit, nil

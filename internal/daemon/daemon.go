@@ -5,6 +5,7 @@ package daemon
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"os"
 	"sync"
@@ -12,6 +13,9 @@ import (
 
 	"github.com/sublet/sublet/internal/config"
 	"github.com/sublet/sublet/internal/gateway"
+	"github.com/sublet/sublet/internal/limit"
+	"github.com/sublet/sublet/internal/meter"
+	"github.com/sublet/sublet/internal/quota"
 	"github.com/sublet/sublet/internal/supervise"
 	"github.com/sublet/sublet/internal/upstream"
 )
@@ -45,6 +49,8 @@ type daemon struct {
 	gateway *gateway.Gateway
 	doors   map[config.Address]*door
 	admin   *adminListener
+	meters  meter.Registry
+	token   atomic.Value // a string
 	phase   atomic.Int32
 	serving sync.WaitGroup
 }
@@ -69,7 +75,7 @@ func Run(ctx context.Context, opts Options) error {
 	for {
 		select {
 		case <-opts.Reload:
-			if err := d.reload(); err != nil {
+			if err := d.reload(stopping); err != nil {
 				d.Logger.Error("reload failed; the old configuration stays in force", "error", err)
 			} else {
 				d.Logger.Info("configuration reloaded", "apps", len(d.cfg.Apps))
@@ -91,6 +97,11 @@ func (d *daemon) start(ctx context.Context) error {
 	d.switchAdmin(d.cfg, bound.admin)
 	if err := d.startDataPlane(ctx); err != nil {
 		bound.closeDoors()
+		return err
+	}
+	if err := d.checkPromises(ctx, d.cfg); err != nil {
+		bound.closeDoors()
+		d.gateway.Shutdown(ctx)
 		return err
 	}
 	d.apply(d.cfg)
@@ -118,17 +129,20 @@ func (d *daemon) startDataPlane(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	d.gateway, err = gateway.New(gateway.Options{Loops: d.cfg.Loops, Logger: d.Logger, Version: d.Version})
+	d.gateway, err = gateway.New(gateway.Options{Loops: d.cfg.Loops, Logger: d.Logger, Version: d.Version, Meters: &d.meters, Keep: quota.Keep})
 	return err
 }
 
 // reload does everything that can fail before it changes anything.
-func (d *daemon) reload() error {
+func (d *daemon) reload(ctx context.Context) error {
 	cfg, err := config.Load(d.ConfigPath)
 	if err != nil {
 		return err
 	}
 	if err := needsRestart(d.cfg, cfg); err != nil {
+		return err
+	}
+	if err := d.checkPromises(ctx, cfg); err != nil {
 		return err
 	}
 	bound, err := d.bind(cfg)
@@ -157,17 +171,33 @@ func needsRestart(old, next *config.Config) error {
 	return nil
 }
 
-func (d *daemon) apply(cfg *config.Config) {
-	backends := cfg.Backends
-	if d.private != nil {
-		e := d.private.Endpoint()
-		backends = map[string]upstream.Endpoint{
-			config.DefaultBackend: {Network: e.Network, Address: e.Address, Password: e.Password},
+func (d *daemon) backends(cfg *config.Config) map[string]upstream.Endpoint {
+	if d.private == nil {
+		return cfg.Backends
+	}
+	e := d.private.Endpoint()
+	return map[string]upstream.Endpoint{config.DefaultBackend: {Network: e.Network, Address: e.Address, Password: e.Password}}
+}
+
+// checkPromises refuses limits and needs that a backend cannot meet.
+func (d *daemon) checkPromises(ctx context.Context, cfg *config.Config) error {
+	var errs []error
+	for name, endpoint := range d.backends(cfg) {
+		apps := map[string]limit.App{}
+		for app, limits := range cfg.Directory.Limits(name) {
+			apps[app.String()] = limits
+		}
+		if err := quota.Check(ctx, endpoint, apps); err != nil {
+			errs = append(errs, fmt.Errorf("backend %s: %w", name, err))
 		}
 	}
+	return errors.Join(errs...)
+}
+
+func (d *daemon) apply(cfg *config.Config) {
 	d.gateway.Apply(gateway.Config{
 		Directory:      cfg.Directory,
-		Backends:       backends,
+		Backends:       d.backends(cfg),
 		LoginTimeout:   cfg.Timeouts.Login,
 		BackendTimeout: cfg.Timeouts.Backend,
 		BufferLimit:    cfg.Buffers,

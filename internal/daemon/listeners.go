@@ -9,6 +9,7 @@ import (
 	"github.com/sublet/sublet/internal/config"
 	"github.com/sublet/sublet/internal/gateway"
 	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/metrics"
 )
 
 // door is a listener for clients, and the terms on which it lets them in.
@@ -103,6 +104,7 @@ func (d *daemon) openDoors(cfg *config.Config, listeners map[config.Address]net.
 // switchAdmin moves the admin listener to where cfg wants it. ln is what bind
 // made for that.
 func (d *daemon) switchAdmin(cfg *config.Config, ln net.Listener) {
+	d.token.Store(cfg.Admin.Token)
 	if d.admin.isAt(cfg.Admin.Listen) {
 		return
 	}
@@ -111,7 +113,9 @@ func (d *daemon) switchAdmin(cfg *config.Config, ln net.Listener) {
 	if ln == nil {
 		return
 	}
-	server := admin.NewServer(d.ready, d.Logger)
+	server := admin.NewServer(admin.Options{
+		Ready: d.ready, Token: func() string { return d.token.Load().(string) }, Metrics: metrics.Handler(&d.meters), Logger: d.Logger,
+	})
 	d.admin = &adminListener{address: cfg.Admin.Listen, server: server}
 	d.serving.Go(func() {
 		if err := server.Serve(ln); !errors.Is(err, http.ErrServerClosed) {

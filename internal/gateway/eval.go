@@ -36,7 +36,7 @@ type run struct {
 // newRun takes the arguments from the worker's request.
 func (s *session) newRun() run {
 	r, scope := &s.w.request, s.ns.scope
-	terms := s.ns.scriptTerms(s.facts().Dialect)
+	terms := s.ns.scriptTerms(s.facts().Dialect, s.verdict)
 	n, args := resp.Elements(r.Append(make([]byte, 0, r.Size(scope)+256), scope))
 	_, args = resp.Cut(args)
 	_, args = resp.Cut(args)

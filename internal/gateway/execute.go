@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/sublet/sublet/internal/command"
+	"github.com/sublet/sublet/internal/limit"
 	"github.com/sublet/sublet/internal/resp"
 )
 
@@ -29,7 +30,7 @@ func (s *session) execute(args [][]byte, size int) bool {
 		spec = s.w.table.Lookup(args)
 	}
 	mode := s.replies
-	s.muted, s.charged = mode != repliesOn, nil
+	s.muted, s.charged, s.w.owner = mode != repliesOn, nil, nil
 	if mode == skipNext {
 		s.replies = repliesOn
 	}
@@ -48,6 +49,12 @@ func (s *session) execute(args [][]byte, size int) bool {
 		s.charged.Commands.Add(1)
 		s.charged.BytesIn.Add(uint64(size))
 	}
+	if s.sized || s.verdict != limit.Go || s.charges != nil || s.charge != (limit.Charge{}) {
+		s.release()
+	}
+	if s.ns != nil && s.ns.paced && s.charged != nil {
+		s.pace()
+	}
 	return true
 }
 
@@ -65,7 +72,7 @@ func (s *session) dispatch(spec *command.Spec, args [][]byte) bool {
 	case h.readsScripts && !s.readScripts(spec, args):
 		return false
 	case s.tx != nil && !h.steers:
-		s.enqueue(spec, args)
+		return s.enqueue(spec, args)
 	case h.translate != nil:
 		return s.translate(h, spec, args)
 	case h.act != nil:
@@ -195,9 +202,15 @@ func (s *session) send(alone bool) bool {
 	if !s.route(alone || r.Blocks || size > largeRequest) {
 		return false
 	}
+	if s.ns.book.Gated() {
+		if admitted, result := s.afford(r.Spec, r.Args); !admitted {
+			return result
+		}
+		s.noteUse()
+	}
 	s.sendCaching()
 	s.link.Send(r.Append(s.link.Reserve(s, s.ns, r.Spec.Bare(len(r.Args)), size), scope), 1)
-	s.expect(size).treatment = s.treatment()
+	s.expectWrite(size).treatment = s.treatment()
 	if r.Blocks {
 		s.block()
 	}

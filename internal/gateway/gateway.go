@@ -44,6 +44,9 @@ type Options struct {
 	Driver  loop.Driver
 	Logger  *slog.Logger
 	Version string
+	Meters  *meter.Registry // a new one if nil
+	// Keep is needed for limits on memory, and for gateways to share one on ops.
+	Keep Keeper
 }
 
 // A Config is what a reload replaces.
@@ -60,13 +63,9 @@ type Config struct {
 // A view is a Config made ready for the workers. It is never modified.
 type view struct {
 	directory    *tenant.Directory
-	backends     map[string]*upstream.Backend
+	backends     map[string]*backend
 	loginTimeout time.Duration
 }
-
-// A server identifies a backend across reloads. A new name, password or
-// certificate leaves its connections as good as they were.
-type server struct{ network, address, username string }
 
 // A Gateway serves clients on any number of listeners.
 type Gateway struct {
@@ -75,7 +74,7 @@ type Gateway struct {
 	handlers  []handler // by Spec.ID
 	unprobed  *upstream.Facts
 	workers   []*worker
-	meters    meter.Registry
+	meters    *meter.Registry
 	budget    budget
 	scripts   script.Cache
 	penalties penalties
@@ -88,7 +87,7 @@ type Gateway struct {
 	tasks  sync.WaitGroup
 
 	mu      sync.Mutex // orders Apply and Shutdown
-	servers map[server]*upstream.Backend
+	servers map[server]*backend
 }
 
 // New starts a gateway that admits nobody until Apply.
@@ -96,8 +95,11 @@ func New(options Options) (*Gateway, error) {
 	if options.Logger == nil {
 		options.Logger = slog.New(slog.DiscardHandler)
 	}
+	if options.Meters == nil {
+		options.Meters = new(meter.Registry)
+	}
 	options.Loops = max(options.Loops, 1)
-	g := &Gateway{options: options, started: time.Now(), handlers: newHandlers(), unprobed: upstream.Unprobed()}
+	g := &Gateway{options: options, meters: options.Meters, started: time.Now(), handlers: newHandlers(), unprobed: upstream.Unprobed()}
 	g.life, g.cancel = context.WithCancel(context.Background())
 	g.view.Store(&view{directory: new(tenant.Directory), loginTimeout: DefaultLoginTimeout})
 	g.budget.limit.Store(DefaultBufferLimit)
@@ -148,10 +150,11 @@ func (g *Gateway) Apply(config Config) {
 	}
 	next := &view{
 		directory:    config.Directory,
-		backends:     map[string]*upstream.Backend{},
+		backends:     map[string]*backend{},
 		loginTimeout: cmp.Or(config.LoginTimeout, DefaultLoginTimeout),
 	}
-	old, servers := g.servers, map[server]*upstream.Backend{}
+	old, servers := g.servers, map[server]*backend{}
+	names := map[server][]string{}
 	for _, name := range slices.Sorted(maps.Keys(config.Backends)) {
 		e := config.Backends[name]
 		settings := upstream.Settings{Name: name, Endpoint: e, Timeout: cmp.Or(config.BackendTimeout, DefaultBackendTimeout)}
@@ -163,9 +166,13 @@ func (g *Gateway) Apply(config Config) {
 			servers[id].Update(settings)
 			delete(old, id)
 		default:
-			servers[id] = upstream.NewBackend(settings, g.options.Logger, watchdog{g})
+			servers[id] = g.newBackend(settings)
 		}
-		next.backends[name] = servers[id]
+		next.backends[name], names[id] = servers[id], append(names[id], name)
+	}
+	for id, backend := range servers {
+		backend.book.Configure(config.Directory.Limits(names[id]...))
+		backend.keep(g)
 	}
 	if old != nil { // Clients are being served, and none should meet a backend that has not been probed.
 		ctx, cancel := context.WithTimeout(g.life, time.Second)
@@ -177,7 +184,7 @@ func (g *Gateway) Apply(config Config) {
 	g.view.Store(next)
 	g.onEach(func(w *worker) { w.apply(next) })
 	for _, backend := range old {
-		backend.Close()
+		backend.close()
 	}
 }
 
@@ -186,10 +193,7 @@ func (g *Gateway) AwaitProbes(ctx context.Context) { g.view.Load().awaitProbes(c
 
 func (v *view) awaitProbes(ctx context.Context) {
 	for _, backend := range v.backends {
-		select {
-		case <-backend.Probed():
-		case <-ctx.Done():
-		}
+		backend.await(ctx)
 	}
 }
 
@@ -222,7 +226,7 @@ func (g *Gateway) stop() {
 	g.cancel()
 	g.onEach((*worker).close)
 	for _, backend := range g.servers {
-		backend.Close()
+		backend.close()
 	}
 	for _, w := range g.workers {
 		w.loop.Stop()

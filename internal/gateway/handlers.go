@@ -56,7 +56,7 @@ func newHandlers() []handler {
 			h.answer = (*session).noCluster
 		case spec.Class != command.Local && spec.Class != command.Scoped:
 		case h.answer != nil || h.translate != nil:
-		case h.act == nil || !(h.steers || h.queuedAsIs || spec.Is(command.Alone)):
+		case h.act == nil || (!h.steers && !h.queuedAsIs && !spec.Is(command.Alone)):
 			panic("gateway: " + spec.Name + " has no handler, and would be forwarded")
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"math/bits"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/sublet/sublet/internal/glob"
 	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/limit"
 	"github.com/sublet/sublet/internal/meter"
 	"github.com/sublet/sublet/internal/resp"
 )
@@ -51,6 +53,25 @@ func (r *report) copy(names ...string) {
 	}
 }
 
+// usage returns the login's memory, with the backend's limit and policy where it has none.
+func (s *session) usage() limit.Usage {
+	usage, backend := s.ns.gate.Usage(), s.facts().Info
+	if usage.Limit == 0 {
+		usage.Limit, _ = strconv.ParseInt(backend["maxmemory"], 10, 64)
+	}
+	usage.Eviction = cmp.Or(usage.Eviction, limit.Eviction(backend["maxmemory_policy"]), limit.NoEviction)
+	return usage
+}
+
+// human spells a size as INFO does.
+func human(bytes int64) string {
+	if bytes < 1<<10 {
+		return strconv.FormatInt(bytes, 10) + "B"
+	}
+	unit := (bits.Len64(uint64(bytes)) - 1) / 10
+	return fmt.Sprintf("%.2f%c", float64(bytes)/float64(int64(1)<<(10*unit)), "BKMGTPE"[unit])
+}
+
 // info answers from what the gateway already knows, so it costs the backend nothing.
 func (s *session) info(out []byte, args [][]byte) []byte {
 	g, counters := s.w.g, s.ns.counters
@@ -71,7 +92,13 @@ func (s *session) info(out []byte, args [][]byte) []byte {
 	r.section("Clients")
 	r.field("connected_clients", counters.Clients.Load())
 	r.section("Memory")
-	r.copy("maxmemory", "maxmemory_human", "maxmemory_policy")
+	usage := s.usage()
+	r.field("used_memory", usage.Bytes)
+	r.field("used_memory_human", human(usage.Bytes))
+	r.field("maxmemory", usage.Limit)
+	r.field("maxmemory_human", human(usage.Limit))
+	r.field("maxmemory_policy", usage.Eviction)
+	r.field("sublet_keys", usage.Keys)
 	r.section("Persistence")
 	r.field("loading", cmp.Or(r.backend["loading"], "0"))
 	r.copy("aof_enabled")
@@ -80,6 +107,7 @@ func (s *session) info(out []byte, args [][]byte) []byte {
 	r.field("total_commands_processed", counters.Commands.Load())
 	r.field("total_net_input_bytes", counters.BytesIn.Load())
 	r.field("total_net_output_bytes", counters.BytesOut.Load())
+	r.field("evicted_keys", counters.EvictedByQuota.Load()+counters.EvictedByShare.Load()+counters.EvictedByRedis.Load())
 	r.field("keyspace_hits", counters.Hits.Load())
 	r.field("keyspace_misses", counters.Misses.Load())
 	r.field("refused_commands", counters.Refusals.Load())
@@ -103,11 +131,8 @@ func (s *session) configGet(out []byte, args [][]byte) []byte {
 		"proto-max-bulk-len": strconv.Itoa(512 << 20),
 	}
 	maps.Copy(settings, facts.Settings)
-	for name, field := range map[string]string{"maxmemory": "maxmemory", "maxmemory-policy": "maxmemory_policy"} {
-		if value, ok := facts.Info[field]; ok {
-			settings[name] = value
-		}
-	}
+	usage := s.usage()
+	settings["maxmemory"], settings["maxmemory-policy"] = strconv.FormatInt(usage.Limit, 10), string(usage.Eviction)
 	names := slices.DeleteFunc(slices.Sorted(maps.Keys(settings)), func(name string) bool {
 		return !slices.ContainsFunc(args[2:], func(pattern []byte) bool {
 			return glob.Match(strings.ToLower(quote(pattern, 256)), name)

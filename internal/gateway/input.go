@@ -78,7 +78,7 @@ func (s *session) resume() {
 func (s *session) consume(data []byte) (used int) {
 	w := s.w
 	s.starved = false
-	for n := 0; s.ready(); n++ {
+	for n := 0; used < len(data) && s.ready() && s.hasTurn(); n++ {
 		if n == commandsPerTurn {
 			s.wake()
 			break

@@ -14,16 +14,20 @@ import (
 const errWrongPass = "WRONGPASS invalid username-password pair or user is disabled."
 
 // enterByDoor gives the session the login that its listener grants, if any.
-func (s *session) enterByDoor() {
+func (s *session) enterByDoor() (refusal string) {
 	var ns *namespace
-	if app := s.door.app(); s.w.view.directory.Policy(app) != nil {
-		ns = s.w.join(app)
+	if app := s.door.app(); s.ns != nil && s.ns.name == app {
+		s.vouched, s.proof = true, tenant.Proof{}
+		return ""
+	} else if s.w.view.directory.Policy(app) != nil {
+		ns, refusal = s.w.join(app)
 	}
 	if s.ns != nil {
 		s.deadline = s.w.now + s.w.view.loginTimeout
 	}
 	s.w.leave(s.ns)
 	s.ns, s.vouched, s.proof = ns, ns != nil, tenant.Proof{}
+	return refusal
 }
 
 // reviewLogin drops a session whose login a reload has revoked.
@@ -69,10 +73,16 @@ func (s *session) login(user, password []byte) string {
 	case s.pinned():
 		return "ERR the login cannot change while the connection has WATCH, subscriptions, tracking or modes in force: send RESET first"
 	default:
+		ns, refusal := s.w.join(name)
+		if refusal != "" {
+			if s.ns == nil {
+				s.quit()
+			}
+			return refusal
+		}
 		s.dropLink()
 		s.w.leave(s.ns)
-		s.ns = s.w.join(name)
-		s.charged = s.ns.counters
+		s.ns, s.charged = ns, ns.counters
 	}
 	s.proof, s.vouched = proof, false
 	return ""

@@ -1,10 +1,12 @@
 package gateway
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/sublet/sublet/internal/command"
 	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/limit"
 	"github.com/sublet/sublet/internal/meter"
 	"github.com/sublet/sublet/internal/rewrite"
 	"github.com/sublet/sublet/internal/script"
@@ -14,6 +16,9 @@ import (
 
 // A namespace is what one worker's sessions of one login have in common.
 type namespace struct {
+	lane
+
+	w        *worker
 	name     keyspace.Name
 	scope    *rewrite.Scope
 	tag      script.Tag
@@ -21,6 +26,7 @@ type namespace struct {
 	counters *meter.Counters
 	sessions int
 	openings openings
+	sizes    sizes
 	// What is left of matchSteps, and in which tick.
 	matchSteps int
 	matchedAt  time.Duration
@@ -29,48 +35,77 @@ type namespace struct {
 	policy   *tenant.Policy
 	rules    tenant.Rules
 	pool     *upstream.Pool
-	terms    *script.Terms // made when first needed
+	book     *limit.Book
+	gate     *limit.Gate
+	paced    bool
+	terms    map[limit.Verdict]*script.Terms // made when first needed
 	termsFor *command.Dialect
 }
 
-// join returns the namespace of a login that the worker's view admits.
-func (w *worker) join(name keyspace.Name) *namespace {
-	ns := w.namespaces[name]
-	if ns == nil {
-		ns = &namespace{name: name, scope: rewrite.NewScope(name), tag: script.TagOf(name), matchedAt: -1, meter: w.g.meters.App(name)}
+// join returns the namespace of a login that the worker's view admits, or else
+// why it has no room for another client.
+func (w *worker) join(name keyspace.Name) (ns *namespace, refusal string) {
+	if ns = w.namespaces[name]; ns == nil {
+		ns = &namespace{w: w, name: name, scope: rewrite.NewScope(name), tag: script.TagOf(name), matchedAt: -1, meter: w.g.meters.App(name)}
 		ns.counters = ns.meter.Tenant([]byte(name.Tenant))
-		ns.bind(w)
-		w.namespaces[name] = ns
+		if w.busy[name.AppName()] == nil {
+			w.busy[name.AppName()] = new(int)
+		}
+		ns.busy = w.busy[name.AppName()]
+		ns.bind()
 	}
+	if most, whose := ns.gate.Connect(false); most > 0 {
+		ns.counters.TurnedAway.Add(1)
+		return nil, fmt.Sprintf("ERR max number of clients reached: %s may have %d on this gateway", whose, most)
+	}
+	w.namespaces[name] = ns
 	ns.sessions++
 	ns.counters.Connections.Add(1)
 	ns.counters.Clients.Add(1)
-	return ns
+	return ns, ""
 }
 
 func (w *worker) leave(ns *namespace) {
 	if ns == nil {
 		return
 	}
+	ns.gate.Disconnect()
 	ns.counters.Clients.Add(-1)
 	if ns.sessions--; ns.sessions == 0 {
 		delete(w.namespaces, ns.name)
 	}
 }
 
-func (ns *namespace) bind(w *worker) {
+func (ns *namespace) bind() {
+	w := ns.w
 	ns.policy = w.view.directory.Policy(ns.name)
 	ns.rules = ns.policy.Rules(ns.name)
-	ns.pool = w.pools[w.view.backends[ns.policy.Backend()]]
-	ns.terms = nil
+	backend := w.view.backends[ns.policy.Backend()]
+	ns.pool, ns.book, ns.terms = w.pools[backend.Backend], backend.book, nil
+	if gate := ns.book.Gate(ns.name); gate != ns.gate {
+		for range ns.sessions {
+			ns.gate.Disconnect()
+			gate.Connect(true)
+		}
+		ns.gate = gate
+	}
+	ns.paced = ns.gate.Paced()
 }
 
-func (ns *namespace) scriptTerms(dialect *command.Dialect) *script.Terms {
+// scriptTerms returns the terms for a script that has had that verdict.
+func (ns *namespace) scriptTerms(dialect *command.Dialect, verdict limit.Verdict) *script.Terms {
 	if ns.terms == nil || ns.termsFor != dialect {
-		ns.termsFor = dialect
-		ns.terms = script.NewTerms(&ns.rules, func(spec *command.Spec) bool { return ns.policy.Denies(spec) || dialect.Foreign(spec) })
+		ns.termsFor, ns.terms = dialect, map[limit.Verdict]*script.Terms{}
 	}
-	return ns.terms
+	terms := ns.terms[verdict]
+	if terms == nil {
+		terms = script.NewTerms(&ns.rules, func(spec *command.Spec) bool { return ns.policy.Denies(spec) || dialect.Foreign(spec) })
+		if verdict != limit.Go {
+			terms = terms.Full(verdict == limit.Tight)
+		}
+		ns.terms[verdict] = terms
+	}
+	return terms
 }
 
 // visitPeers calls visit for each session of the same login, on that session's

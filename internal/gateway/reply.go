@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/sublet/sublet/internal/command"
+	"github.com/sublet/sublet/internal/limit"
 	"github.com/sublet/sublet/internal/meter"
 	"github.com/sublet/sublet/internal/resp"
 	"github.com/sublet/sublet/internal/rewrite"
@@ -40,6 +41,10 @@ type pending struct {
 	treatment
 
 	results *results // for EXEC, how to treat each element of the last reply
+	charge  limit.Charge
+	charges []limit.Charge // for a transaction
+	lane    *namespace
+	load    int
 	muted   bool
 	blocks  bool
 	holds   bool // the session is held until it is complete
@@ -54,8 +59,32 @@ type pending struct {
 func (s *session) expect(size int) *pending {
 	p := s.pending.Push()
 	p.counters, p.muted, p.size, p.replies = s.charged, s.muted, size, 1
+	p.lane, p.load = s.ns, 1+size>>10+s.ns.replyLoad
 	s.inFlight += size
+	s.ns.addLoad(p.load)
 	return p
+}
+
+// expectWrite is expect for the command that the session's charges are for.
+func (s *session) expectWrite(size int) *pending {
+	p := s.expect(size)
+	p.charge, p.charges, s.charge, s.charges = s.charge, s.charges, limit.Charge{}, nil
+	return p
+}
+
+// weigh changes the load of the last command sent.
+func (s *session) weigh(change int) {
+	s.pending.Back().load += change
+	s.ns.addLoad(change)
+}
+
+// retire gives back what a command held while it was in flight.
+func (s *session) retire(p *pending) {
+	p.charge.Settle()
+	for _, charge := range p.charges {
+		charge.Settle()
+	}
+	p.lane.addLoad(-p.load)
 }
 
 func (s *session) backlogged() bool { return s.conn.Buffered()+s.queued >= maxBacklog }
@@ -156,6 +185,9 @@ func (s *session) complete() {
 	if p.got > windowBytes/maxWindow {
 		s.window = min(s.window, max(windowBytes/p.got, 1))
 	}
+	if p.then == nil {
+		p.lane.replyLoad = (p.lane.replyLoad + p.got>>10) / 2
+	}
 	p.got, s.begun = 0, false
 	if p.replies--; p.replies > 0 {
 		return
@@ -171,6 +203,7 @@ func (s *session) complete() {
 		s.queued -= len(p.after)
 	}
 	s.inFlight -= p.size
+	s.retire(p)
 	s.pending.Pop()
 	s.stalled = s.stalled && s.pending.Len() > 0
 }

@@ -85,6 +85,7 @@ func (s *session) lose() {
 func (s *session) block() {
 	s.held, s.blocked, s.own.Blocking = true, true, true
 	s.pending.Back().blocks = true
+	s.weigh(-s.pending.Back().load)
 }
 
 func (s *session) unblocked() {

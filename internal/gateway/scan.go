@@ -37,7 +37,8 @@ func newPass(pattern string) *pass {
 func (s *session) walk(p *pass, cursor []byte) {
 	s.held = true
 	request := resp.AppendBulk(resp.AppendBulk(resp.AppendArray(nil, 2+p.count), "SCAN"), cursor)
-	s.ask(append(request, p.options...), 1, func(frame []byte) []byte {
+	then := func(frame []byte) []byte {
+		s.ns.endStep(s)
 		s.held, s.stored = false, s.stored-p.kept
 		if p.failure != nil {
 			return p.failure
@@ -58,7 +59,8 @@ func (s *session) walk(p *pass, cursor []byte) {
 		s.stored += p.kept
 		s.walk(p, cursor)
 		return nil
-	})
+	}
+	s.takeStep(func() { s.ask(append(request, p.options...), 1, then) })
 }
 
 func (s *session) scan(spec *command.Spec, args [][]byte) bool {

@@ -88,7 +88,7 @@ func TestScriptErrorsAreAsInRedis(t *testing.T) {
 
 func TestRulesHoldInsideScripts(t *testing.T) {
 	const anyCommand = "return redis.call(unpack(ARGV))"
-	eachWorld(t, func(t *testing.T, w *world) {
+	eachWorld(t, func(_ *testing.T, w *world) {
 		const refused = "-NOPERM..."
 		app, auth := w.login("prod.billing"), w.login("prod.auth")
 		eval(app, `redis.call('set', 't:a:x', 1) redis.call('set', 'plans:p', 1) return redis.call('mget', KEYS[1], 'plans:p')`, "1 t:a:x", `["1" "1"]`)

@@ -68,7 +68,9 @@ type session struct {
 	last    *command.Spec
 	charged *meter.Counters // whom the current command counts against
 	more    bool            // input follows the current command
+	called  bool            // it is the session's turn in its lane
 	scriptRead
+	credit
 
 	// Replies on their way out.
 	pending   ring.Queue[pending]
@@ -117,8 +119,11 @@ func (s *session) start(socket *loop.Socket) {
 	s.proto, s.window, s.starved = resp.RESP2, firstWindow, true
 	s.deadline = w.now + w.view.loginTimeout
 	w.add(s)
-	s.enterByDoor()
 	s.conn.Init(w.loop, s)
+	if refusal := s.enterByDoor(); refusal != "" {
+		s.fail(refusal)
+		s.quit()
+	}
 	s.conn.Attach(socket)
 }
 
@@ -225,6 +230,12 @@ func (s *session) close() {
 	s.state = closed
 	s.conn.Close()
 	s.dropLink()
+	for ; s.pending.Len() > 0; s.pending.Pop() {
+		s.retire(s.pending.Front())
+	}
+	if s.release(); s.ns != nil {
+		s.ns.endStep(s)
+	}
 	s.w.leave(s.ns)
 	s.w.remove(s)
 	if s.budgeted {

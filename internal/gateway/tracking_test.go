@@ -59,10 +59,10 @@ func TestOptInAndOptOut(t *testing.T) {
 			"CLIENT CACHING YES", "+OK", "MULTI", "+OK", "PTTL d", "+QUEUED", "GET d", "+QUEUED", "EXEC", "[:-2 nil]",
 			"CLIENT CACHING YES", "+OK", "EVALSHA_RO "+sha+" 1 e", "nil", "CLIENT TRACKING ON OPTOUT", "-ERR You can't switch...")
 		pipeline(t, out, "CLIENT TRACKING ON OPTOUT", "+OK", "CLIENT CACHING NO", "+OK", "GET a", "nil", "GET b", "nil")
-		for _, key := range strings.Fields("a b c d e") {
+		for key := range strings.FieldsSeq("a b c d e") {
 			writer.Want("SET "+key+" v", "+OK")
 		}
-		for _, key := range strings.Fields("b d e") {
+		for key := range strings.FieldsSeq("b d e") {
 			in.Expect(invalidation(`["` + key + `"]`))
 		}
 		out.Expect(invalidation(`["b"]`))

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/sublet/sublet/internal/command"
+	"github.com/sublet/sublet/internal/limit"
 	"github.com/sublet/sublet/internal/resp"
 )
 
@@ -30,6 +31,7 @@ type transaction struct {
 	size     int // the most that they grow to when rewritten
 	grows    int // and about how much further, when each script is sent as wrapped text
 	db       int // after the SELECTs queued so far
+	costs    map[*limit.Gate]limit.Cost
 	spoiled  bool
 	suspect  bool // it runs a script of an owner on probation
 }
@@ -58,22 +60,24 @@ func (s *session) admitQueued(spec *command.Spec, dialect *command.Dialect) stri
 	return ""
 }
 
-func (s *session) enqueue(spec *command.Spec, args [][]byte) {
+func (s *session) enqueue(spec *command.Spec, args [][]byte) bool {
 	tx := s.tx
+	parsed := slices.Clone(args) // Parsing may replace arguments.
+	if refusal := s.parse(spec, parsed, tx.db); refusal != "" {
+		return s.refuse(spec, refusal)
+	}
+	if admitted, result := s.queueCost(spec, args); !admitted {
+		return result
+	}
 	if s.w.g.handlers[spec.ID].answer != nil {
 		if tx.answers++; tx.answers > maxAnswers {
-			s.refuse(spec, "ERR a transaction may hold at most 10000 commands that the gateway answers itself")
-			return
+			return s.refuse(spec, "ERR a transaction may hold at most 10000 commands that the gateway answers itself")
 		}
 	}
 	s.stored -= tx.footprint()
-	tx.commands = resp.AppendCommand(tx.commands, args...) // First, as parse may replace arguments.
+	tx.commands = resp.AppendCommand(tx.commands, args...)
 	tx.count++
 	s.stored += tx.footprint()
-	if refusal := s.parse(spec, args, tx.db); refusal != "" {
-		s.refuse(spec, refusal)
-		return
-	}
 	tx.size += s.w.request.Size(s.ns.scope)
 	if s.w.g.handlers[spec.ID].translate != nil {
 		tx.grows += preludeBytes
@@ -81,6 +85,7 @@ func (s *session) enqueue(spec *command.Spec, args [][]byte) {
 	}
 	tx.db = databaseAfter(spec, args, tx.db)
 	s.say("+QUEUED\r\n")
+	return true
 }
 
 func databaseAfter(spec *command.Spec, args [][]byte, db int) int {
@@ -104,6 +109,9 @@ func (s *session) exec(spec *command.Spec, _ [][]byte) bool {
 	case !s.route(tx.size+tx.grows > largeRequest || tx.suspect):
 		return false
 	}
+	if admitted, result := s.affordQueued(spec); !admitted {
+		return result
+	}
 	// A reload may have changed the rules since the commands were queued.
 	if refusal := s.eachQueued(func(*handler, *command.Spec, [][]byte) {}); refusal != "" {
 		return s.refuse(spec, refusal)
@@ -121,7 +129,9 @@ func (s *session) exec(spec *command.Spec, _ [][]byte) bool {
 	s.watching = false
 
 	var early []byte // the first command that the backend would not queue
-	p := s.expect(len(b.commands) + len(b.steps)*stepBytes)
+	p := s.expectWrite(len(b.commands) + len(b.steps)*stepBytes)
+	s.weigh(b.replies)
+	s.w.owner = nil
 	p.replies, p.results, p.holds = b.replies, &results{steps: b.steps}, b.holds
 	s.held = b.holds
 	p.then = func(frame []byte) []byte {
@@ -187,7 +197,9 @@ func (s *session) newBatch() *batch {
 		case h.translate != nil:
 			next = b.add(h.translate(s, spec, args))
 		default:
-			next.treatment = s.treatment()
+			if next.treatment = s.treatment(); s.ns.book.Gated() {
+				s.noteUse()
+			}
 			b.commands, b.replies = s.w.request.Append(b.commands, s.ns.scope), b.replies+1
 		}
 		b.steps = append(b.steps, next)

@@ -30,6 +30,9 @@ func (s *session) translate(h *handler, spec *command.Spec, args [][]byte) bool 
 	if !s.route(s.w.request.Size(s.ns.scope) > largeRequest || s.onProbation()) {
 		return false
 	}
+	if admitted, result := s.afford(spec, args); !admitted {
+		return result
+	}
 	t := h.translate(s, spec, args)
 	if t.request == nil {
 		s.answer(t.reply)
@@ -37,7 +40,8 @@ func (s *session) translate(h *handler, spec *command.Spec, args [][]byte) bool 
 	}
 	s.sendCaching()
 	s.write(t.request, 1, t.owner)
-	p := s.expect(len(t.request))
+	p := s.expectWrite(len(t.request))
+	s.weigh(scriptLoad)
 	p.then, p.onlyErrors, p.holds = t.then, t.onlyErrors, t.holds
 	s.held = t.holds
 	return true

@@ -36,6 +36,11 @@ type worker struct {
 	retired    []*upstream.Pool
 	hubs       map[hubKey]*hub
 
+	needy          []*session             // their writes wait for a grant
+	busy           map[keyspace.Name]*int // see lane
+	lastLane       *namespace
+	contendedUntil time.Duration
+
 	// Space that every command reuses.
 	args    [][]byte
 	request rewrite.Request
@@ -56,6 +61,7 @@ func newWorker(g *Gateway) (*worker, error) {
 		namespaces: map[keyspace.Name]*namespace{},
 		pools:      map[*upstream.Backend]*upstream.Pool{},
 		hubs:       map[hubKey]*hub{},
+		busy:       map[keyspace.Name]*int{},
 		drained:    make(chan struct{}, 1),
 	}, err
 }
@@ -84,6 +90,7 @@ func (w *worker) tick() {
 	if w.now%time.Second == 0 {
 		w.warnings = 0
 	}
+	w.retryWrites() // Some may have waited too long.
 	for _, pool := range w.pools {
 		pool.Tick(tick)
 	}
@@ -101,7 +108,8 @@ func (w *worker) apply(next *view) {
 	w.view = next
 	old := w.pools
 	w.pools = map[*upstream.Backend]*upstream.Pool{}
-	for _, backend := range next.backends {
+	for _, kept := range next.backends {
+		backend := kept.Backend
 		if pool := old[backend]; pool != nil {
 			w.pools[backend] = pool
 			delete(old, backend)
@@ -117,7 +125,7 @@ func (w *worker) apply(next *view) {
 	moved := map[*namespace]bool{}
 	for _, ns := range w.namespaces {
 		before := ns.pool
-		ns.bind(w)
+		ns.bind()
 		moved[ns] = ns.pool != before
 	}
 	w.each(func(s *session) { s.reviewState(moved[s.ns]) })

@@ -106,6 +106,15 @@ func (r *Request) markRest(from int) {
 // Plan returns how to rewrite the reply.
 func (r *Request) Plan(scope *Scope) Plan { return Plan{Shape: r.Reply, Prefix: scope[r.db]} }
 
+// Keys visits the keys that the request names.
+func (r *Request) Keys(yield func(key []byte) bool) {
+	for _, n := range r.names {
+		if n.role == key && !yield(r.Args[n.at]) {
+			return
+		}
+	}
+}
+
 // Size returns the most bytes that Append will append.
 func (r *Request) Size(scope *Scope) int {
 	size := (len(r.Args)+1)*resp.BulkOverhead + len(r.names)*len(scope[len(scope)-1])

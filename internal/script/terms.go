@@ -53,6 +53,25 @@ func NewTerms(rules *tenant.Rules, denies func(*command.Spec) bool) *Terms {
 	return t
 }
 
+// Full returns the terms for a namespace that has no memory left, under which a
+// command that may add data gets OOM. If lenient, that ends with the script's first
+// other write, as it does in Redis.
+func (t *Terms) Full(lenient bool) *Terms {
+	var marks strings.Builder
+	for _, spec := range command.Builtin().All() {
+		switch {
+		case spec.Class != command.Data:
+		case spec.Is(command.Grows):
+			marks.WriteString(spec.Name + "! ")
+		case spec.Is(command.Write) && lenient:
+			marks.WriteString(spec.Name + "+ ")
+		}
+	}
+	full := *t
+	full.mode, full.denied = "3", t.denied+"# "+marks.String()
+	return &full
+}
+
 // Count returns how many arguments Append appends.
 func (t *Terms) Count() int {
 	switch t.mode {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sublet/sublet/internal/command"
 	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/limit"
 )
 
 // An App is the settings of one app.
@@ -19,6 +20,7 @@ type App struct {
 	Contexts  []string // allowed first segments of keys; none allows all
 	Deny      []string
 	Tenants   *Tenants // nil for an app without tenants
+	Limits    limit.App
 }
 
 // Tenants is the settings of an app's tenants.

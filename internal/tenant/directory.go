@@ -7,8 +7,10 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/limit"
 )
 
 // A Directory holds every app's logins and rules.
@@ -34,6 +36,19 @@ func NewDirectory(apps []App) (*Directory, error) {
 
 // Policy returns the rules of the app that name is or belongs to, or nil.
 func (d *Directory) Policy(name keyspace.Name) *Policy { return d.apps[name.AppName()] }
+
+// Limits returns the limits of the apps on any of some backends.
+func (d *Directory) Limits(backends ...string) map[keyspace.Name]limit.App {
+	apps := map[keyspace.Name]limit.App{}
+	for name, policy := range d.apps {
+		if slices.Contains(backends, policy.app.Backend) {
+			limits := policy.app.Limits
+			limits.Tenanted = policy.app.Tenants != nil
+			apps[name] = limits
+		}
+	}
+	return apps
+}
 
 // A Proof is the digest of a password. A connection keeps it, so that a new
 // Directory can tell whether the login still holds.

@@ -36,6 +36,16 @@ local function general(run, ...)
       denied and string.find(denied, ' ' .. name .. ' ', 1, true) and
       "this app has no permissions to run the '" .. name .. "' command"
 
+  -- When the namespace is full, denied also marks with ! what may add data, and with
+  -- + the writes after which that is allowed again.
+  if denied and not refusal then
+    if string.find(denied, ' ' .. name .. '! ', 1, true) then
+      return {err = "OOM command not allowed when used memory > 'maxmemory'."}
+    elseif run == real and string.find(denied, ' ' .. name .. '+ ', 1, true) then
+      denied = string.match(denied, '^[^#]*')
+    end
+  end
+
   local within = prefix
   -- mark gives an argument the prefix. With no role it is a stray, which follows
   -- a point where the command stopped making sense.

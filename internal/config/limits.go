@@ -1,0 +1,61 @@
+package config
+
+import (
+	"errors"
+	"regexp"
+	"strings"
+
+	"github.com/sublet/sublet/internal/limit"
+)
+
+// minMemory is the least that a limit can be kept to, given how memory is measured.
+const minMemory = 64 << 10
+
+// limitsUnder reads limits. A memory limit needs a policy, its own or an inherited one.
+func limitsUnder(inherited limit.Eviction) func(value) (limit.Limits, error) {
+	return func(v value) (l limit.Limits, err error) {
+		err = v.fields(fields{
+			"memory":      into(&l.Memory, sizeFrom(minMemory)),
+			"eviction":    into(&l.Eviction, value.eviction),
+			"keep":        into(&l.Keep, listOf(checkKeep)),
+			"ops":         into(&l.Ops, between(1, 100_000_000)),
+			"connections": into(&l.Connections, between(1, 10_000_000)),
+		})
+		if err == nil && l.Memory > 0 && l.Eviction == "" && inherited == "" {
+			err = v.errorf("`memory` needs `eviction` beside it: allkeys-lru for a cache, noeviction for a queue, or volatile-lru")
+		}
+		return l, err
+	}
+}
+
+func (v value) eviction() (limit.Eviction, error) {
+	text, err := v.text()
+	policy := limit.Eviction(strings.ToLower(text))
+	if err == nil && policy != limit.AllKeys && policy != limit.Volatile && policy != limit.NoEviction {
+		err = v.errorf("must be allkeys-lru, volatile-lru or noeviction")
+	}
+	return policy, err
+}
+
+func checkKeep(pattern string) error {
+	if pattern == "" || len(pattern) > 1024 {
+		return errors.New("a pattern such as queue:* holds 1 to 1024 bytes")
+	}
+	return nil
+}
+
+func (v value) needs() (n limit.Needs, err error) {
+	err = v.fields(fields{
+		"persistence": into(&n.Persistence, value.boolean),
+		"version":     into(&n.Version, value.serverVersion),
+	})
+	return n, err
+}
+
+func (v value) serverVersion() (string, error) {
+	text, err := v.text()
+	if err == nil && !regexp.MustCompile(`^\d{1,4}(\.\d{1,4}){0,2}$`).MatchString(text) {
+		err = v.errorf("must be a version such as 7.2")
+	}
+	return text, err
+}
