@@ -82,9 +82,9 @@ func (g *generator) carry(s style, calls []call) (loads []call) {
 	var library strings.Builder
 	for i := range calls {
 		c := s.write(calls[i], pick(g, []string{"call", "pcall"}))
-		// Now and then a write is tried where only reads are allowed.
+		// Now and then a write is tried where only reads are allowed: the last, on which no other call relies.
 		spec := lookup(calls[i].words())
-		readOnly := g.oneIn(40) || spec != nil && spec.Is(command.ReadOnly) && g.oneIn(3)
+		readOnly := i == len(calls)-1 && g.oneIn(12) || spec != nil && spec.Is(command.ReadOnly) && g.oneIn(3)
 		switch s.verb {
 		case "EVAL":
 			c.subject = c.code

@@ -5,6 +5,7 @@ import (
 	"hash/fnv"
 	"math/rand/v2"
 	"runtime"
+	"runtime/debug"
 	"testing"
 
 	"github.com/sublet/sublet/internal/redistest"
@@ -22,6 +23,7 @@ func luaDecks() int { return (*decks + 2) / 3 }
 func TestMain(m *testing.M) {
 	// A gateway's loops keep their processors while they wait, so gateways that run side by side need spare ones.
 	runtime.GOMAXPROCS(max(8, runtime.GOMAXPROCS(0)))
+	debug.SetGCPercent(800) // The heap is tiny, and wrapping scripts would have it collected all the time.
 	m.Run()
 }
 

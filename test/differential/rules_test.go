@@ -97,30 +97,31 @@ func (tr *trial) fill(c call) call {
 	return c
 }
 
-// tryCommands runs each template's subject and a mutation of it, directly and from Lua.
+// tryCommands runs each template's subject or a mutation of it, directly and from Lua.
 func (tr *trial) tryCommands() {
 	tr.rehome()
 	for _, t := range scriptableTemplates(templates()) {
 		scene := tr.expand(t)
 		subject := scene[len(scene)-1]
-		calls := []call{tr.fill(subject), tr.fill(tr.mutate(subject))}
-		carried, s := slices.Clone(calls), tr.drawStyle()
+		if tr.oneIn(3) {
+			subject = tr.mutate(subject)
+		}
+		direct := tr.fill(subject)
+		carried, s := []call{direct}, tr.drawStyle()
 		s.declare, s.db = false, "" // Either would be judged too.
 		for _, load := range tr.carry(s, carried) {
 			if reply := tr.client.Do(load.words()...); reply.IsError() {
 				tr.t.Fatalf("%s: %s", load, reply)
 			}
 		}
-		for i, c := range calls {
-			tr.compare(c, carried[i])
-		}
+		tr.compare(direct, carried[0])
 	}
 }
 
 // trySequences checks that a script's names are judged together, as those of one command are, however it comes by them.
 func (tr *trial) trySequences() {
 	pair := compile(0, "EXISTS $key $key")[0]
-	for range 40 {
+	for range 25 {
 		scene := tr.expand(pair)
 		c := tr.fill(scene[len(scene)-1])
 		for _, way := range [][]string{

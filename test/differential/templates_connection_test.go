@@ -60,7 +60,8 @@ func connectionTemplates() []template {
 			"CLIENT TRACKING ON [OPTIN] [OPTOUT] [REDIRECT $stranger] [PREFIX $plain] ; CLIENT TRACKING ON [OPTIN]"+untrack,
 		),
 		// A broadcast also tells of writes that came just before it in the same pipeline.
-		compile(solo|fixed, "CLIENT TRACKING ON BCAST {PREFIX $channel} [NOLOOP] [OPTIN]"+untrack),
+		// There is no third prefix: if it overlaps the second, Redis 7.0 answers twice.
+		compile(solo|fixed, "CLIENT TRACKING ON BCAST PREFIX $channel [PREFIX $channel] [NOLOOP] [OPTIN]"+untrack),
 		// In a pipeline, some servers leave a failed AUTH unanswered, and drop a client that RESET has logged out.
 		compile(solo, "AUTH $login ($password | $password | $value)"),
 		compile(solo|fixed, "RESET ; [GET $string ;] AUTH $login $password ; CLIENT GETNAME ; HELLO $protocol"),
