@@ -111,7 +111,6 @@ func (g *generator) carry(s style, calls []call) (loads []call) {
 	return loads
 }
 
-//nolint:gochecknoglobals // Immutable, and too slow to compile for each argument.
 var numeral = regexp.MustCompile(`^-?(0|[1-9]\d*)(\.\d+|e\d)?$`)
 
 // write puts a call into Lua, as a use of redis.call or redis.pcall.

@@ -67,6 +67,9 @@ func repeatable(c call) bool {
 	if upsetsServer(words) {
 		return false
 	}
+	if strings.HasSuffix(c.name(), "subscribe") {
+		return !slices.Contains(words, "") // See channelNames.
+	}
 	if c.name() == "xadd" {
 		return !slices.Contains(words, "*")
 	}
