@@ -107,7 +107,7 @@ func (s *session) eval(spec *command.Spec, args [][]byte) translation {
 	default:
 		t.request, t.holds = run.command(digestCommand, form.Digest[:]), true
 	}
-	t.onlyErrors = !use.Unsaved
+	t.onlyErrors, t.undo = !use.Unsaved, s.undoUse(use)
 	t.then = func(frame []byte) []byte {
 		if form != nil && isNoScript(frame) {
 			clear(s.link.Scripts)

@@ -150,6 +150,7 @@ func (s *session) refuse(spec *command.Spec, text string) bool {
 	if s.charged != nil {
 		s.charged.Refusals.Add(1)
 	}
+	s.subscribing = false
 	switch {
 	case spec != nil && spec.Name == "exec":
 		s.abort("-EXECABORT Transaction discarded because of: " + strings.TrimPrefix(text, "ERR ") + "\r\n")

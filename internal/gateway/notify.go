@@ -82,8 +82,10 @@ func (s *session) unlisten(l listener) {
 }
 
 func (s *session) endSubscriptions() {
-	if s.subs != nil {
+	if s.subscribing = false; s.opening {
 		s.ns.openings.end(s)
+	}
+	if s.subs != nil {
 		for l := range s.subs.listeners {
 			s.unlisten(l)
 		}

@@ -1,9 +1,14 @@
 package gateway
 
+import "time"
+
+// maxOpening is how long one session's run of subscriptions may keep others waiting.
+const maxOpening = time.Second
+
 // openings keeps a namespace's commands from overtaking its subscriptions.
 //
-// A first SUBSCRIBE has to wait for a link to be opened, where on a private Redis
-// it would take effect as it arrives. Celery, for one, relies on that: it writes
+// A SUBSCRIBE may have to wait for a link to be opened, or for an earlier reply,
+// where on a private Redis it would take effect as it arrives. Celery, for one, relies on that: it writes
 // SUBSCRIBE, does not wait, checks for its result on another connection, and then
 // only listens. So the commands that arrive meanwhile wait for the confirmation.
 type openings struct {
@@ -12,7 +17,17 @@ type openings struct {
 	behind  []*session
 }
 
-func (o *openings) begin(s *session) {
+// update notes whether a subscription of the session's may be waiting. Input behind
+// an unconfirmed change has not been parsed, and so counts as one.
+func (o *openings) update(s *session) {
+	waits := s.subscribing || (s.subs != nil && len(s.subs.changing) > 0 && s.in.len() > 0)
+	if s.opening && (!waits || s.w.now-s.openedAt > maxOpening) {
+		o.end(s)
+	}
+	if !waits || s.opening {
+		return
+	}
+	s.opening, s.openedAt = true, s.w.now
 	if o.serials == nil {
 		o.serials = map[*session]int64{}
 	}
@@ -21,9 +36,10 @@ func (o *openings) begin(s *session) {
 }
 
 func (o *openings) end(s *session) {
-	if _, ok := o.serials[s]; !ok {
+	if !s.opening {
 		return
 	}
+	s.opening = false
 	delete(o.serials, s)
 	oldest := o.last + 1
 	for _, serial := range o.serials {

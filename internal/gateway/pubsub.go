@@ -60,7 +60,7 @@ func (s *session) subscribe(spec *command.Spec, args [][]byte) bool {
 		return s.refuse(spec, refusal)
 	}
 	// In RESP2 an earlier command's reply could be mistaken for a message.
-	if s.pending.Len() > 0 || !s.route(true) {
+	if s.subscribing = true; s.pending.Len() > 0 || !s.route(true) {
 		return false
 	}
 	if s.subs == nil {
@@ -69,9 +69,7 @@ func (s *session) subscribe(spec *command.Spec, args [][]byte) bool {
 		s.own.Subscribed, s.own.Spent = true, true
 	}
 	hubs := s.listen(kindOf(spec), names)
-	if len(hubs) > 0 || !s.own.Open() {
-		s.ns.openings.begin(s)
-	}
+	s.subscribing = len(hubs) > 0 || !s.own.Open()
 	if len(hubs) == 0 {
 		s.change(spec, names, true)
 		return true
@@ -84,8 +82,10 @@ func (s *session) subscribe(spec *command.Spec, args [][]byte) bool {
 				return
 			}
 			s.held = false
-			if s.wake(); failure != "" {
-				s.ns.openings.end(s)
+			if s.wake(); s.subs == nil {
+				return
+			} else if failure != "" {
+				s.subscribing, s.subs.changing = false, nil
 				s.say(string(failure))
 			} else if s.state == serving {
 				s.change(spec, names, true)
@@ -167,8 +167,7 @@ func (s *session) change(spec *command.Spec, names []string, add bool) {
 			out = s.w.keep(s.appendConfirmation(s.w.out, spec, name))
 		}
 		if s.subs.changing = s.subs.changing[1:]; len(s.subs.changing) == 0 {
-			s.held = false
-			s.ns.openings.end(s)
+			s.held, s.subscribing = false, false
 			if len(s.subs.names[plainChannel])+len(s.subs.names[patternChannel])+len(s.subs.names[shardChannel]) == 0 {
 				s.subs, s.link.Subscribed = nil, false
 			}

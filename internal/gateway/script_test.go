@@ -128,6 +128,7 @@ func TestScriptsInTransactionsAndPipelines(t *testing.T) {
 		if got := a.Do("EXEC").Elems; got[0].Text[:8] != "NOSCRIPT" || fmt.Sprint(got[1:]) != fmt.Sprintf(`[%q +OK :1 [:1 :0] :2]`, sha) {
 			t.Fatalf("got %s", got)
 		}
+		pipeline(t, a, "WATCH n", "+OK", "INCR n", ":3", "MULTI", "+OK", "SCRIPT LOAD return(9)", queued, "EXEC", "nil", "SCRIPT EXISTS "+digestOf("return(9)"), "[:0]")
 		// Whenever the backend loses its scripts, EVAL still runs in its turn.
 		for round := range 3 {
 			w.direct.Want("SCRIPT FLUSH", "+OK")

@@ -96,7 +96,7 @@ func (s *session) scriptLoad(_ *command.Spec, args [][]byte) translation {
 	if err != nil {
 		return failure(err.Error())
 	}
-	t := translation{request: resp.AppendCommand(nil, []byte("SCRIPT"), []byte("LOAD"), use.Loaded.Text), holds: true}
+	t := translation{request: resp.AppendCommand(nil, []byte("SCRIPT"), []byte("LOAD"), use.Loaded.Text), holds: true, undo: s.undoUse(use)}
 	queued, saving := s.tx != nil, false
 	t.then = func(frame []byte) []byte {
 		switch {
@@ -154,4 +154,12 @@ func (s *session) scriptFlush(_ *command.Spec, args [][]byte) translation {
 	request, stamp := script.RecordOf(s.ns.name).Flush()
 	s.w.g.scripts.Sync(s.ns.name, stamp)
 	return translation{request: request, holds: true}
+}
+
+// undoUse returns what takes a script that has not been saved out of the cache.
+func (s *session) undoUse(use script.Use) func() {
+	if !use.Unsaved {
+		return nil
+	}
+	return func() { s.w.g.scripts.Drop(s.ns.name, use.Digest) }
 }

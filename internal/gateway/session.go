@@ -57,18 +57,21 @@ type session struct {
 	settings
 
 	// Commands on their way in.
-	in      input
-	parser  resp.Parser
-	starved bool  // the input holds no whole command
-	held    bool  // a command is under way that later ones must wait for
-	parked  bool  // the next command waits for something that will wake the session
-	behind  int64 // the last of its namespace's openings that it waits for
-	stalled bool  // the next command waits until nothing is pending
-	muted   bool  // the current command's reply is dropped
-	last    *command.Spec
-	charged *meter.Counters // whom the current command counts against
-	more    bool            // input follows the current command
-	called  bool            // it is the session's turn in its lane
+	in          input
+	parser      resp.Parser
+	starved     bool  // the input holds no whole command
+	held        bool  // a command is under way that later ones must wait for
+	parked      bool  // the next command waits for something that will wake the session
+	behind      int64 // the last of its namespace's openings that it waits for
+	subscribing bool  // a SUBSCRIBE has arrived, and has not yet left on an open link
+	opening     bool  // the session is among its namespace's openings
+	openedAt    time.Duration
+	stalled     bool // the next command waits until nothing is pending
+	muted       bool // the current command's reply is dropped
+	last        *command.Spec
+	charged     *meter.Counters // whom the current command counts against
+	more        bool            // input follows the current command
+	called      bool            // it is the session's turn in its lane
 	scriptRead
 	credit
 
@@ -181,7 +184,9 @@ func (s *session) settle() {
 	if s.state >= closing {
 		return
 	}
-	s.releaseLink()
+	if s.releaseLink(); s.ns != nil && (s.opening || s.subscribing || s.subs != nil) {
+		s.ns.openings.update(s)
+	}
 	spent := s.starved && s.eof
 	between := s.w.draining && s.in.len() == 0 && s.tx == nil && !s.watching
 	if s.idle() && (s.state == quitting || spent || between) {

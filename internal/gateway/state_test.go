@@ -175,3 +175,19 @@ func TestACommandDoesNotOvertakeAnEarlierSubscription(t *testing.T) {
 		publisher.Want("PUBLISH "+channel+" m", ":1")
 	}
 }
+
+func TestACommandDoesNotOvertakeASubscriptionThatWaitsItsTurn(t *testing.T) {
+	w := newWorld(t, redistest.Start(t, redistest.Default(t)))
+	publisher, bystander := w.login("prod.auth"), w.login("prod.shop")
+	for i, first := range []string{"UNSUBSCRIBE a", "SUBSCRIBE z", "PING"} {
+		subscriber, channel := w.login("prod.auth"), "c"+strconv.Itoa(i)
+		subscriber.Want("SUBSCRIBE a", `["subscribe" "a" :1]`)
+		w.backend.Freeze()
+		subscriber.Write(commands(first, "SUBSCRIBE "+channel))
+		bystander.Want("CLIENT GETNAME", "nil") // The loop has read those.
+		publisher.Send("PUBLISH", channel, "m")
+		bystander.Want("CLIENT GETNAME", "nil")
+		w.backend.Thaw()
+		publisher.Expect(":1")
+	}
+}

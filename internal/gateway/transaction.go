@@ -128,6 +128,7 @@ func (s *session) exec(spec *command.Spec, _ [][]byte) bool {
 	s.endTransaction()
 	s.watching = false
 
+	undos := b.undos
 	var early []byte // the first command that the backend would not queue
 	p := s.expectWrite(len(b.commands) + len(b.steps)*stepBytes)
 	s.weigh(b.replies)
@@ -140,6 +141,9 @@ func (s *session) exec(spec *command.Spec, _ [][]byte) bool {
 				early = bytes.Clone(frame)
 			}
 			return nil
+		}
+		for _, undo := range undos {
+			undo()
 		}
 		if early != nil && bytes.HasPrefix(frame, []byte("-EXECABORT")) {
 			return append([]byte("-EXECABORT Transaction discarded because of: "), early[1:]...)
@@ -177,6 +181,7 @@ type batch struct {
 	replies  int
 	answers  int // bytes of the replies that are already made
 	steps    []step
+	undos    []func()
 	owners   map[scriptOwner]bool
 	// holds is set if the gateway runs a command itself. One such as SELECT takes
 	// effect only if EXEC succeeds, and later commands depend on it.
@@ -215,6 +220,9 @@ func (b *batch) add(t translation) step {
 	if t.request == nil {
 		b.answers += len(t.reply)
 		return step{answer: func(_ *session, out []byte, _ [][]byte) []byte { return append(out, t.reply...) }}
+	}
+	if t.undo != nil {
+		b.undos = append(b.undos, t.undo)
 	}
 	if t.owner != nil {
 		if b.owners == nil {

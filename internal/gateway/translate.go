@@ -18,6 +18,7 @@ type translation struct {
 	request []byte
 	reply   []byte
 	holds   bool         // later commands wait for the reply
+	undo    func()       // for a transaction that does not run after all
 	owner   *scriptOwner // set if the request runs a client's Lua
 }
 
