@@ -38,8 +38,7 @@ func (t *Table) classifyGrowth() {
 			spec.Flags |= Opaque
 		}
 	}
-	// Servers refuse these when memory is full, but they are how queues are drained.
-	t.each("lmove blmove rpoplpush brpoplpush smove", func(s *Spec) { s.Flags &^= Grows })
+	t.each("lmove blmove rpoplpush brpoplpush smove rename renamenx move", func(s *Spec) { s.Flags |= Grows | Moves })
 	t.each("eval evalsha fcall restore bitop sort georadius georadiusbymember pfadd pfmerge", func(s *Spec) { s.Flags |= Grows | Opaque })
 	t.each("script|load", func(s *Spec) { s.Flags |= Grows })
 }

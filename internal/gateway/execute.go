@@ -53,7 +53,7 @@ func (s *session) execute(args [][]byte, size int) bool {
 		s.release()
 	}
 	if s.ns != nil && s.ns.paced && s.charged != nil {
-		s.pace()
+		s.pace(spec != nil && s.w.g.handlers[spec.ID].open)
 	}
 	return true
 }
@@ -200,6 +200,9 @@ func (s *session) send(alone bool) bool {
 		return true
 	}
 	size := r.Size(scope)
+	if r.Blocks && !s.mayKeep(size) {
+		return s.refuse(r.Spec, errTooMuchState)
+	}
 	if !s.route(alone || r.Blocks || size > largeRequest) {
 		return false
 	}

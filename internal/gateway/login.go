@@ -81,6 +81,7 @@ func (s *session) login(user, password []byte) string {
 			return refusal
 		}
 		s.dropLink()
+		s.countState()
 		s.w.leave(s.ns)
 		s.ns, s.charged = ns, ns.counters
 	}
@@ -215,6 +216,7 @@ func (s *session) reset(*command.Spec, [][]byte) bool {
 	clean := func([]byte) []byte {
 		s.dropLink()
 		s.held, s.watching, s.tx, s.stored = false, false, nil, 0
+		s.countState()
 		s.settings = settings{proto: resp.RESP2, libName: s.libName, libVer: s.libVer}
 		s.enterByDoor()
 		return []byte("+RESET\r\n")

@@ -1,6 +1,8 @@
 package gateway
 
 import (
+	"bytes"
+	"math"
 	"time"
 
 	"github.com/sublet/sublet/internal/command"
@@ -49,18 +51,27 @@ func (s *session) gate() *limit.Gate { return s.ns.gate.Tenant(s.w.owner) }
 func (s *session) cost(spec *command.Spec, args [][]byte) (limit.Cost, bool) {
 	prefix := s.w.request.Plan(s.ns.scope).Prefix
 	c := limit.CostOf(spec, args, len(prefix))
+	if c.Move || c.Script {
+		s.ns.gate.Moved()
+	}
 	extent, copies := limit.Extent(spec, args), spec.Syntax == command.Copy
 	if extent <= smallExtent && !copies {
 		c.Bytes += extent
 		return c, true
 	}
 	key, known := prefix.Join(string(args[1])), &s.ns.sizes
-	if epoch := s.ns.book.Epoch(); known.epoch != epoch || known.lengths == nil || len(known.lengths) > maxSizes {
+	if epoch := s.ns.gate.Epoch(); known.epoch != epoch || known.lengths == nil || len(known.lengths) > maxSizes {
 		*known = sizes{epoch: epoch, lengths: map[string]int64{}}
 	}
 	size, ok := s.size, s.sized
 	if !ok && !copies {
 		size, ok = known.lengths[key]
+	}
+	if tx := s.tx; tx != nil && copies { // The backend knows nothing yet of what is queued.
+		size = max(size, tx.copied) + tx.written
+		tx.copied = max(tx.copied, size-tx.written)
+	} else if tx != nil && tx.moved {
+		size = 0
 	}
 	switch {
 	case ok && copies:
@@ -80,7 +91,9 @@ func (s *session) askSize(key string, whole bool, lengths map[string]int64) {
 		request = resp.AppendCommand(nil, "MEMORY", "USAGE", key, "SAMPLES", "1000")
 	}
 	s.ask(request, 1, func(frame []byte) []byte {
-		if s.size, s.sized = resp.Integer(frame), true; !whole && len(key) <= maxLabel {
+		if s.size, s.sized = resp.Integer(frame), true; bytes.HasPrefix(frame, []byte("-WRONGTYPE")) {
+			s.size = math.MaxInt32 // The command will fail too, and needs no room.
+		} else if !whole && len(key) <= maxLabel {
 			lengths[key] = s.size
 		}
 		return nil
@@ -111,7 +124,7 @@ func (s *session) admitCost(spec *command.Spec, gate *limit.Gate, c limit.Cost) 
 		s.charged.Delayed.Add(1)
 	}
 	switch s.waitLast = now; {
-	case verdict == limit.Go:
+	case verdict == limit.Go || (verdict == limit.Tight && c.Move):
 	case verdict == limit.Wait && now-s.waitFrom <= maxMemoryWait: // After that, the rest of a pipeline fails at once.
 		s.parked, s.sized, s.w.needy = true, s.sized && spec.Syntax == command.Copy, append(s.w.needy, s)
 		return charge, false, false
@@ -179,11 +192,14 @@ func (s *session) queueCost(spec *command.Spec, args [][]byte) (admitted, result
 	switch {
 	case !ok:
 		return false, false
-	case !c.Script && gate.Full():
+	case !c.Script && !c.Move && gate.Full():
 		s.charged.OutOfMemory.Add(1)
 		return false, s.refuse(spec, errOOM)
 	case s.tx.costs == nil:
 		s.tx.costs = map[*limit.Gate]limit.Cost{}
+	}
+	if s.tx.moved = s.tx.moved || c.Move || c.Script; spec.Syntax != command.Copy {
+		s.tx.written += c.Bytes
 	}
 	total := s.tx.costs[gate]
 	total.Add(c)
@@ -194,11 +210,12 @@ func (s *session) queueCost(spec *command.Spec, args [][]byte) (admitted, result
 // affordQueued admits a transaction, one namespace after another.
 func (s *session) affordQueued(spec *command.Spec) (admitted, result bool) {
 	for gate, c := range s.tx.costs {
+		c.Held = s.tx.admitted
 		charge, admitted, result := s.admitCost(spec, gate, c)
 		if !admitted {
 			return false, result
 		}
-		s.charges = append(s.charges, charge)
+		s.charges, s.tx.admitted = append(s.charges, charge), s.tx.admitted+charge.Bytes()
 		delete(s.tx.costs, gate)
 	}
 	return true, true
@@ -206,8 +223,8 @@ func (s *session) affordQueued(spec *command.Spec) (admitted, result bool) {
 
 // pace slows a client down to its limit on ops. The command has gone out; it is
 // the next that waits.
-func (s *session) pace() {
-	if delay := s.gate().Pace(time.Now()); delay > 0 {
+func (s *session) pace(login bool) {
+	if delay := s.gate().Pace(time.Now(), login); delay > 0 {
 		s.charged.Slowed.Add(1)
 		s.parked = true
 		time.AfterFunc(delay, func() {

@@ -26,6 +26,7 @@ type namespace struct {
 	counters *meter.Counters
 	sessions int
 	openings openings
+	state    int // see backendState
 	sizes    sizes
 	// What is left of matchSteps, and in which tick.
 	matchSteps int

@@ -15,8 +15,6 @@ import (
 const (
 	subscribing   = "subscribe psubscribe ssubscribe"
 	unsubscribing = "unsubscribe punsubscribe sunsubscribe"
-	// subscriptionBytes is about what a subscription costs, beyond its name.
-	subscriptionBytes = 64
 )
 
 type channelKind uint8
@@ -58,6 +56,9 @@ func (s *session) subscribe(spec *command.Spec, args [][]byte) bool {
 	names := texts(args[1:])
 	if refusal := s.checkChannels(spec, names); refusal != "" {
 		return s.refuse(spec, refusal)
+	}
+	if !s.mayKeep(stateOf(args[1:])) {
+		return s.refuse(spec, errTooMuchState)
 	}
 	// In RESP2 an earlier command's reply could be mistaken for a message.
 	if s.subscribing = true; s.pending.Len() > 0 || !s.route(true) {
@@ -155,10 +156,11 @@ func (s *session) change(spec *command.Spec, names []string, add bool) {
 			}
 		case add && !had:
 			set[name] = struct{}{}
-			s.stored += len(name) + subscriptionBytes
+			s.stored, s.subscribedBytes = s.stored+len(name)+nameBytes, s.subscribedBytes+len(name)+nameBytes
+			s.countState()
 		case !add && had:
 			delete(set, name)
-			s.stored -= len(name) + subscriptionBytes
+			s.stored, s.subscribedBytes = s.stored-len(name)-nameBytes, s.subscribedBytes-len(name)-nameBytes
 		}
 		if _, has := set[name]; !has {
 			s.unlisten(listener{s, kindOf(spec), name})

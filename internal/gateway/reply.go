@@ -242,6 +242,9 @@ func (c *tally) count(t *treatment, part []byte) {
 			countLookup(t.counters, part)
 		}
 		n, done, _ := c.scanner.Scan(part)
+		if n == 0 { // It is not the list that was due.
+			return
+		}
 		part, c.inside = part[n:], !done
 	}
 }

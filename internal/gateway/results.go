@@ -40,6 +40,10 @@ func (s *session) relayResults(r *results, part []byte, last bool) {
 		default:
 			var n int
 			n, done, _ = r.scanner.Scan(part)
+			if n == 0 {
+				s.drop("the backend's reply to EXEC cannot be read")
+				return
+			}
 			s.relay(&step.treatment, part[:n], done)
 			part = part[n:]
 		}

@@ -3,6 +3,7 @@ package gateway
 import (
 	"strconv"
 
+	"github.com/sublet/sublet/internal/limit"
 	"github.com/sublet/sublet/internal/resp"
 )
 
@@ -84,8 +85,12 @@ func (s *session) lose() {
 // block notes that the command just sent on the session's own link may wait for data.
 func (s *session) block() {
 	s.held, s.blocked, s.own.Blocking = true, true, true
-	s.pending.Back().blocks = true
-	s.weigh(-s.pending.Back().load)
+	p := s.pending.Back()
+	p.blocks = true
+	s.weigh(-p.load)
+	p.charge.Settle() // It may wait for ever.
+	p.charge, s.blockedBytes = limit.Charge{}, p.size
+	s.countState()
 }
 
 func (s *session) unblocked() {

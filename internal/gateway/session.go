@@ -74,6 +74,7 @@ type session struct {
 	called      bool            // it is the session's turn in its lane
 	scriptRead
 	credit
+	backendState
 
 	// Replies on their way out.
 	pending   ring.Queue[pending]
@@ -187,6 +188,9 @@ func (s *session) settle() {
 	if s.releaseLink(); s.ns != nil && (s.opening || s.subscribing || s.subs != nil) {
 		s.ns.openings.update(s)
 	}
+	if s.counted > 0 {
+		s.countState()
+	}
 	spent := s.starved && s.eof
 	between := s.w.draining && s.in.len() == 0 && s.tx == nil && !s.watching
 	if s.idle() && (s.state == quitting || spent || between) {
@@ -240,6 +244,7 @@ func (s *session) close() {
 	}
 	if s.release(); s.ns != nil {
 		s.ns.endStep(s)
+		s.countState()
 	}
 	s.w.leave(s.ns)
 	s.w.remove(s)

@@ -31,9 +31,13 @@ type transaction struct {
 	size     int // the most that they grow to when rewritten
 	grows    int // and about how much further, when each script is sent as wrapped text
 	db       int // after the SELECTs queued so far
-	costs    map[*limit.Gate]limit.Cost
-	spoiled  bool
-	suspect  bool // it runs a script of an owner on probation
+	// For pricing it: what it writes, the largest key that it copies, whether it
+	// may rename one, and what has been admitted.
+	written, copied, admitted int64
+	moved                     bool
+	costs                     map[*limit.Gate]limit.Cost
+	spoiled                   bool
+	suspect                   bool // it runs a script of an owner on probation
 }
 
 func (tx *transaction) footprint() int { return cap(tx.commands) + tx.count*stepBytes }
@@ -278,9 +282,13 @@ func (s *session) watch(spec *command.Spec, args [][]byte) bool {
 		s.fail("ERR WATCH inside MULTI is not allowed")
 		return true
 	}
+	if s.countState(); !s.mayKeep(stateOf(args[1:])) {
+		return s.refuse(spec, errTooMuchState)
+	}
 	if !s.send(true) {
 		return false
 	}
-	s.watching = true
+	s.watching, s.watchedBytes = true, s.watchedBytes+stateOf(args[1:])
+	s.countState()
 	return true
 }

@@ -5,6 +5,9 @@ import "cmp"
 // maxRuns is the most commands of unknown cost that a namespace runs between two measurements.
 const maxRuns = 4096
 
+// smallMoves is how much of moves a namespace may run ahead of any grant.
+const smallMoves = 32 << 10
+
 // A Verdict says what becomes of a write.
 type Verdict uint8
 
@@ -30,8 +33,15 @@ type Charge struct {
 // Gated reports whether writes must be admitted at all.
 func (b *Book) Gated() bool { return b.gated.Load() }
 
-// Epoch changes with each grant, and so after any eviction.
-func (b *Book) Epoch() int64 { return b.epoch.Load() }
+// Epoch changes whenever a key of the gate's app may have vanished while its
+// memory is still taken or has gone to another: with each grant, and each Moved.
+func (g *Gate) Epoch() int64 { return g.book.epoch.Load() + g.app.moves.Load() }
+
+// Moved notes a command that may have renamed a key.
+func (g *Gate) Moved() { g.app.moves.Add(1) }
+
+// Bytes returns the size of the charge.
+func (c Charge) Bytes() int64 { return c.bytes }
 
 // bound returns the usage from which the gate is full, or 0 if it cannot be.
 func (g *Gate) bound() int64 {
@@ -89,13 +99,17 @@ func (g *Gate) judge(c Cost, size int64) Verdict {
 	switch {
 	case g.full():
 		g.fullAt = cmp.Or(g.fullAt, g.last.Bytes)
-		if !c.Script || g.last.Bytes > g.fullAt+g.fullAt/16+64<<10 {
+		if (!c.Script && !c.Move) || g.last.Bytes > g.fullAt+g.fullAt/16+64<<10 {
 			return Full
 		}
 		if verdict = Tight; g.used() > g.fullAt/32+32<<10 {
 			return Wait
 		}
-	case g.last.TooBig > 0 && size >= g.last.TooBig:
+	case g.limits.Memory > 0 && c.Bytes*4/5 > g.limits.Memory: // Even without the allowance for rounding.
+		return Full
+	case c.Move && g.used()+size < smallMoves:
+		return Go
+	case g.last.TooBig > 0 && size+c.Held >= g.last.TooBig:
 		g.book.list(g) // The next grant lifts the refusal.
 		return Full
 	case g.capped && g.used() >= g.room: // As in Redis, the write that crosses the limit is let in.
@@ -104,6 +118,7 @@ func (g *Gate) judge(c Cost, size int64) Verdict {
 		g.fullAt = 0
 	}
 	switch running := r.open + r.done + r.sent; {
+	case c.Move && g.used()+size < smallMoves:
 	case c.Runs > 0 && running > 0 && running+c.Runs > r.window:
 		return Wait
 	case size <= g.last.Pass:
@@ -112,8 +127,8 @@ func (g *Gate) judge(c Cost, size int64) Verdict {
 		if verdict == Tight && g.used() == 0 {
 			return Full
 		}
-		if (g.app.capped && size > g.app.room) || (g.book.backend.capped && size > g.book.backend.room) {
-			g.want = max(g.want, size)
+		if all := size + c.Held; (g.app.capped && all > g.app.room) || (g.book.backend.capped && all > g.book.backend.room) {
+			g.want = max(g.want, all)
 		}
 		return Wait
 	}

@@ -63,6 +63,7 @@ type appGate struct {
 	keys                          int64
 	pace                          pace
 	clients                       int
+	moves                         atomic.Int64
 	gates                         map[string]*Gate
 }
 

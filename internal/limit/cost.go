@@ -18,11 +18,17 @@ type Cost struct {
 	Kinds uint64
 	// Script marks a command that may only read or delete.
 	Script bool
+	// Move marks one that only moves data. That is how queues are drained, so it
+	// is let in for as long as a Script would be.
+	Move bool
+	// Held is what has been admitted for other parts of the same transaction.
+	Held int64
 }
 
 // Add adds the cost of another command.
 func (c *Cost) Add(other Cost) {
 	c.Script = other.Script && (c.Script || c.Bytes == 0)
+	c.Move = other.Move && (c.Move || c.Bytes == 0)
 	c.Bytes, c.Runs, c.Kinds = c.Bytes+other.Bytes, c.Runs+other.Runs, c.Kinds|other.Kinds
 }
 
@@ -33,7 +39,7 @@ func CostOf(spec *command.Spec, args [][]byte, prefix int) Cost {
 	for _, arg := range args[1:] {
 		size += len(arg) + len(arg)/4 + perArgument // The allocator rounds up by at most a quarter.
 	}
-	c := Cost{Bytes: int64(size)}
+	c := Cost{Bytes: int64(size), Move: spec.Is(command.Moves)}
 	if !spec.Is(command.Opaque) {
 		return c
 	}

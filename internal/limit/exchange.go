@@ -135,7 +135,7 @@ func (b *Book) Apply(grant *Grant, version int, answers bool) {
 			continue
 		}
 		g := b.gate(b.apps[name.AppName()], name)
-		set(&g.credit, leaf.Limit > 0 || g.limits.Memory > 0, leaf.Room)
+		set(&g.credit, leaf.Limit > 0, leaf.Room)
 		if !answers {
 			leaf.Pass, leaf.TooBig = 0, 0
 		}

@@ -100,9 +100,13 @@ func (a *App) BoundsMemory() bool { return a.Any(func(l Limits) bool { return l.
 // evicted unless both allow it. Both must have an Eviction.
 func Safest(a, b Limits) Limits {
 	rank := []Eviction{AllKeys, Volatile, NoEviction}
-	return Limits{
+	safest := Limits{
 		Memory:   max(a.Memory, b.Memory),
 		Eviction: rank[max(slices.Index(rank, a.Eviction), slices.Index(rank, b.Eviction))],
 		Keep:     slices.Concat(a.Keep, b.Keep),
 	}
+	if min(a.Memory, b.Memory) == 0 && safest.Eviction != NoEviction {
+		safest.Memory = 0
+	}
+	return safest
 }

@@ -56,9 +56,15 @@ func (g *Gate) Paced() bool {
 }
 
 // Pace counts a command, and returns how long its client must wait before the next.
-func (g *Gate) Pace(now time.Time) time.Duration {
+//
+// A login is not counted against the app: a tenant could otherwise run up a debt
+// for all by connecting and leaving. It does wait for the debt that there is.
+func (g *Gate) Pace(now time.Time, login bool) time.Duration {
 	g.book.mu.Lock()
 	defer g.book.mu.Unlock()
+	if login {
+		return max(g.pace.take(now), g.app.pace.next.Sub(now))
+	}
 	return max(g.pace.take(now), g.app.pace.take(now))
 }
 

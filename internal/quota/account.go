@@ -57,6 +57,7 @@ type account struct {
 	// what was written counts as unsettled, and nothing of the account is evicted.
 	unsure    map[id]struct{}
 	unsettled int64
+	ran       bool // commands of unknown cost among them
 	urgent    bool
 	settledAt time.Time
 
@@ -111,8 +112,12 @@ func (l *leader) configure() error {
 
 func (l *leader) configureApp(a *app, configs []limit.App) {
 	a.configs, a.pool, a.whole = configs, 0, true
+	unlimited := false
 	for _, config := range configs {
-		a.pool = max(a.pool, config.Pool())
+		a.pool, unlimited = max(a.pool, config.Pool()), unlimited || config.Pool() == 0
+	}
+	if unlimited {
+		a.pool = 0
 	}
 	requeue := false
 	for _, acct := range a.list {
@@ -142,7 +147,9 @@ func (l *leader) limitsOf(acct *account) (limits limit.Limits) {
 		if i > 0 {
 			own = limit.Safest(limits, own)
 		}
-		limits = own
+		if limits = own; config.Tenanted != acct.app.configs[0].Tenanted { // They do not even agree on whose a key is.
+			limits.Eviction = limit.NoEviction
+		}
 	}
 	return limits
 }

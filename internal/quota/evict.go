@@ -59,11 +59,11 @@ type cut struct {
 // makeRoom evicts for whoever is over a limit or a fair share, and decides which
 // wants can be met.
 func (l *leader) makeRoom() error {
-	var held int64
-	for _, a := range l.apps {
-		held += a.bytes
-	}
+	held := l.held()
 	foreign := l.foreign.observe(l.at, max(l.used-held, 0))
+	if len(l.unsure) > 0 { // Any rise may be theirs.
+		foreign = min(foreign, max(l.explained, 0))
+	}
 	l.share(foreign)
 	if l.refuseWants() {
 		l.share(foreign)
@@ -80,10 +80,7 @@ func (l *leader) makeRoom() error {
 			return err
 		}
 	}
-	for _, a := range l.apps {
-		l.used += a.bytes
-	}
-	if l.used -= held; evicting {
+	if l.used += l.held() - held; evicting {
 		l.share(foreign) // Some may have turned out to have nothing to give.
 	}
 	l.withholdWants()

@@ -52,6 +52,8 @@ type leader struct {
 	evictedKeys     int64
 	foreign         foreign
 
+	// explained is the least memory beyond the ledger's since all figures were last sure.
+	explained  int64
 	nextExact  time.Time
 	unfinished bool // the last round left work
 }
@@ -222,6 +224,7 @@ func (l *leader) takeReports(reports []*message, backendGrowth int64) map[*accou
 			a.wanted, acct.want = a.wanted+w.Want, acct.want+w.Want
 			acct.largestWant = max(acct.largestWant, w.Want)
 			if len(acct.unsure) > 0 {
+				acct.ran = acct.ran || w.Runs > 0
 				a.unsettled, acct.unsettled = a.unsettled+w.Bytes, acct.unsettled+w.Bytes
 			}
 			l.note(acct)

@@ -225,8 +225,12 @@ func (l *leader) forget(i id) {
 
 // settle measures exactly the large keys of the accounts whose figures must be sure.
 func (l *leader) settle() error {
-	start := time.Now()
+	start, held := time.Now(), l.held()
+	// What a script adds to a large key shows in no report, and maybe in no sample.
+	l.explained = min(l.explained, l.used-held)
+	unexplained := l.used-held-l.explained > max(held/100, 256<<10)
 	for acct := range l.unsure {
+		acct.urgent = acct.urgent || (unexplained && acct.ran)
 		if len(acct.unsure) > 0 {
 			if !l.mustBeSure(acct) {
 				continue
@@ -240,14 +244,25 @@ func (l *leader) settle() error {
 			}
 		}
 		acct.app.unsettled -= acct.unsettled
-		acct.unsettled, acct.urgent, acct.unsure = 0, false, nil
+		acct.unsettled, acct.urgent, acct.ran, acct.unsure = 0, false, false, nil
 		delete(l.unsure, acct)
 		l.note(acct)
+	}
+	if len(l.unsure) == 0 || (unexplained && !l.unfinished) {
+		l.explained = l.used - l.held()
 	}
 	if spent := time.Since(start); spent > time.Millisecond {
 		l.nextExact = time.Now().Add(exactRest * spent)
 	}
 	return nil
+}
+
+// held returns the memory of all apps' keys.
+func (l *leader) held() (bytes int64) {
+	for _, a := range l.apps {
+		bytes += a.bytes
+	}
+	return bytes
 }
 
 func (l *leader) mustBeSure(acct *account) bool {

@@ -61,7 +61,7 @@ func (t *Terms) Full(lenient bool) *Terms {
 	for _, spec := range command.Builtin().All() {
 		switch {
 		case spec.Class != command.Data:
-		case spec.Is(command.Grows):
+		case spec.Is(command.Grows) && (!spec.Is(command.Moves) || !lenient):
 			marks.WriteString(spec.Name + "! ")
 		case spec.Is(command.Write) && lenient:
 			marks.WriteString(spec.Name + "+ ")

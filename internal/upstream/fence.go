@@ -32,7 +32,8 @@ type fence struct {
 	party  any
 	doubt  bool
 
-	skipping bool // nothing is parsed until the next secret
+	skipping bool          // nothing is parsed until the next secret
+	skipped  time.Duration // for how long
 	// refused is how long ago a busy server seemed to refuse the ECHO, plus 1.
 	refused time.Duration
 }
@@ -111,7 +112,7 @@ func (l *Link) derail(cause error) {
 func (l *Link) passFence() {
 	f := &l.fence
 	f.secrets.Pop()
-	f.tail, f.skipping, f.refused = f.tail[:0], false, 0
+	f.tail, f.skipping, f.skipped, f.refused = f.tail[:0], false, 0, 0
 	l.scanner.Reset()
 	l.state, l.line, l.frame, l.aside = between, nil, nil, nil
 	for !l.dead && l.claims.Front().receiver != f {

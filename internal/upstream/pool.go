@@ -142,11 +142,14 @@ func (p *Pool) Tick(elapsed time.Duration) {
 		if l.quiet += elapsed; l.fence.refused > 0 {
 			l.fence.refused += elapsed
 		}
+		if l.fence.skipping {
+			l.fence.skipped += elapsed
+		}
 		switch stalled = stalled || (l.blames.Len() > 0 && l.quiet >= stallAfter); {
 		case !l.conn.Attached():
 		case l.fence.refused > stallAfter: // The secret will never come.
 			refused = append(refused, l)
-		case silent || (owing && !l.Blocking && l.quiet > timeout):
+		case silent || l.fence.skipped > timeout || (owing && !l.Blocking && l.quiet > timeout):
 			late = append(late, l)
 		case owing || l.owner != nil:
 		case p.retired || l.Spent || (l.quiet > keepIdle && l != p.shared[l.Proto-resp.RESP2]):

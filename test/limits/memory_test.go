@@ -198,8 +198,13 @@ func TestAReloadedPolicyHoldsAtOnce(t *testing.T) {
 	if oom := write(t, a, "new", 500); oom == 0 || count(a, "k", 800) < 800 {
 		t.Fatalf("%d writes were refused, and %d keys are left", oom, count(a, "k", 800))
 	}
+	follower.Reload(with(limits{"prod.auth": {Limits: lru(0)}}))
+	redistest.Eventually(t, "the limit to be lifted", func() bool { return write(t, a, "new", 1000) == 0 })
+	if count(a, "k", 800) < 800 {
+		t.Fatal("keys were evicted for a limit that one gateway does not have")
+	}
 	follower.Reload(with(cache))
-	redistest.Eventually(t, "eviction to resume", func() bool { return write(t, a, "later", 200) == 0 })
+	redistest.Eventually(t, "eviction to resume", func() bool { return write(t, a, "later", 200) == 0 && count(a, "k", 800) < 800 })
 }
 
 func TestTheBackendsOwnEvictionsArePutDownToTheirTenants(t *testing.T) {
