@@ -69,7 +69,7 @@ linters:
         decisions:
           list-mode: lax
           files:
-            - "**/internal/{command,tenant,limit,rewrite,script}/**"
+            - "**/internal/{command,tenant,limit,rewrite,script,shield}/**"
             - "!$test"
           allow:
             - github.com/sublet/sublet/internal/resp
@@ -83,6 +83,7 @@ linters:
             - github.com/sublet/sublet/internal/limit
             - github.com/sublet/sublet/internal/rewrite
             - github.com/sublet/sublet/internal/script
+            - github.com/sublet/sublet/internal/shield
           deny:
             - {pkg: github.com/sublet/sublet, desc: decisions import only words and decisions}
             - {pkg: net, desc: decisions know no sockets}
@@ -105,6 +106,8 @@ linters:
             - github.com/sublet/sublet/internal/limit
             - github.com/sublet/sublet/internal/rewrite
             - github.com/sublet/sublet/internal/script
+            - github.com/sublet/sublet/internal/shield
+            - github.com/sublet/sublet/internal/entry # to know the library's scripts
             - github.com/sublet/sublet/internal/loop
             - github.com/sublet/sublet/internal/topology
             - github.com/sublet/sublet/internal/upstream

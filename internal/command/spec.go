@@ -32,12 +32,13 @@ const (
 	NoMulti
 	Admin
 
-	Lookup     // a null reply is a miss, and any other a hit
-	LookupEach // the same for each element of the reply
-	Grows      // may take memory, and so is refused when a namespace has none
-	Moves      // gives a value a new name, which takes memory only for that name
-	Opaque     // how much, its arguments do not say
-	Alone      // needs more than one step, so cannot run in a transaction
+	Lookup      // a null reply is a miss, and any other a hit
+	LookupEach  // the same for each element of the reply
+	LookupEntry // a string is a hit, and a list a miss
+	Grows       // may take memory, and so is refused when a namespace has none
+	Moves       // gives a value a new name, which takes memory only for that name
+	Opaque      // how much, its arguments do not say
+	Alone       // needs more than one step, so cannot run in a transaction
 )
 
 const flagNames = "write readonly denyoom blocking noscript no_multi admin"

@@ -57,7 +57,7 @@ func (c *Config) readApp(login string, v value) (app App, err error) {
 		},
 		"limits":       into(&app.Limits.Limits, limitsUnder("")),
 		"needs":        into(&app.Limits.Needs, value.needs),
-		"shield":       unsupported,
+		"shield":       into(&app.Shield, value.shield),
 		"invalidation": unsupported,
 		"placement":    unsupported,
 	}, "password")

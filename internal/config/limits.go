@@ -17,7 +17,7 @@ func limitsUnder(inherited limit.Eviction) func(value) (limit.Limits, error) {
 		err = v.fields(fields{
 			"memory":      into(&l.Memory, sizeFrom(minMemory)),
 			"eviction":    into(&l.Eviction, value.eviction),
-			"keep":        into(&l.Keep, listOf(checkKeep)),
+			"keep":        into(&l.Keep, listOf(checkPattern)),
 			"ops":         into(&l.Ops, between(1, 100_000_000)),
 			"connections": into(&l.Connections, between(1, 10_000_000)),
 		})
@@ -37,7 +37,7 @@ func (v value) eviction() (limit.Eviction, error) {
 	return policy, err
 }
 
-func checkKeep(pattern string) error {
+func checkPattern(pattern string) error {
 	if pattern == "" || len(pattern) > 1024 {
 		return errors.New("a pattern such as queue:* holds 1 to 1024 bytes")
 	}

@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/sublet/sublet/internal/command"
+	"github.com/sublet/sublet/internal/entry"
 	"github.com/sublet/sublet/internal/resp"
 	"github.com/sublet/sublet/internal/script"
 )
@@ -83,11 +84,14 @@ func (s *session) findScript(bySHA bool, args [][]byte) (script.Use, string) {
 //   - EVAL, which must not fail so, goes by digest only if later commands can wait.
 //   - In a transaction, everything goes as text.
 func (s *session) eval(spec *command.Spec, args [][]byte) translation {
-	if refusal := s.scriptsHeldBack(); refusal != "" {
-		return failure(refusal)
+	bySHA, known := strings.HasPrefix(spec.Name, "evalsha"), libraryScript(spec, args)
+	var use script.Use
+	var refusal string
+	if known != nil {
+		use, refusal = s.wrapLibraryScript(known), keyCountError(args)
+	} else if refusal = s.scriptsHeldBack(); refusal == "" {
+		use, refusal = s.findScript(bySHA, args)
 	}
-	bySHA := strings.HasPrefix(spec.Name, "evalsha")
-	use, refusal := s.findScript(bySHA, args)
 	if refusal != "" {
 		return failure(refusal)
 	}
@@ -96,9 +100,12 @@ func (s *session) eval(spec *command.Spec, args [][]byte) translation {
 		textCommand, digestCommand = "EVAL_RO", "EVALSHA_RO"
 	}
 	run, owner, form := s.newRun(), s.scriptOwner(), &use.Evaluated
-	t := translation{owner: owner}
+	t, caching := translation{owner: owner}, s.tracking.wantsCaching()
+	if t.counters = s.charged; known == entry.Scripts().Read {
+		t.lookup = command.LookupEntry
+	}
 	switch {
-	case s.tx != nil || s.tracking.wantsCaching() || (!bySHA && (use.Unsaved || s.pipelining())):
+	case s.tx != nil || (!bySHA && (use.Unsaved || caching || s.pipelining())):
 		t.request, form = run.command(textCommand, form.Text), nil
 	case bySHA:
 		form = &use.Loaded
@@ -111,7 +118,7 @@ func (s *session) eval(spec *command.Spec, args [][]byte) translation {
 	t.then = func(frame []byte) []byte {
 		if form != nil && isNoScript(frame) {
 			clear(s.link.Scripts)
-			if s.pending.Len() == 1 {
+			if s.pending.Len() == 1 && !caching { // A resent command would go without its CLIENT CACHING.
 				form = nil
 				s.resend(run.command(textCommand, use.Evaluated.Text), owner)
 				return nil

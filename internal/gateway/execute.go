@@ -102,7 +102,7 @@ func (s *session) admit(spec *command.Spec, args [][]byte) string {
 		return "NOPERM " + spec.Title() + " is refused: " + spec.Reason
 	case dialect.Foreign(spec):
 		return "NOPERM " + spec.Title() + " is refused: this backend places its keys in a way that the gateway does not know"
-	case s.ns.policy.Denies(spec):
+	case s.ns.policy.Denies(spec) && libraryScript(spec, args) == nil:
 		return "NOPERM this app has no permissions to run the '" + spec.Name + "' command: it is on its deny list"
 	case s.tx != nil:
 		return s.admitQueued(spec, dialect)
@@ -211,6 +211,9 @@ func (s *session) send(alone bool) bool {
 			return result
 		}
 		s.noteUse()
+	}
+	if len(s.ns.policy.Shield()) > 0 && s.sendShielded(r.Spec) {
+		return true
 	}
 	s.sendCaching()
 	s.link.Send(r.Append(s.link.Reserve(s, s.ns, r.Spec.Bare(len(r.Args)), size), scope), 1)

@@ -111,6 +111,7 @@ func (s *session) info(out []byte, args [][]byte) []byte {
 	r.field("keyspace_hits", counters.Hits.Load())
 	r.field("keyspace_misses", counters.Misses.Load())
 	r.field("refused_commands", counters.Refusals.Load())
+	r.field("shield_waits", counters.ShieldWaits.Load())
 	r.field("script_overruns", counters.Overruns.Load())
 	r.section("Replication")
 	r.field("role", "master")

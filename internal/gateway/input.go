@@ -113,7 +113,7 @@ func (s *session) consume(data []byte) (used int) {
 
 // ready reports whether the session may start another command.
 func (s *session) ready() bool {
-	return s.state == serving && !s.held && !s.parked && !s.stalled && s.pending.Len() < s.window && s.inFlight < maxInFlight && !s.backlogged()
+	return s.state == serving && !s.held && !s.parked && !s.stalled && s.pending.Len() < s.window && s.gaps.Len() < maxGaps && s.inFlight < maxInFlight && !s.backlogged()
 }
 
 func (s *session) malformed(err error) {

@@ -82,6 +82,7 @@ func (s *session) login(user, password []byte) string {
 		}
 		s.dropLink()
 		s.countState()
+		s.leaveLeases()
 		s.w.leave(s.ns)
 		s.ns, s.charged = ns, ns.counters
 	}
@@ -93,7 +94,7 @@ func (s *session) login(user, password []byte) string {
 // leaves no reply of the old login pending, and no link of its backend in hand.
 func (s *session) quiet() bool {
 	s.releaseLink()
-	return s.pending.Len() == 0
+	return s.pending.Len() == 0 && s.gaps.Len() == 0
 }
 
 func (s *session) auth(_ *command.Spec, args [][]byte) bool {
@@ -215,6 +216,7 @@ func (s *session) reset(*command.Spec, [][]byte) bool {
 	s.muted = false
 	clean := func([]byte) []byte {
 		s.dropLink()
+		s.leaveLeases()
 		s.held, s.watching, s.tx, s.stored = false, false, nil, 0
 		s.countState()
 		s.settings = settings{proto: resp.RESP2, libName: s.libName, libVer: s.libVer}

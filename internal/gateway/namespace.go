@@ -18,16 +18,18 @@ import (
 type namespace struct {
 	lane
 
-	w        *worker
-	name     keyspace.Name
-	scope    *rewrite.Scope
-	tag      script.Tag
-	meter    *meter.App
-	counters *meter.Counters
-	sessions int
-	openings openings
-	state    int // see backendState
-	sizes    sizes
+	w          *worker
+	name       keyspace.Name
+	scope      *rewrite.Scope
+	tag        script.Tag
+	meter      *meter.App
+	counters   *meter.Counters
+	sessions   int
+	openings   openings
+	unfilled   int // see maxUnfilled
+	unfilledAt time.Duration
+	sizes      sizes
+	state      int // see backendState
 	// What is left of matchSteps, and in which tick.
 	matchSteps int
 	matchedAt  time.Duration

@@ -221,7 +221,7 @@ func (s *session) push(frame []byte) {
 		p := s.pending.Front()
 		p.after, s.queued = append(p.after, frame...), s.queued+len(frame)
 	} else {
-		s.conn.Write(frame)
+		s.output(frame)
 	}
 	s.account()
 }

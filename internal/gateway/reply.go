@@ -98,7 +98,7 @@ func (s *session) answer(frame []byte) {
 		s.charged.BytesOut.Add(uint64(len(frame)))
 	}
 	if s.pending.Len() == 0 {
-		s.conn.Write(frame)
+		s.output(frame)
 		return
 	}
 	p := s.pending.Back()
@@ -171,7 +171,7 @@ func (s *session) emit(data []byte) {
 	}
 	if p := s.pending.Front(); !p.muted {
 		p.counters.BytesOut.Add(uint64(len(data)))
-		s.conn.Write(data)
+		s.output(data)
 		s.begun = true
 	}
 }
@@ -199,7 +199,7 @@ func (s *session) complete() {
 		s.unblocked()
 	}
 	if p.after != nil {
-		s.conn.Write(p.after)
+		s.output(p.after)
 		s.queued -= len(p.after)
 	}
 	s.inFlight -= p.size
@@ -234,6 +234,8 @@ func (c *tally) count(t *treatment, part []byte) {
 	switch c.opened = true; {
 	case t.lookup == command.LookupEach && first:
 		_, part = resp.Elements(part)
+	case t.lookup == command.LookupEntry && first && part[0] == '*':
+		t.counters.Misses.Add(1)
 	case first:
 		countLookup(t.counters, part)
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/sublet/sublet/internal/command"
 	"github.com/sublet/sublet/internal/resp"
 	"github.com/sublet/sublet/internal/rewrite"
+	"github.com/sublet/sublet/internal/shield"
 )
 
 // scanRounds is how many steps of the backend's SCAN one client's SCAN may take
@@ -184,6 +185,9 @@ func (s *session) flush(spec *command.Spec, args [][]byte) bool {
 		return true
 	case !s.route(false):
 		return false
+	}
+	if len(s.ns.policy.Shield()) > 0 {
+		s.cancelLoads(shield.CancelAll(s.ns.name))
 	}
 	name, all, current := s.ns.name, spec.Name == "flushall", s.db
 	p := newPass(s.ns.scope[current].Join("*"))

@@ -30,7 +30,7 @@ func (s *session) noScript() string {
 // readScripts brings the gateway's copy of the namespace's scripts up to date
 // for a command that names some. It reports false if the command must wait.
 func (s *session) readScripts(spec *command.Spec, args [][]byte) bool {
-	if s.scriptsRead {
+	if s.scriptsRead || libraryScript(spec, args) != nil {
 		return true
 	}
 	var named [][]byte

@@ -75,6 +75,7 @@ type session struct {
 	scriptRead
 	credit
 	backendState
+	shielding
 
 	// Replies on their way out.
 	pending   ring.Queue[pending]
@@ -84,6 +85,7 @@ type session struct {
 	partial   []byte // the start of a reply that is needed whole
 	streaming bool   // a value is being passed on as it arrives
 	begun     bool   // the client has the start of the oldest pending reply
+	gaps      ring.Queue[*gap]
 	tally     tally
 
 	// The links. All that is pending is on link, so replies come in order.
@@ -178,7 +180,7 @@ func (s *session) Run() {
 	s.settle()
 }
 
-func (s *session) idle() bool { return s.pending.Len() == 0 && !s.held }
+func (s *session) idle() bool { return s.pending.Len() == 0 && !s.held && s.gaps.Len() == 0 }
 
 // settle draws the consequences of whatever has just happened to the session.
 func (s *session) settle() {
@@ -245,6 +247,7 @@ func (s *session) close() {
 	if s.release(); s.ns != nil {
 		s.ns.endStep(s)
 		s.countState()
+		s.leaveLeases()
 	}
 	s.w.leave(s.ns)
 	s.w.remove(s)

@@ -124,6 +124,9 @@ func (s *session) exec(spec *command.Spec, _ [][]byte) bool {
 	if s.charged = s.ns.counters; b == nil {
 		return s.refuse(spec, "ERR the scripts of one transaction may total at most 256 MiB")
 	}
+	for _, cancellation := range b.cancellations {
+		s.cancelLoads(cancellation)
+	}
 	s.sendCaching()
 	s.write(b.commands, b.replies, nil)
 	for owner := range b.owners {
@@ -181,12 +184,13 @@ func (s *session) eachQueued(visit func(*handler, *command.Spec, [][]byte)) (ref
 
 // A batch is a transaction as the backend must see it.
 type batch struct {
-	commands []byte
-	replies  int
-	answers  int // bytes of the replies that are already made
-	steps    []step
-	undos    []func()
-	owners   map[scriptOwner]bool
+	cancellations [][]byte // for the shield; they go first
+	commands      []byte
+	replies       int
+	answers       int // bytes of the replies that are already made
+	steps         []step
+	undos         []func()
+	owners        map[scriptOwner]bool
 	// holds is set if the gateway runs a command itself. One such as SELECT takes
 	// effect only if EXEC succeeds, and later commands depend on it.
 	holds bool
@@ -198,11 +202,20 @@ func (s *session) newBatch() *batch {
 	b.commands = append(make([]byte, 0, len(multiCommand)+s.tx.size+len(execCommand)), multiCommand...)
 	s.eachQueued(func(h *handler, spec *command.Spec, args [][]byte) {
 		next := step{answer: h.answer}
+		var fill translation
+		if len(s.ns.policy.Shield()) > 0 {
+			if cancellation := s.cancellation(); cancellation != nil {
+				b.cancellations = append(b.cancellations, cancellation)
+			}
+			fill = s.shielded(true)
+		}
 		switch {
 		case len(b.commands)+b.answers > s.tx.size+maxGrowth:
 			return
 		case h.answer != nil:
 			next.args, b.holds = slices.Clone(args), true
+		case fill.request != nil:
+			next = b.add(fill)
 		case h.translate != nil:
 			next = b.add(h.translate(s, spec, args))
 		default:

@@ -16,6 +16,7 @@ type translation struct {
 	treatment
 
 	request []byte
+	more    int // further replies, for a request of several commands
 	reply   []byte
 	holds   bool         // later commands wait for the reply
 	undo    func()       // for a transaction that does not run after all
@@ -34,6 +35,9 @@ func (s *session) translate(h *handler, spec *command.Spec, args [][]byte) bool 
 	if admitted, result := s.afford(spec, args); !admitted {
 		return result
 	}
+	if len(s.ns.policy.Shield()) > 0 {
+		s.cancelLoads(s.cancellation())
+	}
 	t := h.translate(s, spec, args)
 	if t.request == nil {
 		s.answer(t.reply)
@@ -43,7 +47,7 @@ func (s *session) translate(h *handler, spec *command.Spec, args [][]byte) bool 
 	s.write(t.request, 1, t.owner)
 	p := s.expectWrite(len(t.request))
 	s.weigh(scriptLoad)
-	p.then, p.onlyErrors, p.holds = t.then, t.onlyErrors, t.holds
+	p.then, p.onlyErrors, p.lookup, p.holds = t.then, t.onlyErrors, t.lookup, t.holds
 	s.held = t.holds
 	return true
 }

@@ -1,13 +1,16 @@
 package gateway
 
 import (
+	"hash/maphash"
 	"slices"
 	"time"
 
 	"github.com/sublet/sublet/internal/command"
+	"github.com/sublet/sublet/internal/entry"
 	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/loop"
 	"github.com/sublet/sublet/internal/rewrite"
+	"github.com/sublet/sublet/internal/script"
 	"github.com/sublet/sublet/internal/upstream"
 )
 
@@ -36,6 +39,10 @@ type worker struct {
 	retired    []*upstream.Pool
 	hubs       map[hubKey]*hub
 
+	library        map[*entry.Script]*script.Script
+	seed           maphash.Seed
+	deltas         map[uint64]*delta // by the hash of a shielded key
+	waits          map[string]*waitQueue
 	needy          []*session             // their writes wait for a grant
 	busy           map[keyspace.Name]*int // see lane
 	lastLane       *namespace
@@ -62,7 +69,9 @@ func newWorker(g *Gateway) (*worker, error) {
 		pools:      map[*upstream.Backend]*upstream.Pool{},
 		hubs:       map[hubKey]*hub{},
 		busy:       map[keyspace.Name]*int{},
-		drained:    make(chan struct{}, 1),
+		library:    map[*entry.Script]*script.Script{},
+		seed:       maphash.MakeSeed(), deltas: map[uint64]*delta{}, waits: map[string]*waitQueue{},
+		drained: make(chan struct{}, 1),
 	}, err
 }
 

@@ -14,6 +14,9 @@ const (
 	Databases = 16
 	// Reserved is the env under which the gateway keeps its own records.
 	Reserved = "sublet"
+	// LibraryContext holds the cache library's records, within a namespace. Every
+	// app may use it, for each tenant and as a shared prefix.
+	LibraryContext = "_sublet"
 	// TenantMark starts a tenant's keys, as its app sees them.
 	TenantMark = "t:"
 

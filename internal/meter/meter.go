@@ -35,6 +35,7 @@ type Counters struct {
 	EvictedByQuota, EvictedByShare, EvictedByRedis atomic.Uint64
 	// Commands that waited for the limit on ops, and writes that waited for memory or were refused it.
 	Slowed, Delayed, OutOfMemory atomic.Uint64
+	ShieldWaits                  atomic.Uint64 // reads that waited for another client's load
 	TurnedAway                   atomic.Uint64 // logins past the limit on connections
 
 	// How things stand now.

@@ -53,6 +53,7 @@ func newCollector(meters *meter.Registry) *collector {
 	counter(describe("commands_total", "Commands received."), func(m counters) uint64 { return m.Commands.Load() })
 	counter(describe("refused_commands_total", "Commands that the gateway refused."), func(m counters) uint64 { return m.Refusals.Load() })
 	counter(describe("script_overruns_total", "Scripts that blocked the backend."), func(m counters) uint64 { return m.Overruns.Load() })
+	counter(describe("shield_waits_total", "Reads that waited for another client's load."), func(m counters) uint64 { return m.ShieldWaits.Load() })
 
 	lookups := describe("lookups_total", "Keys read.", "result")
 	counter(lookups, func(m counters) uint64 { return m.Hits.Load() }, "hit")

@@ -10,6 +10,7 @@ import (
 	"github.com/sublet/sublet/internal/command"
 	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/limit"
+	"github.com/sublet/sublet/internal/shield"
 )
 
 // An App is the settings of one app.
@@ -20,6 +21,7 @@ type App struct {
 	Contexts  []string // allowed first segments of keys; none allows all
 	Deny      []string
 	Tenants   *Tenants // nil for an app without tenants
+	Shield    []shield.Rule
 	Limits    limit.App
 }
 

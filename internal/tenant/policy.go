@@ -9,6 +9,7 @@ import (
 
 	"github.com/sublet/sublet/internal/command"
 	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/shield"
 )
 
 // A Policy is the rules of one app, for all its logins.
@@ -47,15 +48,21 @@ func newPolicy(app App) (*Policy, error) {
 // Backend names the backend that holds the app's keys.
 func (p *Policy) Backend() string { return p.app.Backend }
 
+// Shield returns the rules of the app's shield.
+func (p *Policy) Shield() []shield.Rule { return p.app.Shield }
+
 // Denies reports whether the app's deny list covers a command. EVAL there covers
 // every form of scripting.
 func (p *Policy) Denies(spec *command.Spec) bool { return p.denied[spec.ID] }
 
 // Rules returns the rules for the names that one of the app's logins uses.
 func (p *Policy) Rules(login keyspace.Name) Rules {
-	rules := Rules{Contexts: p.app.Contexts}
+	var rules Rules
+	if len(p.app.Contexts) > 0 {
+		rules.Contexts = append(slices.Clone(p.app.Contexts), keyspace.LibraryContext)
+	}
 	if p.app.Tenants != nil && login.Tenant == "" {
-		rules.Pooled, rules.Shared = true, p.app.Tenants.Shared
+		rules.Pooled, rules.Shared = true, append(slices.Clone(p.app.Tenants.Shared), keyspace.LibraryContext+":")
 	}
 	return rules
 }
@@ -64,7 +71,8 @@ func (p *Policy) Rules(login keyspace.Name) Rules {
 type Rules struct {
 	// Pooled marks an app login that serves many tenants, to which the tenant
 	// rule applies: each name belongs to one tenant or starts with a Shared prefix.
-	Pooled   bool
+	Pooled bool
+	// The last of each of these, if there are any, is the cache library's.
 	Shared   []string
 	Contexts []string
 }
@@ -82,8 +90,8 @@ func (r *Rules) Tenant(name []byte) ([]byte, error) {
 		return tenant, nil
 	}
 	allowed := keyspace.TenantMark + "<tenant>:"
-	if len(r.Shared) > 0 {
-		allowed += " or a shared prefix (" + strings.Join(r.Shared, ", ") + ")"
+	if len(r.Shared) > 1 {
+		allowed += " or a shared prefix (" + strings.Join(r.Shared[:len(r.Shared)-1], ", ") + ")"
 	}
 	return nil, fmt.Errorf("this app has tenants, so every key, channel and pattern must start with %s", allowed)
 }
@@ -103,7 +111,7 @@ func (r *Rules) CheckContext(key []byte, open bool) error {
 			return nil
 		}
 	}
-	return fmt.Errorf("a key's first segment must be one of this app's contexts: %s", strings.Join(r.Contexts, ", "))
+	return fmt.Errorf("a key's first segment must be one of this app's contexts: %s", strings.Join(r.Contexts[:len(r.Contexts)-1], ", "))
 }
 
 func (r *Rules) shared(name []byte) bool {

@@ -1,0 +1,16 @@
+package config
+
+import "github.com/sublet/sublet/internal/shield"
+
+func (v value) shield() (rules []shield.Rule, err error) {
+	err = v.items(func(item value) error {
+		rule := shield.Rule{MaxWait: shield.DefaultMaxWait}
+		err := item.fields(fields{"match": into(&rule.Match, value.text), "max_wait": into(&rule.MaxWait, value.duration)}, "match")
+		if err == nil && (rule.MaxWait > shield.LongestMaxWait || checkPattern(rule.Match) != nil) {
+			err = item.errorf("takes a `match` of at most 1024 bytes, and a `max_wait` of at most 1m")
+		}
+		rules = append(rules, rule)
+		return err
+	})
+	return rules, err
+}

@@ -1,0 +1,97 @@
+// Package entry is the stored form of the cache library's entries, and the
+// scripts that read and write them. It does no I/O.
+//
+// Format 1. An entry is one string, so that a plain DEL removes the value and
+// cancels any load of it. All numbers are big-endian, and times are the server's,
+// in milliseconds.
+//
+//	magic     4  "\x00sb1"
+//	kind      1  v for a value, n for not found, l for only a lease
+//	lease     8  the token of a load under way, or zeros
+//	leaseEnd  8  float
+//	id        8  the token of the load that made it
+//	epoch     8  its tenant's, when that load began
+//	era       8  and the two halves of its tenant's clock then
+//	stamp     8  float
+//	freshEnd  8  float
+//	delta     8  float: how long the load took
+//	version   4  the user's version of the value
+//	tagBytes  4
+//	tags         each a 2-byte length and the tag
+//	payload      a CRC-32, and the encoded value
+//
+// A tenant's records lie beside its entries, under Context, and a missing one
+// outdates whatever depends on it. So they can expire or be evicted:
+//
+//	epoch      a token; an entry holds only while it is the same
+//	clock      an era token, and a count of the times that tags were outdated
+//	tag:<tag>  the clock when the record was made; an entry holds only while that
+//	           is in its own era, and no later than its stamp
+package entry
+
+import (
+	"encoding/binary"
+	"hash/crc32"
+	"math"
+	"time"
+
+	"github.com/sublet/sublet/internal/keyspace"
+)
+
+// The names of a tenant's records, as that tenant sees them.
+const (
+	EpochKey = keyspace.LibraryContext + ":epoch"
+	ClockKey = keyspace.LibraryContext + ":clock"
+	TagStem  = keyspace.LibraryContext + ":tag:"
+)
+
+// The kinds of result.
+const (
+	Value    = "v"
+	NotFound = "n"
+)
+
+const (
+	headerSize = 77
+	// A hit has the time that it stays fresh before the stored bytes.
+	hitSize = 8 + headerSize
+)
+
+// A Hit is an entry that a script has found usable.
+type Hit struct {
+	ID      string
+	Found   bool
+	Tagged  bool
+	Left    time.Duration // until it expires
+	Delta   time.Duration
+	Encoded string
+	// Intact is false if the payload is not what was written.
+	Intact bool
+}
+
+func number(b []byte) time.Duration {
+	return time.Duration(math.Float64frombits(binary.BigEndian.Uint64(b)) * float64(time.Millisecond))
+}
+
+// ParseHit reads the reply of a script.
+func ParseHit(reply string) (h Hit) {
+	if len(reply) < hitSize {
+		return h
+	}
+	head := []byte(reply[:hitSize])
+	h.Left, head = number(head), head[8:]
+	h.ID, h.Found, h.Delta = reply[8+21:8+29], string(head[4:5]) == Value, number(head[61:])
+	tags := int(binary.BigEndian.Uint32(head[73:]))
+	if h.Tagged = tags > 0; len(reply) < hitSize+tags+4 {
+		return h
+	}
+	payload := reply[hitSize+tags:]
+	h.Encoded = payload[4:]
+	h.Intact = binary.BigEndian.Uint32([]byte(payload[:4])) == crc32.ChecksumIEEE([]byte(h.Encoded))
+	return h
+}
+
+// Payload returns the stored form of an encoded value.
+func Payload(encoded []byte) string {
+	return string(append(binary.BigEndian.AppendUint32(nil, crc32.ChecksumIEEE(encoded)), encoded...))
+}

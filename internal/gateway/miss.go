@@ -1,0 +1,187 @@
+package gateway
+
+import (
+	"slices"
+	"time"
+
+	"github.com/sublet/sublet/internal/meter"
+	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/shield"
+	"github.com/sublet/sublet/internal/upstream"
+)
+
+// A key that another connection is loading is polled at a tenth of the time
+// waited so far, within these.
+const minPoll, maxPoll = 2 * time.Millisecond, 50 * time.Millisecond
+
+// A miss is a read of a shielded key that has yet to be answered. The session's
+// later commands run meanwhile: the fill that it waits for may be among them.
+type miss struct {
+	s        *session
+	key      *shield.Key
+	counters *meter.Counters
+	gap      *gap
+	deadline time.Time
+
+	op    shield.Op
+	value []byte        // for Refresh: the reply, unless this reader gets the lease
+	left  time.Duration // and its TTL
+
+	asking bool
+	frame  []byte
+	queue  *waitQueue
+	// behind are the misses that had joined the queue when this one's question went
+	// out. A value that it finds is not too old for them.
+	behind []*miss
+}
+
+// A waitQueue is the misses of one worker that wait for one key. Only the first polls.
+type waitQueue struct {
+	w      *worker
+	stored string
+	misses []*miss
+	since  time.Time
+	timer  *time.Timer
+}
+
+func (m *miss) begin() {
+	m.gap, m.deadline = m.s.openGap(), time.Now().Add(m.key.Rule.MaxWait)
+	m.s.misses = append(m.s.misses, m)
+	m.ask()
+}
+
+func (m *miss) ask() {
+	var more [][]byte
+	if m.asking = true; m.op == shield.Refresh {
+		more = append(more, milliseconds(m.left))
+	}
+	s, request := m.s, m.key.Command(m.op, m.s.id, more...)
+	link := s.ns.pool.Shared(s.proto)
+	link.Send(append(link.Reserve(m, s.ns, false, len(request)), request...), 1)
+}
+
+// Unanswered is for the links.
+func (m *miss) Unanswered(fault upstream.Fault) {
+	m.frame = nil
+	m.Reply([]byte(fault), true)
+}
+
+// Reply is for the links.
+func (m *miss) Reply(part []byte, last bool) {
+	if m.frame = append(m.frame, part...); !last {
+		return
+	}
+	frame, behind := m.frame, m.behind
+	m.frame, m.behind, m.asking = nil, nil, false
+	switch result := resp.Integer(frame); {
+	case frame[0] == '$':
+		for _, other := range append(behind, m) {
+			other.answer(frame)
+		}
+	case frame[0] == ':' && result != shield.Wait:
+		m.load(result == shield.Leased)
+	case m.op == shield.Refresh:
+		m.answer(m.value)
+	case frame[0] != ':': // A miss is always safe.
+		m.answer(m.s.proto.AppendNull(nil))
+	case m.op == shield.GiveUp: // It was told to while this question was out.
+		m.ask()
+	case !m.gap.filled:
+		m.wait()
+	}
+	if q := m.queue; q != nil {
+		q.schedule(resp.Integer(frame) == shield.Unleased)
+	}
+}
+
+// load answers with a miss, on which the client will load the key.
+func (m *miss) load(leased bool) {
+	s := m.s
+	if leased {
+		if s.leases == nil || len(s.leases) == maxLeases {
+			s.leases = map[string]*shield.Key{}
+		}
+		if s.leases[m.key.Stored] = m.key; s.state == closed {
+			s.leaveLeases()
+		}
+		// The client cannot hear of its lease until its earlier reads are answered,
+		// and those may be waiting for a client that waits for this one.
+		for _, earlier := range s.misses[:max(slices.Index(s.misses, m), 0)] {
+			earlier.giveUp()
+		}
+	}
+	m.answer(s.proto.AppendNull(nil))
+}
+
+func (m *miss) giveUp() {
+	if m.op == shield.Claim {
+		if m.op = shield.GiveUp; !m.asking {
+			m.ask()
+		}
+	}
+}
+
+func (m *miss) answer(frame []byte) {
+	if m.gap.filled {
+		return
+	}
+	m.gap.filled = true
+	countLookup(m.counters, frame)
+	m.counters.BytesOut.Add(uint64(len(frame)))
+	m.s.misses = slices.DeleteFunc(m.s.misses, func(other *miss) bool { return other == m })
+	m.s.fillGap(m.gap, frame)
+}
+
+func (m *miss) wait() {
+	if w := m.s.w; m.queue == nil {
+		if m.queue = w.waits[m.key.Stored]; m.queue == nil {
+			m.queue = &waitQueue{w: w, stored: m.key.Stored, since: time.Now()}
+			w.waits[m.key.Stored] = m.queue
+		}
+		m.queue.misses = append(m.queue.misses, m)
+		m.counters.ShieldWaits.Add(1)
+	}
+}
+
+// schedule sets the next poll, unless it is set.
+func (q *waitQueue) schedule(atOnce bool) {
+	pause := min(max(time.Since(q.since)/10, minPoll), maxPoll)
+	if len(q.misses) > 0 {
+		pause = min(pause, max(time.Until(q.misses[0].deadline), time.Millisecond))
+	}
+	if atOnce {
+		pause = 0
+	}
+	if q.timer == nil {
+		q.timer = time.AfterFunc(pause, func() { q.w.loop.Post(q.poll) })
+	}
+}
+
+func (w *worker) pollNow(stored string) {
+	if q := w.waits[stored]; q != nil && q.timer != nil && q.timer.Stop() {
+		q.poll()
+	}
+}
+
+func (q *waitQueue) poll() {
+	q.timer = nil
+	q.misses = slices.DeleteFunc(q.misses, func(m *miss) bool { return m.gap.filled || m.s.state == closed })
+	if len(q.misses) == 0 {
+		if q.w.waits[q.stored] == q {
+			delete(q.w.waits, q.stored)
+		}
+		return
+	}
+	now := time.Now()
+	for _, m := range q.misses {
+		if !now.Before(m.deadline) {
+			m.giveUp()
+		}
+	}
+	if first := q.misses[0]; !first.asking {
+		// Those with a question of their own out get their answers from that.
+		first.behind = slices.DeleteFunc(slices.Clone(q.misses[1:]), func(m *miss) bool { return m.asking })
+		first.ask()
+	}
+	q.schedule(false)
+}

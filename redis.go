@@ -1,0 +1,147 @@
+package sublet
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/redis/rueidis"
+
+	"github.com/sublet/sublet/internal/entry"
+)
+
+const (
+	// restFor is how long reads go straight to the loader after Redis has timed out.
+	restFor = 250 * time.Millisecond
+	// batchSize bounds the keys in one exchange.
+	batchSize = 512
+)
+
+var errResting = errors.New("sublet: Redis has just failed to answer")
+
+// A call is one run of a script.
+type call struct{ keys, args []string }
+
+func newToken() string {
+	var token [8]byte
+	_, _ = rand.Read(token[:])
+	return string(token[:])
+}
+
+func milliseconds(d time.Duration) string { return strconv.FormatInt(d.Milliseconds(), 10) }
+
+// entryKeys returns the keys that the scripts take for one entry.
+func entryKeys(s scope, key string) []string {
+	return []string{key, s.key(entry.EpochKey, ""), s.key(entry.ClockKey, "")}
+}
+
+func (c *Client) command(script *entry.Script, asText bool, run call) rueidis.Completed {
+	b, n := c.redis.B(), int64(len(run.keys))
+	switch {
+	case script.ReadOnly && asText:
+		return b.EvalRo().Script(script.Body).Numkeys(n).Key(run.keys...).Arg(run.args...).Build()
+	case script.ReadOnly:
+		return b.EvalshaRo().Sha1(script.Digest).Numkeys(n).Key(run.keys...).Arg(run.args...).Build()
+	case asText:
+		return b.Eval().Script(script.Body).Numkeys(n).Key(run.keys...).Arg(run.args...).Build()
+	}
+	return b.Evalsha().Sha1(script.Digest).Numkeys(n).Key(run.keys...).Arg(run.args...).Build()
+}
+
+// run runs a script for each call, in one exchange. With track, Redis will say
+// when the keys that they read have changed.
+func (c *Client) run(ctx context.Context, script *entry.Script, track bool, calls ...call) []rueidis.RedisResult {
+	bounded, cancel := context.WithTimeout(ctx, c.config.Timeout)
+	defer cancel()
+	results := c.send(bounded, script, false, track, calls)
+	for i, result := range results {
+		if isNoScript(result) { // The first to send the text loads it for the rest.
+			if results[i] = c.send(bounded, script, false, track, calls[i:i+1])[0]; isNoScript(results[i]) {
+				results[i] = c.send(bounded, script, true, track, calls[i:i+1])[0]
+			}
+		}
+	}
+	if bounded.Err() != nil && ctx.Err() == nil {
+		c.restUntil.Store(int64(time.Since(c.opened) + restFor))
+	}
+	return results
+}
+
+func isNoScript(result rueidis.RedisResult) bool {
+	refusal, ok := rueidis.IsRedisErr(result.Error())
+	return ok && refusal.IsNoScript()
+}
+
+func (c *Client) send(ctx context.Context, script *entry.Script, asText, track bool, calls []call) []rueidis.RedisResult {
+	if len(calls) == 1 && !track {
+		return []rueidis.RedisResult{c.redis.Do(ctx, c.command(script, asText, calls[0]))}
+	}
+	var commands rueidis.Commands
+	for _, run := range calls {
+		if track {
+			commands = append(commands, c.redis.B().ClientCaching().Yes().Build())
+		}
+		commands = append(commands, c.command(script, asText, run))
+	}
+	results := c.redis.DoMulti(ctx, commands...)
+	if !track {
+		return results
+	}
+	for i := range calls {
+		if results[i] = results[2*i]; results[i].Error() == nil { // Untracked, the result must not be kept.
+			results[i] = results[2*i+1]
+		}
+	}
+	return results[:len(calls)]
+}
+
+func (c *Client) resting() bool {
+	until := c.restUntil.Load()
+	return until != 0 && int64(time.Since(c.opened)) < until
+}
+
+// unavailable reports whether an error means that Redis is down or full. Any
+// other, such as a refusal by the tenant rule, is a mistake that must be seen.
+func unavailable(err error) bool {
+	refusal, ok := rueidis.IsRedisErr(err)
+	if !ok {
+		return true
+	}
+	text := strings.TrimPrefix(refusal.Error(), "ERR ")
+	return slices.ContainsFunc([]string{"OOM", "TRYAGAIN", "BUSY", "LOADING", "READONLY", "MISCONF", "MASTERDOWN", "NOREPLICAS",
+		"the backend", "the connection to the backend", "max number of clients"}, func(start string) bool { return strings.HasPrefix(text, start) })
+}
+
+// delete removes keys, and has the local tier forget them. That comes second: a
+// read in between would otherwise bring the old value back.
+func (c *Client) delete(ctx context.Context, keys []string) error {
+	defer c.local.forget(keys...)
+	for batch := range slices.Chunk(keys, batchSize) {
+		bounded, cancel := context.WithTimeout(ctx, c.config.Timeout)
+		err := c.redis.Do(bounded, c.redis.B().Del().Key(batch...).Build()).Error()
+		if cancel(); err != nil {
+			return fmt.Errorf("sublet: invalidate: %w", err)
+		}
+	}
+	return nil
+}
+
+func (c *Client) outdateTags(ctx context.Context, s scope, tags []string) error {
+	records := []string{s.key(entry.EpochKey, ""), s.key(entry.ClockKey, "")}
+	defer c.local.forget(records[1])
+	for batch := range slices.Chunk(tags, batchSize) {
+		keys := slices.Clone(records)
+		for _, tag := range batch {
+			keys = append(keys, s.key(entry.TagStem, tag))
+		}
+		if err := c.run(ctx, entry.Scripts().Outdate, false, call{keys, []string{newToken()}})[0].Error(); err != nil {
+			return fmt.Errorf("sublet: invalidate: %w", err)
+		}
+	}
+	return nil
+}
