@@ -127,7 +127,7 @@ linters:
           list-mode: lax
           files:
             - "${base-path}/*.go"
-            - "${base-path}/{outbox,sublettest,internal/entry}/**"
+            - "${base-path}/{outbox,sublettest,subletprom,subletotel,subletvet,internal/entry,internal/tenantcap}/**"
             - "!$test"
           allow:
             - github.com/sublet/sublet/internal/resp
@@ -137,10 +137,20 @@ linters:
             - github.com/sublet/sublet/internal/meter
             - github.com/sublet/sublet/internal/event
             - github.com/sublet/sublet/internal/entry
+            - github.com/sublet/sublet/internal/tenantcap
           deny:
             - {pkg: github.com/sublet/sublet/internal, desc: the library knows nothing of the gateway}
             - {pkg: github.com/spf13, desc: the library pulls in none of the gateway's dependencies}
             - {pkg: go.yaml.in, desc: the library pulls in none of the gateway's dependencies}
+        library-core:
+          files:
+            - "${base-path}/*.go"
+            - "${base-path}/{sublettest,internal/entry,internal/tenantcap}/**"
+            - "!$test"
+          deny:
+            - {pkg: github.com/prometheus, desc: "in the library, only subletprom knows Prometheus"}
+            - {pkg: go.opentelemetry.io, desc: "in the library, only subletotel knows OpenTelemetry"}
+            - {pkg: golang.org/x/tools, desc: "in the library, only subletvet knows the analysis framework"}
         control-plane:
           files:
             - "**/internal/{quota,worker,source,migrate,doctor,metrics,admin,dashboard,supervise}/**"
