@@ -169,14 +169,18 @@ func (s *session) noteUse() {
 	r, ns := &s.w.request, s.ns
 	switch {
 	case r.Spec.Is(command.ReadOnly):
-		if ns.book.Reads.Enabled() {
-			for key := range r.Keys {
-				ns.book.Reads.Note(ns.name, ns.rules.Pooled, key)
-			}
-		}
+		s.noteReads()
 	case r.Spec.Group == "stream" && r.Spec.Name != "xadd":
 		for key := range r.Keys {
 			ns.book.Hint(r.Plan(ns.scope).Prefix.Join(string(key)))
+		}
+	}
+}
+
+func (s *session) noteReads() {
+	if ns := s.ns; ns.book.Reads.Enabled() {
+		for key := range s.w.request.Keys {
+			ns.book.Reads.Note(ns.name, ns.rules.Pooled, key)
 		}
 	}
 }

@@ -58,5 +58,5 @@ func (r *Reads) Take(owner keyspace.Name, key []byte) bool {
 		return false
 	}
 	word, bit := t.locate(owner, maphash.String(t.seed, owner.Tenant), key)
-	return word.And(^bit)&bit != 0
+	return word.Load()&bit != 0 && word.And(^bit)&bit != 0
 }

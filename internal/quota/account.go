@@ -3,6 +3,7 @@ package quota
 import (
 	"cmp"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/sublet/sublet/internal/keyspace"
@@ -23,6 +24,7 @@ type app struct {
 	name     keyspace.Name
 	configs  []limit.App // each gateway's that has the app
 	coverage coverage
+	allEvict bool  // any of its keys may be evicted
 	pool     int64 // the memory that its tenants share, or 0
 
 	accounts  map[string]*account
@@ -116,6 +118,12 @@ func (l *leader) configureApp(a *app, configs []limit.App) {
 	for _, config := range configs {
 		a.pool, unlimited = max(a.pool, config.Pool()), unlimited || config.Pool() == 0
 	}
+	a.allEvict = !slices.ContainsFunc(configs, func(config limit.App) bool {
+		return cmp.Or(config.Limits.Eviction, limit.EvictionLike(l.policy)) != limit.AllKeys ||
+			config.Any(func(own limit.Limits) bool {
+				return len(own.Keep) > 0 || (own.Eviction != "" && own.Eviction != limit.AllKeys)
+			})
+	})
 	if unlimited {
 		a.pool = 0
 	}

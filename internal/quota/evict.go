@@ -27,14 +27,18 @@ const (
 // cannot know for sure: that this gateway still leads, that its figures are
 // fresh, and that each key has a TTL if it must, and has not been used.
 //
-// ARGV is the leader's name, a deadline, the clock to read, and for each key its
-// stamp, which is negative if the key must have a TTL.
+// KEYS are the lease, a key to touch if nothing may be evicted, and the victims.
+// ARGV is the leader's name, a deadline, the clock to read, and for each victim
+// its stamp, which is negative if it must have a TTL.
 const evictScript = `#!lua flags=allow-oom
 local time = redis.call('time')
-if redis.call('get', KEYS[1]) ~= ARGV[1] or time[1] * 1e6 + time[2] > ARGV[2] + 0 then return false end
+if redis.call('get', KEYS[1]) ~= ARGV[1] or time[1] * 1e6 + time[2] > ARGV[2] + 0 then
+  redis.call('set', KEYS[2], '', 'px', 1)
+  return false
+end
 local now, clock, results = time[1] + 0, ARGV[3], {}
-for i = 2, #KEYS do
-  local key, stamp, result = KEYS[i], ARGV[i + 2] + 0
+for i = 3, #KEYS do
+  local key, stamp, result = KEYS[i], ARGV[i + 1] + 0
   if stamp < 0 then
     stamp = -stamp
     if redis.call('pttl', key) == -1 then result = 2 end
@@ -45,7 +49,7 @@ for i = 2, #KEYS do
   elseif not result and clock == 'freq' and (redis.call('object', clock, key) or 0) > stamp then
     result = stamp + 1
   end
-  results[i - 1] = result or redis.call('unlink', key)
+  results[i - 2] = result or redis.call('unlink', key)
 end
 return results`
 
@@ -187,7 +191,8 @@ func (l *leader) evictSome(cuts []cut) ([]cut, error) {
 		c := cuts[served]
 		victims, causes[c.account] = l.pick(c.account, c.account.bytes-c.to, victims), c.forOwn
 	}
-	results, err := l.runEviction(victims)
+	checked := l.sortByCheck(victims)
+	results, err := l.runEviction(victims, checked)
 	if err != nil {
 		return nil, err
 	}
@@ -223,19 +228,82 @@ func (l *leader) evictSome(cuts []cut) ([]cut, error) {
 	return rest, nil
 }
 
+// sortByCheck moves to the front the victims that the backend must look at
+// first, and counts them. Its clock cannot tell anything of a key that was used
+// within the last second or so.
+func (l *leader) sortByCheck(victims []id) (checked int) {
+	recent := l.freshStamp() - 1
+	brimming := l.maxmemory > 0 && l.used > l.maxmemory-l.maxmemory/32 // A full server queues no transaction.
+	unchecked := l.idle[:0]
+	for _, i := range victims {
+		if e := l.ledger.at(i); l.lfu() || brimming || e.stamp < recent || l.accounts[e.account].limits.Eviction == limit.Volatile {
+			victims[checked], checked = i, checked+1
+		} else {
+			unchecked = append(unchecked, i)
+		}
+	}
+	l.idle = unchecked
+	copy(victims[checked:], unchecked)
+	return checked
+}
+
 // runEviction returns a result for each victim, or nil if it is too late to evict any.
-func (l *leader) runEviction(victims []id) (results []int64, err error) {
+//
+// The unchecked go in a transaction that the script vetoes by touching a watched
+// key. That is cheaper than Lua, and keeps them out of the feed: NOLOOP does not
+// cover what a script deletes.
+func (l *leader) runEviction(victims []id, checked int) (results []int64, err error) {
 	if len(victims) == 0 || l.book.Version() != l.versions[l.name] { // A reload may have changed the policies.
 		return nil, nil
 	}
+	request, replies := l.request[:0], 1
+	if checked < len(victims) {
+		request, replies = resp.AppendCommand(request, "WATCH", vetoKey()), 5
+	}
+	request = l.appendEviction(request, victims[:checked])
+	if checked < len(victims) {
+		request = resp.AppendBulk(resp.AppendArray(resp.AppendCommand(request, "MULTI"), 1+len(victims)-checked), "UNLINK")
+		for _, i := range victims[checked:] {
+			request = l.appendKey(request, i)
+		}
+		request = resp.AppendCommand(request, "EXEC")
+	}
+	l.request = request
+	var refusal error
+	late := false
+	err = l.console.Pipeline(request, replies, func(frame []byte) {
+		if resp.IsError(frame) && refusal == nil {
+			refusal = errors.New("evict: " + resp.Decode(frame).Text)
+		}
+		late = late || resp.IsNull(frame)
+		for n, values := resp.Elements(frame); n > 0; n-- {
+			frame, values = resp.Cut(values)
+			results = append(results, resp.Integer(frame))
+		}
+	})
+	if err = errors.Join(err, refusal); err != nil || late { // Any that the script did evict come by the feed.
+		return nil, err
+	}
+	if len(results) > checked { // Which of the unchecked keys had already gone is no matter.
+		removed := results[checked]
+		for results = results[:checked]; len(results) < len(victims); removed-- {
+			results = append(results, min(max(removed, wasGone), wasEvicted))
+		}
+	}
+	return results, nil
+}
+
+func (l *leader) appendEviction(request []byte, victims []id) []byte {
 	clock := "idletime"
 	if !l.hasClock {
 		clock = "none"
 	} else if l.lfu() {
 		clock = "freq"
 	}
-	request := resp.AppendBulk(resp.AppendBulk(resp.AppendArray(l.request[:0], 7+2*len(victims)), "EVAL"), evictScript)
-	request = resp.AppendBulk(resp.AppendBulk(request, strconv.Itoa(1+len(victims))), leaseKey())
+	request = resp.AppendArray(request, 8+2*len(victims))
+	for _, arg := range []string{"EVAL", evictScript, strconv.Itoa(2 + len(victims)), leaseKey(), vetoKey()} {
+		request = resp.AppendBulk(request, arg)
+	}
 	for _, i := range victims {
 		request = l.appendKey(request, i)
 	}
@@ -251,18 +319,7 @@ func (l *leader) runEviction(victims []id) (results []int64, err error) {
 		var digits [20]byte
 		request = resp.AppendBulk(request, strconv.AppendInt(digits[:0], stamp, 10))
 	}
-	l.request = request
-	var refusal error
-	err = l.console.Pipeline(request, 1, func(frame []byte) {
-		if resp.IsError(frame) {
-			refusal = errors.New("evict: " + resp.Decode(frame).Text)
-		}
-		for n, values := resp.Elements(frame); n > 0; n-- {
-			frame, values = resp.Cut(values)
-			results = append(results, resp.Integer(frame))
-		}
-	})
-	return results, errors.Join(err, refusal)
+	return request
 }
 
 func (l *leader) counters(acct *account) *meter.Counters {

@@ -14,11 +14,15 @@ func TestOnlyTheLeaderEvictsAndOnlyOnFreshFigures(t *testing.T) {
 		now := c.Do("TIME").Elems[0].Int()
 		evict := func(name string, deadline, stamp int, want string) {
 			t.Helper()
-			c.Send("EVAL", evictScript, "2", leaseKey(), "k", name, strconv.Itoa(deadline*1e6), "idletime", strconv.Itoa(stamp))
+			c.Send("EVAL", evictScript, "3", leaseKey(), vetoKey(), "k", name, strconv.Itoa(deadline*1e6), "idletime", strconv.Itoa(stamp))
 			c.Expect(want)
 		}
 		later := now + 1000
+		c.Want("WATCH "+vetoKey(), "+OK")
 		evict("deposed", later, later, "nil")
+		c.Want("MULTI", "+OK")
+		c.Want("UNLINK k", "+QUEUED")
+		c.Want("EXEC", "nil")
 		evict("leader", now-1, later, "nil")
 		evict("leader", later, -later, "[:2]")
 		evict("leader", later, now-100, "[:"+strconv.Itoa(now)[:2]+"...")

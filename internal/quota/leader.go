@@ -50,6 +50,7 @@ type leader struct {
 	maxmemory, used int64
 	evictions       int64 // its own, that have yet to be put down to anyone
 	evictedKeys     int64
+	ttlOverhead     int64
 	foreign         foreign
 
 	// explained is the least memory beyond the ledger's since all figures were last sure.
@@ -124,7 +125,7 @@ func (l *leader) round() error {
 // observe reads the backend's state, and waits until the feed has caught up with it.
 func (l *leader) observe() error {
 	request := resp.AppendCommand(l.request[:0], "TIME")
-	request = resp.AppendCommand(request, "INFO", "memory", "stats")
+	request = resp.AppendCommand(request, "INFO", "memory", "stats", "keyspace")
 	var replies []resp.Value
 	err := l.console.Pipeline(resp.AppendCommand(request, "PUBLISH", l.name, ""), 3, func(frame []byte) { replies = append(replies, resp.Decode(frame)) })
 	if err != nil {
@@ -145,6 +146,7 @@ func (l *leader) observe() error {
 	if !l.able {
 		l.maxmemory = 0
 	}
+	l.ttlOverhead = ttlOverhead(l.backend.Facts(), info["db0"])
 	if policy := info["maxmemory_policy"]; policy != l.policy {
 		if l.policy != "" && l.lfu() != strings.HasSuffix(policy, "-lfu") {
 			return errStartOver // Stamps mean something else now.
@@ -164,6 +166,19 @@ func (l *leader) observe() error {
 	case <-time.After(l.backend.Timeout()):
 		return errors.New("the feed of changed keys has stopped")
 	}
+}
+
+// ttlOverhead returns what a TTL takes beyond MEMORY USAGE, or 0 if next to no key has one.
+func ttlOverhead(facts *upstream.Facts, database string) int64 {
+	_, rest, _ := strings.Cut(database, "expires=")
+	count, _, _ := strings.Cut(rest, ",")
+	switch n, _ := strconv.Atoi(count); {
+	case n < 16:
+		return 0
+	case facts.AtLeast(8, 2) || facts.Valkey(): // These keep it in the key, and only index it.
+		return 16
+	}
+	return 40
 }
 
 func (l *leader) lfu() bool { return strings.HasSuffix(l.policy, "-lfu") }
@@ -278,14 +293,14 @@ func (g *growth) explain(sum tally) (runCost int64) {
 // grant says what has changed, and forgets what held only for this round.
 func (l *leader) grant() *limit.Grant {
 	g := &limit.Grant{Gateways: int64(len(l.peers) + 1), Bounded: l.maxmemory > 0}
-	var passes int64
+	passes, allEvict := int64(0), true
 	for _, a := range l.apps {
 		if a.whole && l.known(a) {
 			for _, acct := range a.list {
 				l.note(acct)
 			}
 		}
-		passes += a.wanted
+		passes, allEvict = passes+a.wanted, allEvict && a.allEvict
 	}
 	for _, acct := range l.changed {
 		a := acct.app
@@ -301,7 +316,7 @@ func (l *leader) grant() *limit.Grant {
 		if (a.changed || a.whole) && l.known(a) {
 			grant := limit.AppGrant{Login: a.name.String(), Pooled: a.pool > 0, Ceiling: a.ceiling, Whole: a.whole && (a.coverage == tracked || a.surveyed)}
 			if a.pool > 0 {
-				grant.Room = poolMarks(a.pool).room(a.bytes + a.unsettled + a.wanted)
+				grant.Room = poolMarks(a.pool).room(a.bytes+a.unsettled+a.wanted, a.allEvict)
 			}
 			g.Apps, a.changed, a.whole = append(g.Apps, grant), false, false
 		}
@@ -309,7 +324,7 @@ func (l *leader) grant() *limit.Grant {
 	}
 	if g.Bounded {
 		m := backendMarks(l.maxmemory)
-		if g.Room = m.room(l.used + passes); !l.allTracked() { // Nobody can be made to give way yet.
+		if g.Room = m.room(l.used+passes, allEvict); !l.allTracked() { // Nobody can be made to give way yet.
 			g.Room = min(g.Room, max(m.soft-l.used, 0))
 		}
 	}

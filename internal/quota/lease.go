@@ -9,6 +9,9 @@ import (
 // leaseKey holds the leader's name.
 func leaseKey() string { return keyspace.Record("quota", "1", "leader") }
 
+// vetoKey is touched, for a millisecond, to abort an eviction.
+func vetoKey() string { return keyspace.Record("quota", "1", "veto") }
+
 // leaseScript takes or renews the lease, also when memory is full. A holder that
 // no longer hears its own channel has died, and need not be waited for.
 const leaseScript = `#!lua flags=allow-oom

@@ -149,6 +149,9 @@ func (l *leader) measure() error {
 		if err != nil {
 			return err
 		}
+		if sizes, err = l.addTTLs(batch, sizes); err != nil {
+			return err
+		}
 		for n, i := range batch {
 			l.record(i, sizes[n])
 		}
@@ -160,6 +163,28 @@ func (l *leader) measure() error {
 		l.idle = nil
 	}
 	return nil
+}
+
+// addTTLs adds what MEMORY USAGE leaves out for a TTL, to the keys that are so
+// small that it matters.
+func (l *leader) addTTLs(batch []id, sizes []int64) ([]int64, error) {
+	var small []int
+	for n, size := range sizes {
+		if size > 0 && size < 16*l.ttlOverhead {
+			small, l.request = append(small, n), l.appendKey(append(l.request, "*2\r\n$4\r\nPTTL\r\n"...), batch[n])
+		}
+	}
+	if len(small) == 0 {
+		return sizes, nil
+	}
+	sizes = slices.Clone(sizes)
+	ttls, err := l.ask(len(small))
+	for n, ttl := range ttls {
+		if ttl > 0 {
+			sizes[small[n]] += l.ttlOverhead
+		}
+	}
+	return sizes, err
 }
 
 func (l *leader) record(i id, size int64) {

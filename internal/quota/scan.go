@@ -148,14 +148,19 @@ func (l *leader) countPage() (err error) {
 		if a, tenant, _, _ := l.owner(stored); a != nil && a.coverage == counted {
 			owners = append(owners, keyspace.Name{Env: a.name.Env, App: a.name.App, Tenant: string(tenant)})
 			l.request = resp.AppendCommand(l.request, "MEMORY", "USAGE", string(stored), "SAMPLES", firstSamples)
+			l.request = resp.AppendCommand(l.request, "PTTL", string(stored))
 		}
 	})
 	if err != nil || len(owners) == 0 {
 		return err
 	}
-	sizes, err := l.ask(len(owners))
-	for n, size := range sizes {
-		if sum := c.totals[owners[n]]; size >= 0 {
+	numbers, err := l.ask(2 * len(owners))
+	for n := 0; err == nil && n < len(owners); n++ {
+		sum, size := c.totals[owners[n]], numbers[2*n]
+		if numbers[2*n+1] > 0 && size >= 0 {
+			size += l.ttlOverhead
+		}
+		if size >= 0 {
 			c.totals[owners[n]] = usage{sum.bytes + size + keyOverhead, sum.keys + 1}
 		}
 	}

@@ -22,10 +22,15 @@ func backendMarks(maxmemory int64) marks {
 	return marks{maxmemory - gap, maxmemory - gap*7/10, maxmemory - gap*4/10}
 }
 
-// room returns how much may be written before the next round. Near soft that is
-// little, so that a writer who cannot give way leaves room for the others.
-func (m marks) room(used int64) int64 {
-	return max(min(m.hard-used, max(m.soft-used, 0)+(m.hard-m.soft)/4), 0)
+// room returns how much may be written before the next round. More lets writes go
+// on while a round runs. But if some writers cannot give way it is little near
+// soft, so that they leave room for the others.
+func (m marks) room(used int64, allEvict bool) int64 {
+	ahead := (m.hard - m.soft) / 4
+	if allEvict {
+		ahead *= 3
+	}
+	return max(min(m.hard-used, max(m.soft-used, 0)+ahead), 0)
 }
 
 const unbounded = math.MaxInt64

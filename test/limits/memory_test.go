@@ -49,7 +49,7 @@ func TestKeysThatWereThereFirstGoInTheOrderOfTheirUse(t *testing.T) {
 	write(t, direct, "prod:auth:warm", 500)
 	write(t, direct, "prod:auth:hot", 500)
 	use := func(stem string) {
-		redistest.Eventually(t, "the clock to move", func() bool { return direct.Do("OBJECT", "IDLETIME", "prod:auth:"+stem+"499").Int() >= 2 })
+		redistest.Eventually(t, "the clock to move", func() bool { return direct.Do("OBJECT", "IDLETIME", "prod:auth:"+stem+"499").Int() >= 3 })
 		run(t, []*client{direct}, 500, 100, func(i int) []string { return []string{"GET", key("prod:auth:"+stem, i)} })
 	}
 	use("warm")
