@@ -40,4 +40,5 @@ if #prefix == 1 then
     end
   end
 end
-for i = 1, #KEYS do KEYS[i] = string.sub(KEYS[i], #prefix + 1) end
+local keys, sub, from = KEYS, string.sub, #prefix + 1
+for i = 1, #keys do keys[i] = sub(keys[i], from) end
