@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs, by apt or Homebrew, those of the named programs that are missing.
-# "server" stands for either redis-server or valkey-server. "laravel",
+# "server" stands for either redis-server or valkey-server. "laravel", "django",
 # "sidekiq" and "celery" are Debian's packages, with the Redis client of each.
 set -eu
 
@@ -39,6 +39,7 @@ for program; do
 	cc) deb='gcc libc6-dev' formula=gcc ;;
 	npm) deb=npm formula=node ;;
 	laravel) deb='php-cli php-laravel-framework php-redis' formula='' ;;
+	django) deb='python3-django python3-django-redis' formula='' ;;
 	sidekiq) deb=ruby-sidekiq formula='' ;;
 	celery) deb='python3-celery python3-redis' formula='' ;;
 	*) fail "$0: no package is known for $program" ;;

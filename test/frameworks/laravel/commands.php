@@ -60,3 +60,17 @@ Artisan::command('results', function (): void {
     }
     echo collect(Redis::lrange('done', 0, -1))->sort()->implode("\n");
 });
+
+// The closure stands for a slow query, which returns when the test lets it.
+Artisan::command('remember', function (): void {
+    echo Cache::remember('invoice:1', 86400, function (): string {
+        $row = Redis::get('row');
+        Redis::incr('loads');
+        Redis::blpop('gate', 0);
+        return $row;
+    });
+});
+
+Artisan::command('forget', function (): void {
+    Cache::forget('invoice:1');
+});
