@@ -24,7 +24,7 @@ test:
 
 # Workers spend most of their time waiting, so more tests run at once than there may be cores.
 test-frameworks: $(BULLMQ)/node_modules/.package-lock.json
-	@scripts/install.sh laravel sidekiq celery
+	@scripts/install.sh laravel django sidekiq celery
 	scripts/with-servers.sh go test -tags frameworks -count 1 -parallel 4 $(TESTFLAGS) ./test/frameworks
 
 $(BULLMQ)/node_modules/.package-lock.json: $(BULLMQ)/package-lock.json
@@ -50,6 +50,7 @@ generate:
 bench: build $(BULLMQ)/node_modules/.package-lock.json
 	@scripts/install.sh server redis-benchmark nutcracker
 	PATH="$$PATH:/usr/sbin" go run ./bench -sublet bin/sublet $(BENCHFLAGS)
+	go run -C bench/library .
 
 clean:
 	rm -rf bin
