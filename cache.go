@@ -157,7 +157,7 @@ func (c *Cache[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
 	return values, nil
 }
 
-//nolint:revive,staticcheck // The error is a result that was found, and ok says whether one was.
+//nolint:revive // The error is a result that was found, and ok says whether one was.
 func (c *Cache[K, V]) getLocal(ctx context.Context, s scope, key K, stored string) (value V, err error, ok bool) {
 	if !c.options.Local {
 		return value, nil, false

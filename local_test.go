@@ -19,7 +19,7 @@ func (w *world) awaitLocal(c *cache, want string) {
 }
 
 func TestTheLocalTierFollowsEveryInvalidation(t *testing.T) {
-	eachWorld(t, func(t *testing.T, w *world) {
+	eachWorld(t, func(_ *testing.T, w *world) {
 		var db source
 		o := options{Load: db.load, Tags: tagged}
 		other := w.cache(w.open(), o)
@@ -47,7 +47,7 @@ func TestTheLocalTierFollowsEveryInvalidation(t *testing.T) {
 }
 
 func TestTheLocalTierIsNotTrustedWhileRedisIsSilent(t *testing.T) {
-	eachWorld(t, func(t *testing.T, w *world) {
+	eachWorld(t, func(_ *testing.T, w *world) {
 		var db source
 		const lag = 300 * time.Millisecond
 		c := w.cache(w.open(func(c *sublet.Config) { c.LocalBytes, c.LocalLag, c.Timeout = 1<<20, lag, time.Second }), options{Load: db.load, Local: true})
