@@ -63,6 +63,9 @@ func (s *session) dispatch(spec *command.Spec, args [][]byte) bool {
 		s.drop("it sent an HTTP request, perhaps for a web page that a user has open")
 		return true
 	}
+	if spec == nil && s.operator && s.ns != nil && resp.IsKeyword(args[0], "sublet") {
+		return s.operate(args)
+	}
 	if refusal := s.admit(spec, args); refusal != "" {
 		return s.refuse(spec, refusal)
 	}

@@ -22,6 +22,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/loop"
 	"github.com/sublet/sublet/internal/meter"
 	"github.com/sublet/sublet/internal/script"
@@ -204,6 +205,15 @@ func (g *Gateway) Ready() error {
 		errs = append(errs, backend.Ready())
 	}
 	return errors.Join(errs...)
+}
+
+// ReadyFor says why a namespace's backend cannot serve, if it cannot.
+func (g *Gateway) ReadyFor(name keyspace.Name) error {
+	v := g.view.Load()
+	if policy := v.directory.Policy(name); policy != nil {
+		return v.backends[policy.Backend()].Ready()
+	}
+	return nil
 }
 
 // Shutdown lets clients finish what they have begun, until ctx ends, and then

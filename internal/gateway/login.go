@@ -20,7 +20,7 @@ func (s *session) enterByDoor() (refusal string) {
 		s.vouched, s.proof = true, tenant.Proof{}
 		return ""
 	} else if s.w.view.directory.Policy(app) != nil {
-		ns, refusal = s.w.join(app)
+		ns, refusal = s.w.join(app, s.operator)
 	}
 	if s.ns != nil {
 		s.deadline = s.w.now + s.w.view.loginTimeout
@@ -73,7 +73,7 @@ func (s *session) login(user, password []byte) string {
 	case s.pinned():
 		return "ERR the login cannot change while the connection has WATCH, subscriptions, tracking or modes in force: send RESET first"
 	default:
-		ns, refusal := s.w.join(name)
+		ns, refusal := s.w.join(name, s.operator)
 		if refusal != "" {
 			if s.ns == nil {
 				s.quit()

@@ -20,6 +20,7 @@ type namespace struct {
 
 	w          *worker
 	name       keyspace.Name
+	operator   bool
 	scope      *rewrite.Scope
 	tag        script.Tag
 	meter      *meter.App
@@ -37,6 +38,7 @@ type namespace struct {
 	// A reload replaces these.
 	policy   *tenant.Policy
 	rules    tenant.Rules
+	tenanted bool // a key that starts with t:<tenant>: is that tenant's
 	pool     *upstream.Pool
 	book     *limit.Book
 	gate     *limit.Gate
@@ -47,9 +49,13 @@ type namespace struct {
 
 // join returns the namespace of a login that the worker's view admits, or else
 // why it has no room for another client.
-func (w *worker) join(name keyspace.Name) (ns *namespace, refusal string) {
-	if ns = w.namespaces[name]; ns == nil {
-		ns = &namespace{w: w, name: name, scope: rewrite.NewScope(name), tag: script.TagOf(name), matchedAt: -1, meter: w.g.meters.App(name)}
+func (w *worker) join(name keyspace.Name, operator bool) (ns *namespace, refusal string) {
+	if ns = w.namespacesOf(operator)[name]; ns == nil {
+		meters := w.g.meters
+		if operator {
+			meters = new(meter.Registry)
+		}
+		ns = &namespace{w: w, name: name, operator: operator, scope: rewrite.NewScope(name), tag: script.TagOf(name), matchedAt: -1, meter: meters.App(name)}
 		ns.counters = ns.meter.Tenant([]byte(name.Tenant))
 		if w.busy[name.AppName()] == nil {
 			w.busy[name.AppName()] = new(int)
@@ -61,11 +67,18 @@ func (w *worker) join(name keyspace.Name) (ns *namespace, refusal string) {
 		ns.counters.TurnedAway.Add(1)
 		return nil, fmt.Sprintf("ERR max number of clients reached: %s may have %d on this gateway", whose, most)
 	}
-	w.namespaces[name] = ns
+	w.namespacesOf(operator)[name] = ns
 	ns.sessions++
 	ns.counters.Connections.Add(1)
 	ns.counters.Clients.Add(1)
 	return ns, ""
+}
+
+func (w *worker) namespacesOf(operator bool) map[keyspace.Name]*namespace {
+	if operator {
+		return w.operated
+	}
+	return w.namespaces
 }
 
 func (w *worker) leave(ns *namespace) {
@@ -75,7 +88,7 @@ func (w *worker) leave(ns *namespace) {
 	ns.gate.Disconnect()
 	ns.counters.Clients.Add(-1)
 	if ns.sessions--; ns.sessions == 0 {
-		delete(w.namespaces, ns.name)
+		delete(w.namespacesOf(ns.operator), ns.name)
 	}
 }
 
@@ -85,6 +98,9 @@ func (ns *namespace) bind() {
 	ns.rules = ns.policy.Rules(ns.name)
 	backend := w.view.backends[ns.policy.Backend()]
 	ns.pool, ns.book, ns.terms = w.pools[backend.Backend], backend.book, nil
+	if ns.tenanted = ns.rules.Pooled; ns.operator {
+		ns.policy, ns.rules, ns.book = ns.policy.Lifted(), tenant.Rules{}, limit.NewBook(new(meter.Registry))
+	}
 	if gate := ns.book.Gate(ns.name); gate != ns.gate {
 		for range ns.sessions {
 			ns.gate.Disconnect()

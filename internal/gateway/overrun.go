@@ -165,7 +165,7 @@ func (s *session) onProbation() bool {
 
 // scriptsHeldBack returns the refusal for the script in the worker's request, if any.
 func (s *session) scriptsHeldBack() string {
-	if !s.w.g.penalties.some.Load() {
+	if !s.w.g.penalties.some.Load() || s.operator {
 		return ""
 	}
 	for _, owner := range []keyspace.Name{s.ns.name, s.scriptOwner().name} {

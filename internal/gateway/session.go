@@ -49,6 +49,7 @@ type session struct {
 	ns              *namespace // nil before login
 	proof           tenant.Proof
 	vouched         bool // the door logged it in, and not a password
+	operator        bool // see Gateway.Operate
 	door            *Door
 	id              int64
 	addr, localAddr string

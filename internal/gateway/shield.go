@@ -42,7 +42,7 @@ type shielding struct {
 // shieldKey returns a key of the worker's request if it is shielded, or nil.
 func (s *session) shieldKey(key []byte) *shield.Key {
 	seen, owner := key, s.ns.name
-	if tenant, rest, ok := keyspace.CutTenant(key); ok && s.ns.rules.Pooled {
+	if tenant, rest, ok := keyspace.CutTenant(key); ok && s.ns.tenanted {
 		seen, owner.Tenant = rest, string(tenant)
 	}
 	if len(key) > maxShieldedKey {

@@ -35,6 +35,7 @@ type worker struct {
 
 	sessions   []*session
 	namespaces map[keyspace.Name]*namespace
+	operated   map[keyspace.Name]*namespace // those of operators
 	pools      map[*upstream.Backend]*upstream.Pool
 	retired    []*upstream.Pool
 	hubs       map[hubKey]*hub
@@ -66,6 +67,7 @@ func newWorker(g *Gateway) (*worker, error) {
 	return &worker{
 		g: g, loop: l, table: command.Builtin(), view: g.view.Load(),
 		namespaces: map[keyspace.Name]*namespace{},
+		operated:   map[keyspace.Name]*namespace{},
 		pools:      map[*upstream.Backend]*upstream.Pool{},
 		hubs:       map[hubKey]*hub{},
 		busy:       map[keyspace.Name]*int{},
@@ -132,10 +134,12 @@ func (w *worker) apply(next *view) {
 	}
 	w.each((*session).reviewLogin)
 	moved := map[*namespace]bool{}
-	for _, ns := range w.namespaces {
-		before := ns.pool
-		ns.bind()
-		moved[ns] = ns.pool != before
+	for _, operator := range []bool{false, true} {
+		for _, ns := range w.namespacesOf(operator) {
+			before := ns.pool
+			ns.bind()
+			moved[ns] = ns.pool != before
+		}
 	}
 	w.each(func(s *session) { s.reviewState(moved[s.ns]) })
 }

@@ -97,3 +97,15 @@ func Literal(pattern []byte) (start []byte, whole bool) {
 	}
 	return start, true
 }
+
+// Escape returns the pattern that matches only text.
+func Escape(text string) string {
+	escaped := make([]byte, 0, len(text))
+	for i := range len(text) {
+		if c := text[i]; c == '*' || c == '?' || c == '[' || c == ']' || c == '\\' {
+			escaped = append(escaped, '\\')
+		}
+		escaped = append(escaped, text[i])
+	}
+	return string(escaped)
+}

@@ -17,6 +17,8 @@ const (
 	// LibraryContext holds the cache library's records, within a namespace. Every
 	// app may use it, for each tenant and as a shared prefix.
 	LibraryContext = "_sublet"
+	// DeadLetters starts the keys in which an app's unusable events are kept.
+	DeadLetters = LibraryContext + ":dead-letters:"
 	// TenantMark starts a tenant's keys, as its app sees them.
 	TenantMark = "t:"
 

@@ -7,6 +7,9 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+
+	"github.com/sublet/sublet/internal/glob"
+	"github.com/sublet/sublet/internal/keyspace"
 )
 
 // An Eviction is what a namespace gives up when it is out of memory.
@@ -54,6 +57,9 @@ type App struct {
 	Tenants   Limits            `json:"tenants"` // each by itself
 	Overrides map[string]Limits `json:"overrides,omitempty"`
 	Needs     Needs             `json:"needs"`
+	// An app that Invalidates has dead letters. Those and its Streams of events are never evicted.
+	Invalidates bool     `json:"invalidates,omitempty"`
+	Streams     []string `json:"streams,omitempty"`
 }
 
 // Of returns the limits of one tenant, or for "" those of the keys that belong to
@@ -61,9 +67,9 @@ type App struct {
 func (a *App) Of(tenant string) Limits {
 	switch {
 	case !a.Tenanted:
-		return Limits{Memory: a.Limits.Memory, Eviction: a.Limits.Eviction, Keep: a.Limits.Keep}
+		return Limits{Memory: a.Limits.Memory, Eviction: a.Limits.Eviction, Keep: a.ownKeep()}
 	case tenant == "":
-		return Limits{Eviction: a.Limits.Eviction, Keep: a.Limits.Keep}
+		return Limits{Eviction: a.Limits.Eviction, Keep: a.ownKeep()}
 	}
 	own := a.Overrides[tenant]
 	return Limits{
@@ -73,6 +79,17 @@ func (a *App) Of(tenant string) Limits {
 		Ops:         cmp.Or(own.Ops, a.Tenants.Ops),
 		Connections: cmp.Or(own.Connections, a.Tenants.Connections),
 	}
+}
+
+func (a *App) ownKeep() []string {
+	keep := slices.Clone(a.Limits.Keep)
+	for _, stream := range a.Streams {
+		keep = append(keep, glob.Escape(stream))
+	}
+	if a.Invalidates {
+		keep = append(keep, keyspace.DeadLetters+"*")
+	}
+	return keep
 }
 
 // Pool returns the memory that the app's tenants share, or 0.

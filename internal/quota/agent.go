@@ -24,7 +24,6 @@ import (
 	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/limit"
 	"github.com/sublet/sublet/internal/meter"
-	"github.com/sublet/sublet/internal/resp"
 	"github.com/sublet/sublet/internal/upstream"
 )
 
@@ -225,7 +224,7 @@ func (a *agent) publish(m *message) (hearers int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	reply, err := call(a.console, "PUBLISH", channel(), string(text))
+	reply, err := a.console.Call("PUBLISH", channel(), string(text))
 	return reply.Int(), err
 }
 
@@ -323,13 +322,4 @@ func (a *agent) accept(m *message) {
 	if a.book.Apply(m.Grant, m.Versions[a.name], answers); answers {
 		a.asked = time.Time{}
 	}
-}
-
-// call runs one command, and turns an error reply into an error.
-func call(console *upstream.Console, command ...string) (resp.Value, error) {
-	reply, err := console.Do(command...)
-	if err == nil && reply.IsError() {
-		err = errors.New(command[0] + ": " + reply.Text)
-	}
-	return reply, err
 }

@@ -30,7 +30,7 @@ type server struct {
 }
 
 func examine(console *upstream.Console) (*server, error) {
-	info, err := call(console, "INFO")
+	info, err := console.Call("INFO")
 	if err != nil {
 		return nil, err
 	}

@@ -39,7 +39,7 @@ func listen(ctx context.Context, backend *upstream.Backend, own string) (*inbox,
 	}
 	// The shared channel is last, so that no message comes between the confirmations.
 	for _, name := range []string{own, feedChannel, channel()} {
-		if _, err := call(console, "SUBSCRIBE", name); err != nil {
+		if _, err := console.Call("SUBSCRIBE", name); err != nil {
 			console.Close()
 			return nil, err
 		}

@@ -207,7 +207,7 @@ func (l *leader) cover() error {
 	if len(fresh) == 0 {
 		return nil
 	}
-	if _, err := call(l.console, words...); err != nil {
+	if _, err := l.console.Call(words...); err != nil {
 		return err
 	}
 	for _, a := range fresh {

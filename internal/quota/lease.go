@@ -21,7 +21,7 @@ redis.call('set', KEYS[1], ARGV[1], 'px', 2000)
 return 1`
 
 func (a *agent) contend() error {
-	held, err := call(a.console, "EVAL", leaseScript, "1", leaseKey(), a.name)
+	held, err := a.console.Call("EVAL", leaseScript, "1", leaseKey(), a.name)
 	switch a.renewed = time.Now(); {
 	case err != nil:
 		return err

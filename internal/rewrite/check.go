@@ -26,7 +26,11 @@ func (r *Request) Check(rules *tenant.Rules) (owner []byte, err error) {
 			if text, reads = sortStem(text); !reads {
 				continue
 			}
-		case key, channel:
+		case key:
+			if rules.Exempts(text) {
+				continue
+			}
+		case channel:
 		}
 		next, err := rules.Tenant(text)
 		if err == nil && (n.role == key || n.role == sortPattern) {

@@ -1,6 +1,7 @@
 package script
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 
@@ -13,11 +14,12 @@ import (
 // Terms are a login's rules, as the arguments that enter.lua takes off ARGV.
 // From the last back, these are:
 //
-//	prefix                                           with no rules
-//	"1", prefix, denied                              with only a deny list
-//	"2", prefix, denied, contexts, owner, n, shared  with rules for names
-//	"3", and as for "2"                              if a short path is denied
+//	prefix                                             with no rules
+//	"1", prefix, denied                                with only a deny list
+//	"2", prefix, denied, contexts, owner, m, n, names  with rules for names
+//	"3", and as for "2"                                if a short path is denied
 //
+// Of the n names, the first m are shared prefixes, and the rest exempt keys.
 // The owner is the tenant that a script is held to: "" for the first that it
 // touches, or "*" without the tenant rule. Stored libraries read these
 // arguments, so they are part of version 1 of the library format.
@@ -26,12 +28,13 @@ type Terms struct {
 	denied   string
 	contexts string
 	pooled   bool
-	shared   []string
+	names    []string
+	prefixes int
 }
 
 // NewTerms encodes a login's rules, and the commands that it may not run.
 func NewTerms(rules *tenant.Rules, denies func(*command.Spec) bool) *Terms {
-	t := &Terms{pooled: rules.Pooled, shared: rules.Shared}
+	t := &Terms{pooled: rules.Pooled, names: slices.Concat(rules.Exempt, rules.Shared), prefixes: len(rules.Shared)}
 	if len(rules.Contexts) > 0 {
 		t.contexts = ":" + strings.Join(rules.Contexts, ":") + ":"
 	}
@@ -80,7 +83,7 @@ func (t *Terms) Count() int {
 	case "1":
 		return 3
 	}
-	return 6 + len(t.shared)
+	return 7 + len(t.names)
 }
 
 // Append appends the arguments for one run.
@@ -89,10 +92,10 @@ func (t *Terms) Append(dst []byte, prefix keyspace.Prefix, owner []byte) []byte 
 		return resp.AppendBulk(dst, prefix)
 	}
 	if t.mode != "1" {
-		for _, shared := range t.shared {
-			dst = resp.AppendBulk(dst, shared)
+		for _, name := range t.names {
+			dst = resp.AppendBulk(dst, name)
 		}
-		if dst = resp.AppendBulk(dst, strconv.Itoa(len(t.shared))); t.pooled {
+		if dst = resp.AppendBulk(resp.AppendBulk(dst, strconv.Itoa(len(t.names))), strconv.Itoa(t.prefixes)); t.pooled {
 			dst = resp.AppendBulk(dst, owner)
 		} else {
 			dst = resp.AppendBulk(dst, "*")

@@ -48,6 +48,12 @@ func newPolicy(app App) (*Policy, error) {
 // Backend names the backend that holds the app's keys.
 func (p *Policy) Backend() string { return p.app.Backend }
 
+// Tenanted reports whether the app has tenants.
+func (p *Policy) Tenanted() bool { return p.app.Tenants != nil }
+
+// Lifted returns the policy without its deny list.
+func (p *Policy) Lifted() *Policy { return &Policy{app: p.app, denied: make([]bool, len(p.denied))} }
+
 // Shield returns the rules of the app's shield.
 func (p *Policy) Shield() []shield.Rule { return p.app.Shield }
 
@@ -64,6 +70,9 @@ func (p *Policy) Rules(login keyspace.Name) Rules {
 	if p.app.Tenants != nil && login.Tenant == "" {
 		rules.Pooled, rules.Shared = true, append(slices.Clone(p.app.Tenants.Shared), keyspace.LibraryContext+":")
 	}
+	if login.Tenant == "" {
+		rules.Exempt = p.app.Limits.Streams
+	}
 	return rules
 }
 
@@ -75,10 +84,17 @@ type Rules struct {
 	// The last of each of these, if there are any, is the cache library's.
 	Shared   []string
 	Contexts []string
+	// Exempt are whole keys to which neither rule applies: the streams of events.
+	Exempt []string
 }
 
 // Free reports whether the rules allow every name.
 func (r *Rules) Free() bool { return !r.Pooled && len(r.Contexts) == 0 }
+
+// Exempts reports whether a key is outside the rules.
+func (r *Rules) Exempts(key []byte) bool {
+	return slices.ContainsFunc(r.Exempt, func(name string) bool { return name == string(key) })
+}
 
 // Tenant returns the tenant that a key or channel belongs to under the tenant
 // rule, if any. For a pattern, pass the text that all its matches start with.

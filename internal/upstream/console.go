@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"slices"
@@ -22,7 +23,13 @@ type Console struct {
 	start   int // of what has not been returned
 }
 
-// Open returns a console that closes when ctx ends, and waits for no reply longer than timeout.
+// NewConsole makes a console of a connection that needs no greeting. It closes
+// when ctx ends, and waits for no reply longer than timeout.
+func NewConsole(ctx context.Context, conn net.Conn, timeout time.Duration) *Console {
+	return &Console{conn: conn, raw: conn, timeout: timeout, stop: context.AfterFunc(ctx, func() { _ = conn.Close() })}
+}
+
+// Open connects a console. See NewConsole for ctx and timeout.
 func (e *Endpoint) Open(ctx context.Context, timeout time.Duration) (*Console, error) {
 	dialing, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -30,7 +37,7 @@ func (e *Endpoint) Open(ctx context.Context, timeout time.Duration) (*Console, e
 	if err != nil {
 		return nil, err
 	}
-	c := &Console{conn: conn, raw: conn, timeout: timeout, stop: context.AfterFunc(ctx, func() { _ = conn.Close() })}
+	c := NewConsole(ctx, conn, timeout)
 	if secure := e.secure(); secure != nil {
 		c.conn = secure(conn)
 	}
@@ -54,6 +61,15 @@ func (c *Console) ID() int { return c.id }
 // Do runs one command.
 func (c *Console) Do(command ...string) (reply resp.Value, err error) {
 	err = c.Pipeline(resp.AppendCommand(nil, command...), 1, func(frame []byte) { reply = resp.Decode(frame) })
+	return reply, err
+}
+
+// Call is Do, but turns an error reply into an error.
+func (c *Console) Call(command ...string) (resp.Value, error) {
+	reply, err := c.Do(command...)
+	if err == nil && reply.IsError() {
+		err = errors.New(command[0] + ": " + reply.Text)
+	}
 	return reply, err
 }
 

@@ -15,7 +15,7 @@ if #prefix == 1 then
   if mode ~= '1' then
     local contexts = pop()
     local owner = pop()
-    local shared = {}
+    local shared, prefixes = {}, pop() + 0
     for i = 1, pop() + 0 do shared[i] = pop() end
     -- allows applies the rules to a name, as tenant.Rules does. The role is k for
     -- a key, s for the start of a key, and c where contexts do not apply; the
@@ -23,7 +23,8 @@ if #prefix == 1 then
     allows = function(name, role)
       if not role and mode == '3' then return end
       for i = 1, #shared do
-        if string.sub(name, 1, #shared[i]) == shared[i] then return true end
+        local free = shared[i]
+        if string.sub(name, 1, #free) == free and (i <= prefixes or #name == #free and (role or 'k') == 'k') then return true end
       end
       if owner ~= '*' then
         local tenant, rest = string.match(name, '^t:([0-9A-Za-z_.-]+):()')
