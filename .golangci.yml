@@ -69,7 +69,7 @@ linters:
         decisions:
           list-mode: lax
           files:
-            - "**/internal/{command,tenant,limit,rewrite,script,shield}/**"
+            - "**/internal/{command,tenant,limit,rewrite,script,shield,rule}/**"
             - "!$test"
           allow:
             - github.com/sublet/sublet/internal/resp
@@ -153,7 +153,7 @@ linters:
             - {pkg: golang.org/x/tools, desc: "in the library, only subletvet knows the analysis framework"}
         control-plane:
           files:
-            - "**/internal/{quota,worker,source,migrate,doctor,metrics,admin,dashboard,supervise}/**"
+            - "**/internal/{quota,space,erase,worker,source,migrate,doctor,metrics,admin,dashboard,supervise}/**"
             - "!$test"
           deny:
             - {pkg: github.com/sublet/sublet/internal/gateway, desc: the control plane knows no client connections}

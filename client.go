@@ -37,6 +37,8 @@ type Config struct {
 	// LocalLag is how long that tier is trusted after Redis was last heard from.
 	// The default is 1 s.
 	LocalLag time.Duration
+	// Stream is where Publish adds events. The default is "events".
+	Stream string
 	// Observe, if set, is called with each Event, from any goroutine. It must be quick.
 	Observe func(Event)
 }
@@ -48,6 +50,7 @@ type Client struct {
 	redis  rueidis.Client
 	login  keyspace.Name // has a tenant if the gateway confines the client to one
 	app    string
+	db     int
 	prefix string // that the client must add itself
 	local  *localTier
 	slots  slots
@@ -74,7 +77,7 @@ func Open(ctx context.Context, config Config) (*Client, error) {
 		return nil, errors.New("sublet: no number in Config can be negative")
 	}
 	config.Timeout, config.LocalLag = cmp.Or(config.Timeout, time.Second), cmp.Or(config.LocalLag, time.Second)
-	c := &Client{config: config, opened: time.Now(), slots: slots{limit: cmp.Or(config.MaxFallbacks, 8)}}
+	c := &Client{config: config, db: options.SelectDB, opened: time.Now(), slots: slots{limit: cmp.Or(config.MaxFallbacks, 8)}}
 	if config.TLS != nil {
 		options.TLSConfig = config.TLS
 	}

@@ -20,6 +20,7 @@ type Options struct {
 	// the health checks are served.
 	Token   func() string
 	Metrics http.Handler
+	Erase   Eraser
 	Logger  *slog.Logger
 }
 
@@ -29,6 +30,7 @@ func NewServer(opts Options) *http.Server {
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { report(w, nil) })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) { report(w, opts.Ready()) })
 	mux.Handle("GET /metrics", guard(opts.Token, opts.Metrics))
+	mux.Handle("POST /api/v1/invalidate", guard(opts.Token, opts.Erase))
 	return &http.Server{
 		Handler:        mux,
 		ReadTimeout:    10 * time.Second,

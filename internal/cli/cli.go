@@ -9,6 +9,7 @@ import (
 	"io"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 )
@@ -24,6 +25,7 @@ func Main(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	}
 	configPath := root.PersistentFlags().StringP("config", "c", "sublet.yaml", "the configuration `file`")
 	root.AddCommand(initCommand(configPath), serveCommand(configPath), checkCommand(configPath), urlCommand(configPath), versionCommand())
+	root.AddCommand(workerCommand(configPath), invalidateCommand(configPath), lettersCommand(configPath))
 	root.SetVersionTemplate("sublet {{.Version}}\n")
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
@@ -77,6 +79,29 @@ func printable(s string) string {
 		}
 	}
 	return b.String()
+}
+
+// cell is printable for a user's text that must stay on its line and in its column.
+func cell(s string) string {
+	var b strings.Builder
+	for len(s) > 0 {
+		r, size := utf8.DecodeRuneInString(s)
+		if strconv.IsGraphic(r) && (r != utf8.RuneError || size > 1) {
+			b.WriteRune(r)
+		} else {
+			b.WriteString(strings.Trim(strconv.Quote(s[:size]), `"`))
+		}
+		s = s[size:]
+	}
+	return b.String()
+}
+
+// count returns "1 key" or "2 keys".
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return strconv.Itoa(n) + " " + noun + "s"
 }
 
 // shellWord quotes s, if it needs it, for a command that the user will paste.

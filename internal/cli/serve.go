@@ -24,10 +24,24 @@ func serveCommand(configPath *string) *cobra.Command {
 		Long:  "Run the gateway. SIGHUP reloads the configuration; SIGTERM and SIGINT drain and stop.",
 		Args:  arity(0, 0),
 	}
+	showURLs := cmd.Flags().Bool("print-urls", false, "once serving, print how to connect, passwords included")
+	noWorker := cmd.Flags().Bool("no-worker", false, "leave invalidation events to workers or to other gateways")
+	runsDaemon(cmd, configPath, func(opts *daemon.Options) error {
+		if *showURLs {
+			opts.Started = func(cfg *config.Config) { printURLs(cmd.OutOrStdout(), cfg) }
+		}
+		if *noWorker {
+			opts.Role = daemon.OnlyGateway
+		}
+		return nil
+	})
+	return cmd
+}
+
+// runsDaemon gives a command the flags, signals and log of a process that stays.
+func runsDaemon(cmd *cobra.Command, configPath *string, adjust func(*daemon.Options) error) {
 	format := cmd.Flags().String("log-format", "text", "text or json")
 	level := cmd.Flags().String("log-level", "info", "debug, info, warn or error")
-	showURLs := cmd.Flags().Bool("print-urls", false, "once serving, print how to connect, passwords included")
-
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		logger, err := newLogger(cmd.ErrOrStderr(), *format, *level)
 		if err != nil {
@@ -40,12 +54,11 @@ func serveCommand(configPath *string) *cobra.Command {
 		signal.Ignore(syscall.SIGPIPE)
 
 		opts := daemon.Options{ConfigPath: *configPath, Version: version(), Logger: logger, Reload: reload, Stop: stop}
-		if *showURLs {
-			opts.Started = func(cfg *config.Config) { printURLs(cmd.OutOrStdout(), cfg) }
+		if err := adjust(&opts); err != nil {
+			return err
 		}
 		return daemon.Run(cmd.Context(), opts)
 	}
-	return cmd
 }
 
 func newLogger(w io.Writer, format, levelName string) (*slog.Logger, error) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"strconv"
 	"strings"
 )
@@ -111,4 +112,17 @@ func (v value) claim(a Address) error {
 	}
 	v.doc.listeners[a] = v.field
 	return nil
+}
+
+// ParseAddress reads an address from the command line.
+func ParseAddress(s string) (Address, error) {
+	dir, err := os.Getwd()
+	if err != nil {
+		return Address{}, err
+	}
+	a, err := (&document{dir: dir}).parseAddress(s)
+	if err != nil {
+		return a, fmt.Errorf("an address %w", err)
+	}
+	return a, nil
 }

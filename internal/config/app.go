@@ -9,12 +9,15 @@ import (
 	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/limit"
 	"github.com/sublet/sublet/internal/tenant"
+	"github.com/sublet/sublet/internal/worker"
 )
 
 // App is one entry of `apps`.
 type App struct {
 	tenant.App
 	Listen Address // where clients are logged in as this app already; may be zero
+	// Invalidation has no sources if the app has none.
+	Invalidation worker.Settings
 }
 
 func (c *Config) readApps(v value) error {
@@ -45,6 +48,7 @@ func (c *Config) readApp(login string, v value) (app App, err error) {
 		return app, v.errorf("%v", err)
 	}
 	app.Backend = DefaultBackend
+	var invalidation value
 	err = v.fields(fields{
 		"password": into(&app.Passwords, value.passwords),
 		"backend":  into(&app.Backend, c.backendName),
@@ -58,9 +62,12 @@ func (c *Config) readApp(login string, v value) (app App, err error) {
 		"limits":       into(&app.Limits.Limits, limitsUnder("")),
 		"needs":        into(&app.Limits.Needs, value.needs),
 		"shield":       into(&app.Shield, value.shield),
-		"invalidation": unsupported,
+		"invalidation": later(&invalidation),
 		"placement":    unsupported,
 	}, "password")
+	if err == nil && invalidation.present() {
+		err = app.readInvalidation(invalidation)
+	}
 	if err == nil && !slices.Contains(c.BackendNames(), app.Backend) {
 		err = v.errorf("`backend` is missing, and no backend has the default name, %s", DefaultBackend)
 	}

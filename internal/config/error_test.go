@@ -103,7 +103,6 @@ func TestErrorsGiveLineAndCauseButNoSecret(t *testing.T) {
 		{app + "needs: {version: new}", 4, "must be a version"},
 		{app + "shield: [{max_wait: 1s}]", 4, "`match` is missing"},
 		{app + "shield: [{match: a, max_wait: 1h}]", 4, "at most 1m"},
-		{app + "invalidation: {}", 4, "invalidation: is not supported"},
 		{app + "placement: spread", 4, "placement: is not supported"},
 		{app + "tenants: {secret: s3cret, limits: {ops: 0}}", 4, "ops: must be"},
 		{app + "tenants: {secret: s3cret, overrides: {a: {limits: {memory: 1mb}}}}", 4, "`memory` needs `eviction`"},

@@ -12,19 +12,38 @@ import (
 	"sync/atomic"
 
 	"github.com/sublet/sublet/internal/config"
+	"github.com/sublet/sublet/internal/erase"
 	"github.com/sublet/sublet/internal/gateway"
+	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/limit"
 	"github.com/sublet/sublet/internal/meter"
 	"github.com/sublet/sublet/internal/quota"
 	"github.com/sublet/sublet/internal/supervise"
+	"github.com/sublet/sublet/internal/tenant"
 	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/worker"
+)
+
+// A Role is what a process does.
+type Role int
+
+// The roles.
+const (
+	GatewayAndWorker Role = iota
+	OnlyGateway
+	// OnlyWorker has a gateway too, for its own use: one with no listeners, and no
+	// part in the accounting of memory.
+	OnlyWorker
 )
 
 // Options says what to run and how it is told to change.
 type Options struct {
 	ConfigPath string
-	Version    string
-	Logger     *slog.Logger
+	Role       Role
+	// WorkerAdmin takes the place of admin.listen for OnlyWorker.
+	WorkerAdmin config.Address
+	Version     string
+	Logger      *slog.Logger
 	// Reload asks for the file to be read again.
 	Reload <-chan os.Signal
 	// Stop begins the drain. A second signal cuts it short.
@@ -44,20 +63,23 @@ const (
 // daemon belongs to the goroutine that called Run, except for what ready reads.
 type daemon struct {
 	Options
-	cfg     *config.Config
-	private *supervise.Server
-	gateway *gateway.Gateway
-	doors   map[config.Address]*door
-	admin   *adminListener
-	meters  meter.Registry
-	token   atomic.Value // a string
-	phase   atomic.Int32
-	serving sync.WaitGroup
+	cfg       *config.Config
+	private   *supervise.Server  // if this process runs it
+	located   supervise.Endpoint // of the private Redis, whoever runs it
+	worker    *worker.Worker
+	directory atomic.Pointer[tenant.Directory]
+	gateway   *gateway.Gateway
+	doors     map[config.Address]*door
+	admin     *adminListener
+	meters    meter.Registry
+	token     atomic.Value // a string
+	phase     atomic.Int32
+	serving   sync.WaitGroup
 }
 
 // Run serves until it is told to stop, and returns when the drain is over.
 func Run(ctx context.Context, opts Options) error {
-	cfg, err := config.Load(opts.ConfigPath)
+	cfg, err := opts.load()
 	if err != nil {
 		return err
 	}
@@ -65,6 +87,7 @@ func Run(ctx context.Context, opts Options) error {
 	defer release()
 
 	d := &daemon{Options: opts, cfg: cfg, doors: map[config.Address]*door{}}
+	d.worker = worker.New(worker.Options{Redis: d.operate, Meters: &d.meters, Logger: d.Logger, OnlyWatch: d.Role == OnlyGateway})
 	defer d.close()
 	if err := d.start(stopping); err != nil {
 		if stopping.Err() != nil && errors.Is(err, context.Canceled) {
@@ -87,6 +110,17 @@ func Run(ctx context.Context, opts Options) error {
 	}
 }
 
+func (o *Options) load() (*config.Config, error) {
+	cfg, err := config.Load(o.ConfigPath)
+	if err != nil || o.Role != OnlyWorker {
+		return cfg, err
+	}
+	if cfg.Admin.Listen = o.WorkerAdmin; len(cfg.Invalidation()) == 0 {
+		return nil, fmt.Errorf("no app in %s has `invalidation`, so a worker would have nothing to do", o.ConfigPath)
+	}
+	return cfg, nil
+}
+
 func (d *daemon) start(ctx context.Context) error {
 	// Binding comes first: it is quick, and the step most likely to fail.
 	bound, err := d.bind(d.cfg)
@@ -104,8 +138,9 @@ func (d *daemon) start(ctx context.Context) error {
 		d.gateway.Shutdown(ctx)
 		return err
 	}
-	d.apply(d.cfg)
+	d.applyToGateway(d.cfg)
 	d.gateway.AwaitProbes(ctx)
+	d.worker.Apply(d.cfg.Invalidation())
 	d.phase.Store(int32(serving))
 	d.openDoors(d.cfg, bound.doors)
 	if err := d.gateway.Ready(); err != nil {
@@ -119,23 +154,48 @@ func (d *daemon) start(ctx context.Context) error {
 }
 
 func (d *daemon) startDataPlane(ctx context.Context) (err error) {
-	if p := d.cfg.Private; p != nil {
-		program, err := supervise.Find()
-		if err != nil {
-			return err
-		}
-		d.private, err = supervise.Start(ctx, supervise.Options{Program: program, Dir: p.Dir, MaxMemory: p.MaxMemory, Events: p.Events, Logger: d.Logger})
-		if err != nil {
+	options := gateway.Options{Loops: d.cfg.Loops, Logger: d.Logger, Version: d.Version, Meters: &d.meters, Keep: quota.Keep}
+	if d.Role == OnlyWorker {
+		options.Loops, options.Keep, options.Meters = 1, nil, nil
+	}
+	if d.cfg.Private != nil {
+		if d.located, err = d.findPrivate(ctx, d.cfg.Private); err != nil {
 			return err
 		}
 	}
-	d.gateway, err = gateway.New(gateway.Options{Loops: d.cfg.Loops, Logger: d.Logger, Version: d.Version, Meters: &d.meters, Keep: quota.Keep})
+	d.gateway, err = gateway.New(options)
 	return err
+}
+
+func (d *daemon) findPrivate(ctx context.Context, p *config.Private) (supervise.Endpoint, error) {
+	if d.Role == OnlyWorker {
+		return supervise.Locate(p.Dir)
+	}
+	program, err := supervise.Find()
+	if err == nil {
+		d.private, err = supervise.Start(ctx, supervise.Options{Program: program, Dir: p.Dir, MaxMemory: p.MaxMemory, Events: p.Events, Logger: d.Logger})
+	}
+	if err != nil {
+		return supervise.Endpoint{}, err
+	}
+	return d.private.Endpoint(), nil
+}
+
+// operate is the control plane's way into a namespace.
+func (d *daemon) operate(ctx context.Context, name keyspace.Name) (*upstream.Console, error) {
+	return d.gateway.Operate(ctx, name)
+}
+
+func (d *daemon) erase(ctx context.Context, r erase.Request) (erase.Result, error) {
+	if phase(d.phase.Load()) == starting {
+		return erase.Result{}, errors.New("the gateway is starting")
+	}
+	return erase.Run(ctx, d.operate, d.directory.Load(), r)
 }
 
 // reload does everything that can fail before it changes anything.
 func (d *daemon) reload(ctx context.Context) error {
-	cfg, err := config.Load(d.ConfigPath)
+	cfg, err := d.load()
 	if err != nil {
 		return err
 	}
@@ -152,7 +212,8 @@ func (d *daemon) reload(ctx context.Context) error {
 	// Apply drops the clients whom a door no longer vouches for, so old doors
 	// change before it. New doors may name new apps, so they open after it.
 	d.updateDoors(cfg)
-	d.apply(cfg)
+	d.applyToGateway(cfg)
+	d.worker.Apply(cfg.Invalidation())
 	d.openDoors(cfg, bound.doors)
 	d.switchAdmin(cfg, bound.admin)
 	d.cfg = cfg
@@ -172,10 +233,10 @@ func needsRestart(old, next *config.Config) error {
 }
 
 func (d *daemon) backends(cfg *config.Config) map[string]upstream.Endpoint {
-	if d.private == nil {
+	if cfg.Private == nil {
 		return cfg.Backends
 	}
-	e := d.private.Endpoint()
+	e := d.located
 	return map[string]upstream.Endpoint{config.DefaultBackend: {Network: e.Network, Address: e.Address, Password: e.Password}}
 }
 
@@ -194,7 +255,8 @@ func (d *daemon) checkPromises(ctx context.Context, cfg *config.Config) error {
 	return errors.Join(errs...)
 }
 
-func (d *daemon) apply(cfg *config.Config) {
+func (d *daemon) applyToGateway(cfg *config.Config) {
+	d.directory.Store(cfg.Directory)
 	d.gateway.Apply(gateway.Config{
 		Directory:      cfg.Directory,
 		Backends:       d.backends(cfg),
@@ -209,6 +271,7 @@ func (d *daemon) drain(ctx context.Context) {
 	for _, door := range d.doors {
 		_ = door.listener.Close()
 	}
+	d.worker.Apply(nil)
 	d.Logger.Info("draining; signal again to stop at once", "timeout", d.cfg.Timeouts.Drain)
 	ctx, release := untilSignal(ctx, d.Stop)
 	defer release()

@@ -29,7 +29,10 @@ type newListeners struct {
 	admin net.Listener
 }
 
-func doorsOf(cfg *config.Config) map[config.Address]gateway.DoorConfig {
+func (d *daemon) doorsOf(cfg *config.Config) map[config.Address]gateway.DoorConfig {
+	if d.Role == OnlyWorker {
+		return nil
+	}
 	doors := map[config.Address]gateway.DoorConfig{cfg.Listen: {TLS: cfg.TLS}}
 	for _, app := range cfg.Apps {
 		if app.Listen != (config.Address{}) {
@@ -42,7 +45,7 @@ func doorsOf(cfg *config.Config) map[config.Address]gateway.DoorConfig {
 // bind binds every address of cfg that is not open already, or none of them.
 func (d *daemon) bind(cfg *config.Config) (newListeners, error) {
 	bound := newListeners{doors: map[config.Address]net.Listener{}}
-	for address := range doorsOf(cfg) {
+	for address := range d.doorsOf(cfg) {
 		if d.doors[address] != nil {
 			continue
 		}
@@ -73,7 +76,7 @@ func (n newListeners) closeDoors() {
 // updateDoors gives the open doors their terms under cfg, and closes those that
 // it no longer has.
 func (d *daemon) updateDoors(cfg *config.Config) {
-	wanted := doorsOf(cfg)
+	wanted := d.doorsOf(cfg)
 	for address, door := range d.doors {
 		terms, kept := wanted[address]
 		if !kept {
@@ -87,7 +90,7 @@ func (d *daemon) updateDoors(cfg *config.Config) {
 }
 
 func (d *daemon) openDoors(cfg *config.Config, listeners map[config.Address]net.Listener) {
-	wanted := doorsOf(cfg)
+	wanted := d.doorsOf(cfg)
 	for address, ln := range listeners {
 		terms := wanted[address]
 		opened := &door{listener: ln, terms: gateway.NewDoor(terms)}
@@ -114,7 +117,8 @@ func (d *daemon) switchAdmin(cfg *config.Config, ln net.Listener) {
 		return
 	}
 	server := admin.NewServer(admin.Options{
-		Ready: d.ready, Token: func() string { return d.token.Load().(string) }, Metrics: metrics.Handler(&d.meters), Logger: d.Logger,
+		Ready: d.ready, Token: func() string { return d.token.Load().(string) },
+		Metrics: metrics.Handler(&d.meters, d.worker.Status), Erase: d.erase, Logger: d.Logger,
 	})
 	d.admin = &adminListener{address: cfg.Admin.Listen, server: server}
 	d.serving.Go(func() {

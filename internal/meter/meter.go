@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/sublet/sublet/internal/keyspace"
 )
@@ -38,8 +39,17 @@ type Counters struct {
 	ShieldWaits                  atomic.Uint64 // reads that waited for another client's load
 	TurnedAway                   atomic.Uint64 // logins past the limit on connections
 
+	// Events that were applied to it, and their lags added up, in microseconds.
+	Invalidations, InvalidationLag atomic.Uint64
+
 	// How things stand now.
 	Clients, Memory, Keys atomic.Int64
+}
+
+// NoteInvalidation counts an event that took lag from publication to deletion.
+func (c *Counters) NoteInvalidation(lag time.Duration) {
+	c.Invalidations.Add(1)
+	c.InvalidationLag.Add(uint64(lag.Microseconds()))
 }
 
 // A Registry holds the counters of all apps. The zero value is ready.

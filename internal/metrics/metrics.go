@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/sublet/sublet/internal/meter"
+	"github.com/sublet/sublet/internal/worker"
 )
 
 // MaxTenants is how many of an app's tenants have a label of their own: the first
@@ -29,9 +30,9 @@ type collector struct {
 }
 
 // Handler serves the metrics.
-func Handler(meters *meter.Registry) http.Handler {
+func Handler(meters *meter.Registry, invalidation func() []worker.Status) http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(newCollector(meters), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(newCollector(meters), newSources(invalidation), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
 }
 

@@ -98,6 +98,9 @@ func (s *Server) open(ctx context.Context) (*process, error) {
 	if err := s.chooseEndpoint(); err != nil {
 		return nil, err
 	}
+	if err := s.announce(); err != nil {
+		return nil, err
+	}
 	return s.launch(ctx)
 }
 
@@ -122,6 +125,9 @@ func (s *Server) acquireLock(ctx context.Context) (err error) {
 }
 
 func (s *Server) release() {
+	if s.endpoint != (Endpoint{}) { // Only the holder of the lock has one.
+		_ = os.Remove(filepath.Join(s.dataDir, endpointFile))
+	}
 	if s.tempDir != "" {
 		_ = os.RemoveAll(s.tempDir)
 	}

@@ -1,0 +1,40 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/sublet/sublet/internal/config"
+	"github.com/sublet/sublet/internal/daemon"
+	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/space"
+	"github.com/sublet/sublet/internal/upstream"
+)
+
+// A target is the namespace that a command works in.
+type target struct {
+	cfg     *config.Config
+	name    keyspace.Name
+	open    space.Opener
+	console *upstream.Console // an operator's, to the namespace
+}
+
+// inNamespace runs job on the namespace of a login.
+func inNamespace(cmd *cobra.Command, configPath, login string, job func(target) error) (err error) {
+	var t target
+	if t.name, err = keyspace.Parse(login); err != nil {
+		return err
+	}
+	if t.cfg, err = config.Load(configPath); err != nil {
+		return err
+	}
+	var detach func()
+	if t.open, detach, err = daemon.Attach(cmd.Context(), t.cfg); err != nil {
+		return err
+	}
+	defer detach()
+	if t.console, err = t.open(cmd.Context(), t.name); err != nil {
+		return err
+	}
+	defer t.console.Close()
+	return job(t)
+}

@@ -1,0 +1,51 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sublet/sublet/internal/erase"
+)
+
+func invalidateCommand(configPath *string) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "invalidate LOGIN {--key KEY | --tag TAG | --all}...",
+		Short: "Delete cached data now, and say what was removed",
+		Long: "Delete cached data now. It returns only when the bytes are gone from Redis.\n" +
+			"--tag and --all take a pass over the backend's keys. For queues and sessions too, use purge.",
+		Example: "  sublet invalidate prod.billing.acme --key invoice:42 --tag customer:7\n  sublet invalidate prod.billing.acme --all",
+		Args:    arity(1, 1),
+	}
+	var r erase.Request
+	cmd.Flags().StringArrayVar(&r.Keys, "key", nil, "a `key` of any kind; not a pattern")
+	cmd.Flags().StringArrayVar(&r.Tags, "tag", nil, "the library's entries with this `tag`")
+	cmd.Flags().BoolVar(&r.All, "all", false, "every library entry and shielded key, in all databases")
+	cmd.Flags().IntVar(&r.DB, "db", 0, "the database of --key and --tag")
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(r.Keys)+len(r.Tags) == 0 && !r.All {
+			return errors.New("say what to delete, with --key, --tag or --all")
+		}
+		return inNamespace(cmd, *configPath, args[0], func(t target) error {
+			r.App, r.Tenant = t.name.AppName().String(), t.name.Tenant
+			result, err := erase.Run(cmd.Context(), t.open, t.cfg.Directory, r)
+			switch {
+			case errors.As(err, new(erase.RequestError)):
+				return err
+			case err != nil:
+				return fmt.Errorf("only %s removed; run it again: %w", count(result.Removed, "key"), err)
+			case *asJSON:
+				return printJSON(cmd, result)
+			}
+			for _, key := range result.Keys {
+				if err := printLine(cmd, "db%d  %s", key.DB, cell(key.Name)); err != nil {
+					return err
+				}
+			}
+			return printLine(cmd, "removed %s from %s", count(result.Removed, "key"), t.name)
+		})
+	}
+	return cmd
+}

@@ -1,0 +1,25 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/sublet/sublet/internal/config"
+	"github.com/sublet/sublet/internal/daemon"
+)
+
+func workerCommand(configPath *string) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "worker",
+		Short: "Run only the invalidation worker",
+		Long:  "Run only the invalidation worker. Any number of them share the events. SIGHUP reloads the configuration; SIGTERM and SIGINT stop.",
+		Args:  arity(0, 0),
+	}
+	address := cmd.Flags().String("admin-listen", "", "serve health checks, /metrics and the API at this `address`; admin.listen is the gateway's")
+	runsDaemon(cmd, configPath, func(opts *daemon.Options) (err error) {
+		if opts.Role = daemon.OnlyWorker; *address != "" {
+			opts.WorkerAdmin, err = config.ParseAddress(*address)
+		}
+		return err
+	})
+	return cmd
+}

@@ -1,0 +1,204 @@
+// Package erase deletes cached data at once, and says what there was. An event
+// may only outdate an entry and leave it to expire; after this, its bytes are gone.
+package erase
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sublet/sublet/internal/entry"
+	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/rule"
+	"github.com/sublet/sublet/internal/shield"
+	"github.com/sublet/sublet/internal/space"
+	"github.com/sublet/sublet/internal/tenant"
+	"github.com/sublet/sublet/internal/upstream"
+)
+
+const (
+	// MaxListed is how many of the removed keys a Result names.
+	MaxListed = 10_000
+	// firstLook holds the header and the tags of nearly every entry.
+	firstLook = 512
+)
+
+// A Request says what to delete from one namespace.
+type Request struct {
+	App    string `json:"app"`
+	Tenant string `json:"tenant"`
+	// Keys, of any kind, and the library's entries with any of Tags, are looked for in DB.
+	Keys []string `json:"keys"`
+	Tags []string `json:"tags"`
+	DB   int      `json:"db"`
+	// All is every library entry and shielded key, in all databases.
+	All bool `json:"all"`
+}
+
+// A Result is what was deleted.
+type Result struct {
+	Removed int         `json:"removed"`
+	Keys    []space.Key `json:"keys"` // the first MaxListed
+}
+
+// A RequestError is the caller's mistake. Nothing was deleted.
+type RequestError struct{ error }
+
+func (r *Request) check(directory *tenant.Directory) (keyspace.Name, error) {
+	name, err := keyspace.Parse(r.App)
+	switch {
+	case err != nil || name.Tenant != "":
+		return name, errors.New("app must be an app's name, such as prod.billing")
+	case directory.Policy(name) == nil:
+		return name, fmt.Errorf("the config has no app %s", name)
+	case r.Tenant != "" && !keyspace.ValidTenant(r.Tenant):
+		return name, errors.New("a tenant is 1 to 128 letters, digits, _, - or dots")
+	case r.DB < 0 || r.DB >= keyspace.Databases:
+		return name, errors.New("db must be from 0 to 15")
+	case len(r.Keys)+len(r.Tags) == 0 && !r.All:
+		return name, errors.New("say what to delete: keys, tags, or all")
+	}
+	rules := directory.Policy(name).Rules(name)
+	for _, key := range r.Keys {
+		if r.Tenant != "" {
+			break
+		}
+		// Deleting nothing, for want of the tenant, must not look like success.
+		if _, err := rules.Tenant([]byte(key)); err != nil {
+			return name, fmt.Errorf("give the tenant: %w", err)
+		}
+		if (&rule.Set{Streams: rules.Exempt}).Protects(r.DB, key) {
+			return name, errors.New("a stream of events, or the dead letters, are no cache; purge deletes those")
+		}
+	}
+	name.Tenant = r.Tenant
+	return name, nil
+}
+
+type job struct {
+	Request
+
+	console *upstream.Console
+	policy  *tenant.Policy
+	rules   rule.Set
+	tags    map[string]bool
+	result  Result
+}
+
+// Run carries out a request. With an error, the result is what had been deleted
+// by then, and the request can be made again.
+func Run(ctx context.Context, open space.Opener, directory *tenant.Directory, r Request) (Result, error) {
+	j := &job{Request: r, tags: map[string]bool{}, result: Result{Keys: []space.Key{}}}
+	name, err := r.check(directory)
+	if err != nil {
+		return j.result, RequestError{err}
+	}
+	j.policy = directory.Policy(name)
+	j.rules.Streams = j.policy.Rules(name).Exempt
+	if j.console, err = open(ctx, name); err != nil {
+		return j.result, err
+	}
+	defer j.console.Close()
+	keys := make([]space.Key, len(r.Keys))
+	for i, key := range r.Keys {
+		keys[i] = space.Key{DB: r.DB, Name: key}
+	}
+	for _, tag := range r.Tags {
+		j.tags[tag] = true
+	}
+	if err = j.remove(keys); err == nil && (r.All || len(r.Tags) > 0) {
+		if err = j.outdate(); err == nil {
+			err = space.Walk(j.console, "*", j.sift)
+		}
+	}
+	return j.result, err
+}
+
+// outdate comes before the pass, so that no load that began earlier can land behind it.
+func (j *job) outdate() error {
+	var batch space.Batch
+	if batch.OutdateTags(j.DB, "", j.Tags); j.All {
+		batch.CancelLoads("")
+		for db := range keyspace.Databases {
+			batch.Add(db, nil, "DEL", entry.EpochKey)
+		}
+	}
+	return batch.Run(j.console)
+}
+
+// sift deletes those of some keys that the request covers.
+func (j *job) sift(keys []space.Key) error {
+	var doomed, records, unknown []space.Key
+	for _, key := range keys {
+		_, _, tenants := keyspace.CutTenant([]byte(key.Name))
+		switch tenants = tenants && j.Tenant == ""; {
+		case (tenants && j.policy.Tenanted()) || (!j.All && key.DB != j.DB) || j.rules.Protects(key.DB, key.Name):
+		case j.All && strings.HasPrefix(key.Name, entry.TagStem): // A tag may be personal data too.
+			records = append(records, key)
+		case j.All && j.shielded(key.Name):
+			doomed = append(doomed, key)
+		case !tenants:
+			unknown = append(unknown, key)
+		}
+	}
+	for size := firstLook; len(unknown) > 0; size = entry.MaxHead {
+		var batch space.Batch
+		var again []space.Key
+		var refusal error
+		for _, key := range unknown {
+			batch.Add(key.DB, func(frame []byte) {
+				head, _, isString := resp.CutBulk(frame)
+				if err := space.Refusal(frame); !isString && err != nil && !strings.HasPrefix(err.Error(), "WRONGTYPE") {
+					refusal = err
+				}
+				switch tags, isEntry, whole := entry.Inspect(head); {
+				case !isEntry:
+				case j.All || slices.ContainsFunc(tags, func(tag string) bool { return j.tags[tag] }):
+					doomed = append(doomed, key)
+				case !whole && size == firstLook:
+					again = append(again, key)
+				}
+			}, "GETRANGE", key.Name, "0", strconv.Itoa(size-1))
+		}
+		if err := batch.Run(j.console); err != nil || refusal != nil {
+			return errors.Join(err, refusal)
+		}
+		unknown = again
+	}
+	var batch space.Batch
+	batch.Unlink(records)
+	return errors.Join(j.remove(doomed), batch.Run(j.console))
+}
+
+func (j *job) shielded(key string) bool {
+	if j.Tenant != "" && !j.policy.Tenanted() { // The gateway knows nothing of the library's tenants.
+		key = (&rule.Target{Tenant: j.Tenant}).Stem() + key
+	}
+	return !strings.HasPrefix(key, keyspace.LibraryContext+":") && shield.Find(j.policy.Shield(), []byte(key)) != nil
+}
+
+// remove uses DEL, because UNLINK answers before a large value is freed.
+func (j *job) remove(keys []space.Key) (refusal error) {
+	for some := range slices.Chunk(keys, 512) {
+		var batch space.Batch
+		for _, key := range some {
+			batch.Add(key.DB, func(frame []byte) {
+				if resp.IsError(frame) {
+					refusal = space.Refusal(frame)
+				} else if resp.Integer(frame) > 0 {
+					if j.result.Removed++; j.result.Removed <= MaxListed {
+						j.result.Keys = append(j.result.Keys, key)
+					}
+				}
+			}, "DEL", key.Name)
+		}
+		if err := batch.Run(j.console); err != nil || refusal != nil {
+			return errors.Join(err, refusal)
+		}
+	}
+	return nil
+}
