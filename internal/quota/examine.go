@@ -2,6 +2,7 @@ package quota
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -52,6 +53,9 @@ func examine(console *upstream.Console) (*server, error) {
 		{&s.ledgerFault, "CLIENT TRACKING", []string{"CLIENT", "TRACKING", "OFF"}},
 		{&s.ledgerFault, "CLIENT ID", []string{"CLIENT", "ID"}},
 		{&s.clockFault, "OBJECT", []string{"OBJECT", "IDLETIME", absent}},
+		// These are last, since a subscriber may run nothing else. No other gateway's probe publishes on this channel.
+		{&s.leaseFault, "SUBSCRIBE", []string{"SUBSCRIBE", absent + ":" + rand.Text()}},
+		{&s.leaseFault, "UNSUBSCRIBE", []string{"UNSUBSCRIBE"}},
 	} {
 		reply, err := console.Do(probe.command...)
 		if err != nil || strings.HasPrefix(reply.Text, "BUSY ") {
