@@ -25,8 +25,8 @@ const (
 )
 
 // backend starts a Redis, and returns it with the line that names it.
-func backend(t *testing.T) (*redistest.Server, string) {
-	redis := redistest.Start(t, redistest.Default(t))
+func backend(t *testing.T, args ...string) (*redistest.Server, string) {
+	redis := redistest.Start(t, redistest.Default(t), args...)
 	return redis, "backends: {main: 'redis://" + redis.Addr + "'}"
 }
 
@@ -204,9 +204,20 @@ func (p *process) login(user, password string) *redistest.Client {
 // get returns the status and body from the admin listener, as in "200 ok".
 func (p *process) get(path string) string {
 	p.t.Helper()
+	return p.getAs("", path)
+}
+
+// getAs is get with an Authorization header, unless that is empty.
+func (p *process) getAs(authorization, path string) string {
+	p.t.Helper()
 	listeners := p.logged("admin listening")
 	client := http.Client{Timeout: redistest.Patience, Transport: &http.Transport{DisableKeepAlives: true}}
-	response, err := client.Get("http://" + listeners[len(listeners)-1].text("address") + path)
+	request, err := http.NewRequestWithContext(p.t.Context(), http.MethodGet, "http://"+listeners[len(listeners)-1].text("address")+path, nil)
+	p.must(err)
+	if authorization != "" {
+		request.Header.Set("Authorization", authorization)
+	}
+	response, err := client.Do(request)
 	p.must(err)
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
