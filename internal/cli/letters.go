@@ -88,6 +88,9 @@ func dropLetters(cmd *cobra.Command, t target, ids []string, asJSON bool) error 
 		dropped += n
 		return err
 	})
+	if err != nil && dropped == 0 {
+		return err
+	}
 	if asJSON {
 		return errors.Join(printJSON(cmd, map[string]int{"dropped": dropped}), err)
 	}

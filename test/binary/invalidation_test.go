@@ -1,0 +1,88 @@
+//go:build unix
+
+package binary_test
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/sublet/sublet/internal/redistest"
+)
+
+func invalidating(field string) string {
+	return `apps: {prod.billing: {password: s3cret-billing, tenants: {secret: s3cret-tenants}, invalidation: {
+  rules: [{event: invoice.updated, tenant: "{tenantId}", keys: ["invoice:{` + field + `}"]}]}}}`
+}
+
+// call returns the status and body from the admin listener, given a token.
+func (p *process) call(method, path, token, body string) string {
+	p.t.Helper()
+	request, err := http.NewRequestWithContext(p.t.Context(), method, "http://"+p.await("admin listening", 1).text("address")+path, strings.NewReader(body))
+	p.must(err)
+	request.Header.Set("Authorization", "Bearer "+token)
+	response, err := (&http.Client{Transport: &http.Transport{DisableKeepAlives: true}}).Do(request)
+	p.must(err)
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	p.must(err)
+	return fmt.Sprintf("%d %s", response.StatusCode, strings.TrimSpace(string(text)))
+}
+
+func TestEventsAndDeadLettersOnThePrivateRedis(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.install(redistest.Default(t))
+	s.configure(anyPort, anyAdmin, invalidating("invoiceId"))
+	s.refuses("start `sublet serve`", "dead-letters", "list", "prod.billing")
+	p := s.serve()
+	c := p.login("prod.billing", "s3cret-billing")
+	c.Want("MSET t:acme:invoice:1 v t:acme:invoice:2 v", "+OK")
+	c.Do("XADD", "events", "*", "type", "invoice.updated", "data", "{\"tenantId\": \"acme\", \"id\": 2, \"note\": \"\u009b\"}\n")
+	c.Do("XADD", "events", "*", "type", "invoice.updated", "data", `{"tenantId": "acme", "invoiceId": 1}`)
+	redistest.Eventually(t, "the lag to be counted", func() bool {
+		return strings.Contains(p.call("GET", "/metrics", "s3cret-token", ""), `sublet_invalidation_lag_seconds_count{app="prod.billing",source="stream"} 1`)
+	})
+	c.Want("MGET t:acme:invoice:1 t:acme:invoice:2", `[nil "v"]`)
+
+	listing := s.output("dead-letters", "list", "prod.billing")
+	contains(t, listing, "reason: the field invoiceId is missing")
+	contains(t, listing, `"\u009b"}\n`)
+	s.run(1, "dead-letters", "replay", "prod.billing")
+	s.refuses("no dead letter", "dead-letters", "drop", "prod.billing", "1-1")
+	p.reload(anyPort, anyAdmin, invalidating("id"))
+	contains(t, s.output("dead-letters", "replay", "prod.billing"), "applied 1 letter")
+	contains(t, s.output("dead-letters", "list", "prod.billing", "--json"), `"letters": []`)
+	c.Want("EXISTS t:acme:invoice:2", ":0")
+
+	c.Want("SET t:acme:invoice:3 v", "+OK")
+	c.Do("XADD", "events", "*", "type", "invoice.updated", "data", `{"tenantId": "acme", "id": 3}`)
+	redistest.Eventually(t, "the reloaded rule", func() bool { return c.Do("EXISTS", "t:acme:invoice:3").Int() == 0 })
+}
+
+func TestSynchronousInvalidation(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	redis, line := backend(t)
+	s.configure(anyPort, anyAdmin, line, invalidating("id"))
+	direct := redistest.Dial(t, redis.Addr)
+	direct.Want("MSET prod:billing:t:acme:a,b v prod:billing:t:acme:c v prod:billing:t:globex:c v", "+OK")
+	contains(t, s.output("invalidate", "prod.billing.acme", "--key", "a,b", "--key", "none"), "db0  a,b\nremoved 1 key from prod.billing.acme")
+	s.refuses("say what to delete", "invalidate", "prod.billing.acme")
+	s.refuses("no app prod.other", "invalidate", "prod.other", "--all")
+
+	p := s.serve()
+	const path, body = "/api/v1/invalidate", `{"app": "prod.billing", "tenant": "acme", "keys": ["c"]}`
+	contains(t, p.call("POST", path, "wrong", body), "401 ")
+	for _, bad := range []string{"", body + body, `{"app": "prod.billing", "key": "c"}`, `{"app": "prod.billing", "keys": ["c"]}`} {
+		contains(t, p.call("POST", path, "s3cret-token", bad), `400 {"error":`)
+	}
+	equal(t, p.call("POST", path, "s3cret-token", body), `200 {"removed":1,"keys":[{"db":0,"key":"c"}]}`)
+	direct.Want("MGET prod:billing:t:acme:c prod:billing:t:globex:c", `[nil "v"]`)
+
+	redis.Kill()
+	contains(t, p.call("POST", path, "s3cret-token", body), `503 {"error":"not everything was deleted`)
+	s.refuses("backend main", "invalidate", "prod.billing.acme", "--all")
+}
