@@ -26,8 +26,8 @@ type Cache[K comparable, V any] struct {
 	spell   func(K) (string, error)
 
 	mu sync.Mutex
-	// flights are by the token of a lease, and fallbacks and chores by key.
-	flights   map[string]*flight
+	// fallbacks and chores are by key.
+	flights   map[lease]*flight
 	fallbacks map[string]*flight
 	chores    map[string]bool
 }
@@ -37,7 +37,7 @@ type Cache[K comparable, V any] struct {
 func New[K comparable, V any](client *Client, name string, options Options[K, V]) (*Cache[K, V], error) {
 	c := &Cache[K, V]{
 		client: client, options: options, name: name, stem: name + ":", version: strconv.FormatUint(uint64(options.Version), 10),
-		flights: map[string]*flight{}, fallbacks: map[string]*flight{}, chores: map[string]bool{},
+		flights: map[lease]*flight{}, fallbacks: map[string]*flight{}, chores: map[string]bool{},
 	}
 	err := c.options.complete()
 	switch {
@@ -181,7 +181,7 @@ func (c *Cache[K, V]) decode(hit entry.Hit) (value V, ok bool) {
 	if !hit.Intact || !hit.Found {
 		return value, hit.Intact
 	}
-	value, err := c.options.Codec.Decode(hit.Encoded)
+	value, err := c.options.decode(hit.Encoded)
 	return value, err == nil
 }
 

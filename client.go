@@ -54,9 +54,9 @@ type Client struct {
 	prefix string // that the client must add itself
 	local  *localTier
 	slots  slots
-	// restUntil spares each read the wait for a Redis that has just timed out.
-	restUntil atomic.Int64
-	opened    time.Time
+	opened time.Time
+	// resting spares each read the wait for a Redis that has stopped answering.
+	resting, probing atomic.Bool
 
 	life   context.Context
 	cancel context.CancelFunc
@@ -155,6 +155,14 @@ func (c *Client) spawn(task func()) bool {
 		c.tasks.Go(task)
 	}
 	return c.life.Err() == nil
+}
+
+// pause sleeps, but not past Close.
+func (c *Client) pause(d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-c.life.Done():
+	}
 }
 
 // A scope is whose keys a call is about: a tenant's, or with no tenant the app's shared ones.

@@ -9,7 +9,7 @@ import (
 )
 
 // A Codec turns values into bytes and back. It must be safe for concurrent use.
-// Bytes that it cannot decode count as a miss.
+// Bytes that it cannot decode, or panics on, count as a miss.
 type Codec[V any] interface {
 	Encode(value V) ([]byte, error)
 	// Decode gets a string, which a value may keep or share without a copy.

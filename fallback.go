@@ -24,6 +24,16 @@ func (c *Cache[K, V]) fallBack(ctx context.Context, s scope, items []*item[K, V]
 			return fmt.Errorf("sublet: cache %q: %w", c.name, it.trouble)
 		}
 	}
+	if c.client.slots.held(ctx, s.tenant) {
+		// A loader is reading. It waits meanwhile, so its slot will do: waiting for
+		// another would deadlock once such loaders held them all.
+		outcomes, _ := c.load(ctx, s, jobsOf(items), 1, nil)
+		for i, it := range items {
+			c.report(s, Event{Kind: Fallback, Err: it.trouble})
+			c.settle(ctx, s, it, outcomes[i])
+		}
+		return ctx.Err()
+	}
 	var fresh []*item[K, V]
 	c.mu.Lock()
 	for _, it := range items {
@@ -65,7 +75,7 @@ func (c *Cache[K, V]) loadUncached(ctx context.Context, s scope, jobs []job[K]) 
 	}
 	var outcomes []outcome
 	if ok {
-		outcomes, _ = c.load(context.WithoutCancel(ctx), s, jobs, 1, nil)
+		outcomes, _ = c.load(c.client.slots.holding(context.WithoutCancel(ctx), s.tenant), s, jobs, 1, nil)
 		release()
 	}
 	for i, j := range jobs {
@@ -90,6 +100,20 @@ type tenantSlots struct {
 }
 
 const maxWaitingLoads = 10_000
+
+type slotKey struct {
+	slots  *slots
+	tenant string
+}
+
+// holding marks the context of a load that has one of a tenant's slots.
+func (s *slots) holding(ctx context.Context, tenant string) context.Context {
+	return context.WithValue(ctx, slotKey{s, tenant}, true)
+}
+
+func (s *slots) held(ctx context.Context, tenant string) bool {
+	return ctx.Value(slotKey{s, tenant}) != nil
+}
 
 func (s *slots) take(ctx context.Context, tenant string) (release func(), ok bool) {
 	t, users, leave := s.enter(tenant)

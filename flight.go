@@ -16,10 +16,15 @@ const (
 	minPoll, maxPoll = 2 * time.Millisecond, 100 * time.Millisecond
 )
 
+// A lease names a load. The token alone would not do: it is read from an entry,
+// which may be a copy of another tenant's.
+type lease struct{ stored, token string }
+
 // A flight is a load that this process's readers wait for together: its own, or
 // another process's.
 type flight struct {
-	token   string
+	lease
+
 	done    chan struct{}
 	outcome outcome
 }
@@ -39,7 +44,7 @@ func (o *outcome) failed() bool { return o.err != nil && !errors.Is(o.err, ErrNo
 
 func (c *Cache[K, V]) land(f *flight, o outcome) {
 	c.mu.Lock()
-	delete(c.flights, f.token)
+	delete(c.flights, f.lease)
 	c.mu.Unlock()
 	f.outcome = o
 	close(f.done)
@@ -144,9 +149,10 @@ func (c *Cache[K, V]) follow(s scope, items []*item[K, V]) {
 	var fresh []*item[K, V]
 	c.mu.Lock()
 	for _, it := range items {
-		if it.flight = c.flights[it.holder]; it.flight == nil {
-			it.flight = &flight{token: it.holder, done: make(chan struct{})}
-			c.flights[it.holder], fresh = it.flight, append(fresh, it)
+		seen := lease{it.stored, it.holder}
+		if it.flight = c.flights[seen]; it.flight == nil {
+			it.flight = &flight{lease: seen, done: make(chan struct{})}
+			c.flights[seen], fresh = it.flight, append(fresh, it)
 		}
 	}
 	c.mu.Unlock()
@@ -157,10 +163,7 @@ func (c *Cache[K, V]) follow(s scope, items []*item[K, V]) {
 
 func (c *Cache[K, V]) poll(s scope, jobs []job[K]) {
 	for start := time.Now(); len(jobs) > 0; {
-		select {
-		case <-time.After(min(max(time.Since(start)/10, minPoll), maxPoll)):
-		case <-c.client.life.Done():
-		}
+		c.client.pause(min(max(time.Since(start)/10, minPoll), maxPoll))
 		calls := make([]call, len(jobs))
 		for i, j := range jobs {
 			calls[i] = call{entryKeys(s, j.stored), []string{"-1", ""}} // No version matches, so the answer is the lease.
@@ -204,10 +207,7 @@ func (c *Cache[K, V]) refresh(ctx context.Context, s scope, it *item[K, V]) {
 		return
 	}
 	if it.trouble != nil || (it.flight != nil && it.flight.outcome.failed()) { // Every reader would try again at once.
-		select {
-		case <-time.After(restFor):
-		case <-c.client.life.Done():
-		}
+		c.client.pause(restFor)
 	}
 }
 
@@ -218,13 +218,13 @@ func (c *Cache[K, V]) verify(ctx context.Context, s scope, it *item[K, V]) {
 		return
 	}
 	defer release()
-	outcomes, _ := c.load(ctx, s, jobsOf([]*item[K, V]{it}), 1, nil)
+	outcomes, _ := c.load(c.client.slots.holding(ctx, s.tenant), s, jobsOf([]*item[K, V]{it}), 1, nil)
 	o, was := outcomes[0], it.hit
 	same := (o.err == nil) == was.Found && o.encoded == was.Encoded
 	if !same && o.err == nil && was.Found && c.options.Equal != nil {
 		a, _ := c.decode(was)
-		b, err := c.options.Codec.Decode(o.encoded)
-		same = err == nil && c.options.Equal(a, b)
+		b, err := c.options.decode(o.encoded)
+		same = err == nil && c.options.equal(a, b)
 	}
 	// If the entry was invalidated meanwhile, a difference proves nothing.
 	switch c.look(ctx, s, []*item[K, V]{it}, entry.Scripts().Peek); {

@@ -1,7 +1,6 @@
 package sublet
 
 import (
-	"context"
 	"hash/maphash"
 	"math"
 	"sync/atomic"
@@ -15,7 +14,7 @@ import (
 
 const (
 	stripes = 1 << 16
-	// copyBytes is about what a copy takes beyond its key and value.
+	// copyBytes is about what a copy takes beyond its key and entry.
 	copyBytes = 320
 )
 
@@ -54,7 +53,7 @@ func newLocalTier(c *Client) *localTier {
 	return &localTier{client: c, seed: maphash.MakeSeed(), copies: otter.Must(&otter.Options[string, *localCopy]{
 		MaximumWeight: uint64(c.config.LocalBytes),
 		Weigher: func(key string, held *localCopy) uint32 {
-			return uint32(min(len(key)+len(held.hit.Encoded)+copyBytes, math.MaxUint32))
+			return uint32(min(len(key)+held.hit.Size+copyBytes, math.MaxUint32))
 		},
 		Executor: func(fn func()) { fn() },
 	})}
@@ -116,10 +115,8 @@ func (l *localTier) invalidated(keys []rueidis.RedisMessage) {
 // answer to a later ping.
 func (l *localTier) beat() {
 	c := l.client
-	ctx, cancel := context.WithTimeout(c.life, c.config.Timeout)
-	defer cancel()
 	sent := time.Since(c.opened)
-	if c.redis.Do(ctx, c.redis.B().Ping().Build()).Error() == nil {
+	if c.ping() == nil {
 		l.trustedUntil.Store(int64(sent + c.config.LocalLag))
 	} else {
 		l.all.Add(1)

@@ -59,3 +59,21 @@ func TestTheLocalTierIsNotTrustedWhileRedisIsSilent(t *testing.T) {
 		w.want(c, 1, "acme v1")
 	})
 }
+
+func TestTagsCountTowardsLocalBytes(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, redistest.Default(t), "")
+	var db source
+	c := w.cache(w.open(func(c *sublet.Config) { c.LocalBytes = 8 << 10 }), options{Load: db.load, Local: true, Tags: func(int, string) (tags []string) {
+		for i := range 16 {
+			tags = append(tags, fmt.Sprintf("%01000d", i))
+		}
+		return tags
+	}})
+	for range 10 {
+		w.want(c, 1, "acme v0")
+	}
+	if w.count(sublet.LocalHit) > 0 {
+		t.Error("a copy that is larger than the tier was kept")
+	}
+}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"runtime/debug"
 	"time"
 )
 
@@ -25,7 +26,7 @@ type Options[K comparable, V any] struct {
 	LoadTimeout time.Duration
 
 	// Tags names what a value depends on, for InvalidateTags: at most 256 tags of
-	// 1 KiB. All of a tenant's caches share its tags.
+	// 1 KiB. All of a tenant's caches share its tags. A not-found has none.
 	Tags func(key K, value V) []string
 	// Key spells a key. Different keys must get different spellings. It is not
 	// needed for strings, integers or an encoding.TextMarshaler.
@@ -62,6 +63,8 @@ type Options[K comparable, V any] struct {
 const (
 	maxTags     = 256
 	maxTagBytes = 1 << 10
+	// forever bounds lifetimes, so that their sums cannot overflow.
+	forever = 50 * 365 * 24 * time.Hour
 )
 
 func (o *Options[K, V]) complete() error {
@@ -78,9 +81,27 @@ func (o *Options[K, V]) complete() error {
 	if o.Codec == nil {
 		o.Codec = defaultCodec[V]{}
 	}
+	o.TTL, o.NotFoundTTL, o.StaleIfError = min(o.TTL, forever), min(o.NotFoundTTL, forever), min(o.StaleIfError, forever)
 	o.LoadTimeout = cmp.Or(o.LoadTimeout, 30*time.Second)
 	o.Beta, o.Jitter = max(cmp.Or(o.Beta, 1), 0), max(cmp.Or(o.Jitter, 0.1), 0)
 	return nil
+}
+
+// decode survives a panic, which would strand those who wait for the caller's
+// leases, or in the background end the process.
+func (o *Options[K, V]) decode(encoded string) (value V, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = &PanicError{Value: cause, Stack: debug.Stack()}
+		}
+	}()
+	return o.Codec.Decode(encoded)
+}
+
+// equal takes a panic as a difference.
+func (o *Options[K, V]) equal(a, b V) bool {
+	defer func() { _ = recover() }()
+	return o.Equal(a, b)
 }
 
 func (o *Options[K, V]) jittered(ttl time.Duration) time.Duration {

@@ -16,13 +16,13 @@ import (
 )
 
 const (
-	// restFor is how long reads go straight to the loader after Redis has timed out.
+	// restFor is the pause before what has just failed is tried again.
 	restFor = 250 * time.Millisecond
 	// batchSize bounds the keys in one exchange.
 	batchSize = 512
 )
 
-var errResting = errors.New("sublet: Redis has just failed to answer")
+var errResting = errors.New("sublet: Redis has stopped answering")
 
 // A call is one run of a script.
 type call struct{ keys, args []string }
@@ -59,17 +59,45 @@ func (c *Client) run(ctx context.Context, script *entry.Script, track bool, call
 	bounded, cancel := context.WithTimeout(ctx, c.config.Timeout)
 	defer cancel()
 	results := c.send(bounded, script, false, track, calls)
+	var again []call
+	var places []int
 	for i, result := range results {
-		if isNoScript(result) { // The first to send the text loads it for the rest.
-			if results[i] = c.send(bounded, script, false, track, calls[i:i+1])[0]; isNoScript(results[i]) {
-				results[i] = c.send(bounded, script, true, track, calls[i:i+1])[0]
-			}
+		if isNoScript(result) {
+			again, places = append(again, calls[i]), append(places, i)
 		}
 	}
-	if bounded.Err() != nil && ctx.Err() == nil {
-		c.restUntil.Store(int64(time.Since(c.opened) + restFor))
+	if len(again) > 0 {
+		for n, result := range c.send(bounded, script, true, track, again) {
+			results[places[n]] = result
+		}
+	}
+	if bounded.Err() != nil {
+		c.probe(ctx.Err() == nil)
 	}
 	return results
+}
+
+// probe finds out in the background whether Redis answers, and keeps reads from
+// it until it does. Callers that give up before Config.Timeout would never find out.
+func (c *Client) probe(timedOut bool) {
+	if !c.probing.CompareAndSwap(false, true) {
+		return
+	}
+	c.resting.Store(timedOut)
+	c.spawn(func() {
+		for err := c.ping(); err != nil && unavailable(err) && c.life.Err() == nil; err = c.ping() {
+			c.resting.Store(true)
+			c.pause(restFor)
+		}
+		c.resting.Store(false)
+		c.probing.Store(false)
+	})
+}
+
+func (c *Client) ping() error {
+	ctx, cancel := context.WithTimeout(c.life, c.config.Timeout)
+	defer cancel()
+	return c.redis.Do(ctx, c.redis.B().Ping().Build()).Error()
 }
 
 func isNoScript(result rueidis.RedisResult) bool {
@@ -100,11 +128,6 @@ func (c *Client) send(ctx context.Context, script *entry.Script, asText, track b
 	return results[:len(calls)]
 }
 
-func (c *Client) resting() bool {
-	until := c.restUntil.Load()
-	return until != 0 && int64(time.Since(c.opened)) < until
-}
-
 // unavailable reports whether an error means that Redis is down or full. Any
 // other, such as a refusal by the tenant rule, is a mistake that must be seen.
 func unavailable(err error) bool {
@@ -125,10 +148,17 @@ func (c *Client) delete(ctx context.Context, keys []string) error {
 		bounded, cancel := context.WithTimeout(ctx, c.config.Timeout)
 		err := c.redis.Do(bounded, c.redis.B().Del().Key(batch...).Build()).Error()
 		if cancel(); err != nil {
-			return fmt.Errorf("sublet: invalidate: %w", err)
+			return c.notInvalidated(err)
 		}
 	}
 	return nil
+}
+
+func (c *Client) notInvalidated(err error) error {
+	if c.life.Err() != nil {
+		return ErrClosed
+	}
+	return fmt.Errorf("sublet: invalidate: %w", err)
 }
 
 func (c *Client) outdateTags(ctx context.Context, s scope, tags []string) error {
@@ -140,7 +170,7 @@ func (c *Client) outdateTags(ctx context.Context, s scope, tags []string) error 
 			keys = append(keys, s.key(entry.TagStem, tag))
 		}
 		if err := c.run(ctx, entry.Scripts().Outdate, false, call{keys, []string{newToken()}})[0].Error(); err != nil {
-			return fmt.Errorf("sublet: invalidate: %w", err)
+			return c.notInvalidated(err)
 		}
 	}
 	return nil

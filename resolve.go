@@ -79,7 +79,7 @@ func (c *Cache[K, V]) look(ctx context.Context, s scope, items []*item[K, V], sc
 	if len(items) == 0 {
 		return
 	}
-	if c.client.resting() {
+	if c.client.resting.Load() {
 		for _, it := range items {
 			it.trouble = errResting
 		}
@@ -133,8 +133,8 @@ func (c *Cache[K, V]) acquire(ctx context.Context, s scope, items []*item[K, V])
 	calls, flights := make([]call, len(items)), make([]*flight, len(items))
 	c.mu.Lock()
 	for i, it := range items { // The flight is there before any other reader can see its token.
-		flights[i] = &flight{token: newToken(), done: make(chan struct{})}
-		c.flights[flights[i].token] = flights[i]
+		flights[i] = &flight{lease: lease{it.stored, newToken()}, done: make(chan struct{})}
+		c.flights[flights[i].lease] = flights[i]
 		calls[i] = call{entryKeys(s, it.stored), []string{c.version, it.rejected, flights[i].token, milliseconds(leaseLength)}}
 	}
 	c.mu.Unlock()
@@ -182,7 +182,7 @@ var errUncached = errors.New("sublet: the result of the last load could not be c
 // settle gives an item the outcome of a load.
 func (c *Cache[K, V]) settle(ctx context.Context, s scope, it *item[K, V], o outcome) {
 	if it.done, it.err = true, o.err; o.err == nil {
-		if it.value, it.err = c.options.Codec.Decode(o.encoded); it.err != nil {
+		if it.value, it.err = c.options.decode(o.encoded); it.err != nil {
 			it.err = fmt.Errorf("sublet: the codec cannot decode what it encoded: %w", it.err)
 		}
 	}

@@ -20,8 +20,8 @@
 //	tags         each a 2-byte length and the tag
 //	payload      a CRC-32, and the encoded value
 //
-// A tenant's records lie beside its entries, under Context, and a missing one
-// outdates whatever depends on it. So they can expire or be evicted:
+// A tenant's records lie beside its entries, under Context, and a missing or
+// damaged one outdates whatever depends on it. So they can expire or be evicted:
 //
 //	epoch      a token; an entry holds only while it is the same
 //	clock      an era token, and a count of the times that tags were outdated
@@ -65,6 +65,7 @@ type Hit struct {
 	Left    time.Duration // until it expires
 	Delta   time.Duration
 	Encoded string
+	Size    int // of the reply, which ID and Encoded keep in memory
 	// Intact is false if the payload is not what was written.
 	Intact bool
 }
@@ -79,6 +80,7 @@ func ParseHit(reply string) (h Hit) {
 		return h
 	}
 	head := []byte(reply[:hitSize])
+	h.Size = len(reply)
 	h.Left, head = number(head), head[8:]
 	h.ID, h.Found, h.Delta = reply[8+21:8+29], string(head[4:5]) == Value, number(head[61:])
 	tags := int(binary.BigEndian.Uint32(head[73:]))

@@ -48,7 +48,7 @@ func Scripts() *Set { return scripts() }
 func join(name string, readOnly bool, parts ...string) *Script {
 	var body strings.Builder
 	body.WriteString("-- sublet " + name + " 1\n")
-	for _, part := range parts {
+	for _, part := range append([]string{"records"}, parts...) {
 		source, _ := files.ReadFile("lua/" + part + ".lua")
 		for line := range strings.Lines(string(source)) {
 			code, _, _ := strings.Cut(line, "--")

@@ -3,7 +3,7 @@
 local token, length = ARGV[3], ARGV[4] + 0
 if usable(ARGV[1], ARGV[2]) and freshEnd > now then return found() end
 if holder() then return {holder(), ''} end
-local clock, keeps = redis.call('get', KEYS[3]), usable(ARGV[1], '')
+local clock, keeps = reading(KEYS[3]), usable(ARGV[1], '')
 if not epoch then
   epoch = token
   redis.call('set', KEYS[2], epoch)

@@ -4,16 +4,17 @@
 if not current or lease ~= ARGV[1] then return 0 end
 local ticket, life = ARGV[2], ARGV[7] + 0
 local era, stamp = string.sub(ticket, 1, 8), string.sub(ticket, 9) + 0
-local clock, tags, accepted = redis.call('get', KEYS[3]), {}, true
+local clock, tags, accepted = reading(KEYS[3]), {}, true
 redis.call('del', KEYS[1]) -- After a delete, a full server lets a script write.
 for i = 9, #ARGV do
   local key = tagKey(ARGV[i])
-  local record = redis.call('get', key)
+  local record = reading(key)
   if not covers(record, era, stamp) then
     -- Tags are known only now. If any was outdated during the load, it may have
     -- been this one. The record is made all the same, for the next load.
+    if not clock then return 0 end
     accepted = accepted and clock == ticket
-    if clock and not covers(record, string.sub(clock, 1, 8), math.huge) then redis.call('set', key, clock) end
+    if not covers(record, string.sub(clock, 1, 8), math.huge) then redis.call('set', key, clock) end
   end
   outlast(key, life)
   tags[i - 8] = struct.pack('>H', #ARGV[i]) .. ARGV[i]
