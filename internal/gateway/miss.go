@@ -27,9 +27,10 @@ type miss struct {
 	value []byte        // for Refresh: the reply, unless this reader gets the lease
 	left  time.Duration // and its TTL
 
-	asking bool
-	frame  []byte
-	queue  *waitQueue
+	uncounted bool // it has left no record, and so is not among the unfilled
+	asking    bool
+	frame     []byte
+	queue     *waitQueue
 	// behind are the misses that had joined the queue when this one's question went
 	// out. A value that it finds is not too old for them.
 	behind []*miss
@@ -97,7 +98,7 @@ func (m *miss) Reply(part []byte, last bool) {
 // load answers with a miss, on which the client will load the key.
 func (m *miss) load(leased bool) {
 	s := m.s
-	if leased {
+	if m.count(true); leased {
 		if s.leases == nil || len(s.leases) == maxLeases {
 			s.leases = map[string]*shield.Key{}
 		}
@@ -125,14 +126,26 @@ func (m *miss) answer(frame []byte) {
 	if m.gap.filled {
 		return
 	}
-	m.gap.filled = true
+	if m.gap.filled = true; !resp.IsNull(frame) {
+		m.count(false)
+	}
 	countLookup(m.counters, frame)
 	m.counters.BytesOut.Add(uint64(len(frame)))
 	m.s.misses = slices.DeleteFunc(m.s.misses, func(other *miss) bool { return other == m })
 	m.s.fillGap(m.gap, frame)
 }
 
+func (m *miss) count(unfilled bool) {
+	if m.uncounted && unfilled {
+		m.s.ns.countMisses(m.key, 1)
+	} else if !m.uncounted && !unfilled {
+		m.s.ns.countMisses(m.key, -1)
+	}
+	m.uncounted = !unfilled
+}
+
 func (m *miss) wait() {
+	m.count(false)
 	if w := m.s.w; m.queue == nil {
 		if m.queue = w.waits[m.key.Stored]; m.queue == nil {
 			m.queue = &waitQueue{w: w, stored: m.key.Stored, since: time.Now()}

@@ -18,19 +18,17 @@ import (
 type namespace struct {
 	lane
 
-	w          *worker
-	name       keyspace.Name
-	operator   bool
-	scope      *rewrite.Scope
-	tag        script.Tag
-	meter      *meter.App
-	counters   *meter.Counters
-	sessions   int
-	openings   openings
-	unfilled   int // see maxUnfilled
-	unfilledAt time.Duration
-	sizes      sizes
-	state      int // see backendState
+	w        *worker
+	name     keyspace.Name
+	operator bool
+	scope    *rewrite.Scope
+	tag      script.Tag
+	meter    *meter.App
+	counters *meter.Counters
+	sessions int
+	openings openings
+	sizes    sizes
+	state    int // see backendState
 	// What is left of matchSteps, and in which tick.
 	matchSteps int
 	matchedAt  time.Duration

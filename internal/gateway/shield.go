@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/sublet/sublet/internal/command"
@@ -19,10 +20,6 @@ const (
 	maxShieldedKey = 4 << 10
 	maxDeltas      = 50_000
 	maxLeases      = 64
-	// Misses that are never filled leave records, which no limit counts. So a
-	// namespace may have maxUnfilled of them, and earns one back each unfilledEvery.
-	maxUnfilled   = 10_000
-	unfilledEvery = time.Millisecond
 )
 
 // A delta is how long a key's last load took.
@@ -34,9 +31,13 @@ type delta struct {
 
 // shielding is a session's part in the shield.
 type shielding struct {
-	leases  map[string]*shield.Key // that it has not filled
-	misses  []*miss                // that wait
-	dropped string                 // the key of a fill that has just been dropped
+	leases map[string]*shield.Key // that it has not filled
+	misses []*miss                // that wait
+	// Django reads a key back after its NX fill, and no other fill follows. So after
+	// one is dropped, a miss of that key takes no lease and leaves no record. If it was
+	// a load after all, nothing would notice a delete, and its fill is dropped too.
+	dropped, unwatched string
+	unwatchedUntil     time.Duration
 }
 
 // shieldKey returns a key of the worker's request if it is shielded, or nil.
@@ -76,7 +77,11 @@ func (s *session) shielded(queued bool) translation {
 func (s *session) cancellation() []byte {
 	r := &s.w.request
 	switch r.Spec.Name {
-	case "del", "unlink", "getdel", "fcall":
+	case "del", "unlink", "getdel", "delex", "delifeq", "rename", "renamenx", "move", "fcall":
+	case "expire", "pexpire", "expireat", "pexpireat", "getex":
+		if !expiresNow(r.Spec.Name, r.Args) {
+			return nil
+		}
 	case "eval", "evalsha":
 		if libraryScript(r.Spec, r.Args) != nil {
 			return nil
@@ -96,6 +101,24 @@ func (s *session) cancellation() []byte {
 	return shield.Cancel(stored)
 }
 
+// expiresNow reports whether a command that sets a TTL sets one that has passed.
+func expiresNow(name string, args [][]byte) bool {
+	if name == "getex" {
+		if len(args) != 4 {
+			return false
+		}
+		name, args = strings.ToLower(quote(args[2], 8)), args[1:]
+	}
+	when, ok := resp.ParseInt(args[2])
+	switch name {
+	case "expireat", "exat":
+		return ok && when <= time.Now().Unix()
+	case "pexpireat", "pxat":
+		return ok && when <= time.Now().UnixMilli()
+	}
+	return ok && when <= 0
+}
+
 func (s *session) cancelLoads(cancellation []byte) {
 	if cancellation != nil {
 		s.ask(cancellation, 1, func([]byte) []byte { return nil })
@@ -111,13 +134,19 @@ func (s *session) shieldedRead(key *shield.Key) translation {
 			return nil
 		}
 		m, dropped := &miss{s: s, key: key, counters: counters, op: shield.Claim}, s.dropped
+		if s.unwatched == key.Stored {
+			s.unwatched = ""
+		}
 		switch s.dropped = ""; {
 		case resp.IsError(frame):
 			return frame
-		case !resp.IsNull(frame) && s.refreshDue(key, left) && s.ns.spendMiss():
+		case !resp.IsNull(frame) && s.refreshDue(key, left) && s.ns.spendMiss(key):
 			m.op, m.value, m.left = shield.Refresh, bytes.Clone(frame), left
-		// Django reads a key back after its fill. If that was dropped, no other follows.
-		case !resp.IsNull(frame) || dropped == key.Stored || !s.ns.spendMiss():
+		case resp.IsNull(frame) && dropped == key.Stored:
+			s.unwatched, s.unwatchedUntil = key.Stored, s.w.now+key.Rule.Life()
+			countLookup(counters, frame)
+			return frame
+		case !resp.IsNull(frame) || !s.ns.spendMiss(key):
 			countLookup(counters, frame)
 			return frame
 		}
@@ -138,28 +167,24 @@ func (s *session) refreshDue(key *shield.Key, left time.Duration) bool {
 	return true
 }
 
-func (ns *namespace) spendMiss() bool {
-	now := ns.w.now
-	ns.unfilled, ns.unfilledAt = max(ns.unfilled-int((now-ns.unfilledAt)/unfilledEvery), 0), now
-	if ns.unfilled == maxUnfilled {
-		return false
-	}
-	ns.unfilled++
-	return true
-}
-
 func (s *session) shieldedFill(key *shield.Key) translation {
 	r, ns := &s.w.request, s.ns
 	words := slices.Clone(r.Args)
 	words[1] = []byte(key.Stored)
-	dropped := []byte(replyOK) // It must look like a success.
+	has := func(option string) bool {
+		return r.Spec.Name == "set" && slices.ContainsFunc(words[3:], func(word []byte) bool { return resp.IsKeyword(word, option) })
+	}
+	op, readsBack, dropped := shield.Fill, has("nx"), []byte(replyOK) // It must look like a success.
 	if r.Spec.Name == "setnx" {
-		dropped = resp.AppendInt(nil, 1)
-	} else if r.Spec.Name == "set" && slices.ContainsFunc(words[3:], func(word []byte) bool { return resp.IsKeyword(word, "get") }) {
+		readsBack, dropped = true, resp.AppendInt(nil, 1)
+	} else if has("get") {
 		dropped = s.proto.AppendNull(nil)
 	}
+	if s.unwatched == key.Stored && s.w.now < s.unwatchedUntil {
+		op, readsBack, s.unwatched = shield.Drop, false, ""
+	}
 	delete(s.leases, key.Stored)
-	t := translation{request: key.Command(shield.Fill, s.id, words...)}
+	t := translation{request: key.Command(op, s.id, words...)}
 	t.then = func(frame []byte) []byte {
 		n, values := resp.Elements(frame)
 		if n != 2 {
@@ -168,9 +193,11 @@ func (s *session) shieldedFill(key *shield.Key) translation {
 		took, reply := resp.Cut(values)
 		switch micros := resp.Integer(took); {
 		case micros < 0:
-			s.dropped, reply = key.Stored, dropped
+			if reply = dropped; readsBack {
+				s.dropped = key.Stored
+			}
 		case micros > 0:
-			ns.unfilled = max(ns.unfilled-1, 0)
+			ns.countMisses(key, -1)
 			s.w.noteDelta(key, min(time.Duration(micros)*time.Microsecond, key.Rule.MaxWait))
 		}
 		s.w.pollNow(key.Stored)

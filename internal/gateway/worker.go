@@ -44,6 +44,7 @@ type worker struct {
 	seed           maphash.Seed
 	deltas         map[uint64]*delta // by the hash of a shielded key
 	waits          map[string]*waitQueue
+	unfilled       unfilled
 	needy          []*session             // their writes wait for a grant
 	busy           map[keyspace.Name]*int // see lane
 	lastLane       *namespace
@@ -73,7 +74,7 @@ func newWorker(g *Gateway) (*worker, error) {
 		busy:       map[keyspace.Name]*int{},
 		library:    map[*entry.Script]*script.Script{},
 		seed:       maphash.MakeSeed(), deltas: map[uint64]*delta{}, waits: map[string]*waitQueue{},
-		drained: make(chan struct{}, 1),
+		unfilled: unfilled{}, drained: make(chan struct{}, 1),
 	}, err
 }
 
@@ -100,6 +101,7 @@ func (w *worker) tick() {
 	w.now += tick
 	if w.now%time.Second == 0 {
 		w.warnings = 0
+		w.unfilled.forgetEarned(w.now)
 	}
 	w.retryWrites() // Some may have waited too long.
 	for _, pool := range w.pools {

@@ -3,10 +3,11 @@
 //
 // In format 1 a key that is being loaded has the hash sublet:shield:1:key:<key>:
 //
-//	c<id>    when a connection's oldest unfilled miss began, and how many it has
-//	since    when the lease was taken, by the connection in holder
-//	refresh  set if that was early, with the old value still there
-//	deleted  when the key was last deleted; loads that began before are doomed
+//	c<id>:<span>  a connection's unfilled misses in one span of time: when the first
+//	              began, and how many there are; past 256 such fields, the id is 0
+//	since         when the lease was taken, by the connection in holder
+//	refresh       set if that was early, with the old value still there
+//	deleted       when the key was last deleted; loads that began before are doomed
 //
 // A flush does the same for all keys, in sublet:shield:1:flush:<login>. Times are
 // the server's, in microseconds. Losing a record loses only the protection of the
@@ -75,6 +76,8 @@ const (
 	// Fill takes the client's command. It is answered with the microseconds since
 	// the lease began, or -1 if the write was dropped, and the command's reply.
 	Fill Op = "fill"
+	// Drop is a Fill that is always dropped.
+	Drop Op = "drop"
 )
 
 // The results for a reader.

@@ -5,19 +5,22 @@ local maxWait, life = ARGV[3] + 0, ARGV[4] + 0
 local time = redis.call('time')
 local now = time[1] * 1e6 + time[2]
 
-local state, loads, count, oldest, doomed = {}, {}, 0
+-- A connection's misses are grouped by span of time, so that each is watched for its own life.
+local span = life / 10
+local state, loads, count, newest, mine, doomed = {}, {}, 0
 local fields = redis.call('hgetall', record)
 for i = 1, #fields, 2 do state[fields[i]] = fields[i + 1] end
 local deleted = math.max(tonumber(state.deleted) or 0, tonumber(redis.call('get', KEYS[3])) or 0)
 local expired = {}
 for field, value in pairs(state) do
   local began, n = string.match(value, '^(%d+):(%d+)$')
-  if began and began + life < now then
+  if began and began + life + span < now then
     expired[#expired + 1] = field
   elseif began then
     loads[field], count = {began = began + 0, n = n + 0}, count + 1
     doomed = doomed or began + 0 <= deleted
-    if not oldest or began + 0 < loads[oldest].began then oldest = field end
+    if not newest or began + 0 > loads[newest].began then newest = field end
+    if string.match(field, '^[^:]*') == me and (not mine or began + 0 > loads[mine].began) then mine = field end
   end
 end
 local since = tonumber(state.since)
@@ -29,11 +32,16 @@ local function save(field)
   count = count - 1
   return redis.call('hdel', record, field)
 end
-local function endLease() redis.call('hdel', record, 'since', 'holder', 'refresh', unpack(expired)) end
+local function endLease() redis.call('hdel', record, 'since', 'holder', 'refresh') end
 
 if op == 'leave' then
   if state.holder == me then endLease() end
   return 0
+end
+
+if op == 'drop' then
+  redis.call('del', key)
+  return {-1, false}
 end
 
 if op == 'fill' then
@@ -53,7 +61,8 @@ if op == 'fill' then
     reply = redis.pcall(unpack(words))
     if type(reply) == 'table' and reply.err then return reply end
   end
-  local filler = loads[me] and me or not doomed and oldest
+  -- It stands for the newest miss, so that one that is never filled grows old.
+  local filler = mine or not doomed and newest
   if filler then
     loads[filler].n = loads[filler].n - 1
     save(filler)
@@ -75,11 +84,12 @@ else
   if value then return value end
   if op == 'claim' and leased and state.holder ~= me then return 0 end
 end
-if loads[me] or count < 256 then
-  loads[me] = loads[me] or {began = now, n = 0}
-  loads[me].n = loads[me].n + 1
-  save(me)
-end
+local when = string.format(':%d', now / span)
+local field = ((loads[me .. when] or count < 256) and me or 'c0') .. when
+loads[field] = loads[field] or {began = now, n = 0}
+loads[field].n = loads[field].n + 1
+save(field)
+if #expired > 0 then redis.call('hdel', record, unpack(expired)) end
 local leases = not leased and not doomed
 if leases then
   endLease()

@@ -1,0 +1,50 @@
+package gateway
+
+import (
+	"maps"
+	"time"
+
+	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/shield"
+)
+
+// Misses that are never filled leave records, which no limit counts. So a
+// namespace may have maxUnfilled of them, and earns one back each unfilledEvery.
+// An app login, which can make up tenants, has pooledShares times that for them all.
+const (
+	maxUnfilled   = 10_000
+	unfilledEvery = time.Millisecond
+	pooledShares  = 10
+)
+
+// unfilled says when each namespace will have earned back all its misses. It
+// outlives sessions, or a client could reconnect for more.
+type unfilled map[keyspace.Name]time.Duration
+
+func (u unfilled) forgetEarned(now time.Duration) {
+	maps.DeleteFunc(u, func(_ keyspace.Name, earned time.Duration) bool { return earned <= now })
+}
+
+func (ns *namespace) allTenants() keyspace.Name {
+	all := ns.name
+	all.Tenant = "*"
+	return all
+}
+
+// spendMiss counts a miss, unless it must be a plain one.
+func (ns *namespace) spendMiss(key *shield.Key) bool {
+	u, last := ns.w.unfilled, ns.w.now+maxUnfilled*unfilledEvery
+	if u[key.Owner] >= last || (ns.rules.Pooled && u[ns.allTenants()] >= last) {
+		return false
+	}
+	ns.countMisses(key, 1)
+	return true
+}
+
+func (ns *namespace) countMisses(key *shield.Key, n time.Duration) {
+	u, now := ns.w.unfilled, ns.w.now
+	u[key.Owner] = max(u[key.Owner], now) + n*unfilledEvery
+	if all := ns.allTenants(); ns.rules.Pooled {
+		u[all] = max(u[all], now) + n*unfilledEvery/pooledShares
+	}
+}
