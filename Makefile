@@ -50,6 +50,7 @@ generate:
 bench: build $(BULLMQ)/node_modules/.package-lock.json
 	@scripts/install.sh server redis-benchmark nutcracker
 	PATH="$$PATH:/usr/sbin" go run ./bench -sublet bin/sublet $(BENCHFLAGS)
+	go run ./bench/limits -sublet bin/sublet
 	go run -C bench/library .
 
 clean:

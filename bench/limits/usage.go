@@ -1,0 +1,62 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"math"
+	"strings"
+	"time"
+)
+
+// A shape is 10 MB or more of one kind of data, beside which Redis's own buffers are small.
+type shape struct {
+	title        string
+	limits       string
+	writes, keys int
+	command      func(i int) []string
+}
+
+func shapes() []shape {
+	set := func(size int, options ...string) func(int) []string {
+		value := strings.Repeat("v", size)
+		return func(i int) []string { return append([]string{"SET", key("k", i), value}, options...) }
+	}
+	value := strings.Repeat("v", 50)
+	return []shape{
+		{"Strings of 10 B", roomyLimits, 150_000, 150_000, set(10)},
+		{"Strings of 10 B with a TTL", roomyLimits, 150_000, 150_000, set(10, "EX", "3600")},
+		{"Strings of 1 KB", roomyLimits, 20_000, 20_000, set(1000)},
+		{"Strings of 100 KB", roomyLimits, 300, 300, set(100_000)},
+		{"Hashes of 10 fields", roomyLimits, 200_000, 20_000, func(i int) []string { return []string{"HSET", key("k", i/10), key("f", i%10), value} }},
+		{"One hash", roomyLimits, 150_000, 1, func(i int) []string { return []string{"HSET", "k", key("f", i), value} }},
+		{"One sorted set", roomyLimits, 150_000, 1, func(i int) []string { return []string{"ZADD", "k", key("", i), key("member", i)} }},
+		{"One stream", roomyLimits, 200_000, 1, func(int) []string { return []string{"XADD", "k", "*", "f", value} }},
+		{"Strings of 10 KB, by census", noLimits, 2000, 2000, set(10_000)},
+	}
+}
+
+// usage sets what INFO tells a tenant against how much the backend's used_memory grew.
+func usage(ctx context.Context, o options, table io.Writer) error {
+	fmt.Fprintln(table, "Usage\tKeys\tRedis grew by\tsublet reports\tError\tTarget within 10%")
+	for _, s := range shapes() {
+		var truth, reported float64
+		if err := withRig(ctx, o, func(r *rig) { truth, reported = weigh(r, s) }); err != nil {
+			return fmt.Errorf("%s: %w", s.title, err)
+		}
+		off := 100 * (reported/truth - 1)
+		fmt.Fprintf(table, "%s\t%d\t%.1f MB\t%.1f MB\t%+.1f%%\t%s\n", s.title, s.keys, truth/mb, reported/mb, off, verdict(math.Abs(off) <= 10))
+	}
+	return nil
+}
+
+func weigh(r *rig, s shape) (truth, reported float64) {
+	backend := r.startRedis()
+	direct, tenant := r.dial(backend), r.dial(r.startGateway(backend, s.limits).tenant("prod.billing.acme"))
+	direct.info() // The first INFO allocates.
+	before := direct.info()["used_memory"]
+	tenant.load(s.writes, s.command)
+	r.await("every key to be counted", func() bool { return int(tenant.info()["sublet_keys"]) == s.keys })
+	r.sleep(time.Second) // for the last writes to be measured, and for Redis to finish rehashing
+	return direct.info()["used_memory"] - before, tenant.info()["used_memory"]
+}
