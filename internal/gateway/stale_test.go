@@ -12,9 +12,9 @@ import (
 	"github.com/sublet/sublet/internal/redistest"
 )
 
-func shieldedWorld(t *testing.T, maxWait time.Duration, changes ...func(*setup)) *world {
+func shieldedWorld(t *testing.T, changes ...func(*setup)) *world {
 	t.Helper()
-	return newWorld(t, redistest.Start(t, redistest.Default(t)), append(changes, shielding(maxWait))...)
+	return newWorld(t, redistest.Start(t, redistest.Default(t)), append(changes, shielding(time.Minute))...)
 }
 
 func TestEveryWayToRemoveAKeyStopsAStaleFill(t *testing.T) {
@@ -56,7 +56,7 @@ func TestTheLoadAfterADroppedFillIsNotStoredStaleEither(t *testing.T) {
 
 func TestAnOldUnfilledMissDoesNotShortenTheWatchOnANewOne(t *testing.T) {
 	const record = "sublet:shield:1:key:prod:auth:invoice:1"
-	w := shieldedWorld(t, time.Minute)
+	w := shieldedWorld(t)
 	loader := w.login("prod.auth")
 	for range 2 {
 		loader.Want("GET invoice:1", "nil")
@@ -76,7 +76,7 @@ func TestAnOldUnfilledMissDoesNotShortenTheWatchOnANewOne(t *testing.T) {
 }
 
 func TestACrowdOfOvertakenLoadsStoresNothing(t *testing.T) {
-	w := shieldedWorld(t, time.Minute)
+	w := shieldedWorld(t)
 	// With an overtaken load under way and its lease ended, nobody waits.
 	loaders := []*redistest.Client{w.login("prod.auth")}
 	pipeline(t, loaders[0], "GET invoice:1", "nil", "GET invoice:1", "nil")
@@ -105,7 +105,7 @@ func missMany(c *redistest.Client, stem string, n int) {
 }
 
 func TestUnfilledMissesAreBoundedForEachTenant(t *testing.T) {
-	w := shieldedWorld(t, time.Minute)
+	w := shieldedWorld(t)
 	records := func(tenant string) int {
 		return len(w.direct.Do("KEYS", "sublet:shield:1:key:prod:billing:t:"+tenant+":*").Elems)
 	}
@@ -121,7 +121,7 @@ func TestUnfilledMissesAreBoundedForEachTenant(t *testing.T) {
 }
 
 func TestWaitersDoNotUseUpTheAllowanceForMisses(t *testing.T) {
-	w := shieldedWorld(t, time.Minute)
+	w := shieldedWorld(t)
 	holder := w.login("prod.auth")
 	holder.Want("GET invoice:1", "nil")
 	var waiters []*redistest.Client
@@ -139,7 +139,7 @@ func TestWaitersDoNotUseUpTheAllowanceForMisses(t *testing.T) {
 }
 
 func TestAFillIsNotCopiedForWaitersPastTheBuffers(t *testing.T) {
-	w := shieldedWorld(t, time.Minute, func(s *setup) { s.BufferLimit = 8 << 20 })
+	w := shieldedWorld(t, func(s *setup) { s.BufferLimit = 8 << 20 })
 	holder, waiter := w.login("prod.auth"), w.login("prod.auth")
 	holder.Want("GET invoice:1", "nil")
 	waiter.Write(strings.Repeat(commands("GET invoice:1"), 1000))

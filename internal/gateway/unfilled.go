@@ -41,10 +41,10 @@ func (ns *namespace) spendMiss(key *shield.Key) bool {
 	return true
 }
 
-func (ns *namespace) countMisses(key *shield.Key, n time.Duration) {
-	u, now := ns.w.unfilled, ns.w.now
-	u[key.Owner] = max(u[key.Owner], now) + n*unfilledEvery
+func (ns *namespace) countMisses(key *shield.Key, n int) {
+	u, now, cost := ns.w.unfilled, ns.w.now, time.Duration(n)*unfilledEvery
+	u[key.Owner] = max(u[key.Owner], now) + cost
 	if all := ns.allTenants(); ns.rules.Pooled {
-		u[all] = max(u[all], now) + n*unfilledEvery/pooledShares
+		u[all] = max(u[all], now) + cost/pooledShares
 	}
 }
