@@ -20,6 +20,7 @@ build:
 # The race detector needs a C compiler.
 test:
 	@scripts/install.sh cc redis-cli
+	@scripts/install.sh postgres
 	scripts/with-servers.sh go test -race $(TESTFLAGS) ./...
 
 # Workers spend most of their time waiting, so more tests run at once than there may be cores.

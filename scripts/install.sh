@@ -15,6 +15,23 @@ have_debs() {
 	done
 }
 
+# The server is kept off PATH. internal/pgtest looks in the same places.
+have_postgres() {
+	for path in /usr/lib/postgresql/* /opt/homebrew/opt/postgresql* /usr/local/opt/postgresql*; do
+		[ ! -x "$path/bin/postgres" ] || return 0
+	done
+	return 1
+}
+
+# Debian's package would otherwise create a system cluster, and start it.
+forbid_cluster() {
+	setting=/etc/postgresql-common/createcluster.d/sublet-install.conf
+	as_root mkdir -p "${setting%/*}"
+	trap 'as_root rm -f "$setting"' EXIT
+	trap 'exit 1' HUP INT TERM
+	echo 'create_main_cluster = false' | as_root tee "$setting" >/dev/null
+}
+
 fail() {
 	echo "$*" >&2
 	exit 1
@@ -36,6 +53,10 @@ for program; do
 	server | redis-server) deb=redis-server formula=redis ;;
 	redis-cli | redis-benchmark) deb=redis-tools formula=redis ;;
 	nutcracker) deb=nutcracker formula=nutcracker ;;
+	postgres)
+		have_postgres && continue
+		deb=postgresql formula=postgresql
+		;;
 	cc) deb='gcc libc6-dev' formula=gcc ;;
 	npm) deb=npm formula=node ;;
 	laravel) deb='php-cli php-laravel-framework php-redis' formula='' ;;
@@ -60,6 +81,7 @@ echo "Installing$missing" >&2
 # The lists hold only the words above, and are split on purpose.
 # shellcheck disable=SC2086
 if have apt-get; then
+	case $debs in *postgresql*) forbid_cluster ;; esac
 	# One unreachable source fails the update, and need not fail the install.
 	as_root apt-get update -qq >&2 || true
 	as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends \

@@ -1,0 +1,10 @@
+//go:build !unix
+
+package pgtest
+
+import (
+	"errors"
+	"syscall"
+)
+
+func handOver(...string) (*syscall.SysProcAttr, error) { return nil, errors.ErrUnsupported }
