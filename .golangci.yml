@@ -138,6 +138,7 @@ linters:
             - github.com/sublet/sublet/internal/event
             - github.com/sublet/sublet/internal/entry
             - github.com/sublet/sublet/internal/tenantcap
+            - github.com/sublet/sublet/internal/outboxsql
           deny:
             - {pkg: github.com/sublet/sublet/internal, desc: the library knows nothing of the gateway}
             - {pkg: github.com/spf13, desc: the library pulls in none of the gateway's dependencies}
@@ -150,6 +151,7 @@ linters:
           deny:
             - {pkg: github.com/prometheus, desc: "in the library, only subletprom knows Prometheus"}
             - {pkg: go.opentelemetry.io, desc: "in the library, only subletotel knows OpenTelemetry"}
+            - {pkg: github.com/jackc, desc: "in the library, only outbox knows PostgreSQL"}
             - {pkg: golang.org/x/tools, desc: "in the library, only subletvet knows the analysis framework"}
         control-plane:
           files:
@@ -169,6 +171,7 @@ linters:
           deny:
             - {pkg: github.com/sublet/sublet/internal/redistest, desc: it is for tests}
             - {pkg: github.com/sublet/sublet/internal/gatewaytest, desc: it is for tests}
+            - {pkg: github.com/sublet/sublet/internal/pgtest, desc: it is for tests}
 
 formatters:
   enable:
