@@ -156,6 +156,7 @@ linters:
         control-plane:
           files:
             - "**/internal/{quota,space,erase,worker,source,migrate,doctor,metrics,admin,dashboard,supervise}/**"
+            - "**/internal/purge/**"
             - "!$test"
           deny:
             - {pkg: github.com/sublet/sublet/internal/gateway, desc: the control plane knows no client connections}

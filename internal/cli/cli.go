@@ -26,10 +26,12 @@ func Main(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	configPath := root.PersistentFlags().StringP("config", "c", "sublet.yaml", "the configuration `file`")
 	root.AddCommand(initCommand(configPath), serveCommand(configPath), checkCommand(configPath), urlCommand(configPath), versionCommand())
 	root.AddCommand(workerCommand(configPath), invalidateCommand(configPath), lettersCommand(configPath))
+	root.AddCommand(keysCommand(configPath), purgeCommand(configPath))
 	root.SetVersionTemplate("sublet {{.Version}}\n")
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
+	addCompletion(root, configPath)
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)

@@ -1,0 +1,155 @@
+package cli
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sublet/sublet/internal/purge"
+	"github.com/sublet/sublet/internal/units"
+)
+
+type purgeOptions struct{ yes, dryRun, asJSON bool }
+
+type purgeReport struct {
+	Login   string     `json:"login"`
+	Pattern string     `json:"pattern,omitempty"`
+	Found   purge.Plan `json:"found"`
+	Deleted int        `json:"deleted"`
+	Purged  bool       `json:"purged"` // false if it was not confirmed, or was cut short
+}
+
+func purgeCommand(configPath *string) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "purge LOGIN [PATTERN]",
+		Short: "Delete a namespace's keys, in all databases",
+		Long: "Delete a namespace's keys, in all databases: queues and sessions too. An app's include its tenants'.\n" +
+			"With no pattern, its stored scripts and functions go as well.\n" +
+			"It shows what it will delete, and waits for the login's name on standard input.",
+		Example: "  sublet purge prod.billing.acme\n  sublet purge prod.auth 'session:*' --yes",
+		Args:    arity(1, 2),
+	}
+	var opts purgeOptions
+	cmd.Flags().BoolVarP(&opts.yes, "yes", "y", false, "do not ask")
+	cmd.Flags().BoolVar(&opts.dryRun, "dry-run", false, "only show what would be deleted")
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		pattern, err := patternOf(args)
+		if err != nil {
+			return err
+		}
+		opts.asJSON = *asJSON
+		return inNamespace(cmd, *configPath, args[0], func(t target) error {
+			job := &purge.Job{Open: t.open, Console: t.console, Name: t.name, Policy: t.cfg.Directory.Policy(t.name), Pattern: pattern, Whole: len(args) == 1}
+			for _, app := range t.cfg.Apps {
+				if app.Name == t.name && app.Tenants != nil {
+					job.Tenants = slices.Collect(maps.Keys(app.Tenants.Overrides))
+				}
+			}
+			return runPurge(cmd, job, opts)
+		})
+	}
+	return cmd
+}
+
+func runPurge(cmd *cobra.Command, job *purge.Job, opts purgeOptions) (err error) {
+	report := purgeReport{Login: job.Name.String()}
+	if !job.Whole {
+		report.Pattern = job.Pattern
+	}
+	p := startProgress(cmd.ErrOrStderr())
+	report.Found, err = job.Survey(func(found int) { p.set("searching %s: %s so far", job.Name, units.Count(found, "key")) })
+	if p.end(); err != nil {
+		return fmt.Errorf("nothing was deleted: %w", err)
+	}
+	switch {
+	case !opts.asJSON:
+		err = printPlan(cmd.OutOrStdout(), job, report.Found)
+	case !opts.yes && !opts.dryRun:
+		err = printPlan(cmd.ErrOrStderr(), job, report.Found)
+	}
+	if err == nil && !opts.yes && !opts.dryRun {
+		err = confirmName(cmd, report.Login)
+	}
+	if err == nil && !opts.dryRun {
+		report.Deleted, err = deleteWithProgress(cmd, job, report.Found.Keys)
+		report.Purged = err == nil
+	}
+	switch {
+	case opts.asJSON:
+		return errors.Join(err, printInertJSON(cmd, report))
+	case !report.Purged:
+		return err
+	}
+	return printLine(cmd, "Deleted %s from %s.", units.Count(report.Deleted, "key"), job.Name)
+}
+
+func deleteWithProgress(cmd *cobra.Command, job *purge.Job, expected int) (int, error) {
+	p := startProgress(cmd.ErrOrStderr())
+	defer p.end()
+	deleted, err := job.Run(cmd.Context(), func(deleted int) {
+		p.set("deleting: %s of %s", units.Number(deleted), units.Count(max(deleted, expected), "key"))
+	})
+	if err != nil {
+		err = fmt.Errorf("the purge stopped after %s; run it again: %w", units.Count(deleted, "key"), err)
+	}
+	return deleted, err
+}
+
+func printPlan(out io.Writer, job *purge.Job, plan purge.Plan) error {
+	const shown = 12
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	what := keysAndSize(plan.Keys, plan.Bytes)
+	if !job.Whole {
+		what += " matching " + cell(shellWord(job.Pattern))
+	}
+	fmt.Fprintf(table, "Purging %s deletes %s", job.Name, what)
+	if plan.Tenants > 0 {
+		fmt.Fprintf(table, " across %s", units.Count(plan.Tenants, "tenant"))
+	}
+	if job.Whole {
+		fmt.Fprint(table, ", and any stored scripts and functions")
+	}
+	fmt.Fprintln(table, ".")
+	if plan.Keys == 0 {
+		return table.Flush()
+	}
+	fmt.Fprintln(table, "\n  DB\tCONTEXT\tKEYS\tWITHOUT TTL\tMEMORY\tFOR EXAMPLE")
+	left := plan.Keys
+	for _, g := range plan.Groups[:min(len(plan.Groups), shown)] {
+		context := shortCell(g.Context)
+		if context == "" {
+			context = "(other)"
+		}
+		fmt.Fprintf(table, "  %d\t%s\t%s\t%s\t%s\t%s\n", g.DB, context, units.Number(g.Keys), units.Number(g.Lasting), measured(g.Bytes), shortCell(g.Example))
+		left -= g.Keys
+	}
+	if left > 0 {
+		fmt.Fprintf(table, "  and %s in other contexts\n", units.Count(left, "key"))
+	}
+	fmt.Fprintln(table)
+	return table.Flush()
+}
+
+// confirmName waits for a line of standard input that is the login's name.
+func confirmName(cmd *cobra.Command, login string) error {
+	fmt.Fprintf(cmd.ErrOrStderr(), "This cannot be undone. Type %s to go ahead: ", login)
+	line, err := bufio.NewReader(io.LimitReader(cmd.InOrStdin(), 1024)).ReadString('\n')
+	if err != nil || !interactive(cmd.InOrStdin()) { // No echo has ended the line.
+		fmt.Fprintln(cmd.ErrOrStderr())
+	}
+	switch strings.TrimSpace(line) {
+	case login:
+		return nil
+	case "":
+		return errors.New("nothing was deleted: type the name, send it on standard input, or pass --yes")
+	}
+	return fmt.Errorf("nothing was deleted: that is not %s", login)
+}

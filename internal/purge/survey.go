@@ -1,0 +1,125 @@
+package purge
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/sublet/sublet/internal/glob"
+	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/space"
+)
+
+const (
+	maxGroups  = 1000
+	maxContext = 64
+)
+
+// A Plan is what a purge would delete now.
+type Plan struct {
+	Keys    int     `json:"keys"`
+	Bytes   int64   `json:"bytes"`
+	Tenants int     `json:"tenants"` // how many of an app's lose keys
+	Groups  []Group `json:"groups"`  // the most keys first
+}
+
+// A Group is the keys of one context in one database, over all tenants.
+type Group struct {
+	DB int `json:"db"`
+	// Context is empty for the keys that have none, and past the first thousand groups.
+	Context string `json:"context"`
+	Keys    int    `json:"keys"`
+	Bytes   int64  `json:"bytes"`
+	// Lasting counts the keys with no TTL, which are the likeliest to be no cache.
+	Lasting int    `json:"without_ttl"`
+	Example string `json:"example"`
+}
+
+type groupName struct {
+	db      int
+	context string
+}
+
+type survey struct {
+	Plan
+
+	groups map[groupName]*Group
+	losers map[string]bool
+}
+
+// Survey changes nothing. progress gets the number of keys found so far.
+func (j *Job) Survey(progress func(found int)) (Plan, error) {
+	s := survey{groups: map[groupName]*Group{}, losers: map[string]bool{}}
+	err := space.WalkOnce(j.Console, j.scope(), func(keys []space.Key) error {
+		keys = slices.DeleteFunc(keys, func(key space.Key) bool {
+			tenant, _ := j.owner(key.Name)
+			j.note(tenant)
+			return !glob.Match(j.Pattern, key.Name)
+		})
+		described, err := space.Describe(j.Console, keys)
+		for _, d := range described {
+			tenant, rest := j.owner(d.Name)
+			s.add(tenant, rest, d)
+		}
+		progress(s.Keys)
+		return err
+	})
+	s.Tenants, s.Groups = len(s.losers), []Group{}
+	for group := range maps.Values(s.groups) {
+		s.Groups = append(s.Groups, *group)
+	}
+	slices.SortFunc(s.Groups, func(a, b Group) int {
+		return cmp.Or(b.Keys-a.Keys, a.DB-b.DB, strings.Compare(a.Context, b.Context))
+	})
+	return s.Plan, err
+}
+
+// scope returns the pattern to survey, and notes the tenants that are known without
+// it. A tenant may be loading a key that matches while it has only keys that do
+// not, so for the shield's sake the scope may be wider than the purge.
+func (j *Job) scope() string {
+	j.tenants = map[string]bool{}
+	if !j.spansTenants() {
+		return j.Pattern
+	}
+	for _, tenant := range j.Tenants {
+		j.note(tenant)
+	}
+	literal, _ := glob.Literal([]byte(j.Pattern))
+	if tenant, _ := j.owner(string(literal)); tenant != "" {
+		j.note(tenant)
+	} else if len(j.Policy.Shield()) > 0 && (len(literal) == 0 || literal[0] == keyspace.TenantMark[0]) {
+		return "*"
+	}
+	return j.Pattern
+}
+
+func (j *Job) note(tenant string) {
+	if tenant != "" && !j.tenants[tenant] && j.mayReach(tenant) {
+		j.tenants[tenant] = true
+	}
+}
+
+func (s *survey) add(tenant, key string, d space.Description) {
+	name := groupName{db: d.DB}
+	if context, _, found := strings.Cut(key, ":"); found && len(context) <= maxContext {
+		name.context = context
+	}
+	if s.groups[name] == nil && len(s.groups) >= maxGroups {
+		name.context = ""
+	}
+	g := s.groups[name]
+	if g == nil {
+		g = &Group{DB: name.db, Context: name.context, Example: d.Name}
+		s.groups[name] = g
+	}
+	g.Keys, g.Bytes, g.Example = g.Keys+1, g.Bytes+d.Bytes, min(g.Example, d.Name)
+	s.Keys, s.Bytes = s.Keys+1, s.Bytes+d.Bytes
+	if d.TTL < 0 {
+		g.Lasting++
+	}
+	if tenant != "" {
+		s.losers[tenant] = true
+	}
+}
