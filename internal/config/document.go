@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v4"
+
+	"github.com/sublet/sublet/internal/source/postgres"
 )
 
 // Error is a fault in the configuration.
@@ -35,8 +37,9 @@ type document struct {
 	file      string
 	dir       string
 	env       func(string) (string, bool)
-	budget    int                // what is left of expansionBudget
-	listeners map[Address]string // the field that claimed each address
+	budget    int                    // what is left of expansionBudget
+	listeners map[Address]string     // the field that claimed each address
+	outboxes  map[postgres.Place]int // the line that claimed each table
 }
 
 // parse returns the file's only YAML document. It stops at nodes, which keep

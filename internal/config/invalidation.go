@@ -17,7 +17,8 @@ import (
 // sourceKinds reads each kind of entry under `sources`.
 func sourceKinds() map[string]func(value) (source.Spec, error) {
 	return map[string]func(value) (source.Spec, error){
-		"stream": value.streamSource,
+		"postgres": value.postgresSource,
+		"stream":   value.streamSource,
 	}
 }
 
