@@ -37,10 +37,12 @@ func (s *session) execute(args [][]byte, size int) bool {
 	if s.ns != nil {
 		s.charged = s.ns.counters
 	}
+	owed := s.pending.Len()
 	if !s.dispatch(spec, args) {
 		s.replies = mode
 		return false
 	}
+	s.sample(spec, args, s.pending.Len() > owed)
 	s.scriptRead, s.behind = scriptRead{}, 0
 	if s.tracking != nil && s.tx == nil && (spec == nil || !strings.HasPrefix(spec.Name, "client|")) {
 		s.tracking.caching = false
@@ -117,6 +119,7 @@ func (s *session) admit(spec *command.Spec, args [][]byte) string {
 
 // unknown words the error as the backend would.
 func (s *session) unknown(spec *command.Spec, args [][]byte) string {
+	s.sampleUnknown(spec, args[0])
 	facts := s.facts()
 	if spec != nil && spec.Parent != nil {
 		spec = spec.Parent
@@ -152,6 +155,7 @@ func quote(arg []byte, limit int) string {
 func (s *session) refuse(spec *command.Spec, text string) bool {
 	if s.charged != nil {
 		s.charged.Refusals.Add(1)
+		s.sampleRefusal(spec, text)
 	}
 	s.subscribing = false
 	switch {

@@ -43,6 +43,7 @@ type pending struct {
 	results *results // for EXEC, how to treat each element of the last reply
 	charge  limit.Charge
 	charges []limit.Charge // for a transaction
+	timing  timing
 	lane    *namespace
 	load    int
 	muted   bool
@@ -118,6 +119,9 @@ func (s *session) Reply(part []byte, last bool) {
 		return
 	}
 	p := s.pending.Front()
+	if p.timing.weight != 0 {
+		s.timeReply(p, part, last)
+	}
 	if p.got += len(part); p.results != nil && p.replies == 1 && p.results.takes(part) {
 		s.relayResults(p.results, part, last)
 	} else {

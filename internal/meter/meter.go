@@ -14,7 +14,7 @@ import (
 
 // MaxTenants is how many tenants of one app get counters of their own. An app
 // login can invent tenants at will, so the rest share one set.
-const MaxTenants = 100_000
+const MaxTenants = 250_000
 
 // Other is the tenant name of the counters shared past MaxTenants.
 const Other = "(other)"
@@ -44,6 +44,11 @@ type Counters struct {
 
 	// How things stand now.
 	Clients, Memory, Keys atomic.Int64
+
+	// Thinning is how often the chance that a command is sampled has been halved, and
+	// AwaitsFill is set by a sampled miss. The Tap's reader lowers both.
+	Thinning   atomic.Uint32
+	AwaitsFill atomic.Bool
 }
 
 // NoteInvalidation counts an event that took lag from publication to deletion.
@@ -56,6 +61,7 @@ func (c *Counters) NoteInvalidation(lag time.Duration) {
 type Registry struct {
 	mu   sync.Mutex
 	apps map[keyspace.Name]*App
+	tap  atomic.Pointer[Tap]
 }
 
 // App returns the counters of the app that name is, or is a tenant of.

@@ -1,0 +1,157 @@
+package gateway
+
+import (
+	"math/rand/v2"
+	"strings"
+	"time"
+
+	"github.com/sublet/sublet/internal/command"
+	"github.com/sublet/sublet/internal/entry"
+	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/meter"
+	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/upstream"
+)
+
+// A timing marks a pending command as sampled, unless its weight is 0.
+type timing struct {
+	sent   time.Duration
+	key    uint64
+	weight uint32
+	reads  command.Flags // how its reply shows a miss
+}
+
+// Backends returns the backends in force, by their names in the configuration.
+func (g *Gateway) Backends() map[string]*upstream.Backend {
+	backends := map[string]*upstream.Backend{}
+	for name, b := range g.view.Load().backends {
+		backends[name] = b.Backend
+	}
+	return backends
+}
+
+// tap returns nil if the current command is not to be sampled.
+func (s *session) tap() *meter.Tap {
+	if s.operator || s.charged == nil {
+		return nil
+	}
+	return s.w.g.meters.Tap()
+}
+
+// sample may sample the command that has just been dispatched. If it was sent,
+// it is the last that is pending.
+func (s *session) sample(spec *command.Spec, args [][]byte, sent bool) {
+	tap, of := s.tap(), s.charged
+	if tap == nil || spec == nil || s.ns == nil || (!sent && (s.tx == nil || s.tx.spoiled)) {
+		return
+	}
+	weight := tap.Weigh(of, rand.Uint32())
+	mayFill := of.AwaitsFill.Load() && !spec.Is(command.ReadOnly)
+	if weight == 0 && !mayFill {
+		return
+	}
+	key, known := s.firstKey(spec), libraryScript(spec, args)
+	t := timing{weight: weight}
+	if key != nil {
+		t.key, t.reads = tap.Hash(of, key), spec.Flags&(command.Lookup|command.LookupEach)
+		if mayFill && (spec.Is(command.DenyOOM) || known == entry.Scripts().Fill) {
+			tap.Wrote(of, t.key)
+		}
+	}
+	if weight == 0 {
+		return
+	}
+	if known == entry.Scripts().Read {
+		t.reads = command.LookupEntry
+	}
+	t.sent = tap.Now()
+	sample := meter.Sample{Of: of, Kind: meter.Sent, Weight: weight, Command: spec.Name, Key: t.key, At: t.sent}
+	meter.SetText(&sample, key)
+	tap.Put(&sample)
+	// What waits by design, or takes many steps, says nothing of the backend's speed.
+	if sent && (key != nil || spec.Name == "exec" || spec.Group == "scripting") && !s.pending.Back().blocks {
+		s.pending.Back().timing = t
+	}
+}
+
+// firstKey returns the current command's first key as its tenant sees it, or nil.
+func (s *session) firstKey(spec *command.Spec) (first []byte) {
+	r := &s.w.request
+	if r.Spec != spec || r.Args == nil {
+		return nil
+	}
+	r.Keys(func(key []byte) bool {
+		first = key
+		return false
+	})
+	if s.ns.tenanted {
+		_, first, _ = keyspace.CutTenant(first)
+	}
+	return first
+}
+
+// timeReply is given each part of the replies to a sampled command, before it is counted.
+func (s *session) timeReply(p *pending, part []byte, last bool) {
+	t := &p.timing
+	if p.replies > 1 {
+		return
+	}
+	if p.got == 0 && !showsMiss(t.reads, part) {
+		t.reads = 0
+	}
+	if !last {
+		return
+	}
+	tap := s.w.g.meters.Tap()
+	now := tap.Now()
+	sample := meter.Sample{Of: p.counters, Kind: meter.Answered, Weight: t.weight, Key: t.key, At: now, Took: now - t.sent}
+	if t.weight = 0; t.reads != 0 {
+		sample.Kind = meter.Missed
+	}
+	tap.Put(&sample)
+}
+
+// showsMiss reports whether the start of a reply says that the first key was missing.
+func showsMiss(reads command.Flags, part []byte) bool {
+	if reads == command.LookupEach && len(part) > 0 && part[0] == '*' {
+		_, part = resp.Elements(part)
+	}
+	if len(part) == 0 {
+		return false
+	}
+	if reads == command.LookupEntry {
+		return part[0] == '*'
+	}
+	return reads != 0 && resp.IsNull(part)
+}
+
+// sampleRefusal may sample the refusal of the current command.
+func (s *session) sampleRefusal(spec *command.Spec, text string) {
+	tap := s.tap()
+	if tap == nil {
+		return
+	}
+	sample := meter.Sample{Of: s.charged, Kind: meter.Refused, Weight: tap.Weigh(s.charged, rand.Uint32())}
+	if spec != nil {
+		sample.Command = spec.Name
+	}
+	if sample.Weight > 0 {
+		text, _, _ = strings.Cut(text, ", with args") // They may be values.
+		meter.SetText(&sample, text)
+		tap.Put(&sample)
+	}
+}
+
+// sampleUnknown notes a command that the backend, or the table, does not have.
+// Clients try those about their connection, and do without them.
+func (s *session) sampleUnknown(spec *command.Spec, name []byte) {
+	tap := s.tap()
+	if tap == nil || (spec != nil && (s.facts().Dialect.Knows(spec) || spec.Class == command.Local)) {
+		return
+	}
+	sample := meter.Sample{Of: s.charged, Kind: meter.Lacking, Weight: 1}
+	if meter.SetText(&sample, name); spec != nil {
+		sample.Command = spec.Name
+	}
+	tap.Put(&sample)
+}
