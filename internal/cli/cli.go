@@ -27,6 +27,7 @@ func Main(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root.AddCommand(initCommand(configPath), serveCommand(configPath), checkCommand(configPath), urlCommand(configPath), versionCommand())
 	root.AddCommand(workerCommand(configPath), invalidateCommand(configPath), lettersCommand(configPath))
 	root.AddCommand(keysCommand(configPath), purgeCommand(configPath))
+	root.AddCommand(outboxCommand())
 	root.SetVersionTemplate("sublet {{.Version}}\n")
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
