@@ -85,7 +85,7 @@ func (g *Gate) Admit(c Cost, waiter Waiter) (Charge, Verdict) {
 		if b.down {
 			return Charge{}, Unknown
 		}
-		b.waiters[waiter] = struct{}{}
+		b.waiters[waiter], b.held = struct{}{}, b.held+c.Held
 		b.list(g)
 		b.nudge()
 	case Full, Unknown:
@@ -179,4 +179,5 @@ func (b *Book) changed() {
 		waiter.Retry()
 	}
 	clear(b.waiters)
+	b.held = 0
 }

@@ -35,6 +35,7 @@ type Book struct {
 	dirty    []*Gate
 	reported int // how many of dirty the last report covered
 	waiters  map[Waiter]struct{}
+	held     int64 // what the waiters have been admitted, and have not sent
 	hints    map[string]struct{}
 }
 
@@ -52,6 +53,14 @@ type credit struct {
 func (c *credit) used() int64          { return c.open + c.done + c.sent }
 func (c *credit) fits(size int64) bool { return !c.capped || c.used()+size <= c.room }
 func (c *credit) low() bool            { return c.capped && 2*c.used() > c.room }
+
+// overdrawn returns how much has been admitted beyond the room.
+func (c *credit) overdrawn() int64 {
+	if !c.capped {
+		return 0
+	}
+	return max(c.used()-c.room, 0)
+}
 
 type appGate struct {
 	credit

@@ -139,6 +139,9 @@ func (b *Book) Apply(grant *Grant, version int, answers bool) {
 		if !answers {
 			leaf.Pass, leaf.TooBig = 0, 0
 		}
+		// The leader may not have seen a write that went on an earlier pass, and so has given its room again.
+		unseen := max(max(b.backend.overdrawn(), g.app.overdrawn())-b.held, 0)
+		leaf.Pass = max(leaf.Pass-unseen, 0)
 		if r := &g.runs; answers && r.sent > 0 {
 			r.price, r.window, r.sent = max(leaf.RunCost, r.price/2), min(max(r.window, 2*r.sent), maxRuns), 0
 		}
