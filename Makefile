@@ -5,6 +5,7 @@ export CONFIG CACHE
 
 LINT_VERSION := v2.13.2
 BULLMQ := test/frameworks/bullmq
+BULK := $(dir $(wildcard ./*/*/bulk_test.go))
 
 .PHONY: run build test test-frameworks lint cross fuzz generate bench clean
 
@@ -17,11 +18,12 @@ run: build
 build:
 	go build -o bin/sublet ./cmd/sublet
 
-# The race detector needs a C compiler.
+# The race detector needs a C compiler. It would slow the tests in bulk_test.go files tenfold, so they run without it.
 test:
 	@scripts/install.sh cc redis-cli
 	@scripts/install.sh postgres
 	scripts/with-servers.sh go test -race $(TESTFLAGS) ./...
+	scripts/with-servers.sh go test -run '^TestBulk' $(TESTFLAGS) $(BULK)
 
 # Workers spend most of their time waiting, so more tests run at once than there may be cores.
 test-frameworks: $(BULLMQ)/node_modules/.package-lock.json

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sublet/sublet/internal/loop"
 	"github.com/sublet/sublet/internal/redistest"
 )
 
@@ -102,8 +101,8 @@ func TestLargeValuesKeepTheirOrder(t *testing.T) {
 
 func TestAWholePipelineMayBeWrittenBeforeReading(t *testing.T) {
 	eachWorld(t, func(t *testing.T, w *world) {
-		const n = 300_000
-		a, word := w.login("prod.auth"), strings.Repeat("w", 60)
+		const n = 30_000 // 15 MB each way, which is more than the sockets hold
+		a, word := w.login("prod.auth"), strings.Repeat("w", 1000)
 		a.Write(strings.Repeat(commands("INCR n", "ECHO "+word), n/2))
 		for i := range n / 2 {
 			if count, echo := a.Receive(), a.Receive(); count.Int() != i+1 || echo.Text != word {
@@ -118,28 +117,6 @@ func liveHeap() int {
 	runtime.GC()
 	runtime.ReadMemStats(&stats)
 	return int(stats.HeapAlloc)
-}
-
-func TestAClientThatNeverReadsCostsLittle(t *testing.T) {
-	w := newWorld(t, redistest.Start(t, redistest.Default(t)))
-	a, b := w.login("prod.auth"), w.login("prod.shop")
-	a.Send("SET", "big", strings.Repeat("x", 1<<20))
-	a.Expect("+OK")
-	for range 200 { // Small replies open the window as far as it goes.
-		a.Want("PING", "+PONG")
-	}
-	a.Write(strings.Repeat(commands("GET big"), 3000))
-	for range 200 {
-		b.Want("INCR n", ":...")
-	}
-	if heap, backend := liveHeap(), number(w.direct, "used_memory_peak"); heap > 200<<20 || backend > 200<<20 {
-		t.Fatalf("the gateway holds %d MiB, and the backend held %d MiB", heap>>20, backend>>20)
-	}
-	for range 300 { // It has only been made to wait.
-		if got := a.Receive(); len(got.Text) != 1<<20 {
-			t.Fatalf("got %.50s", got)
-		}
-	}
 }
 
 func TestAnAnnouncedLengthAllocatesNothing(t *testing.T) {
@@ -223,28 +200,6 @@ func allocatedBy(work func()) int {
 	work()
 	runtime.ReadMemStats(&after)
 	return int(after.TotalAlloc - before.TotalAlloc)
-}
-
-func TestWorkGrowsInLineWithTheRequest(t *testing.T) {
-	w := newWorld(t, redistest.Start(t, redistest.Default(t)), func(s *setup) { s.Driver = loop.Portable })
-	a, pusher := w.login("prod.auth"), w.login("prod.auth")
-	manyLarge := commands("EXISTS" + strings.Repeat(" "+strings.Repeat("k", 128<<10), 200))
-	if got := allocatedBy(func() { a.Write(manyLarge); a.Expect(":0") }); got > 20*len(manyLarge) {
-		t.Errorf("a request of %d MiB allocated %d MiB", len(manyLarge)>>20, got>>20)
-	}
-
-	// A request that waits for a long reply is not parsed again for each part of it.
-	w.direct.Want("SETRANGE prod:auth:big 16000000 x", ":16000001")
-	a.Write(commands("BLPOP q 0", "GET big", "EXISTS"+strings.Repeat(" k", 250_000)))
-	w.awaitBlocked(1)
-	if got := allocatedBy(func() {
-		pusher.Want("RPUSH q x", ":1")
-		a.Receive()
-		a.Receive()
-		a.Expect(":0")
-	}); got > 500<<20 {
-		t.Errorf("it allocated %d MiB", got>>20)
-	}
 }
 
 func TestShortCommandsCannotDemandUnboundedWork(t *testing.T) {

@@ -315,14 +315,6 @@ func TestTheWrapperLeavesValidScriptsAlone(t *testing.T) {
 	const failing = "return(redis.error_reply('ERR\\032Unexpected\\032state'))"
 	pipeline(t, a, "EVAL "+failing+" 0", "-ERR Unexpected state", "EVALSHA "+digestOf(failing)+" 0", "-ERR Unexpected state")
 	pipeline(t, a, "EVAL return(7) 0", ":7", "SCRIPT FLUSH", "+OK", "PING", "+PONG", "SCRIPT EXISTS "+digestOf("return(7)"), "[:0]")
-
-	large := "--" + strings.Repeat("x", 3<<20)
-	a.Write(commands("MULTI") + strings.Repeat(commands("EVALSHA "+digestOf(large)+" 0"), 100))
-	for range 101 {
-		a.Expect("+...")
-	}
-	load(w.login("prod.auth"), large)
-	a.Want("EXEC", "-EXECABORT Transaction discarded because of: the scripts of one transaction may total at most 256 MiB")
 }
 
 func TestOnlyAnOverrunsOwnerIsHeldBack(t *testing.T) {

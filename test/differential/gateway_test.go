@@ -32,8 +32,6 @@ func (n tenancy) prefix(db int) string {
 
 func TestGatewayIsAPrivateServer(t *testing.T) { playEveryTenancy(t, false) }
 
-func TestLuaSeesAPrivateServer(t *testing.T) { playEveryTenancy(t, true) }
-
 func playEveryTenancy(t *testing.T, scripted bool) {
 	t.Parallel()
 	redistest.Each(t, func(t *testing.T, f redistest.Flavor) {
