@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -47,7 +48,7 @@ later. Running it again replaces a table's trigger, and keeps waiting events.`,
 		if trigger.Outbox, err = outboxsql.ParseName(*outbox); err != nil {
 			return fmt.Errorf("--outbox: %w", err)
 		}
-		text := outboxsql.Table(trigger.Outbox)
+		parts := []string{outboxsql.Table(trigger.Outbox)}
 		for _, table := range args {
 			if trigger.Table, err = outboxsql.ParseName(table); err != nil {
 				return err
@@ -56,9 +57,9 @@ later. Running it again replaces a table's trigger, and keeps waiting events.`,
 			if err != nil {
 				return err
 			}
-			text += "\n" + sql
+			parts = append(parts, sql)
 		}
-		_, err = io.WriteString(cmd.OutOrStdout(), text) // printLine would respell a name.
+		_, err = io.WriteString(cmd.OutOrStdout(), strings.Join(parts, "\n")) // printLine would respell a name.
 		return err
 	}
 	return cmd
