@@ -1,4 +1,5 @@
 CONFIG ?= sublet.yaml
+LISTEN ?= 127.0.0.1:8080
 FUZZTIME ?= 30s
 CACHE ?= $(HOME)/.cache/sublet
 export CONFIG CACHE
@@ -7,13 +8,20 @@ LINT_VERSION := v2.13.2
 BULLMQ := test/frameworks/bullmq
 BULK := $(dir $(wildcard ./*/*/bulk_test.go))
 
-.PHONY: run build test test-frameworks lint cross fuzz generate bench clean
+.PHONY: run example build test test-frameworks lint cross fuzz generate bench clean
 
 # Serve two apps and two tenants, and print their URLs.
 run: build
 	@scripts/install.sh server redis-cli
 	@test -e "$$CONFIG" || bin/sublet init dev.auth dev.billing --tenants dev.billing --config "$$CONFIG" >/dev/null
 	@exec bin/sublet serve --print-urls --config "$$CONFIG"
+
+# Serve examples/invoices, with a throwaway PostgreSQL and gateway.
+example: build
+	@scripts/install.sh server postgres
+	go build -o bin/invoices ./examples/invoices
+	go build -o bin/invoices-local ./examples/invoices/local
+	@exec bin/invoices-local -listen '$(LISTEN)'
 
 build:
 	go build -o bin/sublet ./cmd/sublet

@@ -3,4 +3,7 @@ package pgtest
 import "syscall"
 
 // tied ends the server with this process, even when a timeout skips the cleanups.
-func tied() *syscall.SysProcAttr { return &syscall.SysProcAttr{Pdeathsig: syscall.SIGQUIT} }
+// Its own process group keeps Ctrl-C from ending it before its clients.
+func tied() *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGQUIT}
+}

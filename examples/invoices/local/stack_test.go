@@ -1,0 +1,88 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/sublet/sublet/internal/pgtest"
+	"github.com/sublet/sublet/internal/redistest"
+)
+
+func TestExample(t *testing.T) {
+	s := stack{bin: t.TempDir(), source: "..", listen: "127.0.0.1:0"}
+	if out, err := exec.Command("go", "build", "-o", s.bin, "..", "../../../cmd/sublet").CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	ctx, stop := context.WithCancel(t.Context())
+	var servers []string
+	err := s.run(ctx, func(apiURL, databaseURL string) {
+		defer stop()
+		servers = []string{apiURL, databaseURL}
+		use(t, apiURL, databaseURL)
+	})
+	if stop(); err != nil {
+		t.Fatal(err)
+	}
+	for _, server := range servers {
+		parsed, _ := url.Parse(server)
+		if conn, err := net.Dial("tcp", parsed.Host); err == nil {
+			conn.Close()
+			t.Errorf("%s still listens", parsed.Host)
+		}
+	}
+}
+
+func use(t *testing.T, apiURL, databaseURL string) {
+	call := func(tenant, method, id, body string) string {
+		request, _ := http.NewRequestWithContext(t.Context(), method, apiURL+"/invoices/"+id, strings.NewReader(body))
+		request.Header.Set("Authorization", "Bearer "+tenant+"-token")
+		reply, err := http.DefaultClient.Do(request)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer reply.Body.Close()
+		text, _ := io.ReadAll(reply.Body)
+		return fmt.Sprintf("%d %s", reply.StatusCode, text)
+	}
+	want := func(got, part string) {
+		t.Helper()
+		if !strings.Contains(got, part) {
+			t.Fatalf("got %q, want %q", got, part)
+		}
+	}
+	await := func(id, part string) {
+		t.Helper()
+		redistest.Eventually(t, part, func() bool { return strings.Contains(call("acme", "GET", id, ""), part) })
+	}
+
+	acme, globex := call("acme", "GET", "1042", ""), call("globex", "GET", "1042", "")
+	want(acme, `"customer":"Ada","cents":9900`)
+	want(globex, `"customer":"Grace","cents":150`)
+	want(call("acme", "GET", "1042", ""), acme)
+
+	want(call("acme", "PUT", "1042", `{"customer_id": 7, "cents": 500}`), "204 ")
+	await("1042", `"cents":500`)
+	pgtest.Exec(t, databaseURL, "UPDATE customers SET name = 'Ada L.' WHERE tenant_id = 'acme'")
+	await("1042", `"customer":"Ada L."`)
+	want(call("acme", "DELETE", "1042", ""), "204 ")
+	await("1042", "404 no such invoice")
+
+	const large = "9007199254740993" // A float64 cannot hold it.
+	want(call("acme", "GET", large, ""), "404 ")
+	want(call("acme", "PUT", large, `{"customer_id": 7, "cents": 1}`), "204 ")
+	await(large, `"id":`+large)
+
+	want(call("globex", "GET", "1042", ""), globex) // It was never loaded again.
+	want(call("globex", "DELETE", large, ""), "404 ")
+	want(call("initech", "GET", "1042", ""), "403 ")
+	want(call("acme", "PUT", "1", `{"customer_id": 8, "cents": 1}`), "400 no such customer")
+	want(call("acme", "PUT", "1", `{}`), "400 the body")
+	want(call("acme", "GET", "x", ""), "400 ")
+}
