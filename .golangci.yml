@@ -168,6 +168,7 @@ linters:
           files:
             - "**/{cmd,internal}/**"
             - "!**/internal/*test/**"
+            - "!**/internal/source/sourcetest/**"
             - "!$test"
           deny:
             - {pkg: github.com/sublet/sublet/internal/redistest, desc: it is for tests}

@@ -18,8 +18,9 @@ const (
 	Direct = "sublet.invalidate"
 	// DefaultStream is the Redis Stream that holds an app's events unless another is named.
 	DefaultStream = "events"
-	// MaxType and MaxData bound an event, in bytes.
+	// MaxType bounds an event's type, in bytes.
 	MaxType = 256
+	// MaxData bounds its data, in bytes.
 	MaxData = 1 << 20
 )
 

@@ -159,7 +159,7 @@ func failedBatch(r *rig) {
 	failures := 0
 	r.work(func([]source.Event) error {
 		if failures++; failures <= 3 {
-			return errors.New("Redis is down")
+			return errors.New("the backend is down")
 		}
 		return nil
 	})
