@@ -174,6 +174,7 @@ linters:
             - {pkg: github.com/sublet/sublet/internal/redistest, desc: it is for tests}
             - {pkg: github.com/sublet/sublet/internal/gatewaytest, desc: it is for tests}
             - {pkg: github.com/sublet/sublet/internal/pgtest, desc: it is for tests}
+            - {pkg: github.com/sublet/sublet/internal/natstest, desc: it is for tests}
 
 formatters:
   enable:

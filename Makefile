@@ -30,6 +30,7 @@ build:
 test:
 	@scripts/install.sh cc redis-cli
 	@scripts/install.sh postgres
+	@scripts/install.sh nats-server
 	scripts/with-servers.sh go test -race $(TESTFLAGS) ./...
 	scripts/with-servers.sh go test -run '^TestBulk' $(TESTFLAGS) $(BULK)
 

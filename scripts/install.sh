@@ -32,6 +32,15 @@ forbid_cluster() {
 	echo 'create_main_cluster = false' | as_root tee "$setting" >/dev/null
 }
 
+# Debian's package enables a system service, and starts it.
+disable_nats() {
+	if [ -d /run/systemd/system ]; then
+		as_root systemctl disable --quiet --now nats-server.service
+	else
+		as_root rm -f /etc/systemd/system/multi-user.target.wants/nats-server.service
+	fi
+}
+
 fail() {
 	echo "$*" >&2
 	exit 1
@@ -52,6 +61,7 @@ for program; do
 	case $program in
 	server | redis-server) deb=redis-server formula=redis ;;
 	redis-cli | redis-benchmark) deb=redis-tools formula=redis ;;
+	nats-server) deb=nats-server formula=nats-server ;;
 	nutcracker) deb=nutcracker formula=nutcracker ;;
 	postgres)
 		have_postgres && continue
@@ -86,6 +96,7 @@ if have apt-get; then
 	as_root apt-get update -qq >&2 || true
 	as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends \
 		-o DPkg::Lock::Timeout=120 $debs >&2
+	case $debs in *nats-server*) disable_nats ;; esac
 elif have brew; then
 	brew install $formulae >&2
 else
