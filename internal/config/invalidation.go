@@ -19,6 +19,7 @@ func sourceKinds() map[string]func(value) (source.Spec, error) {
 	return map[string]func(value) (source.Spec, error){
 		"postgres": value.postgresSource,
 		"stream":   value.streamSource,
+		"nats":     value.natsSource,
 	}
 }
 
