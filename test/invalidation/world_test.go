@@ -1,0 +1,162 @@
+//go:build unix && !race
+
+package invalidation
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/sublet/sublet/internal/redistest"
+)
+
+const (
+	tenants = 500
+	// The ids are past 2^53, where a float would turn one into its neighbour.
+	firstID = 1 << 60
+	step    = 1000 // keys in one command
+)
+
+const configuration = `backends: {main: 'redis://%s'}
+timeouts: {backend: 2s}
+apps:
+  prod.shop: {password: shop}
+  prod.billing:
+    password: billing
+    tenants: {secret: tenants}
+    invalidation:
+      sources: [%s]
+      rules: [{event: invoice.updated, tenant: "{tenantId}", keys: ["invoice:{invoiceId}"]}]
+`
+
+func dataOf(from, to int) (data []string) {
+	for n := from; n < to; n++ {
+		data = append(data, fmt.Sprintf(`{"tenantId": "tenant%d", "invoiceId": %d}`, n%tenants, firstID+n))
+	}
+	return data
+}
+
+func keyOf(app string, tenant, n int) string {
+	return fmt.Sprintf("prod:%s:t:tenant%d:invoice:%d", app, tenant%tenants, firstID+n)
+}
+
+// staleKey is what event n outdates.
+func staleKey(n int) string { return keyOf("billing", n, n) }
+
+// bystanders differ from every tenth stale key in one way each.
+func bystanders() []func(int) string {
+	return []func(int) string{
+		func(n int) string { return keyOf("billing", 10*n+1, 10*n) },
+		func(n int) string { return keyOf("shop", 10*n, 10*n) },
+		func(n int) string { return keyOf("billing@1", 10*n, 10*n) },
+		func(n int) string { return staleKey(10*n) + ":lines" },
+	}
+}
+
+// A world is one Redis, one source and their workers.
+type world struct {
+	*testing.T
+	broker
+
+	program, dir string
+	redis        *redistest.Server
+	relay        *relay
+}
+
+func newWorld(t *testing.T, program string, start startBroker) *world {
+	// Under everysec, a busy disk makes Redis put off even its writes to the file, and a kill would lose them.
+	redis := redistest.Start(t, redistest.Default(t), "--appendonly", "yes", "--appendfsync", "no")
+	w := &world{T: t, broker: start(t, redis), program: program, dir: t.TempDir(), redis: redis, relay: startRelay(t, redis.Addr)}
+	w.must(os.WriteFile(filepath.Join(w.dir, "sublet.yaml"), fmt.Appendf(nil, configuration, w.relay.addr, w.source), 0o600))
+	return w
+}
+
+func (w *world) must(err error) {
+	w.Helper()
+	if err != nil {
+		w.Fatal(err)
+	}
+}
+
+func (w *world) fill(keys int, key func(int) string) {
+	c := redistest.Dial(w, w.redis.Addr)
+	for from := 0; from < keys; from += step {
+		command := []string{"MSET"}
+		for n := from; n < min(from+step, keys); n++ {
+			command = append(command, key(n), "v")
+		}
+		c.Send(command...)
+		c.Expect("+OK")
+	}
+}
+
+// count returns how many keys of a range exist.
+func (w *world) count(from, to int, key func(int) string) (found int) {
+	w.Helper()
+	c := redistest.Dial(w, w.redis.Addr)
+	defer c.Close()
+	for ; from < to; from += step {
+		command := []string{"EXISTS"}
+		for n := from; n < min(from+step, to); n++ {
+			command = append(command, key(n))
+		}
+		reply := c.Do(command...)
+		if reply.IsError() {
+			w.Fatal(reply)
+		}
+		found += reply.Int()
+	}
+	return found
+}
+
+func (w *world) awaitGone(from, to int) {
+	w.Helper()
+	for ; from < to; from += step {
+		for deadline := time.Now().Add(redistest.Patience); w.count(from, min(from+step, to), staleKey) > 0; time.Sleep(50 * time.Millisecond) {
+			if time.Now().After(deadline) {
+				w.Fatalf("%d keys stay stale, from about event %d on", w.count(from, to, staleKey), from)
+			}
+		}
+	}
+}
+
+// A worker is a running `sublet worker`.
+type worker struct {
+	logPath string
+	kill    func()
+}
+
+func (w *world) startWorker() *worker {
+	log, err := os.CreateTemp(w.dir, "log")
+	w.must(err)
+	defer log.Close()
+	cmd := exec.Command(w.program, "worker")
+	cmd.Dir, cmd.Stdout, cmd.Stderr = w.dir, log, log
+	w.must(cmd.Start())
+	p := &worker{logPath: log.Name(), kill: sync.OnceFunc(func() {
+		_ = cmd.Process.Kill()
+		_ = cmd.Wait()
+	})}
+	w.Cleanup(func() {
+		if p.kill(); strings.Contains(p.log(), "could not be applied") {
+			w.Error("an event became a dead letter")
+		}
+		if w.Failed() {
+			w.Logf("a worker's log:\n%s", p.log())
+		}
+	})
+	redistest.Eventually(w, "the worker to start", func() bool { return strings.Contains(p.log(), "serving") })
+	return p
+}
+
+func (p *worker) log() string {
+	text, _ := os.ReadFile(p.logPath)
+	return string(text)
+}
+
+func (p *worker) complaints() int { return strings.Count(p.log(), "invalidation is held up") }
