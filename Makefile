@@ -63,6 +63,8 @@ bench: build $(BULLMQ)/node_modules/.package-lock.json
 	@scripts/install.sh server redis-benchmark nutcracker
 	PATH="$$PATH:/usr/sbin" go run ./bench -sublet bin/sublet $(BENCHFLAGS)
 	go run ./bench/limits -sublet bin/sublet
+	@scripts/install.sh postgres nats-server
+	go run ./bench/invalidation -sublet bin/sublet
 	go run -C bench/library .
 
 clean:
