@@ -66,6 +66,7 @@ bench: build $(BULLMQ)/node_modules/.package-lock.json
 	@scripts/install.sh postgres nats-server
 	go run ./bench/invalidation -sublet bin/sublet
 	go run -C bench/library .
+	go run ./bench/doctor -sublet bin/sublet
 
 clean:
 	rm -rf bin

@@ -5,6 +5,7 @@ package cli
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"strconv"
@@ -26,7 +27,7 @@ func Main(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	configPath := root.PersistentFlags().StringP("config", "c", "sublet.yaml", "the configuration `file`")
 	root.AddCommand(initCommand(configPath), serveCommand(configPath), checkCommand(configPath), urlCommand(configPath), versionCommand())
 	root.AddCommand(workerCommand(configPath), invalidateCommand(configPath), lettersCommand(configPath))
-	root.AddCommand(keysCommand(configPath), purgeCommand(configPath))
+	root.AddCommand(keysCommand(configPath), purgeCommand(configPath), doctorCommand(configPath))
 	root.AddCommand(outboxCommand())
 	root.SetVersionTemplate("sublet {{.Version}}\n")
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
@@ -38,6 +39,9 @@ func Main(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root.SetErr(stderr)
 	if err := root.ExecuteContext(ctx); err != nil {
 		fmt.Fprintln(stderr, "sublet:", printable(err.Error()))
+		if errors.As(err, new(verdict)) {
+			return 2
+		}
 		return 1
 	}
 	return 0

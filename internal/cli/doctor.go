@@ -1,0 +1,181 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sublet/sublet/internal/config"
+	"github.com/sublet/sublet/internal/doctor"
+	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/supervise"
+	"github.com/sublet/sublet/internal/units"
+	"github.com/sublet/sublet/internal/upstream"
+)
+
+// A verdict is the error of a command that did its job, and did not like what it saw.
+type verdict struct{ error }
+
+// A patient is one Redis to audit.
+type patient struct {
+	name     string // of the backend, if it comes from the config
+	endpoint upstream.Endpoint
+	options  doctor.Options
+}
+
+type doctorReport struct {
+	Findings []backendFinding `json:"findings"`
+	Backends []backendAudit   `json:"backends"`
+}
+
+type backendFinding struct {
+	doctor.Finding
+
+	Backend string `json:"backend,omitempty"`
+}
+
+type backendAudit struct {
+	*doctor.Report
+
+	Name  string `json:"name,omitempty"`
+	Error string `json:"error,omitempty"`
+}
+
+func doctorCommand(configPath *string) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Audit a shared Redis, and print a fix for each finding",
+		Long: "Audit a shared Redis or Cluster. It only reads, reads no value, and paces itself.\n" +
+			"Without --redis, it audits the configuration's backends.\n" +
+			"The exit status is 2 after a critical finding, and 1 if the audit could not be made.",
+		Example: "  sublet doctor --redis redis://127.0.0.1:6379",
+		Args:    arity(0, 0),
+	}
+	var opts doctor.Options
+	flags := cmd.Flags()
+	url := flags.String("redis", "", "the `URL` of the Redis to audit; it needs no configuration")
+	flags.IntVar(&opts.Pace, "pace", doctor.DefaultPace, "keep the server busy for at most this `percent` of the time")
+	flags.BoolVar(&opts.Exact, "exact", false, "ask every key of a large prefix for its TTL and type, not a sample")
+	flags.StringSliceVar(&opts.Envs, "env", nil, "a first segment of keys that is an `environment`, beside prod, staging and the like")
+	failOn := flags.String("fail-on", string(doctor.Critical), "exit with 2 from this `severity` up: critical, warning, info or never")
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := checkDoctorFlags(opts, *failOn); err != nil {
+			return err
+		}
+		patients, err := choosePatients(cmd, *url, *configPath, opts)
+		if err != nil {
+			return err
+		}
+		report, failure := examine(cmd, patients)
+		if *asJSON {
+			err = printInertJSON(cmd, report)
+		} else {
+			err = printAudits(cmd.OutOrStdout(), report.Backends, patients)
+		}
+		if err = errors.Join(failure, err); err != nil {
+			return err
+		}
+		return judge(report.Findings, doctor.Severity(*failOn))
+	}
+	return cmd
+}
+
+func checkDoctorFlags(opts doctor.Options, failOn string) error {
+	if opts.Pace < 1 || opts.Pace > 100 {
+		return errors.New("--pace must be from 1 to 100")
+	}
+	if doctor.Severity(failOn).Rank() == 0 && failOn != "never" {
+		return errors.New("--fail-on must be critical, warning, info or never")
+	}
+	for _, env := range opts.Envs {
+		if name, err := keyspace.Parse(env + ".app"); err != nil || name.Env != env {
+			return errors.New("--env takes 1 to 64 letters, digits, _ or -, and not sublet")
+		}
+	}
+	return nil
+}
+
+func choosePatients(cmd *cobra.Command, url, configPath string, opts doctor.Options) ([]patient, error) {
+	if cmd.Flags().Changed("redis") {
+		endpoint, err := config.ParseURL(url)
+		if err != nil {
+			return nil, fmt.Errorf("--redis: %w", err)
+		}
+		return []patient{{endpoint: endpoint, options: opts}}, nil
+	}
+	if _, err := os.Stat(configPath); errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("say which Redis to audit, with --redis redis://HOST:PORT; there is no %s to name one", configPath)
+	}
+	cfg, err := config.Load(configPath)
+	if err != nil {
+		return nil, err
+	}
+	backends := cfg.Backends
+	if opts.Private = cfg.Private != nil; opts.Private {
+		e, err := supervise.Locate(cfg.Private.Dir)
+		if err != nil {
+			return nil, fmt.Errorf("%w; or name another Redis with --redis", err)
+		}
+		backends = map[string]upstream.Endpoint{config.DefaultBackend: {Network: e.Network, Address: e.Address, Password: e.Password}}
+	}
+	var patients []patient
+	for _, name := range slices.Sorted(maps.Keys(backends)) {
+		p := patient{name: name, endpoint: backends[name], options: opts}
+		for _, app := range cfg.Apps {
+			if app.Backend == name {
+				app.Limits.Tenanted = app.Tenants != nil
+				p.options.Apps = append(p.options.Apps, app.App)
+			}
+		}
+		patients = append(patients, p)
+	}
+	return patients, nil
+}
+
+// examine goes on past a backend that fails, so that the others are still reported.
+func examine(cmd *cobra.Command, patients []patient) (report doctorReport, failure error) {
+	report.Findings = []backendFinding{}
+	line := startProgress(cmd.ErrOrStderr())
+	defer line.end()
+	for _, p := range patients {
+		p.options.Progress = func(seen, total int64) {
+			line.set("scanning %s: %s of %s", p.endpoint.Address, units.Number(seen), units.Count(max(seen, total), "key"))
+		}
+		audit := backendAudit{Name: p.name}
+		var err error
+		if audit.Report, err = doctor.Run(cmd.Context(), p.endpoint, p.options); err != nil {
+			if p.name != "" {
+				err = fmt.Errorf("backend %s: %w", p.name, err)
+			}
+			audit.Error, failure = err.Error(), errors.Join(failure, err)
+		} else {
+			for _, finding := range audit.Findings {
+				report.Findings = append(report.Findings, backendFinding{finding, p.name})
+			}
+		}
+		report.Backends = append(report.Backends, audit)
+	}
+	return report, failure
+}
+
+func judge(findings []backendFinding, threshold doctor.Severity) error {
+	serious := 0
+	for _, f := range findings {
+		if threshold.Rank() > 0 && f.Severity.Rank() >= threshold.Rank() {
+			serious++
+		}
+	}
+	switch {
+	case serious == 0:
+		return nil
+	case threshold == doctor.Critical:
+		return verdict{errors.New(count(serious, "critical finding"))}
+	}
+	return verdict{fmt.Errorf("%s of severity %s or worse", count(serious, "finding"), threshold)}
+}

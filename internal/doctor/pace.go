@@ -1,0 +1,38 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"time"
+)
+
+// maxCredit bounds how much idle time can be saved up, and then spent in one burst.
+const maxCredit = 10 * time.Millisecond
+
+// A pacer holds the time spent waiting for the server to a share of all time. So a
+// server that is slow, because it is busy, is asked less often.
+type pacer struct {
+	percent int
+	until   time.Time // when the work so far will have been paid for
+}
+
+func newPacer(percent int) pacer {
+	return pacer{percent: cmp.Or(percent, DefaultPace), until: time.Now()}
+}
+
+func (p *pacer) worked(d time.Duration) {
+	if earliest := time.Now().Add(-d - maxCredit); p.until.Before(earliest) {
+		p.until = earliest
+	}
+	p.until = p.until.Add(d * 100 / time.Duration(p.percent))
+}
+
+func (p *pacer) rest(ctx context.Context) error {
+	if wait := time.Until(p.until); wait > 0 {
+		select {
+		case <-ctx.Done():
+		case <-time.After(wait):
+		}
+	}
+	return ctx.Err()
+}

@@ -1,0 +1,234 @@
+package doctor
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sublet/sublet/internal/resp"
+)
+
+const (
+	// stepKeys keeps one SCAN well under a millisecond. The questions about its
+	// keys are small commands, between which other clients are served.
+	stepKeys = "500"
+	// MEMORY USAGE judges a collection by five elements. One that seems this large
+	// is measured again, by more.
+	remeasureFrom = 64 << 10
+	closerSamples = "500"
+)
+
+// A scanner makes the pass over one node.
+type scanner struct {
+	*audit
+
+	node    *node
+	pacer   pacer
+	motley  sampler // for small prefixes, once there are too many to tell apart
+	samples []sample
+	page    []byte // holds the samples' names
+	request []byte
+	asked   []question
+	// refused holds the commands that the node will not answer for any key.
+	refused map[string]bool
+}
+
+type question struct {
+	command string
+	about   *sample
+}
+
+func (a *audit) scan(ctx context.Context, n *node) error {
+	s := &scanner{audit: a, node: n, pacer: newPacer(a.Pace), refused: map[string]bool{}}
+	if err := s.probe(); err != nil {
+		return err
+	}
+	for _, db := range slices.Sorted(maps.Keys(n.databases)) {
+		if db != 0 || len(n.info) == 0 { // Without INFO, the search for databases has left another selected.
+			_, ok, err := a.ask(n, "", "SELECT", strconv.Itoa(db))
+			if err != nil {
+				return err
+			}
+			if !ok && db != 0 {
+				a.note("SELECT is refused, so only the keys of database 0 were looked at.")
+				continue
+			}
+		}
+		if err := s.pass(ctx, db); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// probe finds which questions about a key the node answers. A login may be kept
+// from the key that it asks about, and still be allowed the command.
+func (s *scanner) probe() error {
+	const key = "sublet:doctor"
+	for _, try := range []struct{ command, loss string }{
+		{"MEMORY USAGE", "sizes are unknown, and shares go by the number of keys"},
+		{"PTTL", "TTLs are known only in total"},
+		{"TYPE", "queues were not looked for"},
+	} {
+		command := append(strings.Fields(try.command), key)
+		reply, err := s.node.console.Do(command...)
+		if err == nil && reply.IsError() && !aboutOneKey(reply.Text) {
+			s.refused[command[0]] = true
+			_, _, err = s.ask(s.node, try.loss, command...)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	s.blindToTTLs = s.blindToTTLs || s.refused["PTTL"]
+	return nil
+}
+
+func aboutOneKey(text string) bool {
+	code, _, _ := strings.Cut(text, " ")
+	return code == "MOVED" || code == "ASK" || code == "TRYAGAIN" || (code == "NOPERM" && strings.Contains(text, "access"))
+}
+
+func (s *scanner) pass(ctx context.Context, db int) error {
+	var total int64
+	for _, n := range s.nodes {
+		for _, listed := range n.databases {
+			total += listed.Keys
+		}
+	}
+	for cursor := "0"; ; {
+		next, err := s.step(cursor)
+		if next == "" || err != nil {
+			return err
+		}
+		if err := s.measure(db); err != nil {
+			return err
+		}
+		s.census.add(s.samples)
+		if s.Progress != nil {
+			s.Progress(s.census.total.Keys, total)
+		}
+		if cursor = next; cursor == "0" {
+			return nil
+		}
+		if err := s.pacer.rest(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// step fetches some names. It returns no cursor if the node refuses to scan.
+func (s *scanner) step(cursor string) (next string, err error) {
+	s.request = resp.AppendCommand(s.request, "SCAN", cursor, "COUNT", stepKeys)
+	if err := s.exchange(1, func(frame []byte) { s.page = append(s.page[:0], frame...) }); err != nil {
+		return "", err
+	}
+	if resp.IsError(s.page) {
+		if text := resp.Decode(s.page).Text; cursor != "0" || unavailable(text) {
+			return "", errors.New("SCAN: " + text)
+		}
+		s.note("SCAN is refused, so there is no map of prefixes, and no finding about the names or kinds of keys.")
+		return "", nil
+	}
+	_, page := resp.Elements(s.page)
+	digits, page, ok := resp.CutBulk(page)
+	if !ok {
+		return "", errors.New("SCAN gave no cursor")
+	}
+	count, names := resp.Elements(page)
+	s.samples = s.samples[:0]
+	for range count {
+		var name []byte
+		name, names, _ = resp.CutBulk(names)
+		s.samples = append(s.samples, sample{name: name})
+	}
+	return string(digits), nil
+}
+
+// measure asks about the step's keys, with commands that leave a key's age and
+// frequency alone. It asks nothing that the database's totals settle.
+func (s *scanner) measure(db int) error {
+	listed := s.node.databases[db]
+	for i := range s.samples {
+		key := &s.samples[i]
+		s.census.place(db, key)
+		s.question(key, "MEMORY", "*3\r\n$6\r\nMEMORY\r\n$5\r\nUSAGE\r\n")
+	}
+	if err := s.hear(); err != nil {
+		return err
+	}
+	settled := listed.Expiring == 0 || listed.Expiring == listed.Keys
+	for i := range s.samples {
+		key := &s.samples[i]
+		if s.choose(key); !key.skipped && !settled {
+			s.question(key, "PTTL", "*2\r\n$4\r\nPTTL\r\n")
+		}
+		if key.expiring = listed.Expiring == listed.Keys; key.bytes >= remeasureFrom {
+			s.question(key, "MEMORY", "*5\r\n$6\r\nMEMORY\r\n$5\r\nUSAGE\r\n", "SAMPLES", closerSamples)
+		}
+	}
+	if err := s.hear(); err != nil {
+		return err
+	}
+	for i := range s.samples {
+		key := &s.samples[i]
+		if !settled {
+			key.share()
+		}
+		if !key.expiring && !key.gone && !key.skipped {
+			s.question(key, "TYPE", "*2\r\n$4\r\nTYPE\r\n")
+		}
+	}
+	return s.hear()
+}
+
+// question adds a command: its framed start, the key, and any more words.
+func (s *scanner) question(key *sample, command, start string, more ...string) {
+	if len(s.refused) > 0 && s.refused[command] {
+		return
+	}
+	s.request, s.asked = resp.AppendBulk(append(s.request, start...), key.name), append(s.asked, question{command, key})
+	for _, word := range more {
+		s.request = resp.AppendBulk(s.request, word)
+	}
+}
+
+// hear sends the questions, and files the answers.
+func (s *scanner) hear() (failure error) {
+	asked := s.asked
+	err := s.exchange(len(asked), func(frame []byte) {
+		q := asked[0]
+		switch asked = asked[1:]; {
+		case resp.IsError(frame):
+			if text := resp.Decode(frame).Text; unavailable(text) {
+				failure = errors.New(q.command + ": " + text)
+			}
+			s.note("Some keys could not be measured: they are out of this login's reach, or were moving between nodes.")
+		case q.command == "MEMORY":
+			q.about.bytes, q.about.gone = resp.Integer(frame), resp.IsNull(frame)
+		case q.command == "PTTL":
+			ttl := resp.Integer(frame)
+			q.about.expiring, q.about.gone = ttl >= 0, ttl == -2
+		case !bytes.HasPrefix(frame, []byte("+string")):
+			q.about.kind = string(bytes.TrimSpace(frame[1:]))
+		}
+	})
+	s.asked = s.asked[:0]
+	return errors.Join(err, failure)
+}
+
+func (s *scanner) exchange(replies int, visit func(frame []byte)) error {
+	if replies == 0 {
+		return nil
+	}
+	began := time.Now()
+	err := s.node.console.Pipeline(s.request, replies, visit)
+	s.request = s.request[:0]
+	s.pacer.worked(time.Since(began))
+	return err
+}
