@@ -23,6 +23,12 @@ example: build
 	go build -o bin/invoices-local ./examples/invoices/local
 	@exec bin/invoices-local -listen '$(LISTEN)'
 
+# Run six failures without and with sublet, and leave the dashboard open.
+.PHONY: demo
+demo: build
+	@scripts/install.sh server
+	@exec bin/sublet demo $(DEMOFLAGS)
+
 build:
 	go build -o bin/sublet ./cmd/sublet
 

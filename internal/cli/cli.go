@@ -27,7 +27,7 @@ func Main(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	configPath := root.PersistentFlags().StringP("config", "c", "sublet.yaml", "the configuration `file`")
 	root.AddCommand(initCommand(configPath), serveCommand(configPath), checkCommand(configPath), urlCommand(configPath), versionCommand())
 	root.AddCommand(workerCommand(configPath), invalidateCommand(configPath), lettersCommand(configPath))
-	root.AddCommand(keysCommand(configPath), purgeCommand(configPath), doctorCommand(configPath))
+	root.AddCommand(keysCommand(configPath), purgeCommand(configPath), doctorCommand(configPath), demoCommand())
 	root.AddCommand(outboxCommand())
 	root.SetVersionTemplate("sublet {{.Version}}\n")
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
