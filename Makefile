@@ -74,5 +74,11 @@ bench: build $(BULLMQ)/node_modules/.package-lock.json
 	go run -C bench/library .
 	go run ./bench/doctor -sublet bin/sublet
 
+# Archives and Debian packages. VERSION defaults to what git says, and PLATFORMS to all six.
+.PHONY: dist
+dist:
+	rm -rf dist
+	go run ./packaging $(if $(VERSION),-version '$(VERSION)') $(if $(PLATFORMS),-platforms '$(PLATFORMS)')
+
 clean:
-	rm -rf bin
+	rm -rf bin dist

@@ -34,8 +34,8 @@ func demoCommand() *cobra.Command {
 	exit := cmd.Flags().Bool("exit", false, "end after the results")
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		ctx, release := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
-		defer release()
+		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+		defer stop()
 		signal.Ignore(syscall.SIGPIPE) // It must clean up even if its reader has gone.
 		stage, report, err := runFailures(ctx, cmd, *asJSON)
 		if stage != nil {

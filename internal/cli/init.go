@@ -22,6 +22,7 @@ func initCommand(configPath *string) *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&starter.Redis, "redis", "", "the `URL` of the Redis to share (default: run a private one)")
+	flags.StringVar(&starter.DataDir, "data-dir", "", "the `directory` of the private Redis (default: sublet-data, beside the file)")
 	flags.StringVar(&starter.Listen, "listen", config.DefaultListen, "the `address` for clients: HOST:PORT or unix:PATH")
 	flags.StringVar(&starter.AdminListen, "admin-listen", "127.0.0.1:6381", "the `address` for /healthz and /readyz")
 	flags.StringSliceVar(&starter.Tenants, "tenants", nil, "an `app` that has tenants; may be repeated")
@@ -29,6 +30,9 @@ func initCommand(configPath *string) *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, apps []string) error {
 		if flags.Changed("redis") && starter.Redis == "" {
 			return errors.New("--redis: is empty; leave it out to run a private Redis")
+		}
+		if starter.Redis != "" && starter.DataDir != "" {
+			return errors.New("--data-dir is for the private Redis, and --redis names another; give only one")
 		}
 		starter.Apps = apps
 		text, err := starter.Render(*configPath)

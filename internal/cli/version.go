@@ -24,9 +24,15 @@ func versionCommand() *cobra.Command {
 	return cmd
 }
 
-// version is what the Go toolchain recorded: the module's version, or in a clone
-// the tag or commit. So it needs no linker flag, and `go install` gets it right.
+// release is set by the linker, in `make dist`.
+var release string //nolint:gochecknoglobals // The linker can set only a variable, and nothing else writes it.
+
+// version is the release, or else what the Go toolchain recorded: the module's
+// version, or in a clone the tag or commit. So `go install` gets it right too.
 func version() string {
+	if release != "" {
+		return release
+	}
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
 		return info.Main.Version
 	}

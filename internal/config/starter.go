@@ -21,6 +21,7 @@ type Starter struct {
 	Apps        []string
 	Tenants     []string // those of Apps that have tenants
 	Redis       string   // a URL; empty for a private Redis
+	DataDir     string   // of the private Redis; may be empty
 	Listen      string
 	AdminListen string
 }
@@ -65,8 +66,8 @@ func (s Starter) check() error {
 			return fmt.Errorf("%q is to have tenants, but is not one of the apps", app)
 		}
 	}
-	if !utf8.ValidString(s.Redis + " " + s.Listen + " " + s.AdminListen) {
-		return errors.New("an address is not valid UTF-8")
+	if !utf8.ValidString(s.Redis + " " + s.DataDir + " " + s.Listen + " " + s.AdminListen) {
+		return errors.New("an address or path is not valid UTF-8")
 	}
 	return nil
 }
