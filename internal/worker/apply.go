@@ -57,7 +57,7 @@ func (a *applier) apply(ctx context.Context, events []source.Event) (outcomes []
 		}
 	}
 	outcomes = make([]outcome, len(events))
-	var p plan
+	p := plan{keys: make([]space.Key, 0, len(events))}
 	var targets []rule.Target
 	for i, e := range events {
 		o := &outcomes[i]

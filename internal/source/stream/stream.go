@@ -7,6 +7,7 @@ import (
 	"context"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/sublet/sublet/internal/resp"
@@ -21,6 +22,8 @@ const (
 	// batchBytes: Redis cannot be asked for a number of bytes.
 	maxBatch   = 1024
 	batchBytes = 1 << 20
+	// A batch of readAheadFrom events is a sign of more to come.
+	readAheadFrom = 256
 	// choresEvery is how often a worker looks for what others have left, and trims.
 	choresEvery = time.Second
 )
@@ -67,12 +70,40 @@ func (s *stream) Consume(ctx context.Context, apply func([]source.Event) error) 
 		if err := c.chores(); err != nil {
 			return err
 		}
-		for due := time.Now().Add(choresEvery); time.Now().Before(due); {
-			if _, err := c.read(">", "BLOCK", strconv.FormatInt(time.Until(due).Milliseconds()+1, 10)); err != nil {
-				return err
-			}
+		if err := c.follow(time.Now().Add(choresEvery)); err != nil {
+			return err
 		}
 	}
+}
+
+// follow applies new events for a while.
+func (c *consumer) follow(until time.Time) error {
+	for time.Now().Before(until) {
+		events, err := c.read(">", "BLOCK", strconv.FormatInt(max(time.Until(until).Milliseconds(), 0)+1, 10))
+		for err == nil && len(events) >= readAheadFrom && time.Now().Before(until) {
+			events, err = c.deliverAndRead(events)
+		}
+		if err == nil {
+			err = c.deliver(events)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// deliverAndRead has Redis prepare the next batch while this one is applied. After
+// a failure both are still this worker's, and join finds them.
+func (c *consumer) deliverAndRead(events []source.Event) (next []source.Event, err error) {
+	var reading sync.WaitGroup
+	reading.Go(func() { next, err = c.read(">") })
+	failure := c.apply(events)
+	if reading.Wait(); failure != nil {
+		return nil, failure
+	}
+	c.finish(events)
+	return next, err
 }
 
 // join makes the group if need be, and finishes what this worker held when it last failed.
@@ -87,7 +118,11 @@ func (c *consumer) join() error {
 		return err
 	}
 	for {
-		if n, err := c.read("0"); n == 0 || err != nil {
+		events, err := c.read("0")
+		if len(events) == 0 || err != nil {
+			return err
+		}
+		if err := c.deliver(events); err != nil {
 			return err
 		}
 	}
@@ -118,20 +153,16 @@ func (c *consumer) exchange(then func(frame []byte), command ...string) error {
 	return refusal
 }
 
-func (c *consumer) read(from string, options ...string) (int, error) {
-	var events []source.Event
+func (c *consumer) read(from string, options ...string) (events []source.Event, err error) {
 	command := append([]string{"XREADGROUP", "GROUP", group, c.Worker, "COUNT", strconv.Itoa(c.count)}, options...)
-	err := c.exchange(func(frame []byte) {
+	err = c.exchange(func(frame []byte) {
 		if n, streams := resp.Elements(frame); n > 0 {
 			_, pair := resp.Elements(streams)
 			_, entries := resp.Cut(pair)
 			events = c.parse(entries)
 		}
 	}, append(command, "STREAMS", c.key, from)...)
-	if err != nil {
-		return 0, err
-	}
-	return len(events), c.deliver(events)
+	return events, err
 }
 
 func (c *consumer) deliver(events []source.Event) error {
@@ -141,10 +172,14 @@ func (c *consumer) deliver(events []source.Event) error {
 	if err := c.apply(events); err != nil {
 		return err
 	}
+	c.finish(events)
+	return nil
+}
+
+func (c *consumer) finish(events []source.Event) {
 	for _, e := range events {
 		c.applied = append(c.applied, e.ID)
 	}
-	return nil
 }
 
 const flawRemoved = "it was removed from the stream before it was applied: leave trimming to the worker"
