@@ -63,19 +63,28 @@ func (c *Client) Send(args ...string) {
 // Receive reads one reply or push.
 func (c *Client) Receive() resp.Value {
 	c.t.Helper()
+	v, err := c.TryReceive()
+	if err != nil {
+		c.t.Fatalf("read a reply: %v, after %.200q", err, c.buf)
+	}
+	return v
+}
+
+// TryReceive is Receive for a connection that may break.
+func (c *Client) TryReceive() (resp.Value, error) {
 	var scanner resp.Scanner
 	for size := 0; ; {
 		n, done, err := scanner.Scan(c.buf[size:])
 		if size += n; done {
 			v := resp.Decode(c.buf[:size])
 			c.buf = c.buf[size:]
-			return v
+			return v, nil
 		}
 		if err == nil {
 			err = c.fill()
 		}
 		if err != nil {
-			c.t.Fatalf("read a reply: %v, after %.200q", err, c.buf)
+			return resp.Value{}, err
 		}
 	}
 }

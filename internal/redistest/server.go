@@ -4,6 +4,7 @@ package redistest
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -11,9 +12,12 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/sublet/sublet/internal/resp"
 )
 
 // Patience bounds every wait in a test. It is only reached when a test fails.
@@ -90,19 +94,31 @@ type Server struct {
 	t    testing.TB
 	path string
 	dir  string
-	args []string
-	cmd  *exec.Cmd
-	done chan struct{}
+	// The command line is first, some that all servers have, and args.
+	first, args []string
+	readyText   string
+	cmd         *exec.Cmd
+	done        chan struct{}
 }
 
 // Start starts a server without persistence, with args added to its command line.
 func Start(t testing.TB, f Flavor, args ...string) *Server {
 	t.Helper()
-	s := &Server{t: t, path: f.Path, dir: t.TempDir(), args: args}
+	return start(t, f, func() []string { return args })
+}
+
+func start(t testing.TB, f Flavor, args func() []string) *Server {
+	t.Helper()
+	return (&Server{t: t, path: f.Path, dir: t.TempDir(), readyText: "ready to accept connections"}).launch(args)
+}
+
+func (s *Server) launch(args func() []string) *Server {
+	t := s.t
+	t.Helper()
 	t.Cleanup(s.Kill)
 	var err error
 	for range 5 { // Another process may take a free port first.
-		s.Addr = FreeAddr(t)
+		s.Addr, s.args = FreeAddr(t), args()
 		if err = s.start(); err == nil {
 			return s
 		}
@@ -115,7 +131,7 @@ func (s *Server) start() error {
 	_, port, _ := net.SplitHostPort(s.Addr)
 	log := filepath.Join(s.dir, "log")
 	_ = os.Remove(log)
-	args := append([]string{"--port", port, "--bind", "127.0.0.1", "--save", "", "--dir", s.dir, "--logfile", log}, s.args...)
+	args := slices.Concat(s.first, []string{"--port", port, "--bind", "127.0.0.1", "--save", "", "--dir", s.dir, "--logfile", log}, s.args)
 	var output bytes.Buffer
 	cmd, done := exec.Command(s.path, args...), make(chan struct{})
 	cmd.Stdout, cmd.Stderr = &output, &output
@@ -129,7 +145,7 @@ func (s *Server) start() error {
 	}()
 	for deadline := time.Now().Add(Patience); time.Now().Before(deadline); {
 		text, _ := os.ReadFile(log)
-		if bytes.Contains(bytes.ToLower(text), []byte("ready to accept connections")) {
+		if bytes.Contains(bytes.ToLower(text), []byte(s.readyText)) {
 			return nil
 		}
 		select {
@@ -144,6 +160,41 @@ func (s *Server) start() error {
 
 // Pid returns the server's process id.
 func (s *Server) Pid() int { return s.cmd.Process.Pid }
+
+// Running reports whether the server's process is there.
+func (s *Server) Running() bool {
+	select {
+	case <-s.done:
+		return false
+	default:
+		return true
+	}
+}
+
+// Do runs one command on a connection of its own. A failover may cut that, and it then tries again.
+func (s *Server) Do(command ...string) (reply resp.Value) {
+	s.t.Helper()
+	Eventually(s.t, s.Addr+" to answer "+command[0], func() bool {
+		conn, err := new(net.Dialer).DialContext(context.Background(), "tcp", s.Addr)
+		if err != nil {
+			return false
+		}
+		c := &Client{Conn: conn, t: s.t}
+		defer c.Close()
+		if _, err = conn.Write(resp.AppendCommand(nil, command...)); err == nil {
+			reply, err = c.TryReceive()
+		}
+		return err == nil
+	})
+	return reply
+}
+
+// await waits a few seconds for something that may have to be tried again.
+func (*Server) await(done func() bool) {
+	for deadline := time.Now().Add(6 * time.Second); !done() && time.Now().Before(deadline); {
+		time.Sleep(5 * time.Millisecond)
+	}
+}
 
 // Kill ends the server at once, and waits until it is gone.
 func (s *Server) Kill() {
