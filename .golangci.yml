@@ -92,7 +92,7 @@ linters:
         data-plane:
           list-mode: lax
           files:
-            - "**/internal/{loop,topology,upstream,gateway}/**"
+            - "**/internal/{loop,topology,upstream,placement,gateway}/**"
             - "!$test"
           allow:
             - github.com/sublet/sublet/internal/resp
@@ -111,6 +111,7 @@ linters:
             - github.com/sublet/sublet/internal/loop
             - github.com/sublet/sublet/internal/topology
             - github.com/sublet/sublet/internal/upstream
+            - github.com/sublet/sublet/internal/placement
             - github.com/sublet/sublet/internal/gateway
           deny:
             - {pkg: github.com/sublet/sublet, desc: "the data plane imports only words, decisions and itself"}
@@ -119,7 +120,7 @@ linters:
             - {pkg: github.com/redis, desc: client libraries never forward commands}
         transport:
           files:
-            - "**/internal/{loop,topology,upstream}/**"
+            - "**/internal/{loop,topology,upstream,placement}/**"
             - "!$test"
           deny:
             - {pkg: github.com/sublet/sublet/internal/tenant, desc: "in the data plane, only gateway knows tenants"}

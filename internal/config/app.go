@@ -8,6 +8,7 @@ import (
 
 	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/limit"
+	"github.com/sublet/sublet/internal/rule"
 	"github.com/sublet/sublet/internal/tenant"
 	"github.com/sublet/sublet/internal/worker"
 )
@@ -56,22 +57,33 @@ func (c *Config) readApp(login string, v value) (app App, err error) {
 		"contexts": into(&app.Contexts, value.contexts),
 		"deny":     into(&app.Deny, listOf(tenant.CheckDeny)),
 		"tenants": func(v value) (err error) {
-			app.Tenants, err = v.tenants(&app.Limits)
+			app.Tenants, err = v.tenants(c, &app.Limits)
 			return err
 		},
 		"limits":       into(&app.Limits.Limits, limitsUnder("")),
 		"needs":        into(&app.Limits.Needs, value.needs),
 		"shield":       into(&app.Shield, value.shield),
 		"invalidation": later(&invalidation),
-		"placement":    unsupported,
+		"placement":    into(&app.Spread, value.spread),
 	}, "password")
 	if err == nil && invalidation.present() {
 		err = app.readInvalidation(invalidation)
+	}
+	if err == nil && app.Spread && (app.Shield != nil || slices.ContainsFunc(app.Invalidation.Rules.Rules, func(r rule.Rule) bool { return r.Tags != nil })) {
+		err = v.errorf("`placement: spread` allows neither `shield` nor rules with `tags`, which need a tenant's keys in one slot")
 	}
 	if err == nil && !slices.Contains(c.BackendNames(), app.Backend) {
 		err = v.errorf("`backend` is missing, and no backend has the default name, %s", DefaultBackend)
 	}
 	return app, err
+}
+
+func (v value) spread() (bool, error) {
+	placement, err := v.text()
+	if err == nil && placement != "pinned" && placement != "spread" {
+		err = v.errorf("must be pinned or spread")
+	}
+	return placement == "spread", err
 }
 
 func parseAppName(login string) (keyspace.Name, error) {
@@ -122,7 +134,7 @@ func (v value) contexts() ([]string, error) {
 	return list, err
 }
 
-func (v value) tenants(limits *limit.App) (*tenant.Tenants, error) {
+func (v value) tenants(c *Config, limits *limit.App) (*tenant.Tenants, error) {
 	t := &tenant.Tenants{}
 	var overrides value
 	err := v.fields(fields{
@@ -132,12 +144,12 @@ func (v value) tenants(limits *limit.App) (*tenant.Tenants, error) {
 		"limits":    into(&limits.Tenants, limitsUnder("")),
 	}, "secret")
 	if err == nil && overrides.present() {
-		t.Overrides, err = overrides.overrides(limits)
+		t.Overrides, err = overrides.overrides(c, limits)
 	}
 	return t, err
 }
 
-func (v value) overrides(limits *limit.App) (map[string]tenant.Override, error) {
+func (v value) overrides(c *Config, limits *limit.App) (map[string]tenant.Override, error) {
 	overrides := map[string]tenant.Override{}
 	return overrides, v.entries(func(name string, entry value) error {
 		if !keyspace.ValidTenant(name) {
@@ -146,6 +158,7 @@ func (v value) overrides(limits *limit.App) (map[string]tenant.Override, error) 
 		var o tenant.Override
 		err := entry.fields(fields{
 			"password": into(&o.Passwords, value.passwords),
+			"backend":  into(&o.Backend, c.backendName),
 			"disabled": into(&o.Disabled, value.boolean),
 			"limits": func(v value) (err error) {
 				if limits.Overrides == nil {

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	urlForms     = "redis://[USER:PASSWORD@]HOST[:PORT], rediss://... or unix:///PATH"
+	urlForms     = "redis://[USER:PASSWORD@]HOST[:PORT], rediss://..., unix:///PATH or redis+sentinel://HOST[:PORT],.../SERVICE"
 	encodingHint = "percent-encode any / ? # % or space in the password"
 )
 
@@ -68,17 +68,26 @@ func (v value) endpoint() (upstream.Endpoint, error) {
 // parseURL reads a backend's URL. Its errors quote no part of it: in a URL that
 // is wrong, the password may have been taken for the host, port or path.
 func (d *document) parseURL(s string) (e upstream.Endpoint, err error) {
-	if scheme, _, _ := strings.Cut(s, ":"); strings.HasSuffix(strings.ToLower(scheme), "+sentinel") {
-		return e, errors.New("redis+sentinel:// is not supported by this version of sublet; give the primary's own URL")
-	}
+	s, others := cutOtherHosts(s)
 	u, err := url.Parse(s)
 	if err != nil || strings.Contains(s, "#") {
 		return e, errors.New("must be " + urlForms + "; " + encodingHint)
 	}
+	port := "6379"
+	if scheme, ok := strings.CutSuffix(u.Scheme, "+sentinel"); ok && scheme != "unix" {
+		if e.Sentinel, err = takeSentinel(u); err != nil {
+			return e, err
+		}
+		u.Scheme, port = scheme, "26379"
+	}
 	switch u.Scheme {
 	case "redis", "rediss":
 		e.Network = "tcp"
-		e.Address, err = hostAndPort(u)
+		e.Address, err = hostAndPort(u, port)
+		for _, host := range others {
+			address, failure := hostAndPort(&url.URL{Host: host}, port)
+			e.Others, err = append(e.Others, address), cmp.Or(err, failure)
+		}
 	case "unix":
 		if u.Host != "" || u.Opaque != "" {
 			return e, errors.New("a Unix socket's URL has an absolute path, and so three slashes: unix:///PATH")
@@ -107,11 +116,41 @@ func (d *document) parseURL(s string) (e upstream.Endpoint, err error) {
 	return e, nil
 }
 
-func hostAndPort(u *url.URL) (string, error) {
+// cutOtherHosts takes all but the first of a list of hosts out of a URL.
+func cutOtherHosts(s string) (first string, others []string) {
+	scheme, rest, _ := strings.Cut(s, "://")
+	end := strings.IndexAny(rest+"/", "/?")
+	start := strings.LastIndexByte(rest[:end], '@') + 1
+	hosts := strings.Split(rest[start:end], ",")
+	if len(hosts) == 1 {
+		return s, nil
+	}
+	for i, host := range hosts {
+		hosts[i] = strings.TrimSpace(host)
+	}
+	return scheme + "://" + rest[:start] + hosts[0] + rest[end:], hosts[1:]
+}
+
+// takeSentinel takes the service, and the Sentinels' own login, out of a URL.
+func takeSentinel(u *url.URL) (*upstream.Sentinel, error) {
+	service, database, _ := strings.Cut(strings.Trim(u.Path, "/"), "/")
+	options, err := url.ParseQuery(u.RawQuery)
+	s := &upstream.Sentinel{Service: service, Username: options.Get("sentinel_username"), Password: options.Get("sentinel_password")}
+	options.Del("sentinel_username")
+	options.Del("sentinel_password")
+	if err != nil || len(options) > 0 || !quotable(service) {
+		return nil, errors.New("must be redis+sentinel://[USER:PASSWORD@]HOST[:PORT],.../SERVICE, " +
+			"with no ?options but sentinel_username and sentinel_password; " + encodingHint)
+	}
+	u.Path, u.RawQuery = database, ""
+	return s, nil
+}
+
+func hostAndPort(u *url.URL, usualPort string) (string, error) {
 	if u.Hostname() == "" || !validHost(u.Hostname()) {
 		return "", errors.New("the URL has no valid host; " + encodingHint)
 	}
-	port, err := strconv.ParseUint(cmp.Or(u.Port(), "6379"), 10, 16)
+	port, err := strconv.ParseUint(cmp.Or(u.Port(), usualPort), 10, 16)
 	if err != nil || port == 0 {
 		return "", errors.New("the URL's port must be from 1 to 65535")
 	}

@@ -111,10 +111,11 @@ func TestErrorsGiveLineAndCauseButNoSecret(t *testing.T) {
 		{app + "invalidation: {rules: [{event: a, tags: 'k:*'}]}", 4, "cannot be a pattern"},
 		{app + "invalidation: {rules: [{event: a, tenant: {tenantId}, keys: k}]}", 4, "quote it"},
 		{app + "invalidation: {rules: [{event: a, keys: '{key}'}]}\n    tenants: {secret: s3cret}", 4, "needs `tenant`"},
-		{app + "placement: spread", 4, "placement: is not supported"},
+		{app + "placement: wide", 4, "must be pinned or spread"},
+		{app + "placement: spread\n    shield: {match: a}", 2, "allows neither `shield`"},
 		{app + "tenants: {secret: s3cret, limits: {ops: 0}}", 4, "ops: must be"},
 		{app + "tenants: {secret: s3cret, overrides: {a: {limits: {memory: 1mb}}}}", 4, "`memory` needs `eviction`"},
-		{backend + "redis+sentinel://:s3cret@a:1,b:2/x", 3, "sentinel:// is not supported"},
+		{backend + "redis+sentinel://:s3cret@a:1,b:2", 3, "/SERVICE"},
 
 		{backend + "localhost:6379", 3, "must be redis://"},
 		{backend + "redis://:s3cret@localhost/1", 3, "only database 0"},

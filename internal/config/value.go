@@ -46,11 +46,6 @@ func later(dst *value) func(value) error {
 	}
 }
 
-// unsupported refuses a field whose promise this build cannot keep.
-func unsupported(v value) error {
-	return v.errorf("is not supported by this version of sublet; remove it")
-}
-
 func (v value) present() bool { return v.node != nil }
 
 func (v value) errorf(format string, args ...any) error {

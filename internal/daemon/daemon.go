@@ -15,7 +15,6 @@ import (
 	"github.com/sublet/sublet/internal/erase"
 	"github.com/sublet/sublet/internal/gateway"
 	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/limit"
 	"github.com/sublet/sublet/internal/meter"
 	"github.com/sublet/sublet/internal/quota"
 	"github.com/sublet/sublet/internal/supervise"
@@ -238,21 +237,6 @@ func (d *daemon) backends(cfg *config.Config) map[string]upstream.Endpoint {
 	}
 	e := d.located
 	return map[string]upstream.Endpoint{config.DefaultBackend: {Network: e.Network, Address: e.Address, Password: e.Password}}
-}
-
-// checkPromises refuses limits and needs that a backend cannot meet.
-func (d *daemon) checkPromises(ctx context.Context, cfg *config.Config) error {
-	var errs []error
-	for name, endpoint := range d.backends(cfg) {
-		apps := map[string]limit.App{}
-		for app, limits := range cfg.Directory.Limits(name) {
-			apps[app.String()] = limits
-		}
-		if err := quota.Check(ctx, endpoint, apps); err != nil {
-			errs = append(errs, fmt.Errorf("backend %s: %w", name, err))
-		}
-	}
-	return errors.Join(errs...)
 }
 
 func (d *daemon) applyToGateway(cfg *config.Config) {

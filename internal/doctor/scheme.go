@@ -33,7 +33,7 @@ func newScheme(envs []string, cluster bool) *scheme {
 	return s
 }
 
-func (s *scheme) admit(app keyspace.Name) { s.envs[app.Env], s.stems[app.Stem()] = true, true }
+func (s *scheme) admit(app keyspace.Name) { s.envs[app.Env], s.stems[app.Stems()[0]] = true, true }
 
 // usualEnv accepts names such as prod, staging2, eu-prod and test.
 func usualEnv(env []byte) bool {

@@ -2,64 +2,167 @@ package gateway
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
+	"maps"
+	"slices"
+	"strings"
 	"sync"
 
+	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/limit"
 	"github.com/sublet/sublet/internal/meter"
+	"github.com/sublet/sublet/internal/placement"
 	"github.com/sublet/sublet/internal/upstream"
 )
 
-// A Keeper exchanges a book's reports and grants with the other gateways of its
-// backend, until ctx ends. It calls ready once it has first tried to.
-type Keeper func(ctx context.Context, backend *upstream.Backend, book *limit.Book, meters *meter.Registry, logger *slog.Logger, ready func())
+// A Keeper exchanges a book's reports and grants with the other gateways of a
+// server, until ctx ends. It calls ready once it has first tried to.
+type Keeper func(ctx context.Context, node *upstream.Node, book *limit.Book, meters *meter.Registry, logger *slog.Logger, ready func())
 
 // A server identifies a backend across reloads. A new name, password or
 // certificate leaves its connections as good as they were.
-type server struct{ network, address, username string }
+type server struct{ network, addresses, username, service string }
 
-// A backend is a server with the gateway's accounts for it.
+func serverOf(e upstream.Endpoint) server {
+	id := server{e.Network, e.Address + "," + strings.Join(e.Others, ","), e.Username, ""}
+	if e.Sentinel != nil {
+		id.service = e.Sentinel.Service
+	}
+	return id
+}
+
+// A backend is an upstream one with the gateway's accounts for it.
 type backend struct {
 	*upstream.Backend
 
-	book   *limit.Book
-	kept   chan struct{} // closed once its keeper has first tried
+	post *placement.Post
+	// front counts ops and connections, and also memory unless each of a Cluster's nodes has a book for that.
+	front *limit.Book
+
+	life   context.Context
 	cancel context.CancelFunc
-	keeper sync.WaitGroup
+	tasks  sync.WaitGroup
+
+	mu      sync.Mutex
+	shards  map[*upstream.Node]*limit.Book
+	keepers map[*limit.Book]*keeping
+}
+
+// A keeping is one run of the Keeper.
+type keeping struct {
+	node  *upstream.Node
+	stop  context.CancelFunc
+	tried chan struct{}
+	done  chan struct{}
 }
 
 func (g *Gateway) newBackend(settings upstream.Settings) *backend {
-	return &backend{Backend: upstream.NewBackend(settings, g.options.Logger, watchdog{g}), book: limit.NewBook(g.options.Meters)}
+	b := &backend{front: limit.NewBook(g.options.Meters), shards: map[*upstream.Node]*limit.Book{}, keepers: map[*limit.Book]*keeping{}}
+	b.life, b.cancel = context.WithCancel(g.life)
+	b.Backend = upstream.NewBackend(settings, g.options.Logger, upstream.Hooks{
+		Watchdog: watchdog{g}, Changed: host{g}.Follow, Vouch: func(ctx context.Context) error { return b.post.Vouch(ctx) },
+	})
+	b.post = g.watcher.NewPost(b.Backend)
+	return b
 }
 
-// keep starts the backend's keeper, unless it runs.
-func (b *backend) keep(g *Gateway) {
-	if b.kept != nil {
+func (b *backend) start() {
+	b.Start()
+	b.tasks.Go(func() { b.post.Run(b.life) })
+}
+
+// keep brings the books in line with a shape, and returns the one for each node's memory.
+func (b *backend) keep(g *Gateway, shape *upstream.Shape, apps map[keyspace.Name]limit.App) map[*upstream.Node]*limit.Book {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if !shape.Cluster {
+		b.front.Configure(apps)
+		b.run(g, b.front, shape.Nodes[0])
+		return map[*upstream.Node]*limit.Book{shape.Nodes[0]: b.front}
+	}
+	for node, book := range b.shards {
+		if !slices.Contains(shape.Nodes, node) {
+			b.keepers[book].stop()
+			book.Retire()
+			delete(b.keepers, book)
+			delete(b.shards, node)
+		}
+	}
+	for _, node := range shape.Nodes {
+		if b.shards[node] == nil {
+			b.shards[node] = limit.NewBook(g.options.Meters)
+		}
+	}
+	all := slices.Collect(maps.Values(b.shards))
+	for node, book := range b.shards {
+		book.Shard(all)
+		book.Configure(apps)
+		b.run(g, book, node)
+	}
+	b.front.ConfigureFront(apps)
+	if k := b.keepers[b.front]; k == nil || !slices.Contains(shape.Nodes, k.node) {
+		b.run(g, b.front, shape.Nodes[0])
+	}
+	return maps.Clone(b.shards)
+}
+
+// run has the Keeper work for a book on a node, unless it does.
+func (b *backend) run(g *Gateway, book *limit.Book, node *upstream.Node) {
+	before := b.keepers[book]
+	if before != nil && before.node == node {
 		return
 	}
-	b.kept = make(chan struct{})
-	var ctx context.Context
-	ctx, b.cancel = context.WithCancel(g.life)
-	ready := sync.OnceFunc(func() { close(b.kept) })
-	b.keeper.Go(func() {
-		defer ready()
-		if g.options.Keep != nil {
-			g.options.Keep(ctx, b.Backend, b.book, g.options.Meters, g.options.Logger, ready)
+	ctx, stop := context.WithCancel(b.life)
+	k := &keeping{node: node, stop: stop, tried: make(chan struct{}), done: make(chan struct{})}
+	b.keepers[book] = k
+	tried := sync.OnceFunc(func() { close(k.tried) })
+	b.tasks.Go(func() {
+		defer close(k.done)
+		defer tried()
+		if before != nil {
+			before.stop()
+			<-before.done
+		}
+		select { // Until then, it may not be the server that it seems.
+		case <-b.Probed():
+		case <-ctx.Done():
+		}
+		if g.options.Keep != nil && ctx.Err() == nil {
+			g.options.Keep(ctx, node, book, g.options.Meters, g.options.Logger, tried)
 		}
 	})
 }
 
 func (b *backend) await(ctx context.Context) {
-	for _, done := range []<-chan struct{}{b.Probed(), b.kept} {
+	wait := func(done <-chan struct{}) {
 		select {
 		case <-done:
 		case <-ctx.Done():
 		}
 	}
+	wait(b.Probed())
+	wait(b.post.Tried())
+	b.mu.Lock()
+	keepers := slices.Collect(maps.Values(b.keepers))
+	b.mu.Unlock()
+	for _, k := range keepers {
+		wait(k.tried)
+	}
+}
+
+func (b *backend) ready() error {
+	if err := b.Ready(); err != nil {
+		return err
+	}
+	if err := b.post.Failure(); err != nil {
+		return fmt.Errorf("backend %s: %w", b.Name(), err)
+	}
+	return nil
 }
 
 func (b *backend) close() {
 	b.cancel()
-	b.keeper.Wait()
 	b.Close()
+	b.tasks.Wait()
 }

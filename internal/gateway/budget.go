@@ -64,7 +64,7 @@ func (b *budget) forget(s *session) {
 
 // footprint returns the memory that the gateway holds for the session.
 func (s *session) footprint() int {
-	return cap(s.in.buf) + s.conn.Buffered() + s.queued + s.inFlight + cap(s.partial) + s.stored
+	return cap(s.in.buf) + s.conn.Buffered() + s.queued + s.inFlight + cap(s.partial) + s.stored + s.link.Held()
 }
 
 // account enforces the limits on memory, and may close the session.

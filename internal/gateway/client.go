@@ -7,6 +7,7 @@ import (
 	"github.com/sublet/sublet/internal/command"
 	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/upstream"
 )
 
 const (
@@ -109,9 +110,9 @@ func (s *session) clientNoTouch(_ *command.Spec, args [][]byte) bool {
 	case !s.route(true):
 		return false
 	default:
-		s.held = true
-		s.ask(resp.AppendCommand(nil, "CLIENT", "NO-TOUCH", quote(args[2], 3)), 1, func(frame []byte) []byte {
-			if s.held = false; !resp.IsError(frame) {
+		pools := poolsOf(s.ns.reach(s.tracking != nil && s.tracking.bcast))
+		s.askAll(pools, upstream.Keeps, resp.AppendCommand(nil, "CLIENT", "NO-TOUCH", quote(args[2], 3)), func(frame []byte) []byte {
+			if s.prime(pools); !resp.IsError(frame) {
 				s.noTouch = on
 			}
 			return frame
@@ -134,32 +135,5 @@ func (s *session) clientReply(_ *command.Spec, args [][]byte) bool {
 	default:
 		s.fail(errSyntax)
 	}
-	return true
-}
-
-// wait runs WAIT or WAITAOF. They cover the writes of their own connection, and
-// the session's were made on others: one more write, which follows them all in
-// the replication stream, makes the answer true of those too.
-func (s *session) wait(_ *command.Spec, args [][]byte) bool {
-	if s.eof {
-		s.quit()
-		return true
-	}
-	if !s.route(true) {
-		return false
-	}
-	var fence []byte
-	commands := resp.AppendCommand(nil, "SET", keyspace.Record("fence"), "", "PX", "1")
-	s.ask(resp.AppendCommand(commands, args...), 2, func(frame []byte) []byte {
-		switch {
-		case fence == nil:
-			fence = append(fence, frame...)
-			return nil
-		case resp.IsError(fence) && !resp.IsError(frame):
-			return fence
-		}
-		return frame
-	})
-	s.block()
 	return true
 }

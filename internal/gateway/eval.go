@@ -1,12 +1,15 @@
 package gateway
 
 import (
+	"strconv"
 	"strings"
 
 	"github.com/sublet/sublet/internal/command"
 	"github.com/sublet/sublet/internal/entry"
+	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/resp"
 	"github.com/sublet/sublet/internal/script"
+	"github.com/sublet/sublet/internal/upstream"
 )
 
 const (
@@ -36,12 +39,30 @@ type run struct {
 
 // newRun takes the arguments from the worker's request.
 func (s *session) newRun() run {
-	r, scope := &s.w.request, s.ns.scope
-	terms := s.ns.scriptTerms(s.facts().Dialect, s.verdict)
-	n, args := resp.Elements(r.Append(make([]byte, 0, r.Size(scope)+256), scope))
+	r, at := &s.w.request, s.place()
+	terms, prefix := s.ns.scriptTerms(s.facts().Dialect, s.verdict), r.Plan(at.scope).Prefix
+	n, args := resp.Elements(r.Append(make([]byte, 0, r.Size(at.scope)+256), at.scope))
 	_, args = resp.Cut(args)
 	_, args = resp.Cut(args)
-	return run{args: terms.Append(args, r.Plan(scope).Prefix, s.w.owner), count: n - 2 + terms.Count()}
+	if !at.cluster() && at == s.ns.home {
+		return run{args: terms.Append(args, prefix.String(), s.w.owner), count: n - 2 + terms.Count()}
+	}
+	pin := script.Pin{Anchored: at.cluster()}
+	if s.w.owner != nil && (at != s.ns.home || !at.spread()) {
+		pin.Stem = keyspace.TenantMark + string(s.w.owner) + ":"
+	}
+	// A script may touch keys that it does not declare, so it must not run while some of
+	// its slot's keys are on another node. With the anchor declared, none will.
+	if pin.Channels = at.channels[0].Join(pin.Stem); pin.Anchored {
+		_, keys := resp.Cut(args)
+		rest, declared := keys, r.CountKeys()
+		for range declared {
+			_, rest = resp.Cut(rest)
+		}
+		anchored := resp.AppendBulk(make([]byte, 0, cap(args)), strconv.Itoa(declared+1))
+		args, n = append(resp.AppendBulk(append(anchored, keys[:len(keys)-len(rest)]...), keyspace.Anchor(s.aim.Slot)), rest...), n+1
+	}
+	return run{args: pin.Append(terms.Append(args, prefix.Join(pin.Stem), s.w.owner)), count: n - 2 + terms.Count() + script.PinCount}
 }
 
 func (r run) command(name string, subject []byte) []byte {
@@ -87,7 +108,9 @@ func (s *session) eval(spec *command.Spec, args [][]byte) translation {
 	bySHA, known := strings.HasPrefix(spec.Name, "evalsha"), libraryScript(spec, args)
 	var use script.Use
 	var refusal string
-	if known != nil {
+	if known != nil && s.place().spread() {
+		return s.refuseLibrary()
+	} else if known != nil {
 		use, refusal = s.wrapLibraryScript(known), keyCountError(args)
 	} else if refusal = s.scriptsHeldBack(); refusal == "" {
 		use, refusal = s.findScript(bySHA, args)
@@ -99,7 +122,7 @@ func (s *session) eval(spec *command.Spec, args [][]byte) translation {
 	if spec.Is(command.ReadOnly) {
 		textCommand, digestCommand = "EVAL_RO", "EVALSHA_RO"
 	}
-	run, owner, form := s.newRun(), s.scriptOwner(), &use.Evaluated
+	run, owner, form, aim := s.newRun(), s.scriptOwner(), &use.Evaluated, s.aim
 	t, caching := translation{owner: owner}, s.tracking.wantsCaching()
 	if t.counters = s.charged; known == entry.Scripts().Read {
 		t.lookup = command.LookupEntry
@@ -109,7 +132,7 @@ func (s *session) eval(spec *command.Spec, args [][]byte) translation {
 		t.request, form = run.command(textCommand, form.Text), nil
 	case bySHA:
 		form = &use.Loaded
-		s.loadOnLink(form)
+		s.link.Preload(form.Digest, form.Text)
 		t.request = run.command(digestCommand, form.Digest[:])
 	default:
 		t.request, t.holds = run.command(digestCommand, form.Digest[:]), true
@@ -117,17 +140,17 @@ func (s *session) eval(spec *command.Spec, args [][]byte) translation {
 	t.onlyErrors, t.undo = !use.Unsaved, s.undoUse(use)
 	t.then = func(frame []byte) []byte {
 		if form != nil && isNoScript(frame) {
-			clear(s.link.Scripts)
+			s.link.ForgetScripts()
 			if s.pending.Len() == 1 && !caching { // A resent command would go without its CLIENT CACHING.
 				form = nil
-				s.resend(run.command(textCommand, use.Evaluated.Text), owner)
+				s.resend(aim, run.command(textCommand, use.Evaluated.Text), owner)
 				return nil
 			}
 		}
 		if script.Rejected(frame) {
 			s.w.g.scripts.Drop(s.ns.name, use.Digest)
 		} else if use.Unsaved && s.w.g.scripts.Has(s.ns.name, use.Digest) { // A flush may have followed it.
-			s.tell(script.RecordOf(s.ns.name).Save(use))
+			s.tell(s.ns.recordAim(upstream.Script), s.ns.record().Save(use))
 		}
 		return s.w.keep(use.AppendReply(s.w.out, frame))
 	}
@@ -139,22 +162,3 @@ func isNoScript(frame []byte) bool {
 }
 
 func (s *session) pipelining() bool { return s.more || s.pending.Len() > 0 }
-
-// loadOnLink has the session's link load a script, unless it has before. A link
-// ends with the backend's process, and so with its scripts.
-func (s *session) loadOnLink(form *script.Form) {
-	link := s.link
-	if link.Scripts[form.Digest] {
-		return
-	}
-	if link.Scripts == nil || len(link.Scripts) > 50_000 {
-		link.Scripts = map[[40]byte]bool{}
-	}
-	link.Scripts[form.Digest] = true
-	s.ask(resp.AppendCommand(nil, []byte("SCRIPT"), []byte("LOAD"), form.Text), 1, func(frame []byte) []byte {
-		if resp.IsError(frame) {
-			delete(link.Scripts, form.Digest)
-		}
-		return nil
-	})
-}

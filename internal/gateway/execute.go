@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"bytes"
+	"cmp"
 	"strings"
 
 	"github.com/sublet/sublet/internal/command"
@@ -34,8 +35,10 @@ func (s *session) execute(args [][]byte, size int) bool {
 	if mode == skipNext {
 		s.replies = repliesOn
 	}
-	if s.ns != nil {
-		s.charged = s.ns.counters
+	if s.away = nil; s.ns != nil {
+		if s.charged = s.ns.counters; s.ns.direct == nil {
+			s.aimHome()
+		}
 	}
 	owed := s.pending.Len()
 	if !s.dispatch(spec, args) {
@@ -51,7 +54,7 @@ func (s *session) execute(args [][]byte, size int) bool {
 		s.charged.Commands.Add(1)
 		s.charged.BytesIn.Add(uint64(size))
 	}
-	if s.sized || s.verdict != limit.Go || s.charges != nil || s.charge != (limit.Charge{}) {
+	if s.sized || s.verdict != limit.Go || s.charges != nil || s.bill.costs != nil || s.charge != (limit.Charge{}) {
 		s.release()
 	}
 	if s.ns != nil && s.ns.paced && s.charged != nil {
@@ -72,6 +75,11 @@ func (s *session) dispatch(spec *command.Spec, args [][]byte) bool {
 		return s.refuse(spec, refusal)
 	}
 	switch h := &s.w.g.handlers[spec.ID]; {
+	case !h.open && h.answer == nil && s.ns.paused:
+		s.waitOutPause()
+		return false
+	case !h.open && h.answer == nil && s.ns.home.stopped != "":
+		return s.refuse(spec, s.ns.home.stopped)
 	case !h.open && !h.whileSubscribed && s.ns.openings.overtakes(s):
 		return false
 	case h.readsScripts && !s.readScripts(spec, args):
@@ -169,9 +177,18 @@ func (s *session) refuse(spec *command.Spec, text string) bool {
 	return true
 }
 
-// parse finds the names of a command made in database db, in the worker's
-// request. It returns the refusal if the login's rules do not allow them all.
+// parse is parseNames, and then finds where the command goes.
 func (s *session) parse(spec *command.Spec, args [][]byte, db int) string {
+	refusal := s.parseNames(spec, args, db)
+	if refusal != "" || s.ns.direct != nil {
+		return refusal
+	}
+	return cmp.Or(s.aimRequest(), s.w.request.Flaw(s.facts().Dialect))
+}
+
+// parseNames finds the names of a command made in database db, in the worker's
+// request. It returns the refusal if the login's rules do not allow them all.
+func (s *session) parseNames(spec *command.Spec, args [][]byte, db int) string {
 	r, ns := &s.w.request, s.ns
 	r.Parse(spec, args, db)
 	if refusal := r.Flaw(s.facts().Dialect); refusal != "" {
@@ -196,12 +213,24 @@ func (s *session) forward(spec *command.Spec, args [][]byte) bool {
 	if refusal := s.parse(spec, args, s.db); refusal != "" {
 		return s.refuse(spec, refusal)
 	}
+	if s.ns.direct != nil {
+		return s.send(false)
+	}
+	switch {
+	case s.scattered:
+		return s.scatter(spec, args)
+	case spec.Name == "ping" && s.subs != nil:
+		s.aim = s.subs.anyAim(s.aim)
+	case spec.Name == "ping" && s.tracking != nil && s.route(true): // Its answer says that no invalidation is still on its way.
+		s.askAll(s.own.Reached(), 0, resp.AppendCommand(nil, args...), func(frame []byte) []byte { return frame })
+		return true
+	}
 	return s.send(false)
 }
 
 // send sends the worker's request, on a link of the session's own if alone is set.
 func (s *session) send(alone bool) bool {
-	r, scope := &s.w.request, s.ns.scope
+	r, scope := &s.w.request, s.scope()
 	if r.Blocks && s.eof {
 		s.quit() // Nobody may be left to take what it pops.
 		return true
@@ -213,7 +242,7 @@ func (s *session) send(alone bool) bool {
 	if !s.route(alone || r.Blocks || size > largeRequest) {
 		return false
 	}
-	if s.ns.book.Gated() {
+	if s.book().Gated() {
 		if admitted, result := s.afford(r.Spec, r.Args); !admitted {
 			return result
 		}
@@ -223,6 +252,7 @@ func (s *session) send(alone bool) bool {
 		return true
 	}
 	s.sendCaching()
+	s.link.Aim(s.aim)
 	s.link.Send(r.Append(s.link.Reserve(s, s.ns, r.Spec.Bare(len(r.Args)), size), scope), 1)
 	s.expectWrite(size).treatment = s.treatment()
 	if r.Blocks {
@@ -234,5 +264,5 @@ func (s *session) send(alone bool) bool {
 // treatment returns what to do with the reply to the worker's request.
 func (s *session) treatment() treatment {
 	r := &s.w.request
-	return treatment{plan: r.Plan(s.ns.scope), lookup: r.Spec.Flags & (command.Lookup | command.LookupEach), counters: s.charged}
+	return treatment{plan: r.Plan(s.scope()), lookup: r.Spec.Flags & (command.Lookup | command.LookupEach), counters: s.charged}
 }

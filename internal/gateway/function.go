@@ -1,11 +1,14 @@
 package gateway
 
 import (
+	"bytes"
+	"slices"
 	"strings"
 
 	"github.com/sublet/sublet/internal/command"
 	"github.com/sublet/sublet/internal/resp"
 	"github.com/sublet/sublet/internal/script"
+	"github.com/sublet/sublet/internal/upstream"
 )
 
 // The bounds on one namespace's libraries, as they are stored.
@@ -37,7 +40,52 @@ func (s *session) fcall(spec *command.Spec, args [][]byte) translation {
 }
 
 func (s *session) functionDelete(_ *command.Spec, args [][]byte) translation {
-	return translation{request: resp.AppendCommand(nil, "FUNCTION", "DELETE", s.ns.tag.Join(string(args[2])))}
+	return translation{request: resp.AppendCommand(nil, "FUNCTION", "DELETE", s.ns.tag.Join(string(args[2]))), everywhere: true}
+}
+
+const errNoLibrary = "-ERR Library not found\r\n"
+
+// otherServers returns all that must have the namespace's libraries, but for the one that decides.
+func (s *session) otherServers(first *upstream.Pool) []*upstream.Pool {
+	if s.ns.direct != nil {
+		return nil
+	}
+	return slices.DeleteFunc(poolsOf(s.ns.reach(true)), func(p *upstream.Pool) bool { return p == first })
+}
+
+// askEverywhere changes a library on the namespace's own server, and if that works, on all
+// others: a Cluster keeps functions for each shard, and slots move.
+func (s *session) askEverywhere(first, others []byte, then func(frame []byte) []byte) {
+	s.held, s.aim = true, s.ns.home.aimAt(upstream.Keyless)
+	s.ask(first, 1, func(frame []byte) []byte {
+		pools := s.otherServers(s.link.Served())
+		if s.held = false; resp.IsError(frame) || len(pools) == 0 {
+			return then(frame)
+		}
+		reply := bytes.Clone(frame)
+		s.askAll(pools, 0, others, func(frame []byte) []byte {
+			if resp.IsError(frame) && string(frame) != errNoLibrary {
+				return then(frame)
+			}
+			return then(reply)
+		})
+		return nil
+	})
+}
+
+// repeatEverywhere is askEverywhere for a transaction, whose answer cannot wait for the others.
+func (s *session) repeatEverywhere(t translation) translation {
+	if t.everywhere && s.ns.direct == nil {
+		t.then = func(frame []byte) []byte {
+			for _, pool := range s.otherServers(s.link.Served()) {
+				if !resp.IsError(frame) {
+					s.tell(pool.Aim(0), t.request)
+				}
+			}
+			return frame
+		}
+	}
+	return t
 }
 
 func (s *session) listLibraries(pattern string, withCode bool) []byte {
@@ -125,9 +173,8 @@ func (s *session) functionLoad(_ *command.Spec, args [][]byte) bool {
 		if count > maxLibraries || size > maxLibraryBytes {
 			return resp.AppendError(nil, "ERR a namespace may hold at most 256 libraries and 32 MiB of them: delete some first")
 		}
-		s.held = true
-		s.ask(resp.AppendCommand(nil, append(words, wrapped)...), 1, func(frame []byte) []byte {
-			if s.held = false; resp.IsError(frame) {
+		s.askEverywhere(resp.AppendCommand(nil, append(words, wrapped)...), resp.AppendCommand(nil, "FUNCTION", "LOAD", "REPLACE", wrapped), func(frame []byte) []byte {
+			if resp.IsError(frame) {
 				return []byte(s.ns.tag.Strip(string(frame)))
 			}
 			return resp.AppendBulk(nil, name)
@@ -156,10 +203,11 @@ func (s *session) functionFlush(_ *command.Spec, args [][]byte) bool {
 		if len(batch) == 0 {
 			return []byte(replyOK)
 		}
-		reply, left := []byte(replyOK), len(libraries)
+		pools := poolsOf(s.ns.reach(true))
+		reply, left := []byte(replyOK), len(libraries)*len(pools)
 		s.held = true
-		s.ask(batch, left, func(frame []byte) []byte {
-			if resp.IsError(frame) && string(frame) != "-ERR Library not found\r\n" {
+		then := func(frame []byte) []byte {
+			if resp.IsError(frame) && string(frame) != errNoLibrary {
 				reply = append(reply[:0], frame...)
 			}
 			if left--; left > 0 {
@@ -167,7 +215,11 @@ func (s *session) functionFlush(_ *command.Spec, args [][]byte) bool {
 			}
 			s.held = false
 			return reply
-		})
+		}
+		for _, pool := range pools {
+			s.aim = pool.Aim(upstream.Keyless | upstream.Apart)
+			s.ask(batch, len(libraries), then)
+		}
 		return nil
 	})
 	return true

@@ -13,7 +13,6 @@ package gateway
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -22,9 +21,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/loop"
 	"github.com/sublet/sublet/internal/meter"
+	"github.com/sublet/sublet/internal/placement"
 	"github.com/sublet/sublet/internal/script"
 	"github.com/sublet/sublet/internal/tenant"
 	"github.com/sublet/sublet/internal/upstream"
@@ -61,13 +60,6 @@ type Config struct {
 	BufferLimit int64
 }
 
-// A view is a Config made ready for the workers. It is never modified.
-type view struct {
-	directory    *tenant.Directory
-	backends     map[string]*backend
-	loginTimeout time.Duration
-}
-
 // A Gateway serves clients on any number of listeners.
 type Gateway struct {
 	options   Options
@@ -80,6 +72,8 @@ type Gateway struct {
 	scripts   script.Cache
 	penalties penalties
 	view      atomic.Pointer[view]
+	viewMu    sync.Mutex // orders refresh
+	watcher   *placement.Watcher
 	lastID    atomic.Int64
 	turn      atomic.Uint64 // picks the worker of the next client
 
@@ -102,7 +96,8 @@ func New(options Options) (*Gateway, error) {
 	options.Loops = max(options.Loops, 1)
 	g := &Gateway{options: options, meters: options.Meters, started: time.Now(), handlers: newHandlers(), unprobed: upstream.Unprobed()}
 	g.life, g.cancel = context.WithCancel(context.Background())
-	g.view.Store(&view{directory: new(tenant.Directory), loginTimeout: DefaultLoginTimeout})
+	g.watcher = placement.NewWatcher(host{g}, options.Logger)
+	g.view.Store(&view{directory: new(tenant.Directory), loginTimeout: DefaultLoginTimeout, placement: g.watcher.View()})
 	g.budget.limit.Store(DefaultBufferLimit)
 	for range options.Loops {
 		w, err := newWorker(g)
@@ -149,17 +144,12 @@ func (g *Gateway) Apply(config Config) {
 	if g.life.Err() != nil {
 		return
 	}
-	next := &view{
-		directory:    config.Directory,
-		backends:     map[string]*backend{},
-		loginTimeout: cmp.Or(config.LoginTimeout, DefaultLoginTimeout),
-	}
-	old, servers := g.servers, map[server]*backend{}
-	names := map[server][]string{}
+	old, servers, backends := g.servers, map[server]*backend{}, map[string]*backend{}
+	names, fresh := map[*backend][]string{}, []*backend(nil)
 	for _, name := range slices.Sorted(maps.Keys(config.Backends)) {
-		e := config.Backends[name]
-		settings := upstream.Settings{Name: name, Endpoint: e, Timeout: cmp.Or(config.BackendTimeout, DefaultBackendTimeout)}
-		id := server{e.Network, e.Address, e.Username}
+		settings := upstream.Settings{Name: name, Endpoint: config.Backends[name], Timeout: cmp.Or(config.BackendTimeout, DefaultBackendTimeout)}
+		settings.Endpoint.Name = g.watcher.Name()
+		id := serverOf(settings.Endpoint)
 		switch {
 		case servers[id] != nil:
 		case old[id] != nil:
@@ -168,52 +158,35 @@ func (g *Gateway) Apply(config Config) {
 			delete(old, id)
 		default:
 			servers[id] = g.newBackend(settings)
+			fresh = append(fresh, servers[id])
 		}
-		next.backends[name], names[id] = servers[id], append(names[id], name)
+		backends[name], names[servers[id]] = servers[id], append(names[servers[id]], name)
 	}
-	for id, backend := range servers {
-		backend.book.Configure(config.Directory.Limits(names[id]...))
-		backend.keep(g)
+	for _, b := range old {
+		g.watcher.Rename(b.post, nil)
 	}
-	if old != nil { // Clients are being served, and none should meet a backend that has not been probed.
-		ctx, cancel := context.WithTimeout(g.life, time.Second)
-		defer cancel()
-		next.awaitProbes(ctx)
+	for b, names := range names {
+		g.watcher.Rename(b.post, names)
+	}
+	for _, b := range fresh {
+		b.start()
+	}
+	patience, cancel := context.WithTimeout(g.life, time.Second)
+	defer cancel()
+	for _, b := range fresh {
+		if old != nil { // Clients are being served, and none should meet a backend that has not been probed.
+			b.await(patience)
+		}
 	}
 	g.servers = servers
 	g.budget.limit.Store(cmp.Or(config.BufferLimit, DefaultBufferLimit))
-	g.view.Store(next)
-	g.onEach(func(w *worker) { w.apply(next) })
-	for _, backend := range old {
-		backend.close()
+	g.refresh(func(v *view) {
+		v.directory, v.backends, v.loginTimeout = config.Directory, backends, cmp.Or(config.LoginTimeout, DefaultLoginTimeout)
+		v.reloads++
+	})
+	for _, b := range old {
+		b.close()
 	}
-}
-
-// AwaitProbes waits until every backend has answered or failed to.
-func (g *Gateway) AwaitProbes(ctx context.Context) { g.view.Load().awaitProbes(ctx) }
-
-func (v *view) awaitProbes(ctx context.Context) {
-	for _, backend := range v.backends {
-		backend.await(ctx)
-	}
-}
-
-// Ready says which backends cannot serve, and why.
-func (g *Gateway) Ready() error {
-	var errs []error
-	for _, backend := range g.view.Load().backends {
-		errs = append(errs, backend.Ready())
-	}
-	return errors.Join(errs...)
-}
-
-// ReadyFor says why a namespace's backend cannot serve, if it cannot.
-func (g *Gateway) ReadyFor(name keyspace.Name) error {
-	v := g.view.Load()
-	if policy := v.directory.Policy(name); policy != nil {
-		return v.backends[policy.Backend()].Ready()
-	}
-	return nil
 }
 
 // Shutdown lets clients finish what they have begun, until ctx ends, and then
@@ -233,7 +206,9 @@ func (g *Gateway) Shutdown(ctx context.Context) {
 func (g *Gateway) stop() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	g.viewMu.Lock()
 	g.cancel()
+	g.viewMu.Unlock()
 	g.onEach((*worker).close)
 	for _, backend := range g.servers {
 		backend.close()

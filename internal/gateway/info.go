@@ -55,7 +55,15 @@ func (r *report) copy(names ...string) {
 
 // usage returns the login's memory, with the backend's limit and policy where it has none.
 func (s *session) usage() limit.Usage {
-	usage, backend := s.ns.gate.Usage(), s.facts().Info
+	ns, backend := s.ns, s.facts().Info
+	usage := ns.home.book(ns.home.slot).Gate(ns.name).Usage()
+	if ns.direct == nil {
+		usage.Bytes, usage.Keys = 0, 0
+		for _, to := range ns.reach(true) {
+			part := to.at.books[to.pool.Node()].Gate(ns.name).Usage()
+			usage.Bytes, usage.Keys = usage.Bytes+part.Bytes, usage.Keys+part.Keys
+		}
+	}
 	if usage.Limit == 0 {
 		usage.Limit, _ = strconv.ParseInt(backend["maxmemory"], 10, 64)
 	}
@@ -84,8 +92,14 @@ func (s *session) info(out []byte, args [][]byte) []byte {
 	r.section("Server")
 	r.copy("redis_version", "server_name", "valkey_version")
 	r.field("sublet_version", g.options.Version)
+	if s.ns.home.spread() {
+		r.field("sublet_placement", "spread")
+	}
 	r.field("redis_mode", "standalone")
-	r.copy("server_mode", "arch_bits")
+	if r.backend["server_mode"] != "" {
+		r.field("server_mode", "standalone")
+	}
+	r.copy("arch_bits")
 	r.field("tcp_port", s.localAddr[strings.LastIndexByte(s.localAddr, ':')+1:])
 	r.field("uptime_in_seconds", uptime)
 	r.field("uptime_in_days", uptime/(24*60*60))

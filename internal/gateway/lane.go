@@ -48,7 +48,7 @@ func (ns *namespace) hasRoom() bool {
 	if ns.w.now >= ns.w.contendedUntil {
 		return ns.load < loneLoad
 	}
-	return ns.load**ns.busy < sharedLoad+int(ns.pool.Facts().RoundTrip/loadPer)
+	return ns.load**ns.busy < sharedLoad+int(ns.home.Facts().RoundTrip/loadPer)
 }
 
 // hasTurn reports whether the session may run a command, and otherwise puts it in line.

@@ -31,3 +31,12 @@ func (s *session) wrapLibraryScript(known *entry.Script) script.Use {
 	}
 	return script.Use{Script: wrapped}
 }
+
+// refuseLibrary answers one of the library's scripts for a spread namespace. So that has
+// no entries, and an operator nothing to outdate.
+func (s *session) refuseLibrary() translation {
+	if s.operator {
+		return translation{reply: []byte(replyOK)}
+	}
+	return failure("ERR the cache library needs a tenant's keys in one slot, and this app has `placement: spread`")
+}

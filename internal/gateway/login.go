@@ -84,7 +84,7 @@ func (s *session) login(user, password []byte) string {
 		s.countState()
 		s.leaveLeases()
 		s.w.leave(s.ns)
-		s.ns, s.charged = ns, ns.counters
+		s.ns, s.charged, s.away = ns, ns.counters, nil
 	}
 	s.proof, s.vouched = proof, false
 	return ""
@@ -129,10 +129,12 @@ func (s *session) hello(_ *command.Spec, args [][]byte) bool {
 		s.answer(s.w.keep(s.appendHello(s.w.out)))
 	default: // The link holds the session's state, so it must change too.
 		s.route(true)
-		s.held = true
 		s.own.Proto = proto
-		s.ask(resp.AppendCommand(nil, "HELLO", strconv.Itoa(int(proto))), 1, func(frame []byte) []byte {
-			if s.held = false; resp.IsError(frame) {
+		s.askAll(s.own.Reached(), 0, resp.AppendCommand(nil, "HELLO", strconv.Itoa(int(proto))), func(frame []byte) []byte {
+			if resp.IsError(frame) {
+				if s.link.Spans() { // Its connections may differ now.
+					s.lose()
+				}
 				s.link.Proto = s.proto
 				return frame
 			}
@@ -217,7 +219,7 @@ func (s *session) reset(*command.Spec, [][]byte) bool {
 	clean := func([]byte) []byte {
 		s.dropLink()
 		s.leaveLeases()
-		s.held, s.watching, s.tx, s.stored = false, false, nil, 0
+		s.watching, s.watchLost, s.tx, s.stored = false, false, nil, 0
 		s.countState()
 		s.settings = settings{proto: resp.RESP2, libName: s.libName, libVer: s.libVer}
 		s.enterByDoor()
@@ -229,8 +231,11 @@ func (s *session) reset(*command.Spec, [][]byte) bool {
 	}
 	// The answer waits until the backend has let go of the link's state.
 	s.route(true)
-	s.held = true
-	s.ask(resp.AppendCommand(nil, "QUIT"), 1, clean)
+	leave := "QUIT"
+	if s.own.Spans() { // It would take the first connection that closes for lost.
+		leave = "RESET"
+	}
+	s.askAll(s.own.Reached(), 0, resp.AppendCommand(nil, leave), clean)
 	return true
 }
 

@@ -140,7 +140,7 @@ func TestReloadMovesAnAppToAnotherBackend(t *testing.T) {
 		})
 		w.AwaitProbes(t.Context())
 		plain.Want("GET k", "nil")
-		wantClosed(t, watcher)
+		pipeline(t, watcher, "MULTI", "+OK", "SET k new", "+QUEUED", "EXEC", "nil")
 		pipeline(t, neighbour, "MULTI", "+OK", "EXEC", "[]")
 	})
 }

@@ -27,6 +27,7 @@ type credit struct {
 	// What has been admitted for the current command.
 	charge  limit.Charge
 	charges []limit.Charge
+	bill    bill          // for a scattered command
 	verdict limit.Verdict // for a script: whether it may add data
 
 	size     int64 // of the key that the current command copies or extends
@@ -39,20 +40,26 @@ type credit struct {
 // sizes remembers the lengths of strings for the time between two grants. Nothing
 // is evicted in that time, and what a client deletes makes room for as much.
 type sizes struct {
+	book    *limit.Book
 	epoch   int64
 	lengths map[string]int64
 }
 
-// gate returns the gate of the namespace whose keys the worker's request names.
-func (s *session) gate() *limit.Gate { return s.ns.gate.Tenant(s.w.owner) }
+// gate returns the gate for the memory of the keys that the worker's request names.
+func (s *session) gate() *limit.Gate {
+	if book := s.book(); book != s.ns.book {
+		return book.GateOf(s.ns.name, s.w.owner)
+	}
+	return s.ns.gate.Tenant(s.w.owner)
+}
 
 // cost prices the worker's request. It reports false if the command must wait
 // while the backend is asked for the size of a key.
 func (s *session) cost(spec *command.Spec, args [][]byte) (limit.Cost, bool) {
-	prefix := s.w.request.Plan(s.ns.scope).Prefix
-	c := limit.CostOf(spec, args, len(prefix))
+	prefix := s.w.request.Plan(s.scope()).Prefix
+	c := limit.CostOf(spec, args, prefix.Len())
 	if c.Move || c.Script {
-		s.ns.gate.Moved()
+		s.gate().Moved()
 	}
 	extent, copies := limit.Extent(spec, args), spec.Syntax == command.Copy
 	if extent <= smallExtent && !copies {
@@ -60,8 +67,8 @@ func (s *session) cost(spec *command.Spec, args [][]byte) (limit.Cost, bool) {
 		return c, true
 	}
 	key, known := prefix.Join(string(args[1])), &s.ns.sizes
-	if epoch := s.ns.gate.Epoch(); known.epoch != epoch || known.lengths == nil || len(known.lengths) > maxSizes {
-		*known = sizes{epoch: epoch, lengths: map[string]int64{}}
+	if epoch := s.gate().Epoch(); known.epoch != epoch || known.book != s.book() || known.lengths == nil || len(known.lengths) > maxSizes {
+		*known = sizes{epoch: epoch, book: s.book(), lengths: map[string]int64{}}
 	}
 	size, ok := s.size, s.sized
 	if !ok && !copies {
@@ -103,7 +110,7 @@ func (s *session) askSize(key string, whole bool, lengths map[string]int64) {
 // afford admits the worker's request. If it may not run, the result is what the
 // caller returns: true once it has been refused, or false if it must wait.
 func (s *session) afford(spec *command.Spec, args [][]byte) (admitted, result bool) {
-	if !spec.Is(command.Grows) || !s.ns.book.Gated() {
+	if !spec.Is(command.Grows) || !s.book().Gated() {
 		return true, true
 	}
 	c, ok := s.cost(spec, args)
@@ -160,27 +167,26 @@ func (c *credit) release() {
 	for _, charge := range c.charges {
 		charge.Settle()
 	}
-	c.charge, c.charges, c.verdict, c.sized = limit.Charge{}, nil, limit.Go, false
+	c.charge, c.charges, c.bill, c.verdict, c.sized = limit.Charge{}, nil, bill{}, limit.Go, false
 }
 
 // noteUse tells the leader what it cannot learn from the backend about the
 // worker's request: that a key was read, or that a stream's groups may have grown.
 func (s *session) noteUse() {
-	r, ns := &s.w.request, s.ns
-	switch {
+	switch r := &s.w.request; {
 	case r.Spec.Is(command.ReadOnly):
 		s.noteReads()
 	case r.Spec.Group == "stream" && r.Spec.Name != "xadd":
 		for key := range r.Keys {
-			ns.book.Hint(r.Plan(ns.scope).Prefix.Join(string(key)))
+			s.book().Hint(r.Plan(s.scope()).Prefix.Join(string(key)))
 		}
 	}
 }
 
 func (s *session) noteReads() {
-	if ns := s.ns; ns.book.Reads.Enabled() {
+	if ns, book := s.ns, s.book(); book.Reads.Enabled() {
 		for key := range s.w.request.Keys {
-			ns.book.Reads.Note(ns.name, ns.rules.Pooled, key)
+			book.Reads.Note(ns.name, ns.rules.Pooled, key)
 		}
 	}
 }
@@ -188,7 +194,7 @@ func (s *session) noteReads() {
 // queueCost adds the worker's request to what the transaction will cost. Its
 // results are those of afford.
 func (s *session) queueCost(spec *command.Spec, args [][]byte) (admitted, result bool) {
-	if !spec.Is(command.Grows) || !s.ns.book.Gated() {
+	if !spec.Is(command.Grows) || !s.book().Gated() {
 		return true, true
 	}
 	c, ok := s.cost(spec, args)
@@ -199,28 +205,39 @@ func (s *session) queueCost(spec *command.Spec, args [][]byte) (admitted, result
 	case !c.Script && !c.Move && gate.Full():
 		s.charged.OutOfMemory.Add(1)
 		return false, s.refuse(spec, errOOM)
-	case s.tx.costs == nil:
-		s.tx.costs = map[*limit.Gate]limit.Cost{}
 	}
 	if s.tx.moved = s.tx.moved || c.Move || c.Script; spec.Syntax != command.Copy {
 		s.tx.written += c.Bytes
 	}
-	total := s.tx.costs[gate]
-	total.Add(c)
-	s.tx.costs[gate] = total
+	s.tx.add(gate, c)
 	return true, true
 }
 
-// affordQueued admits a transaction, one namespace after another.
-func (s *session) affordQueued(spec *command.Spec) (admitted, result bool) {
-	for gate, c := range s.tx.costs {
-		c.Held = s.tx.admitted
+// A bill is the costs of something that writes through several gates.
+type bill struct {
+	costs    map[*limit.Gate]limit.Cost // those not yet admitted
+	admitted int64
+}
+
+func (b *bill) add(gate *limit.Gate, c limit.Cost) {
+	if b.costs == nil {
+		b.costs = map[*limit.Gate]limit.Cost{}
+	}
+	total := b.costs[gate]
+	total.Add(c)
+	b.costs[gate] = total
+}
+
+// affordAll admits a bill, one gate after another.
+func (s *session) affordAll(spec *command.Spec, b *bill) (admitted, result bool) {
+	for gate, c := range b.costs {
+		c.Held = b.admitted
 		charge, admitted, result := s.admitCost(spec, gate, c)
 		if !admitted {
 			return false, result
 		}
-		s.charges, s.tx.admitted = append(s.charges, charge), s.tx.admitted+charge.Bytes()
-		delete(s.tx.costs, gate)
+		s.charges, b.admitted = append(s.charges, charge), b.admitted+charge.Bytes()
+		delete(b.costs, gate)
 	}
 	return true, true
 }
@@ -228,7 +245,7 @@ func (s *session) affordQueued(spec *command.Spec) (admitted, result bool) {
 // pace slows a client down to its limit on ops. The command has gone out; it is
 // the next that waits.
 func (s *session) pace(login bool) {
-	if delay := s.gate().Pace(time.Now(), login); delay > 0 {
+	if delay := s.ns.gate.Tenant(s.w.owner).Pace(time.Now(), login); delay > 0 {
 		s.charged.Slowed.Add(1)
 		s.parked = true
 		time.AfterFunc(delay, func() {

@@ -19,6 +19,7 @@ const minPoll, maxPoll = 2 * time.Millisecond, 50 * time.Millisecond
 type miss struct {
 	s        *session
 	key      *shield.Key
+	aim      upstream.Aim
 	counters *meter.Counters
 	gap      *gap
 	deadline time.Time
@@ -48,7 +49,18 @@ type waitQueue struct {
 func (m *miss) begin() {
 	m.gap, m.deadline = m.s.openGap(), time.Now().Add(m.key.Rule.MaxWait)
 	m.s.misses = append(m.s.misses, m)
+	if m.aim.Fleet.Shape().Shifting { // Its question may have to wait for a migration or a failover.
+		time.AfterFunc(m.key.Rule.MaxWait+maxPoll, func() { m.s.w.loop.Post(m.abandon) })
+	}
 	m.ask()
+}
+
+// abandon answers without the backend. A miss is always safe.
+func (m *miss) abandon() {
+	if m.op == shield.Refresh {
+		m.answer(m.value)
+	}
+	m.answer(m.s.proto.AppendNull(nil))
 }
 
 func (m *miss) ask() {
@@ -57,7 +69,7 @@ func (m *miss) ask() {
 		more = append(more, milliseconds(m.left))
 	}
 	s, request := m.s, m.key.Command(m.op, m.s.id, more...)
-	link := s.ns.pool.Shared(s.proto)
+	link := s.aside(m.aim)
 	link.Send(append(link.Reserve(m, s.ns, false, len(request)), request...), 1)
 }
 
@@ -100,9 +112,9 @@ func (m *miss) load(leased bool) {
 	s := m.s
 	if m.count(true); leased {
 		if s.leases == nil || len(s.leases) == maxLeases {
-			s.leases = map[string]*shield.Key{}
+			s.leases = map[string]*miss{}
 		}
-		if s.leases[m.key.Stored] = m.key; s.state == closed {
+		if s.leases[m.key.Stored] = m; s.state == closed {
 			s.leaveLeases()
 		}
 		// The client cannot hear of its lease until its earlier reads are answered,

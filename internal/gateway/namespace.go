@@ -2,26 +2,26 @@ package gateway
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/sublet/sublet/internal/command"
 	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/limit"
 	"github.com/sublet/sublet/internal/meter"
-	"github.com/sublet/sublet/internal/rewrite"
 	"github.com/sublet/sublet/internal/script"
 	"github.com/sublet/sublet/internal/tenant"
-	"github.com/sublet/sublet/internal/upstream"
 )
 
 // A namespace is what one worker's sessions of one login have in common.
 type namespace struct {
 	lane
+	whereabouts
 
 	w        *worker
 	name     keyspace.Name
 	operator bool
-	scope    *rewrite.Scope
 	tag      script.Tag
 	meter    *meter.App
 	counters *meter.Counters
@@ -36,13 +36,11 @@ type namespace struct {
 	// A reload replaces these.
 	policy   *tenant.Policy
 	rules    tenant.Rules
-	tenanted bool // a key that starts with t:<tenant>: is that tenant's
-	pool     *upstream.Pool
-	book     *limit.Book
+	tenanted bool        // a key that starts with t:<tenant>: is that tenant's
+	book     *limit.Book // for ops and connections
 	gate     *limit.Gate
 	paced    bool
-	terms    map[limit.Verdict]*script.Terms // made when first needed
-	termsFor *command.Dialect
+	terms    map[termsKey]*script.Terms // made when first needed
 }
 
 // join returns the namespace of a login that the worker's view admits, or else
@@ -53,7 +51,7 @@ func (w *worker) join(name keyspace.Name, operator bool) (ns *namespace, refusal
 		if operator {
 			meters = new(meter.Registry)
 		}
-		ns = &namespace{w: w, name: name, operator: operator, scope: rewrite.NewScope(name), tag: script.TagOf(name), matchedAt: -1, meter: meters.App(name)}
+		ns = &namespace{w: w, name: name, operator: operator, tag: script.TagOf(name), matchedAt: -1, meter: meters.App(name)}
 		ns.counters = ns.meter.Tenant([]byte(name.Tenant))
 		if w.busy[name.AppName()] == nil {
 			w.busy[name.AppName()] = new(int)
@@ -90,12 +88,13 @@ func (w *worker) leave(ns *namespace) {
 	}
 }
 
-func (ns *namespace) bind() {
+// bind brings the namespace in line with the worker's view, and reports whether its keys are elsewhere now.
+func (ns *namespace) bind() (moved bool) {
 	w := ns.w
 	ns.policy = w.view.directory.Policy(ns.name)
 	ns.rules = ns.policy.Rules(ns.name)
-	backend := w.view.backends[ns.policy.Backend()]
-	ns.pool, ns.book, ns.terms = w.pools[backend.Backend], backend.book, nil
+	backend, _ := w.view.home(ns.name.AppName())
+	ns.book, ns.terms = backend.front, nil
 	if ns.tenanted = ns.rules.Pooled; ns.operator {
 		ns.policy, ns.rules, ns.book = ns.policy.Lifted(), tenant.Rules{}, limit.NewBook(new(meter.Registry))
 	}
@@ -107,20 +106,33 @@ func (ns *namespace) bind() {
 		ns.gate = gate
 	}
 	ns.paced = ns.gate.Paced()
+	return ns.locate()
+}
+
+type termsKey struct {
+	dialect *command.Dialect
+	verdict limit.Verdict
 }
 
 // scriptTerms returns the terms for a script that has had that verdict.
 func (ns *namespace) scriptTerms(dialect *command.Dialect, verdict limit.Verdict) *script.Terms {
-	if ns.terms == nil || ns.termsFor != dialect {
-		ns.termsFor, ns.terms = dialect, map[limit.Verdict]*script.Terms{}
+	if ns.terms == nil || len(ns.terms) > 32 {
+		ns.terms = map[termsKey]*script.Terms{}
 	}
-	terms := ns.terms[verdict]
+	terms := ns.terms[termsKey{dialect, verdict}]
 	if terms == nil {
-		terms = script.NewTerms(&ns.rules, func(spec *command.Spec) bool { return ns.policy.Denies(spec) || dialect.Foreign(spec) })
+		elsewhere := slices.Collect(maps.Keys(ns.away))
+		if ns.rules.Pooled && ns.home.space.Layout == keyspace.PinnedTenants {
+			elsewhere = []string{"*"}
+		}
+		spread := slices.ContainsFunc(ns.places, (*place).spread)
+		terms = script.NewTerms(&ns.rules, func(spec *command.Spec) bool {
+			return ns.policy.Denies(spec) || dialect.Foreign(spec) || (spread && (spec.Name == "scan" || spec.Name == "keys"))
+		}, elsewhere)
 		if verdict != limit.Go {
 			terms = terms.Full(verdict == limit.Tight)
 		}
-		ns.terms[verdict] = terms
+		ns.terms[termsKey{dialect, verdict}] = terms
 	}
 	return terms
 }

@@ -45,11 +45,17 @@ type listener struct {
 	name string
 }
 
-func (l listener) sources() []rewrite.Source {
+// A hearing is one source of a listener's, on one server.
+type hearing struct {
+	hub    *hub
+	source rewrite.Source
+}
+
+func (l listener) sources(at *place) []rewrite.Source {
 	if l.kind == shardChannel {
 		return nil
 	}
-	return rewrite.Sources(l.s.ns.name, l.name, l.kind == patternChannel)
+	return rewrite.Sources(at.space, l.name, l.kind == patternChannel)
 }
 
 // listen registers the names that can match a notification, and returns the hubs
@@ -60,25 +66,37 @@ func (s *session) listen(kind channelKind, names []string) (hubs []*hub) {
 		if s.subs.listeners[l] != nil {
 			continue
 		}
-		sources := l.sources()
-		for _, source := range sources {
-			h := s.w.hub(hubKey{s.ns.pool, rewrite.Lane(s.ns.name, sources)})
-			if h.add(source, l); !slices.Contains(hubs, h) {
-				hubs = append(hubs, h)
+		for _, to := range s.ns.reach(true) { // Each of a Cluster's nodes tells only of its own keys.
+			sources := l.sources(to.at)
+			for _, source := range sources {
+				h := s.w.hub(hubKey{to.pool, rewrite.Lane(s.ns.name, sources)})
+				if h.add(source, l); !slices.Contains(hubs, h) {
+					hubs = append(hubs, h)
+				}
+				s.subs.listeners[l] = append(s.subs.listeners[l], hearing{h, source})
 			}
-			s.subs.listeners[l] = append(s.subs.listeners[l], h)
 		}
 	}
 	return hubs
 }
 
-func (s *session) unlisten(l listener) {
-	if hubs := s.subs.listeners[l]; hubs != nil {
-		for i, source := range l.sources() {
-			hubs[i].remove(source, l)
+// hearsAll reports whether the session's listeners are on all of its namespace's servers.
+func (s *session) hearsAll() bool {
+	for _, to := range s.ns.reach(true) {
+		for _, hearings := range s.subs.listeners {
+			if !slices.ContainsFunc(hearings, func(h hearing) bool { return h.hub.key.pool == to.pool }) {
+				return false
+			}
 		}
-		delete(s.subs.listeners, l)
 	}
+	return true
+}
+
+func (s *session) unlisten(l listener) {
+	for _, h := range s.subs.listeners[l] {
+		h.hub.remove(h.source, l)
+	}
+	delete(s.subs.listeners, l)
 }
 
 func (s *session) endSubscriptions() {
@@ -189,9 +207,15 @@ func (h *hub) Pushed(frame []byte) bool {
 		if len(listeners) == 0 {
 			continue
 		}
-		channel, message := event.For(name)
-		for _, l := range slices.Collect(maps.Keys(listeners)) { // A push may close its session.
-			l.hear(channel, message)
+		all := slices.Collect(maps.Keys(listeners)) // A push may close its session.
+		ns := all[0].s.ns
+		for _, at := range ns.places {
+			if db, key, ok := ns.find(at, event.Key); ok && at.Fleet == h.key.pool.Aim(0).Fleet {
+				channel, message := event.For(db, key)
+				for _, l := range all {
+					l.hear(channel, message)
+				}
+			}
 		}
 	}
 	return true

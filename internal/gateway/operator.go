@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/sublet/sublet/internal/glob"
 	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/loop"
 	"github.com/sublet/sublet/internal/resp"
@@ -47,17 +48,26 @@ func (g *Gateway) Operate(ctx context.Context, name keyspace.Name) (*upstream.Co
 // operate runs SUBLET.
 func (s *session) operate(args [][]byte) bool {
 	switch {
+	case s.ns.paused:
+		s.waitOutPause()
+		return false
 	case !s.route(false):
 		return false
 	case len(args) == 4 && resp.IsKeyword(args[1], "scan"):
-		s.scanEverything(args[2], string(args[3]))
+		s.scanEverything(string(args[2]), args[3])
 	case len(args) == 3 && resp.IsKeyword(args[1], "cancel"):
-		owner := s.ns.name
-		if len(args[2]) > 0 {
-			owner.Tenant = string(args[2])
+		var tenant []byte
+		if s.ns.tenanted && len(args[2]) > 0 {
+			tenant = args[2]
 		}
-		if !s.ns.policy.Tenanted() {
-			owner = owner.AppName()
+		at := s.ns.placeFor(tenant)
+		owner := at.space
+		if tenant != nil || !s.ns.policy.Tenanted() {
+			owner.Tenant = string(tenant)
+		}
+		if s.aim = at.aimAtKey(shield.FlushMark(owner), 0); at.stopped != "" {
+			s.fail(at.stopped)
+			break
 		}
 		s.ask(shield.CancelAll(owner), 1, func(frame []byte) []byte { return frame })
 	default:
@@ -66,20 +76,44 @@ func (s *session) operate(args [][]byte) bool {
 	return true
 }
 
-func (s *session) scanEverything(cursor []byte, pattern string) {
-	var found []byte
-	name, count := s.ns.name, 0
-	p := newPass(name.Everything() + pattern)
-	p.visit = func(names [][]byte) bool {
-		for _, stored := range names {
-			if db, key, ok := name.Locate(stored); ok {
-				found, count = resp.AppendBulk(resp.AppendInt(found, int64(db)), key), count+2
-			}
+// operatorCursor spells a position, after the number of moves for which it holds.
+const operatorCursor = "%d %d %d %s %t %t %d"
+
+func (s *session) scanEverything(cursor string, pattern []byte) {
+	start, _ := glob.Literal(pattern)
+	p := s.newPass(func(at *place) string {
+		if at.space.Layout == keyspace.PinnedTenants && s.ns.tenanted { // A tenant is spelled otherwise there.
+			return at.space.Everything()
+		}
+		return at.space.Everything() + string(pattern)
+	})
+	if tenant := s.ns.tenantOf(start); tenant != nil {
+		at := s.ns.placeFor(tenant)
+		owner := at.space
+		owner.Tenant = string(tenant)
+		p = s.newPass(func(*place) string { return owner.Everything() })
+		s.away, s.aim.Slot = at, at.slotOf(tenant)
+		s.narrow(p)
+	}
+	var from position
+	var moves, count int
+	if _, err := fmt.Sscanf(cursor, operatorCursor, &moves, &from.place, &from.node, &from.cursor, &from.again, &from.last, &from.shape); err == nil &&
+		moves == s.ns.moves && from.place < len(p.places) {
+		p.position = from
+	}
+	var names []byte
+	p.visit = func(_ *place, keys []found) bool {
+		for _, f := range keys {
+			names, count = resp.AppendBulk(resp.AppendInt(names, int64(f.db)), f.key), count+2
 		}
 		return false
 	}
-	p.end = func(out, cursor []byte) []byte {
-		return append(resp.AppendArray(resp.AppendBulk(resp.AppendArray(out, 2), cursor), count), found...)
+	p.end = func(out []byte) []byte {
+		next := "0"
+		if !p.done {
+			next = fmt.Sprintf(operatorCursor, s.ns.moves, p.place, p.node, p.cursor, p.again, p.last, p.shape)
+		}
+		return append(resp.AppendArray(resp.AppendBulk(resp.AppendArray(out, 2), next), count), names...)
 	}
-	s.walk(p, cursor)
+	s.walk(p)
 }

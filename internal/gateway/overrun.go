@@ -106,14 +106,16 @@ func (g watchdog) Killed(owner any) { g.convict(owner.(scriptOwner), true) }
 
 // suspects returns the owners of the scripts that a backend has left unanswered,
 // and whether each one's link is stuck.
-func (g watchdog) suspects(backend *upstream.Backend) map[scriptOwner]bool {
+func (g watchdog) suspects(node *upstream.Node) map[scriptOwner]bool {
 	suspects := map[scriptOwner]bool{}
 	var mu sync.Mutex
 	g.onEach(func(w *worker) {
 		mu.Lock()
 		defer mu.Unlock()
-		if pool := w.pools[backend]; pool != nil {
-			pool.Suspects(func(owner any, stuck bool) { suspects[owner.(scriptOwner)] = stuck || suspects[owner.(scriptOwner)] })
+		for _, t := range w.sites {
+			if at := slices.Index(t.Shape().Nodes, node); at >= 0 {
+				t.Pools()[at].Suspects(func(owner any, stuck bool) { suspects[owner.(scriptOwner)] = stuck || suspects[owner.(scriptOwner)] })
+			}
 		}
 	})
 	return suspects
@@ -123,12 +125,12 @@ func (g watchdog) suspects(backend *upstream.Backend) map[scriptOwner]bool {
 // then known by its reply. One that has written cannot be killed, and is known by
 // its link staying silent. If several owners' scripts went out together on that
 // link, they all run on links of their own from then on.
-func (g watchdog) Overrun(backend *upstream.Backend, busy *upstream.Overrun) {
-	if len(g.suspects(backend)) == 0 || busy.Kill() {
+func (g watchdog) Overrun(node *upstream.Node, busy *upstream.Overrun) {
+	if len(g.suspects(node)) == 0 || busy.Kill() {
 		return
 	}
 	time.Sleep(20 * time.Millisecond) // For the links that only waited to get their answers.
-	suspects := g.suspects(backend)
+	suspects := g.suspects(node)
 	maps.DeleteFunc(suspects, func(_ scriptOwner, stuck bool) bool { return !stuck })
 	var logins []string
 	news := false

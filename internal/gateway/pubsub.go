@@ -37,15 +37,15 @@ func kindOf(spec *command.Spec) channelKind {
 
 // subscriptions holds the bare names that a session has subscribed to.
 type subscriptions struct {
-	names [3]map[string]struct{} // by kind
+	names [3]map[string]*upstream.Pool // by kind, with the server of each
 	// The names that the backend has yet to confirm.
 	changing []string
 	kind     channelKind
 	// Those that can match a keyspace notification.
-	listeners map[listener][]*hub
+	listeners map[listener][]hearing
 }
 
-func (s *session) subscribed(kind channelKind) map[string]struct{} {
+func (s *session) subscribed(kind channelKind) map[string]*upstream.Pool {
 	if s.subs == nil {
 		return nil
 	}
@@ -65,7 +65,7 @@ func (s *session) subscribe(spec *command.Spec, args [][]byte) bool {
 		return false
 	}
 	if s.subs == nil {
-		s.subs = &subscriptions{names: [...]map[string]struct{}{{}, {}, {}}, listeners: map[listener][]*hub{}}
+		s.subs = &subscriptions{names: [...]map[string]*upstream.Pool{{}, {}, {}}, listeners: map[listener][]hearing{}}
 		// Frames come unasked on this link, so no other client may inherit it.
 		s.own.Subscribed, s.own.Spent = true, true
 	}
@@ -101,14 +101,19 @@ func (s *session) subscribe(spec *command.Spec, args [][]byte) bool {
 func (s *session) checkChannels(spec *command.Spec, names []string) string {
 	args := [][]byte{nil}
 	for _, name := range names {
-		if len(name) > rewrite.MaxEventName && len(listener{s, kindOf(spec), name}.sources()) > 0 {
+		if len(name) > rewrite.MaxEventName && len(listener{s, kindOf(spec), name}.sources(s.ns.home)) > 0 {
 			return "ERR a channel or pattern that can match keyspace notifications may be at most 4 KiB"
 		}
 		if name != invalidationChannel {
 			args = append(args, []byte(rewrite.KeyOfChannel(name)))
 		}
 	}
-	return s.parse(spec, args, 0)
+	for _, name := range args[1:] {
+		if at := s.ns.placeFor(s.ns.tenantOf(name)); at.stopped != "" {
+			return at.stopped
+		}
+	}
+	return s.parseNames(spec, args, 0)
 }
 
 // unsubscribe needs no check of the rules: it can only drop what passed one.
@@ -140,14 +145,10 @@ func (s *session) unsubscribe(spec *command.Spec, args [][]byte) bool {
 // change subscribes or unsubscribes. Each name gets a command of its own,
 // because a command for several has as many replies unless it fails, and then one.
 func (s *session) change(spec *command.Spec, names []string, add bool) {
-	var commands []byte
-	for _, name := range names {
-		commands = resp.AppendCommand(commands, spec.Name, s.ns.scope[0].Join(name))
-	}
 	set, failed := s.subs.names[kindOf(spec)], false
 	s.subs.changing, s.subs.kind = names, kindOf(spec)
 	s.held, s.muted = true, false // CLIENT REPLY does not silence confirmations.
-	s.ask(commands, len(names), func(frame []byte) (out []byte) {
+	then := func(frame []byte) (out []byte) {
 		name := s.subs.changing[0]
 		switch _, had := set[name]; {
 		case resp.IsError(frame):
@@ -155,7 +156,7 @@ func (s *session) change(spec *command.Spec, names []string, add bool) {
 				out, failed = frame, true
 			}
 		case add && !had:
-			set[name] = struct{}{}
+			set[name] = s.link.Served()
 			s.stored, s.subscribedBytes = s.stored+len(name)+nameBytes, s.subscribedBytes+len(name)+nameBytes
 			s.countState()
 		case !add && had:
@@ -175,7 +176,36 @@ func (s *session) change(spec *command.Spec, names []string, add bool) {
 			}
 		}
 		return out
-	})
+	}
+	var commands []byte
+	for _, name := range names {
+		tenant := s.ns.tenantOf([]byte(name))
+		at := s.ns.placeFor(tenant)
+		if commands = resp.AppendCommand(commands, spec.Name, at.channels[0].Join(name)); s.ns.direct != nil {
+			continue
+		}
+		// A subscription stays on the server where it was made, even if its slot moves.
+		if s.aim = (upstream.Aim{Fleet: at.Fleet, Slot: at.slotOf(tenant), Traits: upstream.Keeps}); set[name] != nil {
+			s.aim = set[name].Aim(upstream.Keeps)
+		} else if !add {
+			s.aim = s.subs.anyAim(s.aim)
+		}
+		s.ask(commands, 1, then)
+		commands = nil
+	}
+	if commands != nil {
+		s.ask(commands, len(names), then)
+	}
+}
+
+// anyAim returns an aim at a server that has one of the subscriptions, if any has.
+func (subs *subscriptions) anyAim(otherwise upstream.Aim) upstream.Aim {
+	for _, set := range subs.names {
+		for _, pool := range set {
+			return pool.Aim(upstream.Keyless)
+		}
+	}
+	return otherwise
 }
 
 func (s *session) appendConfirmation(out []byte, spec *command.Spec, name string) []byte {
@@ -202,9 +232,21 @@ func (s *session) Pushed(frame []byte) bool {
 		}
 		return true
 	case "message", "pmessage", "smessage":
-		s.push(s.w.keep(rewrite.AppendMessage(s.w.out, frame, s.ns.scope[0])))
+		stored, _, _ := resp.CutBulk(rest)
+		for _, at := range s.ns.places {
+			if _, ok := at.channels[0].Strip(stored); ok {
+				s.push(s.w.keep(rewrite.AppendMessage(s.w.out, frame, at.channels[0])))
+				break
+			}
+		}
 		return true
-	case "subscribe", "psubscribe", "ssubscribe", "unsubscribe", "punsubscribe", "sunsubscribe":
+	case "sunsubscribe":
+		if s.subs != nil && (len(s.subs.changing) == 0 || s.subs.kind != shardChannel) { // Its slot has moved.
+			s.lose()
+			return true
+		}
+		return false
+	case "subscribe", "psubscribe", "ssubscribe", "unsubscribe", "punsubscribe":
 		return false
 	}
 	return frame[0] == '>' // A push that the gateway does not know may hold names, and is dropped.
@@ -244,7 +286,7 @@ func (s *session) subscriptionsAllowed() bool {
 
 // countPatterns answers PUBSUB NUMPAT, for which the backend has only a total.
 func (s *session) countPatterns(*command.Spec, [][]byte) bool {
-	patterns := map[string]struct{}{}
+	patterns := map[string]*upstream.Pool{}
 	s.visitPeers(
 		func(peer *session) { maps.Copy(patterns, peer.subscribed(patternChannel)) },
 		func(out []byte) []byte { return resp.AppendInt(out, int64(len(patterns))) })

@@ -13,7 +13,7 @@ const invalidationChannel = "__redis__:invalidate"
 // redirects to a link of the courier's own.
 type courier struct {
 	from      *session
-	link      *upstream.Link
+	links     map[*upstream.Pool]*upstream.Link
 	target    *session // only its own loop may look inside
 	candidate *session // the target, once the backend has agreed
 	awaited   bool     // the session waits for the link to open
@@ -51,24 +51,43 @@ func (s *session) findTarget(next *tracking) {
 			return resp.AppendError(out, errNoTarget)
 		}
 		if s.courier == nil {
-			s.courier = &courier{from: s}
-			s.courier.link = s.ns.pool.Take(resp.RESP3, s.courier)
+			s.courier = &courier{from: s, links: map[*upstream.Pool]*upstream.Link{}}
 		}
-		c := s.courier
-		s.held, c.awaited, c.candidate = true, true, target
-		whenOpen(c.link, func(fault upstream.Fault) {
-			s.held, c.awaited = false, false
-			switch s.wake(); {
-			case fault != "":
-				s.say(string(fault))
-			case c.link.ID() == 0:
-				s.fail("ERR REDIRECT needs CLIENT ID, which the backend did not answer")
-			case s.state == serving:
-				s.startTracking(next)
-			}
-		})
+		s.courier.candidate = target
+		s.courier.open(next, s.ns.reach(next.bcast))
 		return out
 	})
+}
+
+// open starts the tracking once the courier has a link to each server.
+func (c *courier) open(next *tracking, stops []stop) {
+	s, left, failure := c.from, len(stops), upstream.Fault("")
+	s.held, c.awaited = true, true
+	for _, to := range stops {
+		if c.links[to.pool] == nil {
+			c.links[to.pool] = to.pool.Take(resp.RESP3, c)
+		}
+		whenOpen(c.links[to.pool], func(fault upstream.Fault) {
+			if left--; fault == "" && c.links[to.pool].ID() == 0 {
+				fault = "-ERR REDIRECT needs CLIENT ID, which the backend did not answer\r\n"
+			}
+			if failure != "" || (left > 0 && fault == "") {
+				return
+			}
+			s.held, c.awaited, failure = false, false, fault
+			if s.wake(); fault != "" {
+				s.say(string(fault))
+			} else if s.state == serving {
+				s.startTracking(next, stops)
+			}
+		})
+	}
+}
+
+func (c *courier) close() {
+	for _, link := range c.links {
+		link.Close()
+	}
 }
 
 // Pushed is for the courier's link.

@@ -48,6 +48,7 @@ type pending struct {
 	load    int
 	muted   bool
 	blocks  bool
+	strayed bool // see Strayed
 	holds   bool // the session is held until it is complete
 	size    int  // of the command
 	got     int  // bytes of the reply so far
@@ -208,8 +209,11 @@ func (s *session) complete() {
 	}
 	s.inFlight -= p.size
 	s.retire(p)
+	strayed := p.strayed
 	s.pending.Pop()
-	s.stalled = s.stalled && s.pending.Len() > 0
+	if s.stalled = s.stalled && s.pending.Len() > 0; strayed {
+		s.afterStraying()
+	}
 }
 
 // Unanswered is for the links.

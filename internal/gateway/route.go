@@ -1,10 +1,8 @@
 package gateway
 
 import (
-	"strconv"
-
 	"github.com/sublet/sublet/internal/limit"
-	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/upstream"
 )
 
 // largeRequest is the size from which a request takes a link of its own, so that
@@ -20,17 +18,40 @@ func (s *session) route(alone bool) bool {
 		s.link = s.own
 	case alone && s.pending.Len() > 0:
 		return false
+	case alone && s.ns.direct == nil:
+		s.own = upstream.NewSpan(s.proto, s)
+		s.link = s.own
 	case alone:
-		s.own = s.ns.pool.Take(s.proto, s)
+		s.own = s.ns.direct.Take(s.proto, s)
 		s.link = s.own
 	default:
-		shared := s.ns.pool.Shared(s.proto)
+		shared := s.shared()
 		if shared != s.link && s.pending.Len() > 0 {
 			return false
 		}
 		s.link = shared
 	}
 	return true
+}
+
+func (s *session) shared() *upstream.Link {
+	if s.ns.direct != nil {
+		return s.ns.direct.Shared(s.proto)
+	}
+	if s.span == nil || s.span.Proto != s.proto {
+		s.span = upstream.NewSpan(s.proto, nil)
+	}
+	return s.span
+}
+
+// aside returns a link for commands that keep no order with the session's.
+func (s *session) aside(aim upstream.Aim) *upstream.Link {
+	if !aim.Fleet.Shape().Shifting {
+		return aim.Fleet.Pools()[0].Shared(s.proto)
+	}
+	link := upstream.NewSpan(s.proto, nil)
+	link.Aim(aim)
+	return link
 }
 
 // ask sends commands of the gateway's own making on the link that route picked.
@@ -104,20 +125,7 @@ func (s *session) unblocked() {
 // the risk of losing an element. The request can overtake the command, so sweep
 // repeats it for as long as the session stays blocked.
 func (s *session) interrupt(reason string) {
-	s.unblock = reason
-	if s.own == nil || s.own.ID() == 0 {
-		return
-	}
-	s.own.Spent = true // A late request must not hit the link's next owner.
-	s.tell(resp.AppendCommand(nil, "CLIENT", "UNBLOCK", strconv.Itoa(s.own.ID()), reason))
-}
-
-// reviewState drops a session whose state on the backend a reload has made wrong.
-func (s *session) reviewState(moved bool) {
-	switch {
-	case moved && (s.own != nil || s.held):
-		s.drop("its app moved to another backend, where its state cannot follow")
-	case (s.subs != nil && !s.subscriptionsAllowed()) || (s.tracking != nil && s.checkPrefixes(s.tracking) != ""):
-		s.drop("it holds a subscription or tracks a prefix that its app's rules no longer allow")
+	if s.unblock = reason; s.own != nil {
+		s.own.Unblock(reason)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/sublet/sublet/internal/command"
 	"github.com/sublet/sublet/internal/resp"
 	"github.com/sublet/sublet/internal/script"
+	"github.com/sublet/sublet/internal/upstream"
 )
 
 // scriptRead is how far the current command has got with reading the namespace's record.
@@ -15,6 +16,12 @@ type scriptRead struct {
 	scriptsRead bool
 	reread      bool
 	readFault   string
+}
+
+func (ns *namespace) record() script.Record { return script.RecordOf(ns.home.space) }
+
+func (ns *namespace) recordAim(traits upstream.Traits) upstream.Aim {
+	return ns.home.aimAtKey(ns.record()[0], traits|upstream.Fragile)
 }
 
 func (s *session) noScript() string {
@@ -68,7 +75,8 @@ func (s *session) fetchScripts(digests, had []script.Digest) {
 	cache, name := &s.w.g.scripts, s.ns.name
 	tier := script.Loaded
 	s.scriptsRead = true
-	s.ask(script.RecordOf(name).Read(slices.Compact(digests)), 2, func(frame []byte) []byte {
+	s.aim = s.ns.recordAim(upstream.Reads)
+	s.ask(s.ns.record().Read(slices.Compact(digests)), 2, func(frame []byte) []byte {
 		reply, from := resp.Decode(frame), tier
 		if tier = script.Evaluated; len(reply.Elems) < 2 {
 			s.readFault = reply.Text
@@ -108,10 +116,10 @@ func (s *session) scriptLoad(_ *command.Spec, args [][]byte) translation {
 			return frame
 		case queued && !cache.Has(name, use.Digest):
 		case queued:
-			s.tell(script.RecordOf(name).Save(use))
+			s.tell(s.ns.recordAim(upstream.Script), s.ns.record().Save(use))
 		default: // The answer waits, so that the digest works at once through any gateway.
 			saving = true
-			s.resend(script.RecordOf(name).Save(use), nil)
+			s.resend(s.ns.recordAim(upstream.Script), s.ns.record().Save(use), nil)
 			return nil
 		}
 		return resp.AppendBulk(nil, use.Digest[:])
@@ -151,8 +159,16 @@ func (s *session) scriptFlush(_ *command.Spec, args [][]byte) translation {
 	if !isFlushMode(args[2:]) {
 		return failure("ERR SCRIPT FLUSH only support SYNC|ASYNC option")
 	}
-	request, stamp := script.RecordOf(s.ns.name).Flush()
+	request, stamp := s.ns.record().Flush()
 	s.w.g.scripts.Sync(s.ns.name, stamp)
+	if s.aim = s.ns.recordAim(upstream.Script); s.tx != nil && s.ns.direct == nil { // The transaction may be another server's.
+		t, aim := translation{request: resp.AppendCommand(nil, "PING")}, s.aim
+		t.then = func([]byte) []byte {
+			s.tell(aim, request)
+			return []byte(replyOK)
+		}
+		return t
+	}
 	return translation{request: request, holds: true}
 }
 

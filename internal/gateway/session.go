@@ -73,6 +73,7 @@ type session struct {
 	charged     *meter.Counters // whom the current command counts against
 	more        bool            // input follows the current command
 	called      bool            // it is the session's turn in its lane
+	aiming
 	scriptRead
 	credit
 	backendState
@@ -90,15 +91,19 @@ type session struct {
 	tally     tally
 
 	// The links. All that is pending is on link, so replies come in order.
-	link     *upstream.Link
-	own      *upstream.Link
-	blocked  bool
-	unblock  string // the reason to give CLIENT UNBLOCK, once one is wanted
-	watching bool
-	tx       *transaction
-	subs     *subscriptions
-	tracking *tracking
-	courier  *courier
+	link      *upstream.Link
+	own       *upstream.Link
+	span      *upstream.Link   // its way to the shared links, if its namespace has no one server
+	primed    []*upstream.Pool // where own has its tracking and modes
+	blocked   bool
+	unblock   string // the reason to give CLIENT UNBLOCK, once one is wanted
+	watching  bool
+	watchAim  upstream.Aim
+	watchLost bool // its namespace has moved since, so EXEC must fail
+	tx        *transaction
+	subs      *subscriptions
+	tracking  *tracking
+	courier   *courier
 
 	stored   int // bytes held by tx, subs and a pass over the keys
 	granules int
@@ -242,6 +247,7 @@ func (s *session) close() {
 	s.state = closed
 	s.conn.Close()
 	s.dropLink()
+	s.span.Desist()
 	for ; s.pending.Len() > 0; s.pending.Pop() {
 		s.retire(s.pending.Front())
 	}
@@ -276,7 +282,9 @@ func (s *session) sweep() {
 	case s.blocked && s.w.draining && now-s.w.drainStart >= drainPatience:
 		s.interrupt("TIMEOUT")
 	case now-s.active > idleTrim:
-		s.pending.Shrink()
+		if s.pending.Shrink(); s.idle() && s.link == s.span {
+			s.link, s.span = nil, nil
+		}
 	}
 }
 
@@ -293,5 +301,5 @@ func (s *session) facts() *upstream.Facts {
 	if s.ns == nil {
 		return s.w.g.unprobed
 	}
-	return s.ns.pool.Facts()
+	return s.place().Facts()
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/resp"
 	"github.com/sublet/sublet/internal/shield"
+	"github.com/sublet/sublet/internal/upstream"
 )
 
 const (
@@ -31,8 +32,8 @@ type delta struct {
 
 // shielding is a session's part in the shield.
 type shielding struct {
-	leases map[string]*shield.Key // that it has not filled
-	misses []*miss                // that wait
+	leases map[string]*miss // that it has not filled
+	misses []*miss          // that wait
 	// Django reads a key back after its NX fill, and no other fill follows. So after
 	// one is dropped, a miss of that key takes no lease and leaves no record. If it was
 	// a load after all, nothing would notice a delete, and its fill is dropped too.
@@ -42,7 +43,7 @@ type shielding struct {
 
 // shieldKey returns a key of the worker's request if it is shielded, or nil.
 func (s *session) shieldKey(key []byte) *shield.Key {
-	seen, owner := key, s.ns.name
+	seen, owner := key, s.place().space
 	if tenant, rest, ok := keyspace.CutTenant(key); ok && s.ns.tenanted {
 		seen, owner.Tenant = rest, string(tenant)
 	}
@@ -50,7 +51,7 @@ func (s *session) shieldKey(key []byte) *shield.Key {
 		return nil
 	}
 	if rule := shield.Find(s.ns.policy.Shield(), seen); rule != nil {
-		return &shield.Key{Stored: s.w.request.Plan(s.ns.scope).Prefix.Join(string(key)), Owner: owner, Rule: rule}
+		return &shield.Key{Stored: s.w.request.Plan(s.scope()).Prefix.Join(string(key)), Owner: owner, Rule: rule}
 	}
 	return nil
 }
@@ -121,19 +122,23 @@ func expiresNow(name string, args [][]byte) bool {
 
 func (s *session) cancelLoads(cancellation []byte) {
 	if cancellation != nil {
+		aim := s.aim
+		s.aim.Traits = aim.Traits&upstream.Apart | upstream.Script | upstream.Fragile
 		s.ask(cancellation, 1, func([]byte) []byte { return nil })
+		s.aim = aim
 	}
 }
 
 func (s *session) shieldedRead(key *shield.Key) translation {
 	t := translation{request: resp.AppendCommand(resp.AppendCommand(nil, "PTTL", key.Stored), "GET", key.Stored), more: 1}
 	left, asked, counters := time.Duration(0), false, s.charged
+	aim := upstream.Aim{Fleet: s.place().Fleet, Slot: s.aim.Slot, Traits: upstream.Script}
 	t.then = func(frame []byte) []byte {
 		if !asked {
 			left, asked = time.Duration(resp.Integer(frame))*time.Millisecond, true
 			return nil
 		}
-		m, dropped := &miss{s: s, key: key, counters: counters, op: shield.Claim}, s.dropped
+		m, dropped := &miss{s: s, key: key, aim: aim, counters: counters, op: shield.Claim}, s.dropped
 		if s.unwatched == key.Stored {
 			s.unwatched = ""
 		}
@@ -184,6 +189,7 @@ func (s *session) shieldedFill(key *shield.Key) translation {
 		op, readsBack, s.unwatched = shield.Drop, false, ""
 	}
 	delete(s.leases, key.Stored)
+	s.aim.Traits |= upstream.Script
 	t := translation{request: key.Command(op, s.id, words...)}
 	t.then = func(frame []byte) []byte {
 		n, values := resp.Elements(frame)
@@ -218,8 +224,8 @@ func (w *worker) noteDelta(key *shield.Key, took time.Duration) {
 
 // leaveLeases lets others load the keys that a session that has gone was to load.
 func (s *session) leaveLeases() {
-	for _, key := range s.leases {
-		s.tell(key.Command(shield.Leave, s.id))
+	for _, m := range s.leases {
+		s.tell(m.aim, m.key.Command(shield.Leave, s.id))
 	}
 	s.leases = nil
 }

@@ -24,6 +24,13 @@ type tracking struct {
 	caching  bool // CLIENT CACHING applies to the next command
 }
 
+func (t *tracking) tracked() []string {
+	if t == nil {
+		return nil
+	}
+	return t.prefixes
+}
+
 func (t *tracking) wantsCaching() bool { return t != nil && t.caching }
 
 func parseTracking(args [][]byte) (t *tracking, refusal string) {
@@ -70,9 +77,8 @@ func (s *session) clientTracking(spec *command.Spec, args [][]byte) bool {
 		s.say(replyOK)
 	case !on:
 		s.route(true)
-		s.held = true
-		s.ask(resp.AppendCommand(nil, "CLIENT", "TRACKING", "OFF"), 1, func(frame []byte) []byte {
-			if s.held = false; !resp.IsError(frame) {
+		s.askAll(s.own.Reached(), 0, resp.AppendCommand(nil, "CLIENT", "TRACKING", "OFF"), func(frame []byte) []byte {
+			if !resp.IsError(frame) {
 				s.endTracking(false)
 			}
 			return frame
@@ -89,7 +95,7 @@ func (s *session) clientTracking(spec *command.Spec, args [][]byte) bool {
 			return s.refuse(spec, refusal)
 		}
 		if next.redirect == 0 {
-			s.startTracking(next)
+			s.startTracking(next, s.ns.reach(next.bcast))
 		} else {
 			s.findTarget(next)
 		}
@@ -113,31 +119,43 @@ func (s *session) checkPrefixes(t *tracking) string {
 	return ""
 }
 
-// startTracking sends the command, and leaves the rules for changing mode to the backend.
-func (s *session) startTracking(next *tracking) {
-	words, prefix, old := []string{"CLIENT", "TRACKING", "ON"}, s.ns.scope[0], s.tracking
+// trackingCommand returns the command that starts tracking on one server.
+func (s *session) trackingCommand(next *tracking, to stop) []byte {
+	words := []string{"CLIENT", "TRACKING", "ON"}
 	for word, set := range map[string]bool{"BCAST": next.bcast, "OPTIN": next.optIn, "OPTOUT": next.optOut, "NOLOOP": next.noLoop} {
 		if set {
 			words = append(words, word)
 		}
 	}
 	for _, bare := range next.prefixes {
-		words = append(words, "PREFIX", prefix.Join(bare))
+		words = append(words, "PREFIX", to.at.scope[0].Join(bare))
 	}
-	if next.bcast && old == nil { // Tracking ignores databases. One prefix covers the others, and invalidation sifts it.
-		words = append(words, "PREFIX", s.ns.name.OtherDatabases())
+	if next.bcast && s.tracking == nil { // Tracking ignores databases. These cover the others, and invalidation sifts them.
+		for _, start := range to.at.space.OtherDatabases() {
+			words = append(words, "PREFIX", start)
+		}
 	}
 	if next.redirect != 0 {
-		words = append(words, "REDIRECT", strconv.Itoa(s.courier.link.ID()))
+		words = append(words, "REDIRECT", strconv.Itoa(s.courier.links[to.pool].ID()))
 	}
+	return resp.AppendCommand(nil, words...)
+}
+
+// startTracking sends the command, and leaves the rules for changing mode to the backend.
+func (s *session) startTracking(next *tracking, stops []stop) {
+	old := s.tracking
 	s.route(true)
-	s.held, s.own.Spent = true, true
-	s.ask(resp.AppendCommand(nil, words...), 1, func(frame []byte) []byte {
-		if s.held = false; resp.IsError(frame) {
+	s.own.Spent = true
+	s.askEach(poolsOf(stops), upstream.Keeps, func(i int) []byte { return s.trackingCommand(next, stops[i]) }, func(frame []byte) []byte {
+		defer s.checkReach()
+		if s.prime(poolsOf(stops)); resp.IsError(frame) {
 			if old == nil {
 				s.endTracking(false)
 			}
-			return bytes.ReplaceAll(frame, []byte("'"+prefix), []byte("'"))
+			for _, bare := range slices.Concat(next.prefixes, old.tracked()) {
+				frame = bytes.ReplaceAll(frame, []byte("'"+s.ns.home.scope[0].Join(bare)+"'"), []byte("'"+bare+"'"))
+			}
+			return frame
 		}
 		if next.redirect != 0 && s.courier == nil { // Its link was lost meanwhile.
 			s.lose()
@@ -161,7 +179,7 @@ func (s *session) endTracking(lost bool) {
 		if lost && s.tracking != nil && s.tracking.redirect != 0 {
 			c.deliver(nil)
 		}
-		if c.link.Close(); c.awaited { // Its answer will not come now.
+		if c.close(); c.awaited { // Its answer will not come now.
 			s.held = false
 			s.wake()
 		}
@@ -179,7 +197,7 @@ func (s *session) bareKeys(stored []byte) (keys []byte, found bool) {
 	for n, values := resp.Elements(stored); n > 0; n-- {
 		var name []byte
 		name, values, _ = resp.CutBulk(values)
-		if db, key, ok := s.ns.name.Locate(name); ok && (db == 0 || s.tracking.covers(key)) {
+		if db, key, ok := s.ns.findAnywhere(name); ok && (db == 0 || s.tracking.covers(key)) {
 			keys, count = resp.AppendBulk(keys, key), count+1
 		}
 	}
@@ -203,9 +221,9 @@ func (s *session) invalidate(keys []byte) {
 	}
 }
 
-// invalidateOwnFlush covers the keys that the session's own flush removed, about
-// which NOLOOP keeps the backend quiet. Other clients hear of each key.
-func (s *session) invalidateOwnFlush() {
+// invalidateAll covers keys about which the backend keeps quiet, as NOLOOP has it do
+// for those that the session's own flush removed. Other clients hear of each key.
+func (s *session) invalidateAll() {
 	switch {
 	case s.tracking == nil:
 	case s.tracking.redirect != 0:
@@ -243,7 +261,10 @@ func (s *session) sendCaching() {
 	if s.tracking.optIn {
 		request = "*3\r\n$6\r\nCLIENT\r\n$7\r\nCACHING\r\n$3\r\nYES\r\n"
 	}
+	aim := s.aim
+	s.aim.Traits = aim.Traits&(upstream.Reads|upstream.Apart) | upstream.Keyless
 	s.ask([]byte(request), 1, func([]byte) []byte { return nil })
+	s.aim = aim
 }
 
 func (s *session) redirectID() int64 {

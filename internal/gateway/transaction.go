@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/sublet/sublet/internal/command"
-	"github.com/sublet/sublet/internal/limit"
 	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/upstream"
 )
 
 const (
@@ -32,12 +32,12 @@ type transaction struct {
 	grows    int // and about how much further, when each script is sent as wrapped text
 	db       int // after the SELECTs queued so far
 	// For pricing it: what it writes, the largest key that it copies, whether it
-	// may rename one, and what has been admitted.
-	written, copied, admitted int64
-	moved                     bool
-	costs                     map[*limit.Gate]limit.Cost
-	spoiled                   bool
-	suspect                   bool // it runs a script of an owner on probation
+	// may rename one.
+	bill
+	written, copied int64
+	moved           bool
+	spoiled         bool
+	suspect         bool // it runs a script of an owner on probation
 }
 
 func (tx *transaction) footprint() int { return cap(tx.commands) + tx.count*stepBytes }
@@ -82,7 +82,7 @@ func (s *session) enqueue(spec *command.Spec, args [][]byte) bool {
 	tx.commands = resp.AppendCommand(tx.commands, args...)
 	tx.count++
 	s.stored += tx.footprint()
-	tx.size += s.w.request.Size(s.ns.scope)
+	tx.size += s.w.request.Size(s.scope())
 	if s.w.g.handlers[spec.ID].translate != nil {
 		tx.grows += preludeBytes
 		tx.suspect = tx.suspect || s.onProbation()
@@ -110,20 +110,25 @@ func (s *session) exec(spec *command.Spec, _ [][]byte) bool {
 	case tx.spoiled:
 		s.abort("-EXECABORT Transaction discarded because of previous errors.\r\n")
 		return true
+	case s.watchLost:
+		s.abort(string(s.proto.AppendNullArray(nil)))
+		return true
 	case !s.route(tx.size+tx.grows > largeRequest || tx.suspect):
 		return false
 	}
-	if admitted, result := s.affordQueued(spec); !admitted {
+	if admitted, result := s.affordAll(spec, &tx.bill); !admitted {
 		return result
 	}
 	// A reload may have changed the rules since the commands were queued.
-	if refusal := s.eachQueued(func(*handler, *command.Spec, [][]byte) {}); refusal != "" {
+	aim, refusal := s.aimQueued()
+	if refusal != "" {
 		return s.refuse(spec, refusal)
 	}
-	b := s.newBatch()
+	b := s.newBatch(aim)
 	if s.charged = s.ns.counters; b == nil {
 		return s.refuse(spec, "ERR the scripts of one transaction may total at most 256 MiB")
 	}
+	s.aim = aim
 	for _, cancellation := range b.cancellations {
 		s.cancelLoads(cancellation)
 	}
@@ -158,6 +163,29 @@ func (s *session) exec(spec *command.Spec, _ [][]byte) bool {
 		return frame
 	}
 	return true
+}
+
+// aimQueued finds where the transaction goes, or why it cannot run.
+func (s *session) aimQueued() (aim upstream.Aim, refusal string) {
+	fits := true
+	if s.watching {
+		aim = upstream.Aim{Fleet: s.watchAim.Fleet, Slot: s.watchAim.Slot}
+	}
+	refusal = s.eachQueued(func(*handler, *command.Spec, [][]byte) { fits = fits && (s.ns.direct != nil || s.joinAim(&aim)) })
+	if aim.Fleet == nil {
+		aim = s.ns.home.aimAt(aim.Traits)
+	}
+	if aim.Traits |= upstream.Transaction | upstream.Fragile; !fits && refusal == "" {
+		return aim, s.crossSlot()
+	}
+	return aim, refusal
+}
+
+func (s *session) crossSlot() string {
+	if s.ns.home.spread() {
+		return errCrossSlot
+	}
+	return errMixed
 }
 
 // eachQueued parses each queued command into the worker's request, and visits it.
@@ -197,12 +225,13 @@ type batch struct {
 }
 
 // newBatch returns nil if the transaction grows too large.
-func (s *session) newBatch() *batch {
+func (s *session) newBatch(aim upstream.Aim) *batch {
 	b := &batch{replies: 2, steps: make([]step, 0, s.tx.count)}
 	b.commands = append(make([]byte, 0, len(multiCommand)+s.tx.size+len(execCommand)), multiCommand...)
 	s.eachQueued(func(h *handler, spec *command.Spec, args [][]byte) {
 		next := step{answer: h.answer}
 		var fill translation
+		s.aim.Slot = aim.Slot
 		if len(s.ns.policy.Shield()) > 0 {
 			if cancellation := s.cancellation(); cancellation != nil {
 				b.cancellations = append(b.cancellations, cancellation)
@@ -217,12 +246,12 @@ func (s *session) newBatch() *batch {
 		case fill.request != nil:
 			next = b.add(fill)
 		case h.translate != nil:
-			next = b.add(h.translate(s, spec, args))
+			next = b.add(s.repeatEverywhere(h.translate(s, spec, args)))
 		default:
-			if next.treatment = s.treatment(); s.ns.book.Gated() {
+			if next.treatment = s.treatment(); s.book().Gated() {
 				s.noteUse()
 			}
-			b.commands, b.replies = s.w.request.Append(b.commands, s.ns.scope), b.replies+1
+			b.commands, b.replies = s.w.request.Append(b.commands, s.scope()), b.replies+1
 		}
 		b.steps = append(b.steps, next)
 	})
@@ -270,13 +299,13 @@ func (s *session) abort(frame string) {
 	s.endTransaction()
 	if s.watching && s.own != nil {
 		link := s.own
-		s.link = link
+		s.link, s.aim = link, s.ns.home.aimAt(upstream.Unwatch|upstream.Keyless)
 		s.ask([]byte(unwatchCommand), 1, func(reply []byte) []byte {
 			link.Spent = link.Spent || resp.IsError(reply)
 			return nil
 		})
 	}
-	s.watching = false
+	s.watching, s.watchLost = false, false
 	s.say(frame)
 }
 
@@ -298,6 +327,11 @@ func (s *session) watch(spec *command.Spec, args [][]byte) bool {
 	if s.countState(); !s.mayKeep(stateOf(args[1:])) {
 		return s.refuse(spec, errTooMuchState)
 	}
+	if s.ns.direct == nil && s.watching && !together(s.aim, s.watchAim) {
+		s.watchLost = true // A client that overlooks the error must not take the key for watched.
+		return s.refuse(spec, s.crossSlot())
+	}
+	s.aim.Traits, s.watchAim = upstream.Watch|upstream.Fragile, s.aim
 	if !s.send(true) {
 		return false
 	}

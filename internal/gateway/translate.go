@@ -15,12 +15,13 @@ type translator func(s *session, spec *command.Spec, args [][]byte) translation
 type translation struct {
 	treatment
 
-	request []byte
-	more    int // further replies, for a request of several commands
-	reply   []byte
-	holds   bool         // later commands wait for the reply
-	undo    func()       // for a transaction that does not run after all
-	owner   *scriptOwner // set if the request runs a client's Lua
+	request    []byte
+	more       int // further replies, for a request of several commands
+	reply      []byte
+	everywhere bool         // each of the namespace's servers must run it
+	holds      bool         // later commands wait for the reply
+	undo       func()       // for a transaction that does not run after all
+	owner      *scriptOwner // set if the request runs a client's Lua
 }
 
 func failure(text string) translation { return translation{reply: resp.AppendError(nil, text)} }
@@ -29,7 +30,7 @@ func (s *session) translate(h *handler, spec *command.Spec, args [][]byte) bool 
 	if refusal := s.parse(spec, args, s.db); refusal != "" {
 		return s.refuse(spec, refusal)
 	}
-	if !s.route(s.w.request.Size(s.ns.scope) > largeRequest || s.onProbation()) {
+	if !s.route(s.w.request.Size(s.scope()) > largeRequest || s.onProbation()) {
 		return false
 	}
 	if admitted, result := s.afford(spec, args); !admitted {
@@ -38,12 +39,16 @@ func (s *session) translate(h *handler, spec *command.Spec, args [][]byte) bool 
 	if len(s.ns.policy.Shield()) > 0 {
 		s.cancelLoads(s.cancellation())
 	}
-	if s.ns.book.Gated() && spec.Is(command.ReadOnly|command.Opaque) {
+	if s.book().Gated() && spec.Is(command.ReadOnly|command.Opaque) {
 		s.noteReads()
 	}
 	t := h.translate(s, spec, args)
 	if t.request == nil {
 		s.answer(t.reply)
+		return true
+	}
+	if t.everywhere && s.ns.direct == nil {
+		s.askEverywhere(t.request, t.request, func(frame []byte) []byte { return frame })
 		return true
 	}
 	s.sendCaching()
@@ -56,6 +61,7 @@ func (s *session) translate(h *handler, spec *command.Spec, args [][]byte) bool 
 }
 
 func (s *session) write(commands []byte, replies int, owner *scriptOwner) {
+	s.link.Aim(s.aim)
 	s.link.Send(append(s.link.Reserve(s, s.ns, false, len(commands)), commands...), replies)
 	if owner != nil {
 		s.link.Blame(*owner)
@@ -63,12 +69,13 @@ func (s *session) write(commands []byte, replies int, owner *scriptOwner) {
 }
 
 // resend sends one more command for the only pending entry, from its then.
-func (s *session) resend(request []byte, owner *scriptOwner) {
+func (s *session) resend(aim upstream.Aim, request []byte, owner *scriptOwner) {
+	s.aim = aim
 	s.write(request, 1, owner)
 	s.pending.Front().replies++
 }
 
 // tell sends a command whose reply nobody needs.
-func (s *session) tell(request []byte) {
-	s.ns.pool.Shared(s.proto).Tell(upstream.Discard{}, request)
+func (s *session) tell(aim upstream.Aim, request []byte) {
+	s.aside(aim).Tell(upstream.Discard{}, request)
 }

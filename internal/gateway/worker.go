@@ -36,8 +36,10 @@ type worker struct {
 	sessions   []*session
 	namespaces map[keyspace.Name]*namespace
 	operated   map[keyspace.Name]*namespace // those of operators
-	pools      map[*upstream.Backend]*upstream.Pool
-	retired    []*upstream.Pool
+	sites      map[*backend]*site
+	retired    []*site
+	paused     []*session
+	barriers   map[keyspace.Name]*bool // see rests
 	hubs       map[hubKey]*hub
 
 	library        map[*entry.Script]*script.Script
@@ -55,6 +57,7 @@ type worker struct {
 	request rewrite.Request
 	owner   []byte // the tenant whose keys an app login's request names
 	out     []byte
+	name    []byte
 	inputs  [][]byte
 
 	warnings   int
@@ -69,7 +72,7 @@ func newWorker(g *Gateway) (*worker, error) {
 		g: g, loop: l, table: command.Builtin(), view: g.view.Load(),
 		namespaces: map[keyspace.Name]*namespace{},
 		operated:   map[keyspace.Name]*namespace{},
-		pools:      map[*upstream.Backend]*upstream.Pool{},
+		barriers:   map[keyspace.Name]*bool{},
 		hubs:       map[hubKey]*hub{},
 		busy:       map[keyspace.Name]*int{},
 		library:    map[*entry.Script]*script.Script{},
@@ -104,12 +107,12 @@ func (w *worker) tick() {
 		w.unfilled.forgetEarned(w.now)
 	}
 	w.retryWrites() // Some may have waited too long.
-	for _, pool := range w.pools {
-		pool.Tick(tick)
+	for _, t := range w.sites {
+		t.Tick(tick)
 	}
-	w.retired = slices.DeleteFunc(w.retired, func(pool *upstream.Pool) bool {
-		pool.Tick(tick)
-		return pool.Empty()
+	w.retired = slices.DeleteFunc(w.retired, func(t *site) bool {
+		t.Tick(tick)
+		return t.Empty()
 	})
 	for i := int(w.now/tick) % sweepTicks; i < len(w.sessions); i += sweepTicks {
 		w.sessions[i].sweep()
@@ -118,32 +121,39 @@ func (w *worker) tick() {
 
 // apply moves the worker to a new view.
 func (w *worker) apply(next *view) {
-	w.view = next
-	old := w.pools
-	w.pools = map[*upstream.Backend]*upstream.Pool{}
-	for _, kept := range next.backends {
-		backend := kept.Backend
-		if pool := old[backend]; pool != nil {
-			w.pools[backend] = pool
-			delete(old, backend)
-		} else if w.pools[backend] == nil {
-			w.pools[backend] = upstream.NewPool(backend, w.loop)
+	old, reloaded := w.sites, next.reloads != w.view.reloads
+	w.view, w.sites = next, map[*backend]*site{}
+	for b, state := range next.states {
+		t := old[b]
+		if delete(old, b); t == nil {
+			t = &site{Fleet: upstream.NewFleet(b.Backend, w.loop)}
 		}
+		if t.reshaped, t.books, t.only = t.Update(state.shape, state.generation), state.books, nil; !t.cluster() {
+			t.only = b.front
+		}
+		w.sites[b] = t
 	}
-	for _, pool := range old {
-		pool.Retire()
-		w.retired = append(w.retired, pool)
+	for _, t := range old {
+		t.Retire()
+		w.retired = append(w.retired, t)
 	}
-	w.each((*session).reviewLogin)
+	if reloaded {
+		w.each((*session).reviewLogin)
+	}
 	moved := map[*namespace]bool{}
 	for _, operator := range []bool{false, true} {
 		for _, ns := range w.namespacesOf(operator) {
-			before := ns.pool
-			ns.bind()
-			moved[ns] = ns.pool != before
+			moved[ns] = ns.bind()
 		}
 	}
-	w.each(func(s *session) { s.reviewState(moved[s.ns]) })
+	w.each(func(s *session) { s.reviewState(moved[s.ns], reloaded) })
+	for _, s := range w.paused {
+		s.parked = false
+		s.wake()
+	}
+	w.paused = nil
+	clear(w.barriers)
+	w.retryWrites()
 }
 
 func (w *worker) drain() {
@@ -161,11 +171,11 @@ func (w *worker) noteDrained() {
 func (w *worker) close() {
 	w.draining = true
 	w.each((*session).close)
-	for _, pool := range w.pools {
-		pool.Close()
+	for _, t := range w.sites {
+		t.Close()
 	}
-	for _, pool := range w.retired {
-		pool.Close()
+	for _, t := range w.retired {
+		t.Close()
 	}
 }
 

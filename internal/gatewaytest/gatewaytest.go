@@ -141,3 +141,11 @@ func (b *lockedBuffer) Write(p []byte) (int, error) {
 	defer b.mu.Unlock()
 	return b.text.Write(p)
 }
+
+// Behind makes a gateway's backend the primary that Sentinels name.
+func Behind(sentinels *redistest.Sentinels) func(*Setup) {
+	return func(s *Setup) {
+		addrs := sentinels.Addrs()
+		s.Backends["main"] = upstream.Endpoint{Network: "tcp", Address: addrs[0], Others: addrs[1:], Sentinel: &upstream.Sentinel{Service: redistest.Service}}
+	}
+}

@@ -12,14 +12,14 @@ func TestPrefixes(t *testing.T) {
 	for _, c := range []struct {
 		login string
 		db    int
-		want  Prefix
+		want  string
 	}{
 		{"prod.billing", 0, "prod:billing:"},
 		{"prod.billing", 3, "prod:billing@3:"},
 		{"prod.billing.acme.com", 0, "prod:billing:t:acme.com:"},
 		{"prod.billing.acme", 15, "prod:billing@15:t:acme:"},
 	} {
-		if name, err := Parse(c.login); err != nil || name.Prefix(c.db) != c.want || name.String() != c.login {
+		if name, err := Parse(c.login); err != nil || name.Prefix(c.db).String() != c.want || name.String() != c.login {
 			t.Errorf("%s in database %d: %q, %v", c.login, c.db, name.Prefix(c.db), err)
 		}
 	}
@@ -34,19 +34,52 @@ func TestBadNames(t *testing.T) {
 	}
 }
 
+func TestPinnedPrefixes(t *testing.T) {
+	app, tenant := Name{"prod", "billing", ""}, Name{"prod", "billing", "acme"}
+	for want, got := range map[string]string{
+		"prod:{billing}:k":            app.In(Pinned).Prefix(0).Join("k"),
+		"prod:{billing}@3:t:acme:k":   app.In(Pinned).Prefix(3).Join("t:acme:k"),
+		"prod:{billing}@3:plans:k":    app.In(PinnedTenants).Prefix(3).Join("plans:k"),
+		"prod:billing:t:{acme}:k":     app.In(PinnedTenants).Prefix(0).Join("t:acme:k"),
+		"prod:billing@3:t:{acme}:{k}": tenant.In(PinnedTenants).Prefix(3).Join("{k}"),
+	} {
+		if got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
 func TestNoNamespaceHoldsAnothersKeys(t *testing.T) {
 	names := []Name{{"a", "b", "c"}, {"a", "b", "c.d"}, {"a", "b", "cc"}, {"a", "b", "t"}, {"a", "bb", ""}, {"a", "b1", ""}, {"aa", "b", ""}}
-	for _, owner := range names {
-		for db := range Databases {
-			stored := owner.Prefix(db).Join("t:c:k")
-			if !glob.Match(owner.Everything(), stored) {
-				t.Errorf("%s misses %s", owner.Everything(), stored)
-			}
-			for _, name := range names {
-				if at, key, ok := name.Locate([]byte(stored)); ok != (name == owner) || (ok && (at != db || string(key) != "t:c:k")) {
-					t.Errorf("%s locates %s as %d, %q, %v", name, stored, at, key, ok)
+	for _, layout := range []Layout{Plain, Pinned, PinnedTenants} {
+		for _, owner := range names {
+			for db, bare := range []string{"t:c:k", "t:{c}:k", "", "t:c", "}:"} {
+				stored := owner.In(layout).Prefix(db).Join(bare)
+				if !glob.Match(owner.In(layout).Everything(), stored) || len(stored) != owner.In(layout).Prefix(db).Len()+len(bare) {
+					t.Errorf("%s misses %s", owner.In(layout).Everything(), stored)
+				}
+				for _, name := range names {
+					if at, key, ok := name.In(layout).Locate([]byte(stored)); ok != (name == owner) || (ok && (at != db || string(key) != bare)) {
+						t.Errorf("%s locates %s as %d, %q, %v", name, stored, at, key, ok)
+					}
 				}
 			}
+		}
+	}
+}
+
+func TestSlots(t *testing.T) {
+	for key, want := range map[string]int{"123456789": 0x31c3, "{123456789}x": 0x31c3, "x{123456789}{y}": 0x31c3, "foo": 12182, "": 0} {
+		if got := Slot(key); got != want {
+			t.Errorf("%q is in slot %d, want %d", key, got, want)
+		}
+	}
+	if Slot("{}{foo}") == 12182 || Slot("{foo") == 12182 {
+		t.Error("an empty or open tag was taken for one")
+	}
+	for slot := range Slots {
+		if Slot(Anchor(slot)) != slot {
+			t.Fatalf("%s is not in slot %d", Anchor(slot), slot)
 		}
 	}
 }

@@ -23,6 +23,8 @@ type Book struct {
 	meters *meter.Registry
 	gated  atomic.Bool
 	epoch  atomic.Int64
+	front  atomic.Bool
+	others atomic.Pointer[[]*Book]
 	kick   chan struct{}
 
 	mu       sync.Mutex
@@ -91,8 +93,9 @@ type Gate struct {
 	idle     int  // sweeps without use
 
 	last   LeafGrant
-	want   int64 // the largest write that waits for more than a usual grant
-	fullAt int64 // its usage when it was first refused
+	shown  struct{ Bytes, Keys int64 } // its part of the totals
+	want   int64                       // the largest write that waits for more than a usual grant
+	fullAt int64                       // its usage when it was first refused
 	runs   struct {
 		open, done, sent int64
 		priced           int64 // the part of credit.done that is their price
@@ -173,6 +176,7 @@ func (g *Gate) configure() {
 	}
 	g.limits = limits
 	g.pace.setLimit(limits.Ops)
+	g.show(g.last)
 }
 
 // Gate returns the gate of a login, whose app must be configured.
@@ -194,6 +198,20 @@ func (b *Book) gate(a *appGate, name keyspace.Name) *Gate {
 	}
 	g.idle = 0
 	return g
+}
+
+// GateOf is Gate and then Tenant, in one step.
+func (b *Book) GateOf(name keyspace.Name, tenant []byte) *Gate {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	a := b.apps[name.AppName()]
+	if len(tenant) > 0 {
+		if a != nil && a.gates[string(tenant)] != nil {
+			return b.gate(a, a.gates[string(tenant)].name)
+		}
+		name.Tenant = string(tenant)
+	}
+	return b.gate(a, name)
 }
 
 // Tenant returns the gate of another tenant of g's app, or g for none.
@@ -260,7 +278,7 @@ type Usage struct {
 func (g *Gate) Usage() Usage {
 	g.book.mu.Lock()
 	defer g.book.mu.Unlock()
-	u := Usage{Bytes: g.last.Bytes, Keys: g.last.Keys, Limit: g.limits.Memory, Eviction: g.limits.Eviction}
+	u := Usage{Bytes: g.shown.Bytes, Keys: g.shown.Keys, Limit: g.limits.Memory, Eviction: g.limits.Eviction}
 	if g.name.Tenant == "" {
 		u.Bytes, u.Keys = g.app.bytes, g.app.keys
 	}
@@ -272,7 +290,11 @@ func (g *Gate) Usage() Usage {
 
 // show makes a grant the gate's last, and brings the totals in line.
 func (g *Gate) show(grant LeafGrant) {
-	bytes, keys := grant.Bytes-g.last.Bytes, grant.Keys-g.last.Keys
+	before := g.shown
+	if g.shown.Bytes, g.shown.Keys = 0, 0; g.app.config.Lives(g.name.Tenant) {
+		g.shown.Bytes, g.shown.Keys = grant.Bytes, grant.Keys
+	}
+	bytes, keys := g.shown.Bytes-before.Bytes, g.shown.Keys-before.Keys
 	g.app.bytes, g.app.keys = g.app.bytes+bytes, g.app.keys+keys
 	g.counters.Memory.Add(bytes)
 	g.counters.Keys.Add(keys)

@@ -60,11 +60,32 @@ type App struct {
 	// An app that Invalidates has dead letters. Those and its Streams of events are never evicted.
 	Invalidates bool     `json:"invalidates,omitempty"`
 	Streams     []string `json:"streams,omitempty"`
+
+	// These are for one backend. The app lives there unless it is Absent, and so do
+	// its tenants, Except for some, which are in order.
+	Layout keyspace.Layout `json:"layout,omitempty"`
+	Absent bool            `json:"absent,omitempty"`
+	Except []string        `json:"except,omitempty"`
 }
 
 // Of returns the limits of one tenant, or for "" those of the keys that belong to
 // none, with what they inherit. Its Eviction is empty where the backend's holds.
 func (a *App) Of(tenant string) Limits {
+	limits := a.stated(tenant)
+	if !a.Lives(tenant) {
+		limits.Memory, limits.Eviction = 0, NoEviction
+	}
+	return limits
+}
+
+// Lives reports whether a tenant's keys on the backend are the ones in use, and not
+// a copy that a move is making or has left.
+func (a *App) Lives(tenant string) bool {
+	_, excepted := slices.BinarySearch(a.Except, tenant)
+	return a.Absent == excepted
+}
+
+func (a *App) stated(tenant string) Limits {
 	switch {
 	case !a.Tenanted:
 		return Limits{Memory: a.Limits.Memory, Eviction: a.Limits.Eviction, Keep: a.ownKeep()}

@@ -30,6 +30,8 @@ type app struct {
 	accounts  map[string]*account
 	list      []*account
 	bytes     int64
+	elsewhere int64 // on a Cluster's other nodes
+	spread    bool  // each namespace is on all of those
 	stuck     int64 // the part of bytes that may not be evicted
 	unsettled int64
 	wanted    int64
@@ -49,6 +51,7 @@ type account struct {
 	index  uint32          // in leader.accounts
 	place  int             // in app.list
 	limits limit.Limits
+	whole  int64 // its limit on memory, of which limits has this node's part
 
 	queue       queue
 	bytes, keys int64
@@ -94,7 +97,7 @@ func (l *leader) configure() error {
 		add(p.config)
 	}
 	for _, a := range l.apps {
-		if all := configs[a.name.String()]; all == nil || all[0].Tenanted != a.configs[0].Tenanted {
+		if all := configs[a.name.String()]; all == nil || all[0].Tenanted != a.configs[0].Tenanted || all[0].Layout != a.configs[0].Layout {
 			return errStartOver
 		}
 	}
@@ -103,9 +106,10 @@ func (l *leader) configure() error {
 		if err != nil {
 			continue
 		}
-		stem := name.Stem()
+		stem := name.Stems()[0]
 		if l.apps[stem] == nil {
 			l.apps[stem] = &app{name: name, accounts: map[string]*account{}}
+			l.pinned[name.Stems()[1]] = l.apps[stem]
 		}
 		l.configureApp(l.apps[stem], all)
 	}
@@ -113,13 +117,13 @@ func (l *leader) configure() error {
 }
 
 func (l *leader) configureApp(a *app, configs []limit.App) {
-	a.configs, a.pool, a.whole = configs, 0, true
+	a.configs, a.pool, a.whole, a.spread = configs, 0, true, l.node.Clustered() && configs[0].Layout == keyspace.Plain
 	unlimited := false
 	for _, config := range configs {
 		a.pool, unlimited = max(a.pool, config.Pool()), unlimited || config.Pool() == 0
 	}
 	a.allEvict = !slices.ContainsFunc(configs, func(config limit.App) bool {
-		return cmp.Or(config.Limits.Eviction, limit.EvictionLike(l.policy)) != limit.AllKeys ||
+		return cmp.Or(config.Limits.Eviction, limit.EvictionLike(l.policy)) != limit.AllKeys || config.Absent || config.Except != nil ||
 			config.Any(func(own limit.Limits) bool {
 				return len(own.Keep) > 0 || (own.Eviction != "" && own.Eviction != limit.AllKeys)
 			})
@@ -149,7 +153,12 @@ func (l *leader) requeueApps(which func(*app) bool) {
 }
 
 func (l *leader) limitsOf(acct *account) (limits limit.Limits) {
-	for i, config := range acct.app.configs {
+	// Gateways hear of a move at slightly different times.
+	configs := slices.DeleteFunc(slices.Clone(acct.app.configs), func(config limit.App) bool { return !config.Lives(acct.name.Tenant) })
+	if len(configs) == 0 {
+		configs = acct.app.configs
+	}
+	for i, config := range configs {
 		own := config.Of(acct.name.Tenant)
 		own.Eviction = cmp.Or(own.Eviction, limit.EvictionLike(l.policy))
 		if i > 0 {
@@ -159,6 +168,7 @@ func (l *leader) limitsOf(acct *account) (limits limit.Limits) {
 			limits.Eviction = limit.NoEviction
 		}
 	}
+	acct.whole = limits.Memory
 	return limits
 }
 
@@ -168,7 +178,7 @@ func (l *leader) account(a *app, tenant []byte) *account {
 	}
 	acct := &account{app: a, name: a.name, index: uint32(len(l.accounts)), place: len(a.list)}
 	acct.name.Tenant = string(tenant)
-	acct.prefix, acct.limits = acct.name.Prefix(0), l.limitsOf(acct)
+	acct.prefix, acct.limits = acct.name.In(a.configs[0].Layout).Prefix(0), l.limitsOf(acct)
 	if last := len(l.vacant) - 1; last >= 0 {
 		acct.index, l.vacant = l.vacant[last], l.vacant[:last]
 		l.accounts[acct.index] = acct
@@ -194,12 +204,12 @@ func (l *leader) closeIfEmpty(acct *account) {
 
 // owner returns the app of a stored key, and its tenant, database and name there.
 func (l *leader) owner(stored []byte) (a *app, tenant []byte, db int, key []byte) {
-	stem, db, key, ok := keyspace.Split(stored)
-	if a = l.apps[string(stem)]; !ok || a == nil {
+	stem, db, rest, ok := keyspace.Split(stored)
+	if a = cmp.Or(l.apps[string(stem)], l.pinned[string(stem)]); !ok || a == nil {
 		return nil, nil, 0, nil
 	}
-	if a.configs[0].Tenanted {
-		tenant, key, _ = keyspace.CutTenant(key)
+	if tenant, key, ok = a.configs[0].Layout.Cut(stem, rest, a.configs[0].Tenanted); !ok {
+		return nil, nil, 0, nil
 	}
 	return a, tenant, db, key
 }

@@ -71,11 +71,13 @@ type peer struct {
 
 // An agent is one gateway's presence on one backend, for the life of its connections.
 type agent struct {
-	backend *upstream.Backend
-	book    *limit.Book
-	meters  *meter.Registry
-	logger  *slog.Logger
+	node   *upstream.Node
+	book   *limit.Book
+	meters *meter.Registry
+	logger *slog.Logger
 
+	channel string
+	tag     string // see localTag
 	name    string // also that of a channel that only it hears
 	console *upstream.Console
 	inbox   *inbox
@@ -98,10 +100,14 @@ type agent struct {
 
 // Keep runs an agent until ctx ends. It calls ready once the first attempt to
 // join the others has succeeded or failed.
-func Keep(ctx context.Context, backend *upstream.Backend, book *limit.Book, meters *meter.Registry, logger *slog.Logger, ready func()) {
-	logger = logger.With("backend", backend.Name())
+func Keep(ctx context.Context, node *upstream.Node, book *limit.Book, meters *meter.Registry, logger *slog.Logger, ready func()) {
+	logger = logger.With(node.LogAttrs()...)
 	for last := ""; ctx.Err() == nil; {
-		a := &agent{backend: backend, book: book, meters: meters, logger: logger, name: channel() + ":" + rand.Text(), peers: map[string]*peer{}}
+		a := &agent{node: node, book: book, meters: meters, logger: logger, channel: channel(), peers: map[string]*peer{}}
+		if node.Clustered() && !book.Front() { // A Cluster passes every message to every node.
+			a.channel += ":" + node.ID
+		}
+		a.name = a.channel + ":" + rand.Text()
 		err := a.run(ctx, func() {
 			last = ""
 			ready()
@@ -111,7 +117,7 @@ func Keep(ctx context.Context, backend *upstream.Backend, book *limit.Book, mete
 			continue
 		}
 		book.Down()
-		if ready(); err.Error() != last && backend.Ready() == nil {
+		if ready(); err.Error() != last && node.Ready() == nil && !errors.Is(err, errNoSlots) {
 			last = err.Error()
 			logger.Warn("memory cannot be accounted for", "error", err)
 		}
@@ -133,12 +139,15 @@ func retryAfter(err error) time.Duration {
 }
 
 func (a *agent) run(ctx context.Context, joined func()) (err error) {
-	if a.console, err = a.backend.Open(ctx); err != nil {
+	if a.tag, err = localTag(a.node); err != nil {
+		return err
+	}
+	if a.console, err = a.node.Open(ctx); err != nil {
 		return err
 	}
 	defer a.console.Close()
 	config, version := a.book.Config()
-	server, err := examine(a.console)
+	server, err := examine(a.console, a.tag)
 	if err != nil {
 		return err
 	}
@@ -149,11 +158,11 @@ func (a *agent) run(ctx context.Context, joined func()) (err error) {
 		return errors.Join(unfit, &UnfitError{server.leaseFault})
 	}
 	server.warn(a.logger, config, unfit)
-	if a.inbox, err = listen(ctx, a.backend, a.name); err != nil {
+	if a.inbox, err = listen(ctx, a.node, a.name, a.channel); err != nil {
 		return err
 	}
 	defer a.inbox.close()
-	a.book.Expect(server.maxmemory > 0 && a.able)
+	a.book.Expect(server.maxmemory > 0 && a.able && !a.book.Front())
 	a.version, a.introduce = version, true
 
 	timer := time.NewTimer(0)
@@ -224,7 +233,7 @@ func (a *agent) publish(m *message) (hearers int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	reply, err := a.console.Call("PUBLISH", channel(), string(text))
+	reply, err := a.console.Call("PUBLISH", a.channel, string(text))
 	return reply.Int(), err
 }
 
@@ -273,7 +282,9 @@ func (a *agent) tidy() {
 			continue
 		}
 		// A paused gateway's unread messages would pile up in the backend's memory.
-		_, _ = a.console.Do("CLIENT", "KILL", "ID", strconv.Itoa(p.client))
+		if !a.book.Front() { // Its id may be from another node.
+			_, _ = a.console.Do("CLIENT", "KILL", "ID", strconv.Itoa(p.client))
+		}
 		delete(a.peers, name)
 		a.changes++
 	}

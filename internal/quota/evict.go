@@ -27,29 +27,34 @@ const (
 // cannot know for sure: that this gateway still leads, that its figures are
 // fresh, and that each key has a TTL if it must, and has not been used.
 //
-// KEYS are the lease, a key to touch if nothing may be evicted, and the victims.
-// ARGV is the leader's name, a deadline, the clock to read, and for each victim
-// its stamp, which is negative if it must have a TTL.
-const evictScript = `#!lua flags=allow-oom
+// ARGV is the lease, a key to touch if nothing may be evicted, the leader's name, a
+// deadline, the clock to read, and each victim with its stamp, which is negative if
+// it must have a TTL. No key is declared, since on a Cluster they are in many slots,
+// and one of them may have left.
+const evictScript = `#!lua flags=allow-oom,allow-cross-slot-keys
 local time = redis.call('time')
-if redis.call('get', KEYS[1]) ~= ARGV[1] or time[1] * 1e6 + time[2] > ARGV[2] + 0 then
-  redis.call('set', KEYS[2], '', 'px', 1)
+if redis.pcall('get', ARGV[1]) ~= ARGV[3] or time[1] * 1e6 + time[2] > ARGV[4] + 0 then
+  if ARGV[2] ~= '' then redis.call('set', ARGV[2], '', 'px', 1) end
   return false
 end
-local now, clock, results = time[1] + 0, ARGV[3], {}
-for i = 3, #KEYS do
-  local key, stamp, result = KEYS[i], ARGV[i + 1] + 0
+local now, clock, results = time[1] + 0, ARGV[5], {}
+for i = 6, #ARGV, 2 do
+  local key, stamp, result = ARGV[i], ARGV[i + 1] + 0
   if stamp < 0 then
     stamp = -stamp
-    if redis.call('pttl', key) == -1 then result = 2 end
+    if redis.pcall('pttl', key) == -1 then result = 2 end
   end
   if not result and clock == 'idletime' and stamp < now then
-    local used = now - (redis.call('object', clock, key) or now)
+    local used = now - (tonumber(redis.pcall('object', clock, key)) or now)
     if used > stamp then result = used end
-  elseif not result and clock == 'freq' and (redis.call('object', clock, key) or 0) > stamp then
+  elseif not result and clock == 'freq' and (tonumber(redis.pcall('object', clock, key)) or 0) > stamp then
     result = stamp + 1
   end
-  results[i - 2] = result or redis.call('unlink', key)
+  if not result then
+    result = redis.pcall('unlink', key)
+    if type(result) == 'table' and not string.find(result.err, 'local key') then return result end
+  end
+  results[#results + 1] = tonumber(result) or 0
 end
 return results`
 
@@ -105,12 +110,12 @@ func (l *leader) refuseWants() (refused bool) {
 // withholdWants keeps waiting the writes for which there is no room yet.
 func (l *leader) withholdWants() {
 	m := backendMarks(l.maxmemory)
-	room := m.hard - l.used
+	room := m.hard - l.used - l.outstanding()
 	for _, acct := range l.changed {
 		a := acct.app
 		// While the ledger is built, what is left above soft is for those who write little.
 		heavy := a.building[acct.name.Tenant] > (m.hard-m.soft)/16 && l.used+acct.want > m.soft
-		if (l.maxmemory > 0 && (acct.want > room || heavy)) || (a.pool > 0 && a.bytes+a.unsettled+a.wanted > poolMarks(a.pool).hard) {
+		if (l.maxmemory > 0 && (acct.want > room || heavy)) || (a.pool > 0 && a.bytes+a.elsewhere+a.unsettled+a.wanted > poolMarks(a.pool).hard) {
 			a.wanted, acct.want = a.wanted-acct.want, 0
 		}
 		room -= acct.want
@@ -236,7 +241,7 @@ func (l *leader) sortByCheck(victims []id) (checked int) {
 	brimming := l.maxmemory > 0 && l.used > l.maxmemory-l.maxmemory/32 // A full server queues no transaction.
 	unchecked := l.idle[:0]
 	for _, i := range victims {
-		if e := l.ledger.at(i); l.lfu() || brimming || e.stamp < recent || l.accounts[e.account].limits.Eviction == limit.Volatile {
+		if e := l.ledger.at(i); l.lfu() || brimming || l.node.Clustered() || e.stamp < recent || l.accounts[e.account].limits.Eviction == limit.Volatile {
 			victims[checked], checked = i, checked+1
 		} else {
 			unchecked = append(unchecked, i)
@@ -258,7 +263,7 @@ func (l *leader) runEviction(victims []id, checked int) (results []int64, err er
 	}
 	request, replies := l.request[:0], 1
 	if checked < len(victims) {
-		request, replies = resp.AppendCommand(request, "WATCH", vetoKey()), 5
+		request, replies = resp.AppendCommand(request, "WATCH", vetoKey(), l.leaseKey()), 5
 	}
 	request = l.appendEviction(request, victims[:checked])
 	if checked < len(victims) {
@@ -301,16 +306,15 @@ func (l *leader) appendEviction(request []byte, victims []id) []byte {
 		clock = "freq"
 	}
 	request = resp.AppendArray(request, 8+2*len(victims))
-	for _, arg := range []string{"EVAL", evictScript, strconv.Itoa(2 + len(victims)), leaseKey(), vetoKey()} {
+	veto := vetoKey()
+	if l.node.Clustered() {
+		veto = ""
+	}
+	for _, arg := range []string{"EVAL", evictScript, "0", l.leaseKey(), veto, l.name, strconv.FormatInt(l.clock+freshFor.Microseconds(), 10), clock} {
 		request = resp.AppendBulk(request, arg)
 	}
 	for _, i := range victims {
 		request = l.appendKey(request, i)
-	}
-	for _, arg := range []string{l.name, strconv.FormatInt(l.clock+freshFor.Microseconds(), 10), clock} {
-		request = resp.AppendBulk(request, arg)
-	}
-	for _, i := range victims {
 		e := l.ledger.at(i)
 		stamp := int64(max(e.stamp, 1))
 		if l.accounts[e.account].limits.Eviction == limit.Volatile {

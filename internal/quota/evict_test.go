@@ -10,11 +10,11 @@ import (
 func TestOnlyTheLeaderEvictsAndOnlyOnFreshFigures(t *testing.T) {
 	redistest.Each(t, func(t *testing.T, f redistest.Flavor) {
 		c := redistest.Dial(t, redistest.Start(t, f).Addr)
-		c.Want("MSET k v "+leaseKey()+" leader", "+OK")
+		c.Want("MSET k v lease leader", "+OK")
 		now := c.Do("TIME").Elems[0].Int()
 		evict := func(name string, deadline, stamp int, want string) {
 			t.Helper()
-			c.Send("EVAL", evictScript, "3", leaseKey(), vetoKey(), "k", name, strconv.Itoa(deadline*1e6), "idletime", strconv.Itoa(stamp))
+			c.Send("EVAL", evictScript, "0", "lease", vetoKey(), name, strconv.Itoa(deadline*1e6), "idletime", "k", strconv.Itoa(stamp))
 			c.Expect(want)
 		}
 		later := now + 1000

@@ -30,7 +30,7 @@ type server struct {
 	leaseFault, ledgerFault, clockFault string
 }
 
-func examine(console *upstream.Console) (*server, error) {
+func examine(console *upstream.Console, tag string) (*server, error) {
 	info, err := console.Call("INFO")
 	if err != nil {
 		return nil, err
@@ -40,7 +40,7 @@ func examine(console *upstream.Console) (*server, error) {
 		return nil, errors.New("it is loading its data")
 	}
 	s.maxmemory, _ = strconv.ParseInt(s.info["maxmemory"], 10, 64)
-	absent := keyspace.Record("quota", "1", "probe")
+	absent := keyspace.Record("quota", "1", "probe") + tag
 	for _, probe := range []struct {
 		fault   *string
 		needs   string
@@ -58,7 +58,7 @@ func examine(console *upstream.Console) (*server, error) {
 		{&s.leaseFault, "UNSUBSCRIBE", []string{"UNSUBSCRIBE"}},
 	} {
 		reply, err := console.Do(probe.command...)
-		if err != nil || strings.HasPrefix(reply.Text, "BUSY ") {
+		if err != nil || strings.HasPrefix(reply.Text, "BUSY ") || strings.HasPrefix(reply.Text, "CLUSTERDOWN ") || redirected(reply.Text) {
 			return nil, errors.Join(err, errors.New("it does not answer"))
 		}
 		if reply.IsError() && *probe.fault == "" {
@@ -133,12 +133,17 @@ func Check(ctx context.Context, endpoint upstream.Endpoint, apps map[string]limi
 	if (&server{leaseFault: "?", clockFault: "?"}).lacks(apps) == nil {
 		return nil // Nothing is promised.
 	}
-	console, err := endpoint.Open(ctx, 3*time.Second)
+	const patience = 3 * time.Second
+	servers, err := endpoint.Discover(ctx, patience, nil)
+	if err != nil {
+		return nil
+	}
+	console, err := endpoint.At(servers.Primaries[servers.Owner(0)].Address).Open(ctx, patience)
 	if err != nil {
 		return nil
 	}
 	defer console.Close()
-	if s, err := examine(console); err == nil {
+	if s, err := examine(console, ":"+keyspace.TagOf(0)); err == nil {
 		return s.lacks(apps)
 	}
 	return nil

@@ -32,13 +32,13 @@ type inbox struct {
 	err      error
 }
 
-func listen(ctx context.Context, backend *upstream.Backend, own string) (*inbox, error) {
-	console, err := backend.Open(ctx)
+func listen(ctx context.Context, node *upstream.Node, own, shared string) (*inbox, error) {
+	console, err := node.Open(ctx)
 	if err != nil {
 		return nil, err
 	}
 	// The shared channel is last, so that no message comes between the confirmations.
-	for _, name := range []string{own, feedChannel, channel()} {
+	for _, name := range []string{own, feedChannel, shared} {
 		if _, err := console.Call("SUBSCRIBE", name); err != nil {
 			console.Close()
 			return nil, err

@@ -20,7 +20,8 @@ type leader struct {
 	*agent
 
 	ledger    *ledger
-	apps      map[string]*app // by Name.Stem
+	apps      map[string]*app // by the first of Name.Stems
+	pinned    map[string]*app // by the second
 	accounts  []*account
 	vacant    []uint32
 	larges    map[id]*large
@@ -28,11 +29,14 @@ type leader struct {
 	build     []byte // the cursor of the scan that fills the ledger, while one is under way
 	audited   id
 	lastAudit time.Time
+	ranges    string // the node's slots
+	recheckAt time.Time
 
 	configured int // the agent's count of changes when the apps were last set
 	versions   map[string]int
 	growth     growth // of the whole backend
 	reports    []*message
+	passes     map[string]pass // by gateway
 	dirty      []id
 	changed    []*account
 	unsure     map[*account]struct{}
@@ -62,13 +66,14 @@ type leader struct {
 func newLeader(a *agent) *leader {
 	return &leader{
 		agent: a, ledger: newLedger(), configured: -1, evictedKeys: -1,
-		apps: map[string]*app{}, larges: map[id]*large{}, unsure: map[*account]struct{}{},
+		ranges: a.node.Ranges(), apps: map[string]*app{}, pinned: map[string]*app{}, passes: map[string]pass{}, larges: map[id]*large{}, unsure: map[*account]struct{}{},
 	}
 }
 
 // step runs a round if there is cause, and returns how long the next can wait.
 func (l *leader) step() (time.Duration, error) {
-	due := time.Since(l.at) >= idleRound || l.configured != l.changes || l.unfinished || l.build != nil
+	l.followSlots()
+	due := time.Since(l.at) >= idleRound || l.othersChanged() || l.configured != l.changes || l.unfinished || l.build != nil
 	if due || len(l.reports) > 0 || len(l.dirty) > 0 || (l.inbox.hasChanges() && time.Since(l.at) >= reportEvery) {
 		if err := l.round(); err != nil {
 			return 0, err
@@ -108,9 +113,11 @@ func (l *leader) round() error {
 		return err
 	}
 	l.learnCosts(reported)
+	l.weighOthers()
 	if err := l.makeRoom(); err != nil {
 		return err
 	}
+	l.notePasses(reports)
 	m := &message{Grant: l.grant(), Answers: map[string]int64{}, Versions: l.versions}
 	for _, report := range reports {
 		m.Answers[report.From] = report.Serial
@@ -146,7 +153,7 @@ func (l *leader) observe() error {
 	if !l.able {
 		l.maxmemory = 0
 	}
-	l.ttlOverhead = ttlOverhead(l.backend.Facts(), info["db0"])
+	l.ttlOverhead = ttlOverhead(l.node.Facts(), info["db0"])
 	if policy := info["maxmemory_policy"]; policy != l.policy {
 		if l.policy != "" && l.lfu() != strings.HasSuffix(policy, "-lfu") {
 			return errStartOver // Stamps mean something else now.
@@ -163,7 +170,7 @@ func (l *leader) observe() error {
 	case <-l.inbox.done:
 		_, err := l.inbox.takeMessages()
 		return err
-	case <-time.After(l.backend.Timeout()):
+	case <-time.After(l.node.Backend().Timeout()):
 		return errors.New("the feed of changed keys has stopped")
 	}
 }
@@ -198,7 +205,10 @@ func (l *leader) cover() error {
 		needed, has = needed || bounded, has || a.coverage != counted
 		if a.coverage == counted && (bounded || filling) && l.able {
 			fresh = append(fresh, a)
-			words = append(words, "PREFIX", a.name.Prefix(0).Join(""), "PREFIX", a.name.OtherDatabases())
+			space := a.name.In(a.configs[0].Layout)
+			for _, start := range append(space.Starts(), space.OtherDatabases()...) {
+				words = append(words, "PREFIX", start)
+			}
 		}
 	}
 	if has && !needed && (l.maxmemory == 0 || l.used < l.maxmemory/4) {
@@ -229,7 +239,7 @@ func (l *leader) takeReports(reports []*message, backendGrowth int64) map[*accou
 	for _, m := range reports {
 		for _, w := range m.Report {
 			name, err := keyspace.Parse(w.Login)
-			a := l.apps[name.Stem()]
+			a := l.apps[name.Stems()[0]]
 			if err != nil || a == nil {
 				continue
 			}
@@ -237,6 +247,7 @@ func (l *leader) takeReports(reports []*message, backendGrowth int64) map[*accou
 			sum := reported[acct]
 			reported[acct], all = tally{sum.bytes + w.Bytes, sum.runs + w.Runs}, tally{all.bytes + w.Bytes, all.runs + w.Runs}
 			a.wanted, acct.want = a.wanted+w.Want, acct.want+w.Want
+			l.usePass(m.From, w)
 			acct.largestWant = max(acct.largestWant, w.Want)
 			if len(acct.unsure) > 0 {
 				acct.ran = acct.ran || w.Runs > 0
@@ -316,7 +327,7 @@ func (l *leader) grant() *limit.Grant {
 		if (a.changed || a.whole) && l.known(a) {
 			grant := limit.AppGrant{Login: a.name.String(), Pooled: a.pool > 0, Ceiling: a.ceiling, Whole: a.whole && (a.coverage == tracked || a.surveyed)}
 			if a.pool > 0 {
-				grant.Room = poolMarks(a.pool).room(a.bytes+a.unsettled+a.wanted, a.allEvict)
+				grant.Room = poolMarks(a.pool).room(a.bytes+a.elsewhere+a.unsettled+a.wanted, a.allEvict) / l.book.Shards()
 			}
 			g.Apps, a.changed, a.whole = append(g.Apps, grant), false, false
 		}

@@ -4,10 +4,11 @@ import (
 	"time"
 
 	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/topology"
 )
 
 // leaseKey holds the leader's name.
-func leaseKey() string { return keyspace.Record("quota", "1", "leader") }
+func (a *agent) leaseKey() string { return keyspace.Record("quota", "1", "leader") + a.tag }
 
 // vetoKey is touched, for a millisecond, to abort an eviction.
 func vetoKey() string { return keyspace.Record("quota", "1", "veto") }
@@ -20,9 +21,16 @@ if holder and holder ~= ARGV[1] and redis.call('pubsub', 'numsub', holder)[2] > 
 redis.call('set', KEYS[1], ARGV[1], 'px', 2000)
 return 1`
 
-func (a *agent) contend() error {
-	held, err := a.console.Call("EVAL", leaseScript, "1", leaseKey(), a.name)
+func (a *agent) contend() (err error) {
+	if a.book.Front() {
+		return nil
+	}
+	if a.tag, err = localTag(a.node); err != nil {
+		return err
+	}
+	held, err := a.console.Call("EVAL", leaseScript, "1", a.leaseKey(), a.name)
 	switch a.renewed = time.Now(); {
+	case redirected(held.Text) && held.IsError(): // The lease's slot is migrating, and another is chosen when it has gone.
 	case err != nil:
 		return err
 	case held.Int() == 1 && a.leader == nil:
@@ -44,4 +52,9 @@ func (a *agent) renewIfDue() error {
 		return err
 	}
 	return a.contend()
+}
+
+func redirected(refusal string) bool {
+	kind, _ := topology.Refused([]byte("-" + refusal))
+	return kind == topology.Moved || kind == topology.Ask
 }

@@ -103,9 +103,9 @@ func (l *leader) appendKey(dst []byte, i id) []byte {
 	acct, name := l.accounts[e.account], l.ledger.names.get(e.name)
 	prefix := acct.prefix
 	if e.db != 0 {
-		prefix = acct.name.Prefix(int(e.db))
+		prefix = acct.name.In(acct.app.configs[0].Layout).Prefix(int(e.db))
 	}
-	return append(prefix.Append(resp.AppendHeader(dst, '$', len(prefix)+len(name)), name), '\r', '\n')
+	return append(prefix.Append(resp.AppendHeader(dst, '$', prefix.Len()+len(name)), name), '\r', '\n')
 }
 
 func (l *leader) appendUsage(dst []byte, i id, samples string) []byte {
@@ -120,6 +120,8 @@ func (l *leader) ask(replies int) ([]int64, error) {
 	err := l.console.Pipeline(l.request, replies, func(frame []byte) {
 		n := resp.Integer(frame)
 		if resp.IsNull(frame) {
+			n = -1
+		} else if resp.IsError(frame) && redirected(string(frame[1:])) { // The key is not this node's.
 			n = -1
 		} else if resp.IsError(frame) {
 			refusal = errors.New(resp.Decode(frame).Text)
@@ -293,7 +295,7 @@ func (l *leader) held() (bytes int64) {
 func (l *leader) mustBeSure(acct *account) bool {
 	a := acct.app
 	crowded := acct.limits.Memory > 0 && acct.bytes+2*acct.unsettled >= acct.limits.Memory
-	crowded = crowded || (a.pool > 0 && a.bytes+2*a.unsettled >= poolMarks(a.pool).soft)
+	crowded = crowded || (a.pool > 0 && a.bytes+a.elsewhere+2*a.unsettled >= poolMarks(a.pool).soft)
 	// A sample can miss a few huge elements, but what was written for them is known.
 	return acct.urgent || crowded || acct.unsettled > acct.bytes/driftPart+largeSize || l.at.Sub(acct.settledAt) > settleEvery
 }

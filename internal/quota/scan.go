@@ -169,7 +169,7 @@ func (l *leader) countPage() (err error) {
 
 func (l *leader) endCensus() {
 	for name := range l.census.totals {
-		l.account(l.apps[name.Stem()], []byte(name.Tenant))
+		l.account(l.apps[name.Stems()[0]], []byte(name.Tenant))
 	}
 	for _, a := range l.apps {
 		if a.coverage != counted {

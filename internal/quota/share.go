@@ -105,19 +105,39 @@ func (l *leader) share(foreign int64) {
 		}
 	}
 	for _, a := range l.apps {
-		soft, firm, ceiling := soft, firm, int64(0)
+		ceiling := l.ceiling(a, soft, firm, false)
 		if m := poolMarks(a.pool); a.pool > 0 {
-			soft, firm = min(soft, m.soft), min(firm, m.firm)
+			ceiling = min(ceiling, l.ceiling(a, m.soft, m.firm, true))
 		}
-		if a.coverage == tracked && a.bytes+a.wanted > min(soft, firm) {
-			l.claims = l.claims[:0]
-			for _, acct := range a.list {
-				l.claims = append(l.claims, claim{acct.bytes + acct.want, acct.stuckBytes})
-			}
-			ceiling = max(min(level(l.claims, soft, false), level(l.claims, firm, true)), 1)
+		if ceiling == unbounded {
+			ceiling = 0
 		}
 		a.changed, a.ceiling = a.changed || ceiling != a.ceiling, ceiling
 	}
+}
+
+// ceiling returns the level at which an app's accounts fit some marks, or unbounded.
+// With everywhere, those on a Cluster's other nodes must fit too.
+func (l *leader) ceiling(a *app, soft, firm int64, everywhere bool) int64 {
+	total := a.bytes + a.wanted
+	if everywhere {
+		total += a.elsewhere
+	}
+	if a.coverage != tracked || total <= min(soft, firm) {
+		return unbounded
+	}
+	l.claims = l.claims[:0]
+	for _, acct := range a.list {
+		l.claims = append(l.claims, claim{acct.bytes + acct.want, acct.stuckBytes})
+	}
+	if everywhere {
+		l.book.Elsewhere(a.name, func(_ string, bytes int64, stuck bool) {
+			if l.claims = append(l.claims, claim{size: bytes}); stuck {
+				l.claims[len(l.claims)-1].floor = bytes
+			}
+		})
+	}
+	return max(min(level(l.claims, soft, false), level(l.claims, firm, true)), 1)
 }
 
 func (l *leader) allTracked() bool {

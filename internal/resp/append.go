@@ -105,3 +105,11 @@ func (p Proto) AppendVerbatim(dst []byte, text string) []byte {
 	}
 	return AppendBulk(dst, text)
 }
+
+// AppendNullArray appends the null that stands for a list, such as EXEC's when a watched key has changed.
+func (p Proto) AppendNullArray(dst []byte) []byte {
+	if p == RESP3 {
+		return p.AppendNull(dst)
+	}
+	return append(dst, "*-1\r\n"...)
+}

@@ -3,9 +3,11 @@ package rewrite
 import (
 	"bytes"
 	"errors"
+	"slices"
 
 	"github.com/sublet/sublet/internal/command"
 	"github.com/sublet/sublet/internal/glob"
+	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/tenant"
 )
 
@@ -15,22 +17,9 @@ var errTwoTenants = errors.New("one command may touch only one tenant")
 // tenant whose keys a pooled login touches, if any.
 func (r *Request) Check(rules *tenant.Rules) (owner []byte, err error) {
 	for _, n := range r.names {
-		text := r.Args[n.at]
-		switch n.role {
-		case stray:
+		text, named := r.start(n)
+		if !named || (n.role == key && rules.Exempts(text)) {
 			continue
-		case keyPattern, channelPattern:
-			text, _ = glob.Literal(text)
-		case sortPattern:
-			var reads bool
-			if text, reads = sortStem(text); !reads {
-				continue
-			}
-		case key:
-			if rules.Exempts(text) {
-				continue
-			}
-		case channel:
 		}
 		next, err := rules.Tenant(text)
 		if err == nil && (n.role == key || n.role == sortPattern) {
@@ -46,6 +35,49 @@ func (r *Request) Check(rules *tenant.Rules) (owner []byte, err error) {
 		}
 	}
 	return owner, nil
+}
+
+// start returns the text with which all that a name stands for starts, if it stands for anything.
+func (r *Request) start(n name) (text []byte, named bool) {
+	switch text = r.Args[n.at]; n.role {
+	case stray:
+		return nil, false
+	case keyPattern, channelPattern:
+		text, _ = glob.Literal(text)
+	case sortPattern:
+		return sortStem(text)
+	case key, channel:
+	}
+	return text, true
+}
+
+// Tenant returns the first tenant that an app's request names, and whether it also
+// names anything else. It spells a pattern's tenant without escapes, so that a Prefix finds it.
+func (r *Request) Tenant() (first []byte, mixed bool) {
+	shared := false
+	for _, n := range r.names {
+		text, named := r.start(n)
+		if !named {
+			continue
+		}
+		next, rest, _ := keyspace.CutTenant(text)
+		if stem := text[:len(text)-len(rest)]; !bytes.HasPrefix(r.Args[n.at], stem) {
+			pattern := r.Args[n.at]
+			for range stem {
+				pattern = bytes.TrimPrefix(pattern, []byte(`\`))[1:]
+			}
+			r.Args[n.at] = slices.Concat(stem, pattern)
+		}
+		switch {
+		case next == nil:
+			shared = true
+		case first == nil:
+			first = next
+		case !bytes.Equal(first, next):
+			mixed = true
+		}
+	}
+	return first, mixed || (shared && first != nil)
 }
 
 // Flaw returns the error for a request that is known to make the server break

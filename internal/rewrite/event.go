@@ -45,10 +45,10 @@ func Lane(name keyspace.Name, sources []Source) string {
 
 // Sources returns what must be subscribed to, so that a namespace's channel or
 // pattern gets each notification that it can match, once. For most it is nothing.
-func Sources(name keyspace.Name, channel string, pattern bool) []Source {
+func Sources(space keyspace.Space, channel string, pattern bool) []Source {
 	if !pattern {
 		if db, key, ok := cutDatabase(channel, byKey); ok {
-			return []Source{{Name: storedByKey + name.Prefix(db).Join(key)}}
+			return []Source{{Name: storedByKey + space.Prefix(db).Join(key)}}
 		}
 		if _, event, ok := cutDatabase(channel, byEvent); ok {
 			return []Source{{Name: storedByEvent + event}}
@@ -61,7 +61,7 @@ func Sources(name keyspace.Name, channel string, pattern bool) []Source {
 	}
 	var sources []Source
 	if reaches(byKey) { // One for the whole app: the backend tries every pattern on every message.
-		sources = append(sources, Source{Name: storedByKey + name.AppName().Everything(), Pattern: true})
+		sources = append(sources, Source{Name: storedByKey + space.AppName().In(space.Layout).Everything(), Pattern: true})
 	}
 	if !reaches(byEvent) {
 		return sources
@@ -113,9 +113,8 @@ func ParseEvent(frame []byte) (source Source, e Event, ok bool) {
 	return source, Event{Key: message, name: bytes.TrimPrefix(channel, []byte(storedByEvent))}, true
 }
 
-// For returns the notification as an owner of its key must see it.
-func (e Event) For(owner keyspace.Name) (channel, message string) {
-	db, key, _ := owner.Locate(e.Key)
+// For returns the notification as an owner of its key must see it, who knows that key so.
+func (e Event) For(db int, key []byte) (channel, message string) {
 	if e.byKey {
 		return byKey + strconv.Itoa(db) + "__:" + string(key), string(e.name)
 	}

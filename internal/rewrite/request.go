@@ -11,11 +11,11 @@ import (
 // A Scope holds the prefixes of one namespace.
 type Scope [keyspace.Databases]keyspace.Prefix
 
-// NewScope returns the prefixes of name.
-func NewScope(name keyspace.Name) *Scope {
+// NewScope returns the prefixes of a namespace.
+func NewScope(space keyspace.Space) *Scope {
 	scope := new(Scope)
 	for db := range scope {
-		scope[db] = name.Prefix(db)
+		scope[db] = space.Prefix(db)
 	}
 	return scope
 }
@@ -115,9 +115,29 @@ func (r *Request) Keys(yield func(key []byte) bool) {
 	}
 }
 
+// CountKeys returns how many keys the request names.
+func (r *Request) CountKeys() (count int) {
+	for _, n := range r.names {
+		if n.role == key {
+			count++
+		}
+	}
+	return count
+}
+
+// StoredKeys visits the stored form of each key, which it builds in scratch.
+func (r *Request) StoredKeys(scope *Scope, scratch *[]byte, visit func(stored []byte)) {
+	for _, n := range r.names {
+		if n.role == key {
+			*scratch = scope[n.db].Append((*scratch)[:0], r.Args[n.at])
+			visit(*scratch)
+		}
+	}
+}
+
 // Size returns the most bytes that Append will append.
 func (r *Request) Size(scope *Scope) int {
-	size := (len(r.Args)+1)*resp.BulkOverhead + len(r.names)*len(scope[len(scope)-1])
+	size := (len(r.Args)+1)*resp.BulkOverhead + len(r.names)*scope[len(scope)-1].Len()
 	for _, arg := range r.Args {
 		size += len(arg)
 	}
@@ -134,8 +154,8 @@ func (r *Request) Append(dst []byte, scope *Scope) []byte {
 			dst = resp.AppendBulk(dst, arg)
 			continue
 		}
-		prefix := scope[names[0].db]
-		dst = resp.AppendHeader(dst, '$', len(prefix)+len(arg))
+		prefix := &scope[names[0].db]
+		dst = resp.AppendHeader(dst, '$', prefix.Len()+len(arg))
 		dst = append(prefix.Append(dst, arg), '\r', '\n')
 		names = names[1:]
 	}

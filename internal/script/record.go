@@ -14,13 +14,17 @@ import (
 //	sublet:scripts:1:{<login>}:evaluated
 //	sublet:scripts:1:{<login>}:loaded
 //
+// or in a pinned layout with {<tag>}<login>, so that it lies in the namespace's slot,
 // from digest to body, with the bodies' total size in the field "bytes". The
 // second also holds the Stamp. Both expire a week after the last new script.
 type Record [2]string
 
 // RecordOf returns a namespace's record.
-func RecordOf(name keyspace.Name) Record {
-	login := "{" + name.String() + "}"
+func RecordOf(space keyspace.Space) Record {
+	login := "{" + space.String() + "}"
+	if space.Layout != keyspace.Plain {
+		login = "{" + space.Tag() + "}" + space.String()
+	}
 	return Record{keyspace.Record("scripts", "1", login, "evaluated"), keyspace.Record("scripts", "1", login, "loaded")}
 }
 

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/sublet/sublet/internal/command"
-	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/resp"
 	"github.com/sublet/sublet/internal/tenant"
 )
@@ -20,6 +19,10 @@ import (
 //	"3", and as for "2"                                if a short path is denied
 //
 // Of the n names, the first m are shared prefixes, and the rest exempt keys.
+// Where the server is one of several, those are followed by a Pin:
+//
+//	"@" or "%", stem, channels      with "@", the last of KEYS is an anchor
+//
 // The owner is the tenant that a script is held to: "" for the first that it
 // touches, or "*" without the tenant rule. Stored libraries read these
 // arguments, so they are part of version 1 of the library format.
@@ -32,11 +35,35 @@ type Terms struct {
 	prefixes int
 }
 
-// NewTerms encodes a login's rules, and the commands that it may not run.
-func NewTerms(rules *tenant.Rules, denies func(*command.Spec) bool) *Terms {
+// A Pin is what a script must know when its server has only some of the login's keys.
+type Pin struct {
+	// Stem, if set, is the t:<tenant>: with which all its names must start. The prefix stands for it.
+	Stem     string
+	Channels string // the prefix of those
+	Anchored bool
+}
+
+// PinCount is how many arguments a Pin appends.
+const PinCount = 3
+
+// Append appends the arguments that follow those of Terms.
+func (p Pin) Append(dst []byte) []byte {
+	mark := "%"
+	if p.Anchored {
+		mark = "@"
+	}
+	return resp.AppendBulk(resp.AppendBulk(resp.AppendBulk(dst, p.Channels), p.Stem), mark)
+}
+
+// NewTerms encodes a login's rules, the commands that it may not run, and the
+// tenants, or "*" for all, that a script reaches only by a Pin.
+func NewTerms(rules *tenant.Rules, denies func(*command.Spec) bool, elsewhere []string) *Terms {
 	t := &Terms{pooled: rules.Pooled, names: slices.Concat(rules.Exempt, rules.Shared), prefixes: len(rules.Shared)}
 	if len(rules.Contexts) > 0 {
 		t.contexts = ":" + strings.Join(rules.Contexts, ":") + ":"
+	}
+	for _, tenant := range elsewhere {
+		t.denied += " t:" + tenant + " "
 	}
 	short := true
 	for _, spec := range command.Builtin().All() {
@@ -87,7 +114,7 @@ func (t *Terms) Count() int {
 }
 
 // Append appends the arguments for one run.
-func (t *Terms) Append(dst []byte, prefix keyspace.Prefix, owner []byte) []byte {
+func (t *Terms) Append(dst []byte, prefix string, owner []byte) []byte {
 	if t.mode == "" {
 		return resp.AppendBulk(dst, prefix)
 	}

@@ -187,6 +187,6 @@ func (p *prelude) around(block string) string {
 // lists those that the server has, so that one unknown here is hidden too.
 func wrap(body, globals string) string {
 	p := newPrelude(body, globals)
-	return p.around("local api,real,prefix,denied,allows=redis,redis.pcall " +
+	return p.around("local api,real,prefix,denied,allows,pin=redis,redis.pcall " +
 		builtin().lua["enter"] + " " + p.general() + " " + p.standIns())
 }

@@ -9,8 +9,9 @@
 //	refresh       set if that was early, with the old value still there
 //	deleted       when the key was last deleted; loads that began before are doomed
 //
-// A flush does the same for all keys, in sublet:shield:1:flush:<login>. Times are
-// the server's, in microseconds. Losing a record loses only the protection of the
+// A flush does the same for all keys, in sublet:shield:1:flush:<login>, to which a
+// pinned layout adds :{<tag>}. Times are the server's,
+// in microseconds. Losing a record loses only the protection of the
 // loads that are under way.
 package shield
 
@@ -90,19 +91,25 @@ const (
 // A Key is a shielded key.
 type Key struct {
 	Stored string
-	Owner  keyspace.Name
+	Owner  keyspace.Space
 	Rule   *Rule
 }
 
-func record(stored string) string { return keyspace.Record("shield", "1", "key", stored) }
-func flushMark(owner keyspace.Name) string {
-	return keyspace.Record("shield", "1", "flush", owner.String())
+// Record returns the name of a stored key's record. In a pinned layout, that is in the key's slot.
+func Record(stored string) string { return keyspace.Record("shield", "1", "key", stored) }
+
+// FlushMark returns the name of the record of a namespace's last flush.
+func FlushMark(owner keyspace.Space) string {
+	if owner.Layout == keyspace.Plain {
+		return keyspace.Record("shield", "1", "flush", owner.String())
+	}
+	return keyspace.Record("shield", "1", "flush", owner.String(), "{"+owner.Tag()+"}")
 }
 
 // Command returns the command by which a connection does something about the key.
 func (k *Key) Command(op Op, connection int64, more ...[]byte) []byte {
 	words := []string{
-		"EVAL", script(), "3", k.Stored, record(k.Stored), flushMark(k.Owner), string(op), strconv.FormatInt(connection, 10),
+		"EVAL", script(), "3", k.Stored, Record(k.Stored), FlushMark(k.Owner), string(op), strconv.FormatInt(connection, 10),
 		strconv.FormatInt(k.Rule.MaxWait.Microseconds(), 10), strconv.FormatInt(k.Rule.Life().Microseconds(), 10),
 	}
 	command := resp.AppendArray(nil, len(words)+len(more))
@@ -126,13 +133,13 @@ const (
 func Cancel(stored []string) []byte {
 	words := []string{"EVAL", cancelScript, strconv.Itoa(len(stored))}
 	for _, key := range stored {
-		words = append(words, record(key))
+		words = append(words, Record(key))
 	}
 	return resp.AppendCommand(nil, words...)
 }
 
 // CancelAll is Cancel for a flush.
-func CancelAll(owner keyspace.Name) []byte {
+func CancelAll(owner keyspace.Space) []byte {
 	longest := (&Rule{MaxWait: LongestMaxWait}).Life()
-	return resp.AppendCommand(nil, "EVAL", flushScript, "1", flushMark(owner), strconv.FormatInt(longest.Milliseconds(), 10))
+	return resp.AppendCommand(nil, "EVAL", flushScript, "1", FlushMark(owner), strconv.FormatInt(longest.Milliseconds(), 10))
 }

@@ -18,6 +18,7 @@ type App struct {
 	Name      keyspace.Name
 	Passwords []string // any one logs in; the first is handed out
 	Backend   string
+	Spread    bool     // on a Cluster, its namespaces are not pinned to a slot
 	Contexts  []string // allowed first segments of keys; none allows all
 	Deny      []string
 	Tenants   *Tenants // nil for an app without tenants
@@ -36,6 +37,7 @@ type Tenants struct {
 type Override struct {
 	Passwords []string // replace the derived password
 	Disabled  bool
+	Backend   string // if not its app's
 }
 
 // CheckDeny reports what is wrong with an entry of App.Deny.

@@ -7,10 +7,10 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/limit"
 )
 
 // A Directory holds every app's logins and rules.
@@ -37,17 +37,20 @@ func NewDirectory(apps []App) (*Directory, error) {
 // Policy returns the rules of the app that name is or belongs to, or nil.
 func (d *Directory) Policy(name keyspace.Name) *Policy { return d.apps[name.AppName()] }
 
-// Limits returns the limits of the apps on any of some backends.
-func (d *Directory) Limits(backends ...string) map[keyspace.Name]limit.App {
-	apps := map[keyspace.Name]limit.App{}
-	for name, policy := range d.apps {
-		if slices.Contains(backends, policy.app.Backend) {
-			limits := policy.app.Limits
-			limits.Tenanted = policy.app.Tenants != nil
-			apps[name] = limits
-		}
+// Apps returns the names of all apps.
+func (d *Directory) Apps() []keyspace.Name { return slices.Collect(maps.Keys(d.apps)) }
+
+// Configured returns the backend that the settings give a namespace: "" for a
+// tenant that is with its app.
+func (d *Directory) Configured(name keyspace.Name) string {
+	switch policy := d.Policy(name); {
+	case policy == nil:
+	case name.Tenant == "":
+		return policy.app.Backend
+	case policy.app.Tenants != nil:
+		return policy.app.Tenants.Overrides[name.Tenant].Backend
 	}
-	return apps
+	return ""
 }
 
 // A Proof is the digest of a password. A connection keeps it, so that a new

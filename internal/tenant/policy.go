@@ -9,6 +9,7 @@ import (
 
 	"github.com/sublet/sublet/internal/command"
 	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/limit"
 	"github.com/sublet/sublet/internal/shield"
 )
 
@@ -50,6 +51,30 @@ func (p *Policy) Backend() string { return p.app.Backend }
 
 // Tenanted reports whether the app has tenants.
 func (p *Policy) Tenanted() bool { return p.app.Tenants != nil }
+
+// Limits returns the app's limits.
+func (p *Policy) Limits() limit.App {
+	limits := p.app.Limits
+	limits.Tenanted = p.Tenanted()
+	return limits
+}
+
+// Layout returns how the app's keys are named on a backend.
+func (p *Policy) Layout(cluster bool) keyspace.Layout {
+	return keyspace.LayoutOf(cluster, p.app.Spread, p.Tenanted())
+}
+
+// Elsewhere returns the tenants to which the settings give a backend of their own.
+func (p *Policy) Elsewhere() (tenants []string) {
+	if p.Tenanted() {
+		for name, override := range p.app.Tenants.Overrides {
+			if override.Backend != "" {
+				tenants = append(tenants, name)
+			}
+		}
+	}
+	return tenants
+}
 
 // Lifted returns the policy without its deny list.
 func (p *Policy) Lifted() *Policy { return &Policy{app: p.app, denied: make([]bool, len(p.denied))} }

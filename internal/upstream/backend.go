@@ -5,168 +5,196 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
-)
 
-const (
-	probeEvery = time.Second
-	retryEvery = 100 * time.Millisecond
-	// maxDial bounds the making of a connection, unless Settings.Timeout is less.
-	maxDial = 3 * time.Second
+	"github.com/sublet/sublet/internal/topology"
 )
 
 // Settings are what a reload may change about a backend.
 type Settings struct {
 	Name     string
 	Endpoint Endpoint
-	// Timeout is how long the server may stay silent while it owes a reply.
+	// Timeout is how long a server may stay silent while it owes a reply.
 	Timeout time.Duration
 }
 
-// A Backend is one server, shared by all loops. It watches the server from a
-// goroutine of its own, and is safe for concurrent use.
+// Hooks are how a backend reaches its gateway.
+type Hooks struct {
+	Watchdog Watchdog
+	// Changed is called when Shape has a new result, which it may wait for loops to take.
+	Changed func()
+	// Vouch is called for each new link once the server has its name. An error fails the link.
+	Vouch func(context.Context) error
+}
+
+// A Shape is a backend's primaries at one time. It is never modified.
+type Shape struct {
+	*topology.Map
+
+	Nodes []*Node // one for each of the map's primaries
+	// Shifting means that keys can change server: it is a Cluster, or has Sentinels.
+	Shifting bool
+}
+
+// A Backend is a standalone server, a Cluster, or the primary that Sentinels name.
+// It follows its shape from a goroutine of its own, and is safe for concurrent use.
 type Backend struct {
 	logger   *slog.Logger
+	hooks    Hooks
 	settings atomic.Pointer[Settings]
-	facts    atomic.Pointer[Facts]
-	health   atomic.Pointer[health]
-	// silences counts the times that the server stopped answering. A link that
-	// only waits, for a message or in a blocking command, cannot tell by itself.
-	silences atomic.Int64
-	answers  atomic.Int64 // probes that found no script running
-	watchdog Watchdog
+	shape    atomic.Pointer[Shape]
+	lost     atomic.Pointer[error] // why its shape cannot be found
 	hurry    chan struct{}
 
-	life   context.Context
-	cancel context.CancelFunc
-	probed chan struct{}
-	done   chan struct{}
+	life     context.Context
+	cancel   context.CancelFunc
+	probed   chan struct{}
+	tried    func()
+	watching sync.WaitGroup
 }
 
-type health struct {
-	err error // why the server is not ready
-	// closed means that no connection should be tried: the server is silent,
-	// unfit, or has never said which commands it has.
-	closed bool
-	fit    bool // it has answered, and was not found unfit
-}
-
-// NewBackend starts to watch a server.
-func NewBackend(settings Settings, logger *slog.Logger, watchdog Watchdog) *Backend {
-	b := &Backend{logger: logger, watchdog: watchdog, hurry: make(chan struct{}, 1), probed: make(chan struct{}), done: make(chan struct{})}
+// NewBackend returns a backend that does nothing until Start.
+func NewBackend(settings Settings, logger *slog.Logger, hooks Hooks) *Backend {
+	b := &Backend{logger: logger, hooks: hooks, hurry: make(chan struct{}, 1), probed: make(chan struct{})}
 	b.life, b.cancel = context.WithCancel(context.Background())
+	b.tried = sync.OnceFunc(func() { close(b.probed) })
 	b.settings.Store(&settings)
-	b.facts.Store(Unprobed())
-	b.health.Store(&health{err: errors.New("it has not answered yet"), closed: true})
-	go b.watch()
+	m := topology.Single(settings.Endpoint.Address)
+	b.shape.Store(&Shape{Map: m, Nodes: []*Node{b.newNode(m.Primaries[0], false)}})
 	return b
 }
+
+// Start starts to watch the backend.
+func (b *Backend) Start() { b.watching.Go(b.watch) }
 
 // Update applies to the connections that are made from now on.
 func (b *Backend) Update(settings Settings) { b.settings.Store(&settings) }
 
-// Close stops watching the server.
+// Close stops watching the backend.
 func (b *Backend) Close() {
 	b.cancel()
-	<-b.done
+	b.watching.Wait()
+	for _, n := range b.Shape().Nodes {
+		n.close()
+	}
 }
 
 // Name returns the backend's name in the configuration.
 func (b *Backend) Name() string { return b.settings.Load().Name }
 
-// Timeout returns how long the server may stay silent while it owes a reply.
+// Timeout returns how long a server may stay silent while it owes a reply.
 func (b *Backend) Timeout() time.Duration { return b.settings.Load().Timeout }
 
-// Facts returns what the server last said of itself.
-func (b *Backend) Facts() *Facts { return b.facts.Load() }
+// Shape returns the backend's primaries. Until they are found, that is one that is not ready.
+func (b *Backend) Shape() *Shape { return b.shape.Load() }
 
-// Probed is closed once the server has answered or failed to for the first time.
+// Hurry has the backend check its shape soon.
+func (b *Backend) Hurry() { nudge(b.hurry) }
+
+// lead returns the node that speaks for all: the oldest server that is ready, if any is.
+func (s *Shape) lead() *Node {
+	lead := s.Nodes[0]
+	for _, n := range s.Nodes[1:] {
+		if n.health.Load().err == nil && (lead.health.Load().err != nil || n.Facts().olderThan(lead.Facts())) {
+			lead = n
+		}
+	}
+	return lead
+}
+
+// Facts returns what a server of the backend last said of itself.
+func (b *Backend) Facts() *Facts { return b.Shape().lead().Facts() }
+
+// Open returns a console to a primary. On a Cluster, that has only some of the keys.
+func (b *Backend) Open(ctx context.Context) (*Console, error) {
+	if err := b.lost.Load(); err != nil {
+		return nil, *err
+	}
+	return b.Shape().lead().Open(ctx)
+}
+
+// Probed is closed once the backend has answered or failed to for the first time.
 func (b *Backend) Probed() <-chan struct{} { return b.probed }
 
-// Ready says why the server cannot serve, if it cannot.
+// Ready says why the backend cannot serve, if none of its primaries can.
 func (b *Backend) Ready() error {
-	if err := b.health.Load().err; err != nil {
-		return fmt.Errorf("backend %s: %w", b.settings.Load().Name, err)
+	if err := b.lost.Load(); err != nil {
+		return fmt.Errorf("backend %s: %w", b.Name(), *err)
 	}
-	return nil
+	return b.Shape().lead().Ready()
 }
 
 func (b *Backend) watch() {
-	defer close(b.done)
-	for {
-		err := b.follow()
-		if b.life.Err() != nil {
-			return
+	e := b.settings.Load().Endpoint
+	if e.Sentinel != nil {
+		b.followSentinels()
+		return
+	}
+	if seed := b.Shape().Nodes[0]; len(e.Others) == 0 {
+		seed.watching.Go(seed.watch)
+		select {
+		case <-seed.probed:
+		case <-b.life.Done():
 		}
-		var netErr net.Error
-		silent, before := errors.As(err, &netErr) && netErr.Timeout(), b.health.Load()
-		if silent && !before.closed {
-			b.silences.Add(1)
-		}
-		b.report(health{err: err, closed: silent || !before.fit, fit: before.fit})
-		if !b.sleep(retryEvery) {
-			return
+		for !errors.Is(seed.health.Load().err, errClustered) {
+			if b.tried(); !sleep(b.life, b.hurry, time.Hour) {
+				return
+			}
 		}
 	}
+	b.followCluster()
 }
 
-// follow probes the server over one connection, until that fails.
-func (b *Backend) follow() error {
-	c, err := b.Open(b.life)
-	if err != nil {
-		return err
+// miss notes that the shape could not be read. The last one stays in use.
+func (b *Backend) miss(err error) {
+	if b.Shape().Shifting || b.life.Err() != nil {
+		return
 	}
-	defer c.Close()
-	var p prober
-	for {
-		now, err := p.probe(b, c)
-		if err != nil {
-			return err
-		}
-		b.report(now)
-		pause := probeEvery
-		if now.err != nil {
-			pause = retryEvery
-		}
-		if !b.sleep(pause) {
-			return b.life.Err()
-		}
+	if b.lost.Swap(&err) == nil {
+		b.logger.Warn("backend is not ready", "backend", b.Name(), "error", err)
 	}
+	b.tried()
 }
 
-func (b *Backend) report(now health) {
-	before, first := b.health.Swap(&now), false
-	select {
-	case <-b.probed:
-	default:
-		first = true
-		defer close(b.probed)
-	}
-	switch name := b.settings.Load().Name; {
-	case now.err != nil && (first || before.err == nil):
-		b.logger.Warn("backend is not ready", "backend", name, "error", now.err)
-	case now.err == nil && before.err != nil:
-		server, version := b.Facts().Server()
-		b.logger.Info("backend is ready", "backend", name, "server", server, "version", version)
-	}
-}
-
-func (b *Backend) sleep(d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-b.hurry:
-		return true
-	case <-b.life.Done():
+// adopt reports whether a map is news, and then makes it the shape.
+func (b *Backend) adopt(m *topology.Map) bool {
+	old, next := b.Shape(), &Shape{Map: m, Shifting: true}
+	if old.Shifting && m.Equal(old.Map) {
 		return false
 	}
-}
-
-func (b *Backend) probeNow() {
-	select {
-	case b.hurry <- struct{}{}:
-	default:
+	var fresh []*Node
+	for _, p := range m.Primaries {
+		at := slices.IndexFunc(old.Nodes, func(n *Node) bool { return old.Shifting && n.ID == p.ID && n.Address == p.Address })
+		if at >= 0 {
+			next.Nodes = append(next.Nodes, old.Nodes[at])
+			continue
+		}
+		n := b.newNode(p, m.Cluster)
+		n.watching.Go(n.watch)
+		next.Nodes, fresh = append(next.Nodes, n), append(fresh, n)
 	}
+	patience, cancel := context.WithTimeout(b.life, askWithin)
+	defer cancel()
+	for _, n := range fresh {
+		select {
+		case <-n.probed:
+		case <-patience.Done():
+		}
+	}
+	if old.Shifting && m.Cluster {
+		b.shareLibraries(old, fresh)
+	}
+	b.shape.Store(next)
+	b.lost.Store(nil)
+	b.hooks.Changed()
+	for _, n := range old.Nodes {
+		if !slices.Contains(next.Nodes, n) {
+			n.close()
+		}
+	}
+	b.tried()
+	return true
 }

@@ -29,8 +29,16 @@ func NewConsole(ctx context.Context, conn net.Conn, timeout time.Duration) *Cons
 	return &Console{conn: conn, raw: conn, timeout: timeout, stop: context.AfterFunc(ctx, func() { _ = conn.Close() })}
 }
 
-// Open connects a console. See NewConsole for ctx and timeout.
+// Open connects a console: to the primary that Sentinels name, or else to the first
+// address. See NewConsole for ctx and timeout.
 func (e *Endpoint) Open(ctx context.Context, timeout time.Duration) (*Console, error) {
+	if e.Sentinel != nil {
+		v := e.askSentinels(ctx)
+		if v.err != nil {
+			return nil, v.err
+		}
+		e = e.At(v.address)
+	}
 	dialing, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	conn, err := e.dial(dialing)
@@ -49,12 +57,6 @@ func (e *Endpoint) Open(ctx context.Context, timeout time.Duration) (*Console, e
 	return c, nil
 }
 
-// Open returns a console to the backend.
-func (b *Backend) Open(ctx context.Context) (*Console, error) {
-	settings := b.settings.Load()
-	return settings.Endpoint.Open(ctx, settings.Timeout)
-}
-
 // ID returns the server's id for the connection, or 0 if it would not say.
 func (c *Console) ID() int { return c.id }
 
@@ -67,10 +69,7 @@ func (c *Console) Do(command ...string) (reply resp.Value, err error) {
 // Call is Do, but turns an error reply into an error.
 func (c *Console) Call(command ...string) (resp.Value, error) {
 	reply, err := c.Do(command...)
-	if err == nil && reply.IsError() {
-		err = errors.New(command[0] + ": " + reply.Text)
-	}
-	return reply, err
+	return reply, errors.Join(err, errorOf(command[0], reply))
 }
 
 // Pipeline sends commands and gives each reply to visit, for the length of the call.

@@ -4,6 +4,7 @@
 package upstream
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"fmt"
@@ -21,6 +22,13 @@ type Endpoint struct {
 	Username string
 	Password string
 	TLS      *tls.Config
+	// Others are further addresses: of a Cluster's nodes, or of Sentinels.
+	Others   []string
+	Sentinel *Sentinel
+	// Name is what its connections are called there, if not "sublet".
+	Name string
+
+	toSentinel bool
 }
 
 func (e *Endpoint) dial(ctx context.Context) (net.Conn, error) {
@@ -50,8 +58,10 @@ func (e *Endpoint) greet(conn net.Conn, proto resp.Proto) (id int, err error) {
 	if proto == resp.RESP3 {
 		required = append(required, []string{"HELLO", "3"})
 	}
-	required = append(required, []string{"ECHO", ""}) // A link's fence needs it.
-	replies, err := exchange(conn, append(required, []string{"CLIENT", "SETNAME", "sublet"}, []string{"CLIENT", "ID"})...)
+	if !e.toSentinel {
+		required = append(required, []string{"ECHO", ""}) // A link's fence needs it.
+	}
+	replies, err := exchange(conn, append(required, []string{"CLIENT", "SETNAME", cmp.Or(e.Name, "sublet")}, []string{"CLIENT", "ID"})...)
 	for i, reply := range replies {
 		if reply.IsError() && (err != nil || (i < len(required) && !strings.HasPrefix(reply.Text, "BUSY "))) {
 			return 0, refused(reply)

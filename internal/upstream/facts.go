@@ -3,6 +3,7 @@ package upstream
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -45,21 +46,27 @@ func (f *Facts) Valkey() bool { return f.Info["valkey_version"] != "" }
 // AtLeast reports whether the backend's redis_version is major.minor or later.
 // Valkey gives 7.2 there.
 func (f *Facts) AtLeast(major, minor int) bool {
-	parts := append(strings.Split(f.Info["redis_version"], "."), "")
-	x, _ := strconv.Atoi(parts[0])
-	y, _ := strconv.Atoi(parts[1])
-	return x > major || (x == major && y >= minor)
+	return slices.Compare(f.version(), []int{major, minor}) >= 0
 }
 
+func (f *Facts) version() []int {
+	parts := append(strings.Split(f.Info["redis_version"], "."), "")
+	major, _ := strconv.Atoi(parts[0])
+	minor, _ := strconv.Atoi(parts[1])
+	return []int{major, minor}
+}
+
+func (f *Facts) olderThan(other *Facts) bool { return slices.Compare(f.version(), other.version()) < 0 }
+
 // unfit says why the gateway cannot keep its promises on the backend.
-func (f *Facts) unfit() error {
+func (f *Facts) unfit(clustered bool) error {
 	switch {
 	case !f.AtLeast(7, 0):
 		return fmt.Errorf("it is version %q, and sublet needs Redis 7.0 or later, or Valkey", f.Info["redis_version"])
-	case f.Info["cluster_enabled"] == "1":
-		return errors.New("it is a Cluster node, and sublet needs a standalone server")
+	case f.Info["cluster_enabled"] == "1" && !clustered:
+		return errClustered
 	case f.Info["redis_mode"] == "sentinel" || f.Info["server_mode"] == "sentinel":
-		return errors.New("it is a Sentinel, and sublet needs the server that holds the data")
+		return errors.New("it is a Sentinel, whose URL is redis+sentinel://HOST:PORT/SERVICE")
 	}
 	return nil
 }

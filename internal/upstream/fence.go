@@ -51,6 +51,9 @@ func appendEcho(dst []byte, secret uint64) []byte {
 // unless the earlier one's commands were all plain: without options or scripts,
 // which is where such bugs have been.
 func (l *Link) Reserve(sender Receiver, party any, plain bool, size int) []byte {
+	if l.span != nil {
+		return l.span.reserve(sender, party, plain, size)
+	}
 	f := &l.fence
 	if f.sender != sender && f.sender != nil && (f.doubt || f.party != party) {
 		f.sender, f.doubt = f, false

@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"context"
 	"log/slog"
 	"slices"
 	"strings"
@@ -23,7 +24,9 @@ func (r *recorder) Unanswered(Fault)          { r.heard <- r.name + " unanswered
 // how a command looks to which a server gives two replies, or none.
 func TestAMiscountedReplyNeverReachesAnotherParty(t *testing.T) {
 	server := redistest.Start(t, redistest.Default(t))
-	backend := NewBackend(Settings{Endpoint: Endpoint{Network: "tcp", Address: server.Addr}, Timeout: redistest.Patience}, slog.New(slog.DiscardHandler), nil)
+	backend := NewBackend(Settings{Endpoint: Endpoint{Network: "tcp", Address: server.Addr}, Timeout: redistest.Patience}, slog.New(slog.DiscardHandler),
+		Hooks{Vouch: func(context.Context) error { return nil }})
+	backend.Start()
 	defer backend.Close()
 	<-backend.Probed()
 	l, err := loop.Start(loop.Native, 1)
@@ -37,9 +40,10 @@ func TestAMiscountedReplyNeverReachesAnotherParty(t *testing.T) {
 		{[]string{"a CLIENT REPLY SKIP;PING", "b ECHO secret", "a ECHO 4"}, []string{"a unanswered", `b "secret"`, `a "4"`}},
 		{[]string{"a PING;EVAL return(redis.error_reply('BUSY\\032x')) 0", "b ECHO secret", "a ECHO 4"}, []string{"a +PONG", `b "secret"`, `a "4"`}},
 	} {
-		pool, heard := NewPool(backend, l), make(chan string, 10)
+		fleet, heard := NewFleet(backend, l), make(chan string, 10)
+		fleet.Update(backend.Shape(), 0)
 		l.Post(func() {
-			link := pool.Shared(resp.RESP2)
+			link := fleet.PoolOf(0).Shared(resp.RESP2)
 			for _, turn := range c.turns {
 				party, lines, _ := strings.Cut(turn, " ")
 				commands := link.Reserve(&recorder{party, heard}, party, true, 200)
@@ -52,7 +56,7 @@ func TestAMiscountedReplyNeverReachesAnotherParty(t *testing.T) {
 		if got := []string{<-heard, <-heard, <-heard}; !slices.Equal(got, c.want) {
 			t.Errorf("%q\n got %q\nwant %q", c.turns, got, c.want)
 		}
-		l.Post(pool.Close)
+		l.Post(fleet.Close)
 	}
 }
 

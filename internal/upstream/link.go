@@ -11,15 +11,16 @@ import (
 )
 
 // A Fault is the error frame that stands in for a reply that will never come.
-// No command is ever sent again, so each says whether a retry is safe.
+// Each says whether a retry is safe.
 type Fault string
 
 // The faults.
 const (
-	NotSent  Fault = "-ERR the backend cannot be reached; the command was not sent\r\n"
-	Broken   Fault = "-ERR the connection to the backend was lost; the command may or may not have run\r\n"
-	TimedOut Fault = "-ERR the backend did not answer in time; the command may or may not have run\r\n"
-	Busy     Fault = "-BUSY the backend is running a long script; the command may or may not have run\r\n"
+	NotSent   Fault = "-ERR the backend cannot be reached; the command was not sent\r\n"
+	Broken    Fault = "-ERR the connection to the backend was lost; the command may or may not have run\r\n"
+	TimedOut  Fault = "-ERR the backend did not answer in time; the command may or may not have run\r\n"
+	Unsettled Fault = "-TRYAGAIN the backend is resharding or failing over; the command did not run\r\n"
+	Busy      Fault = "-BUSY the backend is running a long script; the command may or may not have run\r\n"
 )
 
 // A Receiver gets the replies to the commands that it sent.
@@ -54,8 +55,8 @@ const (
 	gathering            // parts are kept until the frame is whole
 )
 
-// A Link is one connection to a backend, used on one loop. It queues commands
-// from the moment it is made, while its connection is still being opened.
+// A Link is one connection to a server, or else a span of several, used on one loop.
+// It queues commands from the moment it is made, while a connection is still being opened.
 type Link struct {
 	// Proto is the link's protocol. An owner that sends HELLO updates it.
 	Proto resp.Proto
@@ -65,9 +66,10 @@ type Link struct {
 	Subscribed bool
 	// Spent keeps the link from being used again after Release.
 	Spent bool
-	// Scripts is for the link's users: the digests that they have loaded on it.
-	Scripts map[[40]byte]bool
 
+	span            *span
+	front           *Link // the span of which it is an owned leg
+	scripts         map[[40]byte]bool
 	conn            loop.Conn
 	pool            *Pool
 	owner           Owner
@@ -96,6 +98,10 @@ func (l *Link) Open() bool { return l.conn.Attached() }
 // Send queues the commands appended to the slice from Reserve, whose sender will
 // get that many replies.
 func (l *Link) Send(appended []byte, replies int) {
+	if l.span != nil {
+		l.span.send(appended, replies)
+		return
+	}
 	receiver := l.fence.sender
 	l.conn.Commit(appended)
 	l.asked += int64(replies)
@@ -184,7 +190,7 @@ func (l *Link) deliverAside(part []byte, last bool) {
 func (l *Link) deliver(part []byte, last bool) {
 	if l.state == between {
 		l.state = replying
-		if l.owner != nil && (part[0] == '>' || (part[0] == '*' && l.Subscribed && l.Proto == resp.RESP2)) {
+		if l.owner != nil && (part[0] == '>' || (part[0] == '*' && l.modes().Subscribed && l.modes().Proto == resp.RESP2)) {
 			l.state = gathering
 		}
 	}
@@ -242,41 +248,4 @@ func (l *Link) fail(fault Fault, cause error) {
 	if l.owner != nil {
 		l.owner.Lost()
 	}
-}
-
-// HangUp tells the server that its client has left, which ends a blocking
-// command. A reply that is already on its way is still delivered. It reports
-// false, and does nothing, if a command has yet to leave.
-func (l *Link) HangUp() bool {
-	l.Spent, l.hungUp = true, l.conn.CloseWrite()
-	return l.hungUp
-}
-
-// Close closes the link without telling its receivers or its owner.
-func (l *Link) Close() {
-	if !l.dead {
-		l.dead = true
-		l.conn.Close()
-		l.pool.forget(l)
-	}
-}
-
-// Abandon closes the link without telling its owner. If a script is running on
-// it, that waits for the reply, which says whether the script had to be killed.
-func (l *Link) Abandon() {
-	if l.owner, l.Spent = nil, true; l.blames.Len() == 0 || l.Blocking || l.Subscribed || !l.conn.Attached() {
-		l.Close()
-	}
-}
-
-// Release gives up a link from Pool.Take. It must owe no reply, and the server
-// must hold no state for it.
-func (l *Link) Release() {
-	l.owner, l.Blocking, l.Subscribed, l.quiet = nil, false, false, 0
-	if l.Spent || l.dead || l.claims.Len() > 0 || l.state != between || len(l.line) > 0 || l.pool.retired {
-		l.Close()
-		return
-	}
-	idle := &l.pool.idle[l.Proto-resp.RESP2]
-	*idle = append(*idle, l)
 }

@@ -34,7 +34,14 @@ type blame struct {
 
 // Blame names the owner of the last command sent, for Pool.Suspects.
 func (l *Link) Blame(owner any) {
-	*l.blames.Push() = blame{owner: owner, reply: l.asked, sent: l.pool.now}
+	if l.span == nil {
+		*l.blames.Push() = blame{owner: owner, reply: l.asked, sent: l.pool.now}
+		return
+	}
+	u := l.span.units.Back()
+	if u.blames = append(u.blames, owner); u.state == flying {
+		u.leg.link.Blame(owner)
+	}
 }
 
 // suspects visits the owners of the commands that the server may be running. It
@@ -61,16 +68,16 @@ func (l *Link) watchForKill(part []byte) {
 	}
 	for i := 0; i < l.blames.Len() && l.blames.At(i).reply == l.answered+1; i++ {
 		if bytes.Contains(part, []byte("-ERR Script killed by user")) {
-			l.pool.backend.watchdog.Killed(l.blames.At(i).owner)
+			l.pool.node.backend.hooks.Watchdog.Killed(l.blames.At(i).owner)
 		}
 	}
 }
 
 // A Watchdog hears of scripts that block a backend.
 type Watchdog interface {
-	// Overrun is called, on the goroutine that watches the backend, each time that
+	// Overrun is called, on the goroutine that watches the node, each time that
 	// it finds the server stuck in a script.
-	Overrun(backend *Backend, busy *Overrun)
+	Overrun(node *Node, busy *Overrun)
 	// Killed is called, on a loop, with the owner of a script that was killed.
 	Killed(owner any)
 }

@@ -15,16 +15,17 @@ const keepIdle = 30 * time.Second
 
 var errSilent = errors.New("the server stopped answering")
 
-// A Pool is one loop's links to one backend. Only that loop may use it.
+// A Pool is one loop's links to one server. Only that loop may use it.
 //
 // Replies differ in shape between the protocols, so each has its own links and
 // nothing is converted.
 type Pool struct {
-	backend *Backend
-	loop    *loop.Loop
-	shared  [2]*Link
-	idle    [2][]*Link
-	links   map[*Link]struct{}
+	fleet  *Fleet
+	node   *Node
+	loop   *loop.Loop
+	shared [2]*Link
+	idle   [2][]*Link
+	links  map[*Link]struct{}
 
 	now      time.Duration
 	orphans  []orphan
@@ -34,15 +35,18 @@ type Pool struct {
 	resting time.Duration
 	muted   time.Duration // until the next warning
 	retired bool
+	evictAt time.Duration // set once the server is no longer a primary
 }
 
-// NewPool returns a pool that has no links yet.
-func NewPool(backend *Backend, l *loop.Loop) *Pool {
-	return &Pool{backend: backend, loop: l, links: map[*Link]struct{}{}, silences: backend.silences.Load()}
+func newPool(f *Fleet, n *Node) *Pool {
+	return &Pool{fleet: f, node: n, loop: f.loop, links: map[*Link]struct{}{}, silences: n.silences.Load()}
 }
 
-// Facts returns what the backend last said of itself.
-func (p *Pool) Facts() *Facts { return p.backend.Facts() }
+// Node returns the pool's server.
+func (p *Pool) Node() *Node { return p.node }
+
+// Aim returns the aim at just this pool's server.
+func (p *Pool) Aim(traits Traits) Aim { return Aim{Fleet: p.fleet, Pool: p, Traits: traits} }
 
 // Shared returns the link for commands that neither block nor leave state behind.
 func (p *Pool) Shared(proto resp.Proto) *Link {
@@ -76,23 +80,35 @@ func (p *Pool) open(proto resp.Proto) *Link {
 	l := &Link{Proto: proto, pool: p, scanner: resp.Scanner{StopAtPush: true}}
 	l.conn.Init(p.loop, l)
 	p.links[l] = struct{}{}
-	if p.resting > 0 || p.backend.health.Load().closed {
+	if p.resting > 0 || p.node.health.Load().closed {
 		p.loop.Defer(refusal{l})
 	} else {
-		go p.dial(l, proto)
+		go p.dial(l, proto, p.fleet.generation)
 	}
 	return l
 }
 
-func (p *Pool) dial(l *Link, proto resp.Proto) {
-	settings := p.backend.settings.Load()
-	ctx, cancel := context.WithTimeout(p.backend.life, min(settings.Timeout, maxDial))
+var errMissedMove = errors.New("a namespace moved while the gateway was cut off")
+
+func (p *Pool) dial(l *Link, proto resp.Proto, generation int) {
+	backend := p.node.backend
+	ctx, cancel := context.WithTimeout(p.node.life, min(backend.Timeout(), maxDial))
 	defer cancel()
-	socket, id, err := settings.Endpoint.prepare(ctx, p.loop, proto)
+	socket, id, err := p.node.endpoint().prepare(ctx, p.loop, proto)
+	if err == nil {
+		if err = backend.hooks.Vouch(ctx); err != nil {
+			socket.Close()
+		}
+	}
 	posted := p.loop.Post(func() {
-		if err != nil {
+		switch {
+		case err != nil:
 			p.resting = retryEvery
 			l.fail(NotSent, err)
+			return
+		case generation != p.fleet.generation:
+			socket.Close()
+			l.fail(NotSent, errMissedMove)
 			return
 		}
 		l.id, l.quiet = id, 0
@@ -106,7 +122,7 @@ func (p *Pool) dial(l *Link, proto resp.Proto) {
 func (p *Pool) forget(l *Link) {
 	delete(p.links, l)
 	if l.conn.Attached() {
-		l.suspects(func(owner any) { p.orphans = append(p.orphans, orphan{owner, p.backend.answers.Load()}) })
+		l.suspects(func(owner any) { p.orphans = append(p.orphans, orphan{owner, p.node.answers.Load()}) })
 	}
 	for i := range p.shared {
 		if p.shared[i] == l {
@@ -121,7 +137,7 @@ func (p *Pool) forget(l *Link) {
 func (p *Pool) warn(cause error) {
 	if p.muted <= 0 {
 		p.muted = time.Second
-		p.backend.logger.Warn("backend connection failed", "backend", p.backend.settings.Load().Name, "error", cause)
+		p.node.backend.logger.Warn("backend connection failed", p.node.LogAttrs("error", cause)...)
 	}
 }
 
@@ -130,10 +146,10 @@ func (p *Pool) warn(cause error) {
 func (p *Pool) Tick(elapsed time.Duration) {
 	p.now += elapsed
 	// The second answer since is to a probe that was sent after the link closed.
-	p.orphans = slices.DeleteFunc(p.orphans, func(o orphan) bool { return p.backend.answers.Load() >= o.answers+2 })
+	p.orphans = slices.DeleteFunc(p.orphans, func(o orphan) bool { return p.node.answers.Load() >= o.answers+2 })
 	stalled := len(p.orphans) > 0
 	p.resting, p.muted = max(p.resting-elapsed, 0), max(p.muted-elapsed, 0)
-	timeout, silences := p.backend.settings.Load().Timeout, p.backend.silences.Load()
+	timeout, silences := p.node.backend.Timeout(), p.node.silences.Load()
 	silent := silences != p.silences
 	p.silences = silences
 	var late, refused []*Link
@@ -149,7 +165,7 @@ func (p *Pool) Tick(elapsed time.Duration) {
 		case !l.conn.Attached():
 		case l.fence.refused > stallAfter: // The secret will never come.
 			refused = append(refused, l)
-		case silent || l.fence.skipped > timeout || (owing && !l.Blocking && l.quiet > timeout):
+		case (p.evictAt > 0 && p.now >= p.evictAt) || silent || l.fence.skipped > timeout || (owing && !l.modes().Blocking && l.quiet > timeout):
 			late = append(late, l)
 		case owing || l.owner != nil:
 		case p.retired || l.Spent || (l.quiet > keepIdle && l != p.shared[l.Proto-resp.RESP2]):
@@ -157,25 +173,12 @@ func (p *Pool) Tick(elapsed time.Duration) {
 		}
 	}
 	if stalled {
-		p.backend.probeNow()
+		nudge(p.node.hurry)
 	}
 	for _, l := range refused {
 		l.fail(Busy, nil)
 	}
 	for _, l := range late { // Their receivers may open new links.
 		l.fail(TimedOut, errSilent)
-	}
-}
-
-// Retire has the pool close each link once it owes nothing.
-func (p *Pool) Retire() { p.retired = true }
-
-// Empty reports whether the pool has no links.
-func (p *Pool) Empty() bool { return len(p.links) == 0 }
-
-// Close closes every link without telling anyone.
-func (p *Pool) Close() {
-	for l := range p.links {
-		l.Close()
 	}
 }

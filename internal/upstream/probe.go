@@ -23,33 +23,33 @@ type prober struct {
 // errBusy stands for a BUSY answer to any of a probe's questions.
 var errBusy = errors.New("it is busy with a script")
 
-func (p *prober) ask(b *Backend, c *Console, command ...string) (resp.Value, error) {
-	c.timeout = b.Timeout()
+func (p *prober) ask(n *Node, c *Console, command ...string) (resp.Value, error) {
+	c.timeout = n.backend.Timeout()
 	reply, err := c.Do(command...)
 	if err != nil || !reply.IsError() || !strings.HasPrefix(reply.Text, "BUSY ") {
 		return reply, err
 	}
-	b.watchdog.Overrun(b, &Overrun{console: c, reason: reply.Text})
+	n.backend.hooks.Watchdog.Overrun(n, &Overrun{console: c, reason: reply.Text})
 	return reply, errBusy
 }
 
-func (p *prober) probe(b *Backend, c *Console) (health, error) {
-	fit := b.health.Load().fit
+func (p *prober) probe(n *Node, c *Console) (health, error) {
+	fit := n.health.Load().fit
 	start := time.Now()
-	info, err := p.ask(b, c, "INFO")
+	info, err := p.ask(n, c, "INFO")
 	if took := time.Since(start); p.roundTrip == 0 || took < p.roundTrip {
 		p.roundTrip = took
 	}
 	facts := &Facts{Info: ParseInfo(info.Text), RoundTrip: p.roundTrip}
 	if err == nil {
-		b.answers.Add(1)
+		n.answers.Add(1)
 		if info.IsError() {
 			return health{err: fmt.Errorf("it answers INFO with %s", info.Text), closed: !fit, fit: fit}, nil
 		}
-		if unfit := (health{err: facts.unfit(), closed: true}); unfit.err != nil {
+		if unfit := (health{err: facts.unfit(n.clustered), closed: true}); unfit.err != nil {
 			return unfit, nil //nolint:nilerr // The connection is sound.
 		}
-		err = p.learn(b, c, facts)
+		err = p.learn(n, c, facts)
 	}
 	switch {
 	case errors.Is(err, errBusy):
@@ -57,24 +57,24 @@ func (p *prober) probe(b *Backend, c *Console) (health, error) {
 	case err != nil:
 		return health{}, err
 	}
-	if b.facts.Store(facts); facts.Info["loading"] == "1" {
+	if n.facts.Store(facts); facts.Info["loading"] == "1" {
 		return health{err: errors.New("it is loading its data"), fit: true}, nil
 	}
 	return health{fit: true}, nil
 }
 
 // learn fills in the facts that INFO does not give.
-func (p *prober) learn(b *Backend, c *Console, facts *Facts) error {
+func (p *prober) learn(n *Node, c *Console, facts *Facts) error {
 	if p.dialect == nil {
-		commands, err := p.ask(b, c, "COMMAND")
+		commands, err := p.ask(n, c, "COMMAND")
 		if err != nil {
 			return err
 		}
 		p.dialect = command.Builtin().Dialect(command.Describe(commands))
 	}
-	facts.Dialect, facts.Globals = p.dialect, b.Facts().Globals
+	facts.Dialect, facts.Globals = p.dialect, n.Facts().Globals
 	if !p.knowsLua && facts.Info["loading"] != "1" {
-		globals, err := p.ask(b, c, "EVAL", globalsQuery, "0")
+		globals, err := p.ask(n, c, "EVAL", globalsQuery, "0")
 		if err != nil {
 			return err
 		}
@@ -82,7 +82,7 @@ func (p *prober) learn(b *Backend, c *Console, facts *Facts) error {
 		p.knowsLua = true
 	}
 	if !p.noConfig {
-		settings, err := p.ask(b, c, settingsQuery()...)
+		settings, err := p.ask(n, c, settingsQuery()...)
 		if err != nil {
 			return err
 		}

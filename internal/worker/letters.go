@@ -21,7 +21,7 @@ import (
 // In format 1 an app's dead letters are a stream in its own namespace, with the
 // fields source, event, type, data, reason and unreadable, beside a count of their bytes.
 const (
-	lettersKey = keyspace.DeadLetters + "1"
+	lettersKey = keyspace.DeadLetters + "{1}" // The tag keeps both in one slot of a spread app.
 	bytesKey   = lettersKey + ":bytes"
 
 	maxLetters      = 10_000

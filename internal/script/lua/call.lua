@@ -4,12 +4,13 @@
 function(...)
   local name, key, second = ...
   local reply
-  if type(key) ~= 'string' or allows and not allows(key) then
+  if allows and type(key) == 'string' then key = allows(key) end
+  if type(key) ~= 'string' then
     reply = general(real, ...)
   elseif __ONE_KEY__ or second == nil and (__ALL_KEYS__) then
     reply = real(name, prefix .. key, select(3, ...))
   elseif (__TWO_KEYS__) and type(second) == 'string' and (not allows or allows(second)) then
-    reply = real(name, prefix .. key, prefix .. second, select(4, ...))
+    reply = real(name, prefix .. key, prefix .. (allows and allows(second) or second), select(4, ...))
   else
     reply = general(real, ...)
   end

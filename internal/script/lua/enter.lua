@@ -1,45 +1,67 @@
 -- Takes the gateway's arguments off the end of ARGV, and makes KEYS bare. See
 -- Terms for what those arguments are.
-local n = #ARGV
+local n, keys, sub = #ARGV, KEYS, string.sub
 prefix, ARGV[n] = ARGV[n], nil
 if #prefix == 1 then
-  local mode = prefix
   local function pop()
     n = n - 1
     local arg = ARGV[n]
     ARGV[n] = nil
     return arg
   end
-  prefix = pop()
-  denied = pop()
-  if mode ~= '1' then
+  if prefix == '@' then keys[#keys] = nil end
+  if prefix == '@' or prefix == '%' then
+    pin = {stem = pop()}
+    pin.channels = pop()
+    prefix = pop()
+  end
+  local mode = #prefix == 1 and prefix
+  if mode then
+    prefix = pop()
+    denied = pop()
+  end
+  if mode and mode ~= '1' then
     local contexts = pop()
     local owner = pop()
     local shared, prefixes = {}, pop() + 0
     for i = 1, pop() + 0 do shared[i] = pop() end
-    -- allows applies the rules to a name, as tenant.Rules does. The role is k for
-    -- a key, s for the start of a key, and c where contexts do not apply; the
-    -- short path gives none.
+    -- allows applies the rules to a name, as tenant.Rules does, and returns what is
+    -- to follow the prefix. The role is k for a key, s for the start of a key, and c
+    -- where contexts do not apply; the short path gives none.
     allows = function(name, role)
       if not role and mode == '3' then return end
       for i = 1, #shared do
         local free = shared[i]
-        if string.sub(name, 1, #free) == free and (i <= prefixes or #name == #free and (role or 'k') == 'k') then return true end
+        if sub(name, 1, #free) == free and (i <= prefixes or #name == #free and (role or 'k') == 'k') then return name end
       end
+      local own = name
       if owner ~= '*' then
         local tenant, rest = string.match(name, '^t:([0-9A-Za-z_.-]+):()')
         if not tenant or #tenant > 128 then
           return nil, 'this app has tenants, so every key, channel and pattern must start with t:<tenant>: or a shared prefix'
         end
+        if owner == '' and (string.find(denied, ' t:* ', 1, true) or string.find(denied, ' t:' .. tenant .. ' ', 1, true)) then
+          return nil, "this tenant's keys are on another server: declare one of them, and no shared key"
+        end
         if owner ~= '' and owner ~= tenant then return nil, 'one script may touch only one tenant' end
-        owner, name = tenant, string.sub(name, rest)
+        owner, own = tenant, sub(name, rest)
       end
-      local context, colon = string.match(name, '^([^:]*)(:?)')
-      return contexts == '' or role == 'c' or
-          (role ~= 's' or colon ~= '') and string.find(contexts, ':' .. context .. ':', 1, true),
+      local context, colon = string.match(own, '^([^:]*)(:?)')
+      return (contexts == '' or role == 'c' or
+          (role ~= 's' or colon ~= '') and string.find(contexts, ':' .. context .. ':', 1, true)) and name,
           "a key's first segment must be one of this app's contexts"
     end
   end
+  if pin and pin.stem ~= '' then
+    local rules, stem = allows, pin.stem
+    allows = function(name, role)
+      local ok, why = name
+      if rules then ok, why = rules(name, role) end
+      if ok and sub(name, 1, #stem) ~= stem then return nil, "the shared keys are on another server than this tenant's" end
+      return ok and sub(name, #stem + 1), why
+    end
+    for i = 1, #keys do keys[i] = prefix .. stem .. sub(keys[i], #prefix + 1) end
+  end
 end
-local keys, sub, from = KEYS, string.sub, #prefix + 1
+local from = #prefix + 1
 for i = 1, #keys do keys[i] = sub(keys[i], from) end

@@ -55,6 +55,7 @@ local function general(run, ...)
       local ok, why = allows(start or arg, role)
       refusal = refusal or not ok and why
     end
+    if pin and string.sub(arg, 1, #pin.stem) == pin.stem then arg = string.sub(arg, #pin.stem + 1) end
     args[i] = (other or within) .. arg
   end
   local function rest(from)

@@ -1,6 +1,6 @@
 -- The start of a function library. While a library loads there are no globals
 -- but redis, so this reaches string functions through a string.
-local register, real, prefix, denied, allows, ready = redis.register_function
+local register, real, prefix, denied, allows, pin, ready = redis.register_function
 __GENERAL__
 local function named(name)
   return name and name ~= '' and __TAG__ .. ('').sub(name, 1) or name and ''
@@ -13,7 +13,7 @@ local function entered(callback)
       __STAND_INS__
       ready = true
     end
-    denied, allows = nil
+    denied, allows, pin = nil
     __ENTER__
     return callback(KEYS, ARGV)
   end

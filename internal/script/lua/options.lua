@@ -28,10 +28,10 @@ local function add(word)
 end
 local i = 3
 if syntax == 'c' then
-  within = database('0')
+  within = pin and pin.channels or database('0')
   runs('c')
 elseif syntax == 'q' then
-  within = database('0')
+  within = pin and pin.channels or database('0')
   if n == 2 then add('*') end
   pattern(3)
   rest(4)

@@ -1,5 +1,5 @@
 -- Makes the names in a reply bare, as rewrite.Plan does.
-local function bare(name) return string.sub(name, #within + 1) end
+local function bare(name) return (pin and pin.stem or '') .. string.sub(name, #within + 1) end
 local function strip(list, last, step)
   for i = 1, last, step do list[i] = bare(list[i]) end
 end

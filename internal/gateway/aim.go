@@ -1,0 +1,180 @@
+package gateway
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/sublet/sublet/internal/command"
+	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/limit"
+	"github.com/sublet/sublet/internal/rewrite"
+	"github.com/sublet/sublet/internal/script"
+	"github.com/sublet/sublet/internal/upstream"
+)
+
+const (
+	errCrossSlot = "CROSSSLOT Keys in request don't hash to the same slot"
+	errMixed     = errCrossSlot + ": on a Cluster, or once a tenant has moved, one command or transaction cannot mix " +
+		"a tenant's keys with shared keys or another tenant's"
+)
+
+// aiming is where the current command goes. It is left alone while the namespace has one server.
+type aiming struct {
+	away *place // unless that is the namespace's home
+	aim  upstream.Aim
+	// scattered means that its keys lie in several slots, and it may be split.
+	scattered bool
+}
+
+// place returns where the current command's keys live.
+func (s *session) place() *place {
+	if s.away != nil {
+		return s.away
+	}
+	return s.ns.home
+}
+
+// scope returns the prefixes for the worker's request.
+func (s *session) scope() *rewrite.Scope {
+	if s.w.request.Spec.Class == command.Channel {
+		return s.place().channels
+	}
+	return s.place().scope
+}
+
+// book returns the accounts for the memory that the current command takes.
+func (s *session) book() *limit.Book {
+	if s.operator {
+		return s.ns.book
+	}
+	return s.place().book(s.aim.Slot)
+}
+
+// aimHome is for a command that names no key.
+func (s *session) aimHome() {
+	s.aiming = aiming{aim: s.ns.home.aimAt(upstream.Keyless)}
+}
+
+// aimRequest finds where the worker's request goes, or returns the refusal.
+func (s *session) aimRequest() string {
+	r, ns := &s.w.request, s.ns
+	var tenant []byte
+	var mixed bool
+	keys, spec := r.CountKeys(), r.Spec
+	runs := spec.Group == "scripting" && spec.Parent == nil
+	if ns.tenanted {
+		if tenant, mixed = r.Tenant(); runs && keys == 0 {
+			tenant = s.guessTenant()
+		}
+	}
+	at := ns.placeFor(tenant)
+	if s.aiming = (aiming{aim: upstream.Aim{Fleet: at.Fleet, Slot: at.slotOf(tenant)}}); at != ns.home {
+		if s.away = at; !at.Facts().Dialect.Knows(spec) || at.Facts().Dialect.Foreign(spec) {
+			return "ERR the backend of this tenant does not have " + spec.Title()
+		}
+	}
+	if runs && tenant != nil {
+		s.w.owner = tenant
+	}
+	s.aim.Traits = traitsOf(spec, keys, runs)
+	mixed = mixed && (at != ns.home || at.space.Layout == keyspace.PinnedTenants || s.operator)
+	if at.spread() && keys > 0 {
+		s.scattered = !s.aimAtKeys(at)
+	} else if tenant != nil && !mixed && !at.spread() && (at.cluster() || ns.away != nil) {
+		s.aim.Traits |= upstream.Apart
+	}
+	splits := s.tx == nil && slices.Contains([]string{"mget", "mset", "del", "unlink", "exists", "touch"}, spec.Name)
+	switch {
+	case at.stopped != "":
+		return at.stopped
+	case mixed && s.operator && splits:
+		s.scattered = true
+	case mixed:
+		return errMixed
+	case s.scattered && !splits && libraryScript(spec, r.Args) == nil:
+		return errCrossSlot
+	case at.spread() && s.tx != nil && spec.Syntax == command.Scan:
+		return "ERR SCAN is not allowed inside a transaction: the namespace is spread over several servers"
+	}
+	return ""
+}
+
+func traitsOf(spec *command.Spec, keys int, runs bool) (traits upstream.Traits) {
+	switch {
+	case runs || spec.Syntax == command.Sort:
+		traits = upstream.Script
+		if !runs {
+			traits |= upstream.Fragile
+		}
+	case keys == 0 && spec.Syntax != command.Scan && spec.Name != "spublish":
+		traits = upstream.Keyless
+	case keys > 1:
+		traits = upstream.Fragile
+	}
+	if spec.Is(command.ReadOnly) || spec.Class == command.Plain {
+		traits |= upstream.Reads
+	}
+	return traits
+}
+
+// aimAtKeys aims at the first key's own slot, and reports whether all are there.
+func (s *session) aimAtKeys(at *place) bool {
+	first, together := true, true
+	s.w.request.StoredKeys(at.scope, &s.w.name, func(stored []byte) {
+		if slot := keyspace.Slot(stored); first {
+			s.aim.Slot, first = slot, false
+		} else if slot != s.aim.Slot {
+			together = false
+		}
+	})
+	return together
+}
+
+// guessTenant picks the tenant of an app login's script that declares no key, where
+// that decides its server: the first that its arguments name, or else its text. If
+// the guess is wrong, the script is refused the keys that it asks for.
+func (s *session) guessTenant() (tenant []byte) {
+	args, ns := s.w.request.Args, s.ns
+	for _, arg := range args[min(3, len(args)):] {
+		if tenant = ns.tenantOf(arg); tenant != nil {
+			break
+		}
+	}
+	text := args[1]
+	if digest, ok := script.ParseDigest(text); ok && tenant == nil {
+		body, _ := s.w.g.scripts.Body(ns.name, digest)
+		text = []byte(body)
+	}
+	for at := 0; tenant == nil && at >= 0; text = text[at+1:] {
+		at = bytes.IndexAny(text, `'"`)
+		tenant = ns.tenantOf(text[at+1:])
+	}
+	if ns.home.space.Layout != keyspace.PinnedTenants && ns.placeFor(tenant) == ns.home {
+		return nil
+	}
+	return tenant
+}
+
+// together reports whether two aims can be one transaction's.
+func together(a, b upstream.Aim) bool {
+	return a.Fleet == b.Fleet && (a.Slot == b.Slot || (a.Traits|b.Traits)&upstream.Keyless != 0)
+}
+
+// joinAim adds the current command to a transaction's aim, and reports whether it fits.
+func (s *session) joinAim(aim *upstream.Aim) bool {
+	next := s.aim
+	if s.place().spread() && s.w.request.CountKeys() == 0 {
+		next.Traits |= upstream.Keyless // Even a script: it runs wherever the others do.
+	}
+	switch nameless := next.Traits&upstream.Keyless != 0 && s.w.request.Spec.Class != command.Channel; {
+	case aim.Fleet == nil && nameless:
+	case aim.Fleet == nil:
+		aim.Fleet, aim.Slot, aim.Traits = next.Fleet, next.Slot, aim.Traits|next.Traits&upstream.Keyless
+	case !nameless && !together(*aim, next):
+		return false
+	case next.Traits&upstream.Keyless == 0:
+		aim.Slot, aim.Traits = next.Slot, aim.Traits&^upstream.Keyless
+	}
+	aim.Traits |= next.Traits & upstream.Script
+	return true
+}

@@ -1,0 +1,228 @@
+package gateway
+
+import (
+	"fmt"
+	"hash/crc32"
+	"slices"
+	"strconv"
+
+	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/rewrite"
+	"github.com/sublet/sublet/internal/topology"
+	"github.com/sublet/sublet/internal/upstream"
+)
+
+// A pass walks a namespace's keys for one command, in steps short enough that
+// other clients' commands run between them.
+//
+// On a Cluster it must find a key that migrates meanwhile. Where the keys are in one
+// slot, it asks at the end whether that slot is going elsewhere, and goes on there.
+// Where they are in many, it visits every primary, and does so twice if any slot moved.
+type pass struct {
+	position
+
+	places []*place
+	slot   int // that holds all the keys, or -1
+	// options returns the arguments after the cursor, framed, and how many they are.
+	options func(at *place) (count int, framed []byte)
+	// visit gets the keys of one step. It reports whether to go on.
+	visit func(at *place, keys []found) bool
+	// end appends the reply.
+	end func(out []byte) []byte
+
+	done    bool   // it has been everywhere
+	kept    int    // bytes that visit holds on to
+	failure []byte // from a command that visit sent
+}
+
+type found struct {
+	db          int
+	key, stored []byte
+}
+
+// A position is how far a pass has got.
+type position struct {
+	place  int
+	node   uint16 // a server's mark, or 0 to start
+	cursor string // that server's own
+	// again means that another round is due, and last that this is it.
+	again, last bool
+	shape       uint32 // the place's when the round began, or 0 if unknown
+}
+
+const markBits = 14
+
+// markOf tells a server from the others, and from itself before a move.
+func (ns *namespace) markOf(pool *upstream.Pool) uint16 {
+	return uint16(crc32.ChecksumIEEE(strconv.AppendInt([]byte(pool.Node().ID), int64(ns.moves), 10))%(1<<markBits-1)) + 1
+}
+
+func shapeOf(at *place) uint32 { return crc32.ChecksumIEEE(fmt.Append(nil, at.Shape().Primaries)) | 1 }
+
+// marked reports whether the namespace's cursors must say which server they are for.
+func (ns *namespace) marked() bool { return ns.direct == nil || ns.moves > 0 }
+
+// resume reads a client's cursor. One for a server that no longer has the keys starts over.
+func (p *pass) resume(ns *namespace, cursor []byte) {
+	n, err := strconv.ParseUint(string(cursor), 10, 64)
+	if p.cursor, p.node = string(cursor), ns.markOf(p.firstPool()); err == nil && n != 0 && ns.marked() {
+		p.position = position{node: uint16(n & (1<<markBits - 1)), again: n>>markBits&1 != 0, last: n>>markBits&2 != 0, cursor: strconv.FormatUint(n>>16, 10)}
+	}
+}
+
+// clientCursor returns what resume reads. It is under 2^53, for JavaScript's sake, if the server's is under 2^37.
+func (p *pass) clientCursor(ns *namespace) string {
+	if p.done {
+		return "0"
+	} else if !ns.marked() {
+		return p.cursor
+	}
+	n, _ := strconv.ParseUint(p.cursor, 10, 64)
+	n = n<<16 | uint64(p.node)
+	for bit, set := range []bool{p.again, p.last} {
+		if set {
+			n |= 1 << (markBits + bit)
+		}
+	}
+	return strconv.FormatUint(n, 10)
+}
+
+// newPass returns a pass over the keys that match a pattern for each place.
+func (s *session) newPass(pattern func(at *place) string) *pass {
+	p := &pass{places: s.ns.places, slot: -1, position: position{cursor: "0"}}
+	if home := s.ns.home; !home.space.Wide() && len(p.places) == 1 {
+		p.slot = home.slot
+	}
+	p.options = func(at *place) (int, []byte) {
+		return resp.Elements(resp.AppendCommand(nil, "MATCH", pattern(at), "COUNT", rewrite.ScanStep))
+	}
+	return p
+}
+
+// narrow confines a pass to where the current command is aimed.
+func (s *session) narrow(p *pass) {
+	if p.places, p.slot = []*place{s.place()}, s.aim.Slot; s.place().spread() || !s.place().cluster() {
+		p.slot = -1
+	}
+}
+
+func (p *pass) firstPool() *upstream.Pool {
+	if p.slot >= 0 {
+		return p.places[p.place].PoolOf(p.slot)
+	}
+	return p.places[p.place].Pools()[0]
+}
+
+// pool returns the server of the pass's position, which it resets if that is gone.
+func (p *pass) pool(ns *namespace) *upstream.Pool {
+	at := p.places[p.place]
+	if i := slices.IndexFunc(at.Pools(), func(pool *upstream.Pool) bool { return ns.markOf(pool) == p.node }); i >= 0 {
+		return at.Pools()[i]
+	}
+	if p.node != 0 || p.cursor == "" {
+		p.position = position{place: p.place, cursor: "0"}
+	}
+	first := p.firstPool()
+	p.node, p.shape = ns.markOf(first), shapeOf(at)
+	return first
+}
+
+// walk takes a pass's next step. The caller has routed the first.
+func (s *session) walk(p *pass) {
+	s.held = true
+	s.takeStep(func() {
+		at, pool := p.places[p.place], p.pool(s.ns)
+		if at.stopped != "" {
+			p.failure = resp.AppendError(nil, at.stopped)
+		}
+		count, options := p.options(at)
+		s.aim = pool.Aim(upstream.Keyless)
+		s.ask(append(resp.AppendBulk(resp.AppendBulk(resp.AppendArray(nil, 2+count), "SCAN"), p.cursor), options...), 1, func(frame []byte) []byte {
+			s.ns.endStep(s)
+			if s.held, s.stored = false, s.stored-p.kept; p.failure != nil {
+				return p.failure
+			} else if resp.IsError(frame) {
+				return frame
+			}
+			_, page := resp.Elements(frame)
+			cursor, page, _ := resp.CutBulk(page)
+			n, names := resp.Elements(page)
+			keys := make([]found, 0, n)
+			for range n {
+				var f found
+				var ok bool
+				f.stored, names, _ = resp.CutBulk(names)
+				if f.db, f.key, ok = s.ns.find(at, f.stored); ok {
+					keys = append(keys, f)
+				}
+			}
+			more := p.visit(at, keys)
+			if p.cursor = string(cursor); p.cursor == "0" {
+				return s.leaveServer(p, pool, more)
+			}
+			return s.goOn(p, more)
+		})
+	})
+}
+
+func (s *session) goOn(p *pass, more bool) []byte {
+	if p.done || !more {
+		return p.end(nil)
+	}
+	s.stored += p.kept
+	s.walk(p)
+	return nil
+}
+
+// leaveServer moves a pass on from a server whose keys it has all seen.
+func (s *session) leaveServer(p *pass, pool *upstream.Pool, more bool) []byte {
+	at := p.places[p.place]
+	if !at.cluster() || (p.slot >= 0 && p.last) {
+		s.nextServer(p, pool, nil)
+		return s.goOn(p, more)
+	}
+	question := resp.AppendCommand(nil, "CLUSTER", "NODES")
+	if p.slot >= 0 {
+		question = resp.AppendCommand(nil, "EXISTS", keyspace.Anchor(p.slot))
+	}
+	s.held, s.aim = true, pool.Aim(upstream.Keyless|upstream.Probe)
+	s.ask(question, 1, func(frame []byte) []byte {
+		s.held = false
+		refusal, spelled := topology.Refused(frame)
+		next := at.Redirect(pool, spelled)
+		switch {
+		case next != nil:
+			p.last = refusal == topology.Ask // The importing node would only point back.
+		case refusal != topology.None:
+			return []byte(upstream.Unsettled)
+		case resp.IsError(frame):
+			return frame
+		case p.slot < 0:
+			p.again = p.again || !topology.Steady(resp.Decode(frame).Text, pool.Node().Ranges()) || (p.shape != 0 && p.shape != shapeOf(at))
+		}
+		s.nextServer(p, pool, next)
+		return s.goOn(p, more)
+	})
+	return nil
+}
+
+func (s *session) nextServer(p *pass, pool, next *upstream.Pool) {
+	pools := p.places[p.place].Pools()
+	switch i := slices.Index(pools, pool); {
+	case next != nil:
+	case i < 0: // It was replaced in the last step.
+		p.position, next = position{place: p.place, cursor: "0"}, p.firstPool()
+	case p.slot < 0 && i+1 < len(pools):
+		next = pools[i+1]
+	case p.slot < 0 && p.again && !p.last:
+		p.last, next = true, pools[0]
+	case p.place+1 < len(p.places):
+		p.position = position{place: p.place + 1, cursor: "0"}
+		return
+	default:
+		p.done = true
+		return
+	}
+	p.node = s.ns.markOf(next)
+}

@@ -1,0 +1,201 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/limit"
+	"github.com/sublet/sublet/internal/placement"
+	"github.com/sublet/sublet/internal/tenant"
+	"github.com/sublet/sublet/internal/upstream"
+)
+
+// A view is all that the workers act on: the Config, the backends' shapes, and
+// where namespaces live. It is never modified.
+type view struct {
+	directory    *tenant.Directory
+	backends     map[string]*backend
+	loginTimeout time.Duration
+	reloads      int
+
+	states    map[*backend]*backendView
+	placement *placement.View
+	apps      map[keyspace.Name]*appView
+}
+
+// A backendView is a backend at one time.
+type backendView struct {
+	shape      *upstream.Shape
+	generation int
+	books      map[*upstream.Node]*limit.Book
+}
+
+// An appView is what placement says of an app's tenants.
+type appView struct {
+	apart  []string // those that may be on another backend, in order
+	paused bool     // the app or any tenant
+	moves  int      // rises with each
+}
+
+// A host is the gateway as its placement watcher sees it.
+type host struct{ *Gateway }
+
+func (g host) Follow() { g.refresh(nil) }
+
+func (g host) Rests(name keyspace.Name) bool {
+	var busy atomic.Bool
+	g.onEach(func(w *worker) {
+		if !w.rests(name) {
+			busy.Store(true)
+		}
+	})
+	return !busy.Load()
+}
+
+// refresh gives the workers a new view, and waits until they have it. change may
+// replace the parts that come from the Config.
+func (g *Gateway) refresh(change func(*view)) {
+	g.viewMu.Lock()
+	defer g.viewMu.Unlock()
+	if g.life.Err() != nil {
+		return
+	}
+	old := g.view.Load()
+	next := &view{
+		directory: old.directory, backends: old.backends, loginTimeout: old.loginTimeout, reloads: old.reloads,
+		states: map[*backend]*backendView{}, apps: map[keyspace.Name]*appView{},
+	}
+	if change != nil {
+		change(next)
+	}
+	for _, b := range next.backends {
+		next.states[b] = &backendView{shape: b.Shape(), generation: b.post.Generation()}
+	}
+	next.placement = g.watcher.View() // After the generations, so that it is as new as they.
+	next.survey()
+	for b, state := range next.states {
+		state.books = b.keep(g, state.shape, next.limitsOn(b))
+	}
+	g.view.Store(next)
+	g.onEach(func(w *worker) { w.apply(next) })
+}
+
+func (v *view) survey() {
+	for _, app := range v.directory.Apps() {
+		v.apps[app] = &appView{apart: v.directory.Policy(app).Elsewhere()}
+	}
+	for _, name := range slices.Concat(slices.Collect(maps.Keys(v.placement.Moves)), slices.Collect(maps.Keys(v.placement.Disputed))) {
+		a, r := v.apps[name.AppName()], v.placement.Moves[name]
+		if a == nil {
+			continue
+		}
+		if name.Tenant != "" {
+			a.apart = append(a.apart, name.Tenant)
+		}
+		if a.paused, a.moves = a.paused || v.pauses(name), a.moves+r.Number; r.Number > 0 && r.State != placement.Moved {
+			a.moves--
+		}
+	}
+	for _, a := range v.apps {
+		slices.Sort(a.apart)
+		a.apart = slices.Compact(a.apart)
+	}
+}
+
+func (v *view) pauses(name keyspace.Name) bool {
+	return v.placement.Moves[name].State == placement.Paused && v.placement.Disputed[name] == nil
+}
+
+// paused reports whether a login's commands must wait. An app's may name any tenant.
+func (v *view) paused(name keyspace.Name) bool {
+	if name.Tenant == "" {
+		return v.apps[name].paused
+	}
+	return v.pauses(name) || (v.pauses(name.AppName()) && v.placement.Own(name, v.directory.Configured) == "")
+}
+
+// home returns the backend of a namespace whose app is in the directory. If the
+// namespace must not be served, it also says why.
+func (v *view) home(name keyspace.Name) (*backend, error) {
+	app, policy := name.AppName(), v.directory.Policy(name)
+	if !policy.Tenanted() {
+		name = app
+	}
+	where := v.placement.Home(name, v.directory.Configured)
+	b, dispute := v.backends[where], v.placement.Dispute(name)
+	if dispute == nil && v.placement.Own(name, v.directory.Configured) == "" {
+		dispute = v.placement.Dispute(app)
+	}
+	if b == nil {
+		return v.backends[policy.Backend()], fmt.Errorf("%s has moved to the backend %s, which this gateway's config lacks", name, where)
+	}
+	wanted := policy.Layout(true).String()
+	if stored := v.placement.Layouts[where][app]; dispute == nil && stored != "" && stored != wanted {
+		return b, &placement.LayoutError{App: app, Stored: stored, Wanted: wanted}
+	}
+	return b, dispute
+}
+
+// limitsOn returns the limits of the apps that have keys on a backend. Those of a
+// namespace that is arriving, or has left, are counted and never evicted.
+func (v *view) limitsOn(b *backend) map[keyspace.Name]limit.App {
+	apps, cluster := map[keyspace.Name]limit.App{}, v.states[b].shape.Cluster
+	for app, state := range v.apps {
+		lives := func(name keyspace.Name) (here, involved bool) {
+			home, _ := v.home(name)
+			r := v.placement.Moves[name]
+			return home == b, home == b || v.backends[r.From] == b || v.backends[r.To] == b
+		}
+		limits := v.directory.Policy(app).Limits()
+		here, present := lives(app)
+		limits.Absent, limits.Layout = !here, v.directory.Policy(app).Layout(cluster)
+		for _, tenant := range state.apart {
+			tenantHere, involved := lives(keyspace.Name{Env: app.Env, App: app.App, Tenant: tenant})
+			if present = present || involved; tenantHere != here {
+				limits.Except = append(limits.Except, tenant)
+			}
+		}
+		if present {
+			apps[app] = limits
+		}
+	}
+	return apps
+}
+
+// AwaitProbes waits until every backend has answered or failed to.
+func (g *Gateway) AwaitProbes(ctx context.Context) {
+	for _, b := range g.view.Load().backends {
+		b.await(ctx)
+	}
+}
+
+// Ready says which backends cannot serve, and why.
+func (g *Gateway) Ready() error {
+	var errs []error
+	for _, b := range g.view.Load().backends {
+		errs = append(errs, b.ready())
+	}
+	return errors.Join(errs...)
+}
+
+// ReadyFor says why a namespace cannot be served, if it cannot.
+func (g *Gateway) ReadyFor(name keyspace.Name) error {
+	v := g.view.Load()
+	if v.directory.Policy(name) == nil {
+		return nil
+	}
+	b, err := v.home(name)
+	return errors.Join(err, b.ready())
+}
+
+// Home returns the name of the backend on which a namespace lives now.
+func (g *Gateway) Home(name keyspace.Name) string {
+	v := g.view.Load()
+	return v.placement.Home(name, v.directory.Configured)
+}

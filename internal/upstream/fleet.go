@@ -1,0 +1,199 @@
+package upstream
+
+import (
+	"slices"
+	"time"
+
+	"github.com/sublet/sublet/internal/loop"
+	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/topology"
+)
+
+const (
+	// evictAfter is how long a server that is no longer a primary has to answer what it owes.
+	evictAfter = time.Second
+	// rememberFor is how long what a refusal showed of a slot is trusted.
+	rememberFor  = time.Second
+	spareBuffers = 256
+	maxSpare     = 64 << 10
+)
+
+// A Fleet is one loop's pools for one backend: one for each primary. Only that loop may use it.
+type Fleet struct {
+	backend *Backend
+	loop    *loop.Loop
+	shape   *Shape
+	pools   []*Pool
+	former  []*Pool
+	lead    *Node
+	now     time.Duration
+
+	// generation rises when what was aimed at the fleet before may no longer be sent.
+	generation int
+	// version rises when a slot may be sent to another pool than before.
+	version  int
+	troubled map[int]trouble // by slot
+	spare    [][]byte
+}
+
+// A trouble is what a refusal showed of a slot.
+type trouble struct {
+	owner *Pool // if that is not the shape's
+	until time.Duration
+}
+
+// NewFleet returns a fleet that has no pools until Update.
+func NewFleet(backend *Backend, l *loop.Loop) *Fleet {
+	return &Fleet{backend: backend, loop: l, troubled: map[int]trouble{}}
+}
+
+// Update moves the fleet to a shape, and reports whether that is another.
+func (f *Fleet) Update(shape *Shape, generation int) bool {
+	if f.generation = generation; shape == f.shape {
+		return false
+	}
+	old := f.pools
+	f.shape, f.pools, f.lead = shape, nil, shape.lead()
+	for _, n := range shape.Nodes {
+		if at := slices.IndexFunc(old, func(p *Pool) bool { return p.node == n }); at >= 0 {
+			f.pools = append(f.pools, old[at])
+		} else {
+			f.pools = append(f.pools, newPool(f, n))
+		}
+	}
+	for _, p := range old {
+		if !slices.Contains(f.pools, p) {
+			p.retired, p.evictAt, f.former = true, p.now+evictAfter, append(f.former, p)
+		}
+	}
+	for slot, t := range f.troubled {
+		f.troubled[slot] = trouble{until: t.until}
+	}
+	f.version++
+	return true
+}
+
+// Shape returns the shape that the fleet follows.
+func (f *Fleet) Shape() *Shape { return f.shape }
+
+// Pools returns a pool for each of the shape's nodes. The slice is never modified.
+func (f *Fleet) Pools() []*Pool { return f.pools }
+
+// Facts returns what a server of the backend last said of itself.
+func (f *Fleet) Facts() *Facts { return f.lead.Facts() }
+
+// PoolOf returns the pool of the server that has a slot.
+func (f *Fleet) PoolOf(slot int) *Pool {
+	if len(f.troubled) > 0 {
+		if owner := f.troubled[slot].owner; owner != nil {
+			return owner
+		}
+	}
+	return f.pools[f.shape.Owner(slot)]
+}
+
+// Redirect returns the pool to which a reply from another redirects, or nil if the
+// fleet has none such.
+func (f *Fleet) Redirect(from *Pool, spelled string) *Pool {
+	if spelled == "" {
+		return nil
+	}
+	if at := f.shape.Find(topology.Address(spelled, from.node.endpoint().host())); at >= 0 {
+		return f.pools[at]
+	}
+	return nil
+}
+
+// note takes in a refusal. owner is set for a slot that has moved.
+func (f *Fleet) note(slot int, owner *Pool) {
+	t := f.troubled[slot]
+	if owner != nil && owner != f.PoolOf(slot) {
+		t.owner = owner
+		f.version++
+	}
+	t.until = f.now + rememberFor
+	f.troubled[slot] = t
+}
+
+func (f *Fleet) steady(slot int) bool { return len(f.troubled) == 0 || f.troubled[slot].until == 0 }
+
+// Tick tells the fleet that time has passed.
+func (f *Fleet) Tick(elapsed time.Duration) {
+	f.now, f.lead = f.now+elapsed, f.shape.lead()
+	for slot, t := range f.troubled {
+		if f.now > t.until {
+			if delete(f.troubled, slot); t.owner != nil {
+				f.version++
+			}
+		}
+	}
+	for _, p := range slices.Concat(f.pools, f.former) {
+		p.Tick(elapsed)
+	}
+	f.former = slices.DeleteFunc(f.former, func(p *Pool) bool { return len(p.links) == 0 })
+}
+
+// AfterSharedLinks calls done once the servers have run all that is on the shared links now.
+func (f *Fleet) AfterSharedLinks(done func()) {
+	b := &barrier{left: 1, done: done}
+	for _, p := range f.pools {
+		for _, l := range p.shared {
+			if l != nil {
+				b.left++
+				l.Tell(b, resp.AppendCommand(nil, "PING"))
+			}
+		}
+	}
+	b.Unanswered("")
+}
+
+type barrier struct {
+	left int
+	done func()
+}
+
+func (b *barrier) Reply(_ []byte, last bool) {
+	if last {
+		b.Unanswered("")
+	}
+}
+
+func (b *barrier) Unanswered(Fault) {
+	if b.left--; b.left == 0 {
+		b.done()
+	}
+}
+
+// Retire has the fleet close each link once it owes nothing.
+func (f *Fleet) Retire() {
+	for _, p := range f.pools {
+		p.retired = true
+	}
+}
+
+// Empty reports whether the fleet has no links.
+func (f *Fleet) Empty() bool {
+	return len(f.former) == 0 && !slices.ContainsFunc(f.pools, func(p *Pool) bool { return len(p.links) > 0 })
+}
+
+// Close closes every link without telling anyone.
+func (f *Fleet) Close() {
+	for _, p := range slices.Concat(f.pools, f.former) {
+		for l := range p.links {
+			l.Close()
+		}
+	}
+}
+
+func (f *Fleet) takeBuffer() (buf []byte) {
+	if last := len(f.spare) - 1; last >= 0 {
+		buf, f.spare = f.spare[last], f.spare[:last]
+	}
+	return buf
+}
+
+func (f *Fleet) giveBuffer(buf []byte) {
+	if buf != nil && cap(buf) <= maxSpare && len(f.spare) < spareBuffers {
+		f.spare = append(f.spare, buf[:0])
+	}
+}

@@ -1,0 +1,128 @@
+package upstream
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/sublet/sublet/internal/topology"
+)
+
+// maxRest is the longest wait between two attempts.
+const maxRest = 25 * time.Millisecond
+
+// bounce takes a unit that a server has refused.
+func (s *span) bounce(u *unit) {
+	if u.is(Script) && !u.is(Transaction) && u.Pool == nil {
+		// A script can return a refusal's words after it has run. So the server is asked
+		// whether it really refuses the slot, and its reply is kept in case it does not.
+		u.verifying, u.state = true, bounced
+		s.bounced++
+		return
+	}
+	s.accept(u)
+}
+
+// verified takes the answer to that question.
+func (g *leg) verified(u *unit, reply []byte) {
+	s := g.span
+	g.count(u)
+	kind, spelled := topology.Refused(reply)
+	if u.verifying = false; kind == topology.None {
+		s.finish(u, "")
+	} else {
+		u.refusal, u.detour = kind, u.Fleet.Redirect(g.pool, spelled)
+		s.accept(u)
+	}
+	s.advance()
+}
+
+// accept acts on a refusal that is known to be the server's.
+func (s *span) accept(u *unit) {
+	f := u.Fleet
+	if u.refusal != topology.Ask || u.detour == nil {
+		f.backend.Hurry()
+	}
+	if u.refusal == topology.Moved && u.Pool == nil {
+		f.note(u.Slot, u.detour)
+	} else if u.Pool == nil {
+		f.note(u.Slot, nil)
+	}
+	if u.refusal == topology.Ask && u.is(Script) {
+		u.refusal, u.detour = topology.Later, nil
+	}
+	switch u.fault = Unsettled; {
+	case u.watching: // EXEC has ended the WATCH. The client tries again, as after any conflict.
+		s.make(u, s.link.nullArray())
+	case u.Pool != nil:
+		s.forget(u)
+		s.finish(u, Unsettled)
+	default:
+		s.postpone(u)
+	}
+}
+
+func (s *span) postpone(u *unit) {
+	if s.forget(u); u.since.IsZero() {
+		u.since = time.Now()
+	}
+	u.state = bounced
+	s.bounced++
+	if wanderer, ok := s.link.owner.(Wanderer); ok {
+		wanderer.Strayed()
+	}
+	if u.tries++; (u.detour != nil && u.tries <= 3) || s.resting {
+		return
+	}
+	s.resting = true
+	l := u.Fleet.loop
+	time.AfterFunc(min(time.Duration(u.tries)*time.Millisecond, maxRest), func() {
+		l.Post(func() {
+			s.resting = false
+			s.advance()
+		})
+	})
+}
+
+// A Wanderer is an owner that wants to know when a command may go to another server than was meant.
+type Wanderer interface{ Strayed() }
+
+// retry sends the oldest unit that has bounced. None is in flight.
+func (s *span) retry() {
+	index := 0
+	for s.units.At(index).state != bounced {
+		index++
+	}
+	u := s.units.At(index)
+	s.bounced--
+	switch {
+	case u.verifying && u.leg.pool == u.Fleet.PoolOf(u.Slot):
+		s.launch(index, u.leg.pool)
+	case u.verifying: // The slot is known to be elsewhere.
+		u.verifying, u.detour = false, nil
+		s.accept(u)
+	case time.Since(u.since) > u.Fleet.backend.Timeout() || s.overtaken(index):
+		s.finish(u, u.fault)
+	default:
+		pool := cmp.Or(u.detour, u.Fleet.PoolOf(u.Slot))
+		u.asking, u.refusal, u.detour = u.refusal == topology.Ask && u.detour != nil, topology.None, nil
+		s.launch(index, pool)
+	}
+	if u.state == finished && s.bounced > 0 {
+		s.retry()
+	}
+}
+
+// overtaken reports whether a later command on the same keys may have run, so that
+// running this one now would change their order. After ASK none has: this one's keys
+// had all left the node, and those of the later one were all there.
+func (s *span) overtaken(index int) bool {
+	u := s.units.At(index)
+	for i := index + 1; i < s.fresh && u.refusal != topology.Ask; i++ {
+		v := s.units.At(i)
+		ran := v.state == finished && v.fault != NotSent && (v.got > 0 || v.fault != Unsettled)
+		if ran && v.Fleet == u.Fleet && v.Slot == u.Slot && v.Pool == nil && !v.is(Keyless) && u.Traits&v.Traits&Reads == 0 {
+			return true
+		}
+	}
+	return false
+}
