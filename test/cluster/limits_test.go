@@ -1,0 +1,95 @@
+package cluster
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/sublet/sublet/internal/gatewaytest"
+	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/limit"
+	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/internal/upstream"
+)
+
+const mb = 1 << 20
+
+// flood writes keys of 10,000 bytes, and returns how many writes got OOM.
+func (w *world) flood(c *redistest.Client, stem string, keys int) (refused int) {
+	w.Helper()
+	value := strings.Repeat("x", 10_000)
+	for from := 0; from < keys; from += 20 {
+		var lines []string
+		for i := from; i < from+20; i++ {
+			lines = append(lines, fmt.Sprint("SET ", stem, i, " ", value))
+		}
+		for _, reply := range pipeline(c, lines...) {
+			if strings.HasPrefix(reply, "-OOM command not allowed when used memory > 'maxmemory'. The namespace") {
+				refused++
+			} else if reply != "+OK" {
+				w.Fatal(reply)
+			}
+		}
+	}
+	return refused
+}
+
+// settlesAt waits until a login's keys, as the servers count them, take between two sizes.
+func (w *world) settlesAt(c *redistest.Client, low, high int) {
+	w.Helper()
+	redistest.Eventually(w.T, fmt.Sprint("usage from ", low, " to ", high), func() bool {
+		info := upstream.ParseInfo(c.Do("INFO").Text)
+		keys := c.Do("DBSIZE").Int()
+		return keys*10_000 >= low && keys*10_000 <= high && info["sublet_keys"] == fmt.Sprint(keys)
+	})
+}
+
+func TestATenantsLimitFollowsItsSlot(t *testing.T) {
+	t.Parallel()
+	redistest.Each(t, func(t *testing.T, f redistest.Flavor) {
+		limits := func(s *gatewaytest.Setup) {
+			s.Apps["prod.billing"].Limits.Tenants = limit.Limits{Memory: mb, Eviction: limit.AllKeys}
+		}
+		w := newWorld(t, f, false, nil, limits)
+		a, pool := w.login("billing.a"), w.startGateway(limits).Login(t, "prod.billing")
+		w.flood(a, "old", 300)
+		w.settlesAt(a, mb*7/10, mb)
+		w.Reshard(keyspace.Slot("a"))
+		w.settlesAt(a, mb*7/10, mb)
+		w.flood(pool, "t:a:new", 300)
+		w.settlesAt(a, mb*7/10, mb)
+		a.Want("KEYS old*", "[]")
+	})
+}
+
+func TestAnAppsLimitSpansTheShards(t *testing.T) {
+	w := start(t, func(s *gatewaytest.Setup) {
+		s.Apps["prod.billing"].Limits.Limits = limit.Limits{Memory: 3 * mb, Eviction: limit.AllKeys}
+		s.Apps["prod.auth"].Limits.Limits = limit.Limits{Memory: 3 * mb, Eviction: limit.NoEviction}
+	})
+	pool := w.login("billing")
+	w.flood(pool, "t:a:", 600)
+	w.settlesAt(pool, 2*mb, 3*mb)
+	w.flood(pool, "t:b:", 40)
+	w.flood(pool, "t:c:", 600)
+	w.settlesAt(pool, 2*mb, 3*mb)
+	w.settlesAt(w.login("billing.a"), mb*8/10, mb*3/2)
+	w.login("billing.b").Want("DBSIZE", ":40")
+
+	spread := w.login("auth")
+	if w.flood(spread, "k", 600) == 0 {
+		t.Error("no write was refused")
+	}
+	w.settlesAt(spread, 2*mb, 3*mb*11/10)
+}
+
+func TestAQuietTenantSurvivesAFloodOnItsShard(t *testing.T) {
+	w := newWorld(t, flavorFor(t), false, []string{"--maxmemory", "24mb", "--maxmemory-policy", "allkeys-lru"})
+	if w.Owner(keyspace.Slot("shop")) != w.Owner(keyspace.Slot("a")) {
+		w.Open(keyspace.Slot("a"), w.Owner(keyspace.Slot("shop"))).Finish()
+	}
+	quiet := w.login("billing.a")
+	w.flood(quiet, "k", 300)
+	w.flood(w.login("shop"), "k", 5000)
+	quiet.Want("DBSIZE", ":300")
+}
