@@ -96,7 +96,7 @@ func (c *census) count(key *sample) {
 	if p.add(one); key.tenant != nil {
 		key.tenant.add(one)
 	}
-	if p.Class != Records && isQueue(key) {
+	if p.Class != Records && !key.expiring && isQueue(key) {
 		if p.Queues++; p.Queue == "" {
 			p.Queue = "the " + key.kind + " " + quote(key.name)
 		}
@@ -108,7 +108,7 @@ func (c *census) count(key *sample) {
 	}
 }
 
-// isQueue accepts a list or stream with no TTL, and such a sorted set if it is named
+// isQueue accepts a list or a stream, and a sorted set if it is named
 // as job libraries name those of their delayed work.
 func isQueue(key *sample) bool {
 	if key.kind != "zset" {

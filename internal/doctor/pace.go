@@ -6,8 +6,12 @@ import (
 	"time"
 )
 
-// maxCredit bounds how much idle time can be saved up, and then spent in one burst.
-const maxCredit = 10 * time.Millisecond
+const (
+	// maxCredit bounds how much idle time can be saved up, and then spent in one burst.
+	maxCredit = 10 * time.Millisecond
+	// Waking up is slow, so a shorter rest is put off until it has grown.
+	minRest = 10 * time.Millisecond
+)
 
 // A pacer holds the time spent waiting for the server to a share of all time. So a
 // server that is slow, because it is busy, is asked less often.
@@ -28,7 +32,7 @@ func (p *pacer) worked(d time.Duration) {
 }
 
 func (p *pacer) rest(ctx context.Context) error {
-	if wait := time.Until(p.until); wait > 0 {
+	if wait := time.Until(p.until); wait >= minRest {
 		select {
 		case <-ctx.Done():
 		case <-time.After(wait):

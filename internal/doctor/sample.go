@@ -21,7 +21,7 @@ type sample struct {
 	bytes    int64
 	expiring bool
 	gone     bool
-	kind     string // only if it has no TTL, and is no string
+	kind     string // if it was asked, and is no string
 
 	sampler *sampler // nil if it stands only for itself
 	skipped bool

@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	// stepKeys keeps one SCAN well under a millisecond. The questions about its
+	// stepKeys keeps one SCAN to about a millisecond. The questions about its
 	// keys are small commands, between which other clients are served.
-	stepKeys = "500"
+	stepKeys = "1000"
 	// MEMORY USAGE judges a collection by five elements. One that seems this large
 	// is measured again, by more.
 	remeasureFrom = 64 << 10
@@ -32,6 +32,7 @@ type scanner struct {
 	motley  sampler // for small prefixes, once there are too many to tell apart
 	samples []sample
 	page    []byte // holds the samples' names
+	next    []byte // the reply to the SCAN after that
 	request []byte
 	asked   []question
 	// refused holds the commands that the node will not answer for any key.
@@ -101,19 +102,27 @@ func (s *scanner) pass(ctx context.Context, db int) error {
 			total += listed.Keys
 		}
 	}
-	for cursor := "0"; ; {
-		next, err := s.step(cursor)
-		if next == "" || err != nil {
-			return err
+	s.askForPage("0")
+	if err := s.hear(); err != nil {
+		return err
+	}
+	if resp.IsError(s.next) {
+		s.note("SCAN is refused, so there is no map of prefixes, and no finding about the names or kinds of keys.")
+		return nil
+	}
+	for {
+		cursor, err := s.turnPage()
+		if err == nil {
+			err = s.measure(db, cursor)
 		}
-		if err := s.measure(db); err != nil {
+		if err != nil {
 			return err
 		}
 		s.census.add(s.samples)
 		if s.Progress != nil {
 			s.Progress(s.census.total.Keys, total)
 		}
-		if cursor = next; cursor == "0" {
+		if cursor == "0" {
 			return nil
 		}
 		if err := s.pacer.rest(ctx); err != nil {
@@ -122,23 +131,17 @@ func (s *scanner) pass(ctx context.Context, db int) error {
 	}
 }
 
-// step fetches some names. It returns no cursor if the node refuses to scan.
-func (s *scanner) step(cursor string) (next string, err error) {
-	s.request = resp.AppendCommand(s.request, "SCAN", cursor, "COUNT", stepKeys)
-	if err := s.exchange(1, func(frame []byte) { s.page = append(s.page[:0], frame...) }); err != nil {
-		return "", err
-	}
-	if resp.IsError(s.page) {
-		if text := resp.Decode(s.page).Text; cursor != "0" || unavailable(text) {
-			return "", errors.New("SCAN: " + text)
-		}
-		s.note("SCAN is refused, so there is no map of prefixes, and no finding about the names or kinds of keys.")
-		return "", nil
-	}
+func (s *scanner) askForPage(cursor string) {
+	s.request, s.asked = resp.AppendCommand(s.request, "SCAN", cursor, "COUNT", stepKeys), append(s.asked, question{command: "SCAN"})
+}
+
+// turnPage makes samples of the names that came last, and returns the cursor after them.
+func (s *scanner) turnPage() (string, error) {
+	s.page, s.next = s.next, s.page
 	_, page := resp.Elements(s.page)
-	digits, page, ok := resp.CutBulk(page)
+	cursor, page, ok := resp.CutBulk(page)
 	if !ok {
-		return "", errors.New("SCAN gave no cursor")
+		return "", errors.New("SCAN: " + resp.Decode(s.page).Text)
 	}
 	count, names := resp.Elements(page)
 	s.samples = s.samples[:0]
@@ -147,13 +150,13 @@ func (s *scanner) step(cursor string) (next string, err error) {
 		name, names, _ = resp.CutBulk(names)
 		s.samples = append(s.samples, sample{name: name})
 	}
-	return string(digits), nil
+	return string(cursor), nil
 }
 
-// measure asks about the step's keys, with commands that leave a key's age and
-// frequency alone. It asks nothing that the database's totals settle.
-func (s *scanner) measure(db int) error {
-	listed := s.node.databases[db]
+// measure asks about the step's keys and for the next step's, in two round trips. Its
+// commands leave a key's age and frequency alone, and it asks nothing that the
+// database's totals settle.
+func (s *scanner) measure(db int, cursor string) error {
 	for i := range s.samples {
 		key := &s.samples[i]
 		s.census.place(db, key)
@@ -162,29 +165,28 @@ func (s *scanner) measure(db int) error {
 	if err := s.hear(); err != nil {
 		return err
 	}
-	settled := listed.Expiring == 0 || listed.Expiring == listed.Keys
+	listed := s.node.databases[db]
+	allExpire, noneExpires := listed.Expiring == listed.Keys, listed.Expiring == 0
 	for i := range s.samples {
 		key := &s.samples[i]
-		if s.choose(key); !key.skipped && !settled {
-			s.question(key, "PTTL", "*2\r\n$4\r\nPTTL\r\n")
-		}
-		if key.expiring = listed.Expiring == listed.Keys; key.bytes >= remeasureFrom {
+		if key.expiring = allExpire; key.bytes >= remeasureFrom {
 			s.question(key, "MEMORY", "*5\r\n$6\r\nMEMORY\r\n$5\r\nUSAGE\r\n", "SAMPLES", closerSamples)
 		}
-	}
-	if err := s.hear(); err != nil {
-		return err
-	}
-	for i := range s.samples {
-		key := &s.samples[i]
-		if !settled {
-			key.share()
+		if s.choose(key); key.skipped || allExpire {
+			continue
 		}
-		if !key.expiring && !key.gone && !key.skipped {
-			s.question(key, "TYPE", "*2\r\n$4\r\nTYPE\r\n")
+		if s.question(key, "TYPE", "*2\r\n$4\r\nTYPE\r\n"); !noneExpires {
+			s.question(key, "PTTL", "*2\r\n$4\r\nPTTL\r\n")
 		}
 	}
-	return s.hear()
+	if cursor != "0" {
+		s.askForPage(cursor)
+	}
+	err := s.hear()
+	for i := 0; i < len(s.samples) && !allExpire && !noneExpires; i++ {
+		s.samples[i].share()
+	}
+	return err
 }
 
 // question adds a command: its framed start, the key, and any more words.
@@ -200,14 +202,18 @@ func (s *scanner) question(key *sample, command, start string, more ...string) {
 
 // hear sends the questions, and files the answers.
 func (s *scanner) hear() (failure error) {
-	asked := s.asked
-	err := s.exchange(len(asked), func(frame []byte) {
+	if len(s.asked) == 0 {
+		return nil
+	}
+	asked, began := s.asked, time.Now()
+	err := s.node.console.Pipeline(s.request, len(asked), func(frame []byte) {
 		q := asked[0]
 		switch asked = asked[1:]; {
+		case resp.IsError(frame) && unavailable(resp.Decode(frame).Text):
+			failure = errors.New(q.command + ": " + resp.Decode(frame).Text)
+		case q.command == "SCAN":
+			s.next = append(s.next[:0], frame...)
 		case resp.IsError(frame):
-			if text := resp.Decode(frame).Text; unavailable(text) {
-				failure = errors.New(q.command + ": " + text)
-			}
 			s.note("Some keys could not be measured: they are out of this login's reach, or were moving between nodes.")
 		case q.command == "MEMORY":
 			q.about.bytes, q.about.gone = resp.Integer(frame), resp.IsNull(frame)
@@ -218,17 +224,7 @@ func (s *scanner) hear() (failure error) {
 			q.about.kind = string(bytes.TrimSpace(frame[1:]))
 		}
 	})
-	s.asked = s.asked[:0]
-	return errors.Join(err, failure)
-}
-
-func (s *scanner) exchange(replies int, visit func(frame []byte)) error {
-	if replies == 0 {
-		return nil
-	}
-	began := time.Now()
-	err := s.node.console.Pipeline(s.request, replies, visit)
-	s.request = s.request[:0]
+	s.request, s.asked = s.request[:0], s.asked[:0]
 	s.pacer.worked(time.Since(began))
-	return err
+	return errors.Join(err, failure)
 }
