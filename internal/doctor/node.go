@@ -29,7 +29,8 @@ type node struct {
 
 // connect opens and examines every node to audit.
 func (a *audit) connect(ctx context.Context, endpoint upstream.Endpoint) error {
-	first, err := a.open(ctx, endpoint)
+	endpoint.Name = "sublet-doctor"
+	first, err := a.openFirst(ctx, &endpoint)
 	if err != nil {
 		return err
 	}
@@ -42,14 +43,34 @@ func (a *audit) connect(ctx context.Context, endpoint upstream.Endpoint) error {
 	}
 	first.console.Close()
 	a.nodes = nil
-	host, _, _ := net.SplitHostPort(endpoint.Address)
+	host, _, _ := net.SplitHostPort(first.endpoint.Address)
 	for _, address := range primaries(slots, cmp.Or(host, "127.0.0.1")) {
-		endpoint.Network, endpoint.Address = "tcp", address
-		if _, err := a.open(ctx, endpoint); err != nil {
+		if _, err := a.open(ctx, *endpoint.At(address)); err != nil {
 			return fmt.Errorf("a primary of the Cluster: %w", err)
 		}
 	}
 	return nil
+}
+
+// openFirst opens the primary that Sentinels name, so that fixes name it too, or
+// else the first of the endpoint's addresses that answers.
+func (a *audit) openFirst(ctx context.Context, endpoint *upstream.Endpoint) (n *node, failure error) {
+	addresses := append([]string{endpoint.Address}, endpoint.Others...)
+	if endpoint.Sentinel != nil {
+		found, err := endpoint.Discover(ctx, timeout, nil)
+		if err != nil {
+			return nil, err
+		}
+		addresses = []string{found.Primaries[0].Address}
+	}
+	for _, address := range addresses {
+		n, err := a.open(ctx, *endpoint.At(address))
+		if err == nil {
+			return n, nil
+		}
+		failure = errors.Join(failure, err)
+	}
+	return nil, failure
 }
 
 // primaries reads CLUSTER SLOTS. A node that gives no host is on the one that was asked.
@@ -74,12 +95,13 @@ func (a *audit) open(ctx context.Context, endpoint upstream.Endpoint) (*node, er
 		return nil, fmt.Errorf("cannot reach %s: %w", endpoint.Address, err)
 	}
 	n := &node{endpoint: endpoint, console: console, info: map[string]string{}, settings: map[string]string{}, lacks: map[string]bool{}}
-	a.nodes = append(a.nodes, n)
 	for _, read := range []func(*node) error{a.readInfo, a.readSettings, a.readDatabases, a.readAccess} {
 		if err := read(n); err != nil {
+			console.Close()
 			return nil, fmt.Errorf("%s: %w", endpoint.Address, err)
 		}
 	}
+	a.nodes = append(a.nodes, n)
 	return n, nil
 }
 

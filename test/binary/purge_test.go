@@ -180,6 +180,39 @@ func TestPurgeDoomsLoadsInFlight(t *testing.T) {
 	}
 }
 
+func TestKeysAndPurgeOnACluster(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	cluster := redistest.StartCluster(t, redistest.Default(t), false)
+	s.configure(anyPort, "backends: {main: 'redis://"+cluster.Addr()+"'}", neighbours)
+	p := s.serve()
+	p.loginAs("prod.auth").Want("SET k v", "+OK")
+	p.loginAs("prod.billing").Want("SET plans:1 v", "+OK")
+	var tenants []*redistest.Client
+	for _, tenant := range []string{"a", "b", "c"} { // One on each shard.
+		c := p.loginAs("prod.billing." + tenant)
+		c.Do("FUNCTION", "LOAD", "#!lua name=lib\nredis.register_function('one', function() return 1 end)")
+		c.Want("MSET k v {x}y v", "+OK")
+		c.Want("MOVE k 3", ":1")
+		c.Want("GET invoice:1", "nil")
+		tenants = append(tenants, c)
+	}
+	equal(t, s.listed("prod.billing.a"), "0/{x}y 3/k")
+	equal(t, s.listed("prod.billing", "*k"), "3/t:a:k 3/t:b:k 3/t:c:k")
+	ids, _ := s.diagnose(2)
+	equal(t, ids, "no-maxmemory dangerous-commands")
+
+	contains(t, s.output("purge", "prod.billing.a", "--yes"), "Deleted 2 keys")
+	tenants[1].Want("FCALL one 0", ":1")
+	contains(t, s.output("purge", "prod.billing", "--yes"), "Deleted 5 keys")
+	for _, c := range tenants {
+		c.Want("FUNCTION LIST", "[]")
+		c.Want("SET invoice:1 stale", "+OK")
+	}
+	equal(t, s.listed("prod.billing"), "")
+	equal(t, s.listed("prod.auth"), "0/k")
+}
+
 func TestCompletionOffersLogins(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
