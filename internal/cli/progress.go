@@ -4,21 +4,28 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
 	"sync"
 	"time"
 
 	"github.com/sublet/sublet/internal/units"
 )
 
-// interactive reports whether a stream is a terminal that can redraw a line.
+// interactive reports whether a stream is a terminal.
 func interactive(stream any) bool {
 	f, ok := stream.(*os.File)
-	if !ok || os.Getenv("TERM") == "dumb" {
+	if !ok {
 		return false
 	}
 	info, err := f.Stat()
 	null, _ := os.Stat(os.DevNull)
 	return err == nil && info.Mode()&os.ModeCharDevice != 0 && !os.SameFile(info, null)
+}
+
+// takesEscapes reports whether a stream is a terminal that can colour and redraw.
+// Windows's old console would print the codes.
+func takesEscapes(stream any) bool {
+	return interactive(stream) && os.Getenv("TERM") != "dumb" && (runtime.GOOS != "windows" || os.Getenv("WT_SESSION") != "")
 }
 
 // A progress says how a job is going, once it has proved long: on one line of a
@@ -35,7 +42,7 @@ type progress struct {
 }
 
 func startProgress(out io.Writer) *progress {
-	p := &progress{out: out, redraws: interactive(out), stop: make(chan struct{})}
+	p := &progress{out: out, redraws: takesEscapes(out), stop: make(chan struct{})}
 	every := 5 * time.Second
 	if p.redraws {
 		every = 250 * time.Millisecond

@@ -58,6 +58,7 @@ func TestEvictionPolicy(t *testing.T) {
 		{"noeviction", []string{cache, data}, "", ""},
 		{"noeviction", []string{cache, "SET sublet:quota:1:leader v"}, "", ""},
 		{"volatile-lru", []string{cache, data}, "", ""},
+		{"volatile-lru", []string{"SET prod:web:version 1"}, "", ""},
 	} {
 		p := admit(t, redistest.Default(t), "--maxmemory 64mb --maxmemory-policy "+c.policy)
 		for _, write := range c.writes {

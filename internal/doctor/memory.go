@@ -22,7 +22,12 @@ func (a *audit) noMaxmemory() []Finding {
 		return nil
 	}
 	d.fact("One app that writes without end takes the machine's memory, until Redis is killed for everyone.")
-	d.say("This leaves room to grow. Keep it under three quarters of the memory that Redis may have.")
+	if unbounded[0].number("used_memory") > 0 {
+		d.say("This leaves room to grow. Keep it under three quarters of the memory that Redis may have.")
+	} else {
+		size = max(size, 2*a.census.total.Bytes)
+		d.say("The memory in use is unknown. First make sure that this is above it, or Redis will evict keys or refuse writes at once.")
+	}
 	a.set(&d, unbounded, "maxmemory", confSize(size))
 	return d.finding()
 }

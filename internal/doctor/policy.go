@@ -98,7 +98,7 @@ func (a *audit) evictionPolicy() (findings []Finding) {
 			continue
 		case kind == limit.AllKeys && all.queues > 0:
 			a.queuesUnderAllKeys(&d, nodes, &all)
-		case kind == limit.Volatile && unmanaged.Keys > 0 && all.lacksTTLs():
+		case kind == limit.Volatile && (unmanaged.Keys >= fewKeys || unmanaged.Bytes >= crowdingBytes) && all.lacksTTLs():
 			a.volatileWithoutTTLs(&d, nodes, &all)
 		case kind == limit.NoEviction && (len(a.cachingApps()) > 0 || (unmanaged.isCache() && !all.lacksTTLs() && !a.Private)):
 			a.cacheUnderNoEviction(&d, nodes, &unmanaged)
