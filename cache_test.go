@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/http"
 	"net/http/httptest"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -240,4 +241,36 @@ func TestMiddleware(t *testing.T) {
 	if !slices.Equal(served, []string{"acme"}) {
 		t.Errorf("served %q", served)
 	}
+}
+
+// A warm cache without tags reads by MGET, which must agree with the script on every kind of miss.
+func TestAQuickReadIsAsStrictAsTheScript(t *testing.T) {
+	eachWorld(t, func(t *testing.T, w *world) {
+		var db source
+		client := w.open()
+		c := w.cache(client, options{Load: db.load})
+		glances := func() string {
+			return regexp.MustCompile(`cmdstat_mget:calls=\d+`).FindString(w.direct.Do("INFO", "commandstats").Text)
+		}
+		for way, invalidate := range w.invalidations(c) {
+			if way == "tag" {
+				continue
+			}
+			want, before := fmt.Sprint("acme v", db.version.Add(1)), glances()
+			invalidate()
+			redistest.Eventually(t, "a quick read", func() bool {
+				w.want(c, 1, want)
+				return glances() != before
+			})
+		}
+		w.want(c, 1, "acme v3")
+		db.version.Add(1)
+		w.want(w.cache(client, options{Load: db.load, Version: 2}), 1, "acme v4")
+		if w.gateway != nil {
+			info := w.gateway.Login(t, "prod.billing.acme").Do("INFO").Text
+			if want := fmt.Sprintf("keyspace_hits:%d\r\nkeyspace_misses:%d\r", w.count(sublet.Hit), w.count(sublet.Miss)); !strings.Contains(info, want) {
+				t.Errorf("want %q in %s", want, info)
+			}
+		}
+	})
 }

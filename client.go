@@ -20,7 +20,7 @@ import (
 // A Config says how to reach Redis, and holds what all caches of a client share.
 type Config struct {
 	// URL is a redis://, rediss:// or unix:// URL: that of a gateway's login, or of
-	// Redis itself.
+	// Redis itself, or of any node of a Cluster.
 	URL string
 	// App, such as "prod.billing", is needed for Redis itself. A gateway knows it.
 	App string
@@ -46,15 +46,18 @@ type Config struct {
 // A Client is a process's connection to Redis. It is safe for concurrent use;
 // open one, and make all caches from it.
 type Client struct {
-	config Config
-	redis  rueidis.Client
-	login  keyspace.Name // has a tenant if the gateway confines the client to one
-	app    string
-	db     int
-	prefix string // that the client must add itself
-	local  *localTier
-	slots  slots
-	opened time.Time
+	config  Config
+	redis   rueidis.Client
+	login   keyspace.Name // has a tenant if the gateway confines the client to one
+	app     string
+	db      int
+	prefix  string // that the client must add itself
+	tenants scope  // but for a name
+	cluster bool   // it is connected straight to one
+	clock   serverClock
+	local   *localTier
+	slots   slots
+	opened  time.Time
 	// resting spares each read the wait for a Redis that has stopped answering.
 	resting, probing atomic.Bool
 
@@ -92,7 +95,7 @@ func Open(ctx context.Context, config Config) (*Client, error) {
 		c.redis, err = rueidis.NewClient(options)
 	}
 	if err == nil {
-		err = c.identify(ctx, options.SelectDB)
+		err = c.identify(ctx, options)
 	}
 	if err != nil {
 		if c.redis != nil {
@@ -108,7 +111,7 @@ func Open(ctx context.Context, config Config) (*Client, error) {
 	return c, nil
 }
 
-func (c *Client) identify(ctx context.Context, db int) error {
+func (c *Client) identify(ctx context.Context, options rueidis.ClientOption) error {
 	ctx, cancel := context.WithTimeout(ctx, 5*c.config.Timeout)
 	defer cancel()
 	login, err := c.redis.Do(ctx, c.redis.B().AclWhoami().Build()).ToString()
@@ -119,7 +122,10 @@ func (c *Client) identify(ctx context.Context, db int) error {
 	if err != nil {
 		return err
 	}
-	if strings.Contains(info, "\nsublet_version:") {
+	if strings.Contains(info, "\nsublet_placement:spread") {
+		return errSpread
+	}
+	if c.tenants = (scope{mark: keyspace.TenantMark, colon: ":"}); strings.Contains(info, "\nsublet_version:") {
 		if c.login, err = keyspace.Parse(login); err != nil {
 			return errors.New("the gateway does not say who is logged in: take ACL off the app's deny list")
 		}
@@ -131,10 +137,13 @@ func (c *Client) identify(ctx context.Context, db int) error {
 	switch c.login, err = keyspace.Parse(c.config.App); {
 	case err != nil || c.login.Tenant != "":
 		return errors.New("the URL is not a gateway's, so Config.App must name the app, such as prod.billing")
-	case db != 0:
+	case c.db != 0:
 		return errors.New("on Redis itself the URL must use database 0, where a gateway keeps its keys")
 	}
-	c.app, c.prefix = c.config.App, c.login.Prefix(0).Join("")
+	c.app, c.prefix = c.config.App, c.login.Prefix(0).String()
+	if c.tenants.prefix = c.prefix; strings.Contains(info, "_mode:cluster") {
+		return c.joinCluster(ctx, options)
+	}
 	return nil
 }
 
@@ -181,7 +190,9 @@ func (c *Client) tenantScope(ctx context.Context) (scope, error) {
 	case !keyspace.ValidTenant(tenant):
 		return scope{}, fmt.Errorf("%w: a name is 1 to 128 letters, digits, _, - or dots", ErrBadTenant)
 	case c.login.Tenant == "":
-		return scope{tenant: tenant, prefix: c.prefix, mark: keyspace.TenantMark, name: tenant, colon: ":"}, nil
+		s := c.tenants
+		s.tenant, s.name = tenant, tenant
+		return s, nil
 	case tenant != c.login.Tenant:
 		return scope{}, fmt.Errorf("%w: the client is logged in as %s, and cannot serve %s", ErrBadTenant, c.login, tenant)
 	default:

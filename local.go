@@ -116,7 +116,7 @@ func (l *localTier) invalidated(keys []rueidis.RedisMessage) {
 func (l *localTier) beat() {
 	c := l.client
 	sent := time.Since(c.opened)
-	if c.ping() == nil {
+	if c.pingAll() == nil {
 		l.trustedUntil.Store(int64(sent + c.config.LocalLag))
 	} else {
 		l.all.Add(1)

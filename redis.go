@@ -41,6 +41,10 @@ func entryKeys(s scope, key string) []string {
 }
 
 func (c *Client) command(script *entry.Script, asText bool, run call) rueidis.Completed {
+	if c.cluster { // Every script names its tenant's epoch.
+		epoch := run.keys[slices.IndexFunc(run.keys, func(key string) bool { return strings.HasSuffix(key, entry.EpochKey) })]
+		run.keys = append(slices.Clip(run.keys), strings.TrimSuffix(epoch, entry.EpochKey)+anchorKey)
+	}
 	b, n := c.redis.B(), int64(len(run.keys))
 	switch {
 	case script.ReadOnly && asText:
@@ -85,7 +89,7 @@ func (c *Client) probe(timedOut bool) {
 	}
 	c.resting.Store(timedOut)
 	c.spawn(func() {
-		for err := c.ping(); err != nil && unavailable(err) && c.life.Err() == nil; err = c.ping() {
+		for err := c.ping(c.redis); err != nil && unavailable(err) && c.life.Err() == nil; err = c.ping(c.redis) {
 			c.resting.Store(true)
 			c.pause(restFor)
 		}
@@ -94,10 +98,10 @@ func (c *Client) probe(timedOut bool) {
 	})
 }
 
-func (c *Client) ping() error {
+func (c *Client) ping(node rueidis.Client) error {
 	ctx, cancel := context.WithTimeout(c.life, c.config.Timeout)
 	defer cancel()
-	return c.redis.Do(ctx, c.redis.B().Ping().Build()).Error()
+	return node.Do(ctx, node.B().Ping().Build()).Error()
 }
 
 func isNoScript(result rueidis.RedisResult) bool {
@@ -106,7 +110,7 @@ func isNoScript(result rueidis.RedisResult) bool {
 }
 
 func (c *Client) send(ctx context.Context, script *entry.Script, asText, track bool, calls []call) []rueidis.RedisResult {
-	if len(calls) == 1 && !track {
+	if track = track && !c.cluster; len(calls) == 1 && !track {
 		return []rueidis.RedisResult{c.redis.Do(ctx, c.command(script, asText, calls[0]))}
 	}
 	var commands rueidis.Commands
@@ -136,8 +140,8 @@ func unavailable(err error) bool {
 		return true
 	}
 	text := strings.TrimPrefix(refusal.Error(), "ERR ")
-	return slices.ContainsFunc([]string{"OOM", "TRYAGAIN", "BUSY", "LOADING", "READONLY", "MISCONF", "MASTERDOWN", "NOREPLICAS",
-		"the backend", "the connection to the backend", "max number of clients"}, func(start string) bool { return strings.HasPrefix(text, start) })
+	return slices.ContainsFunc([]string{"OOM", "TRYAGAIN", "CLUSTERDOWN", "BUSY", "LOADING", "READONLY", "MISCONF", "MASTERDOWN", "NOREPLICAS",
+		"the backend", "the connection to the backend", "the namespace is stopped", "max number of clients"}, func(start string) bool { return strings.HasPrefix(text, start) })
 }
 
 // delete removes keys, and has the local tier forget them. That comes second: a

@@ -47,7 +47,7 @@ func (c *Cache[K, V]) resolve(ctx context.Context, s scope, items []*item[K, V])
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	c.look(ctx, s, items, entry.Scripts().Read)
+	c.look(ctx, s, c.glance(ctx, s, items), entry.Scripts().Read)
 	for _, it := range items {
 		if it.done {
 			c.report(s, Event{Kind: Hit})
@@ -94,7 +94,11 @@ func (c *Cache[K, V]) look(ctx context.Context, s scope, items []*item[K, V], sc
 	}
 	sent := time.Since(c.client.opened)
 	for i, result := range c.client.run(ctx, script, local, calls...) {
-		if it := items[i]; c.take(it, result) && local {
+		it := items[i]
+		if !c.take(it, result) {
+			continue
+		}
+		if c.client.clock.Store(&reading{it.hit.Now, sent}); local {
 			c.client.local.copies.Set(it.stored, &localCopy{hit: it.hit, version: c.options.Version, expires: sent + it.hit.Left, watches: watched[i]})
 		}
 	}
@@ -116,7 +120,11 @@ func (c *Cache[K, V]) take(it *item[K, V], result rueidis.RedisResult) bool {
 		return false
 	}
 	reply, _ := message.ToString()
-	it.hit = entry.ParseHit(reply)
+	return c.takeHit(it, entry.ParseHit(reply))
+}
+
+func (c *Cache[K, V]) takeHit(it *item[K, V], hit entry.Hit) bool {
+	it.hit = hit
 	if it.value, it.done = c.decode(it.hit); !it.done {
 		it.rejected = it.hit.ID
 	} else if !it.hit.Found {

@@ -63,6 +63,7 @@ type Hit struct {
 	Found   bool
 	Tagged  bool
 	Left    time.Duration // until it expires
+	Now     int64         // the server's clock, if a script read it
 	Delta   time.Duration
 	Encoded string
 	Size    int // of the reply, which ID and Encoded keep in memory
@@ -70,24 +71,32 @@ type Hit struct {
 	Intact bool
 }
 
-func number(b []byte) time.Duration {
-	return time.Duration(math.Float64frombits(binary.BigEndian.Uint64(b)) * float64(time.Millisecond))
+func number[T string | []byte](b T) float64 {
+	return math.Float64frombits(binary.BigEndian.Uint64([]byte(b[:8])))
+}
+
+func duration(milliseconds float64) time.Duration {
+	return time.Duration(min(milliseconds, 1<<42) * float64(time.Millisecond))
 }
 
 // ParseHit reads the reply of a script.
-func ParseHit(reply string) (h Hit) {
+func ParseHit(reply string) Hit {
 	if len(reply) < hitSize {
+		return Hit{}
+	}
+	h := ParseStored(reply[8:], duration(number(reply)))
+	h.Now = int64(number(reply[8+53:]) - number(reply))
+	return h
+}
+
+// ParseStored reads an entry that has a whole header, and stays fresh for so long.
+func ParseStored(stored string, left time.Duration) Hit {
+	h := Hit{Size: len(stored), Left: left, ID: stored[21:29], Found: stored[4:5] == Value, Delta: duration(number(stored[61:]))}
+	tags := int(binary.BigEndian.Uint32([]byte(stored[73:77])))
+	if h.Tagged = tags > 0; len(stored) < headerSize+tags+4 {
 		return h
 	}
-	head := []byte(reply[:hitSize])
-	h.Size = len(reply)
-	h.Left, head = number(head), head[8:]
-	h.ID, h.Found, h.Delta = reply[8+21:8+29], string(head[4:5]) == Value, number(head[61:])
-	tags := int(binary.BigEndian.Uint32(head[73:]))
-	if h.Tagged = tags > 0; len(reply) < hitSize+tags+4 {
-		return h
-	}
-	payload := reply[hitSize+tags:]
+	payload := stored[headerSize+tags:]
 	h.Encoded = payload[4:]
 	h.Intact = binary.BigEndian.Uint32([]byte(payload[:4])) == crc32.ChecksumIEEE([]byte(h.Encoded))
 	return h

@@ -219,6 +219,9 @@ func (s *session) forward(spec *command.Spec, args [][]byte) bool {
 	switch {
 	case s.scattered:
 		return s.scatter(spec, args)
+	case spec.Name == "cluster|help" || (spec.Name == "cluster|keyslot" && !s.facts().Valkey()):
+		s.answer(s.w.keep(s.noCluster(s.w.out, args)))
+		return true
 	case spec.Name == "ping" && s.subs != nil:
 		s.aim = s.subs.anyAim(s.aim)
 	case spec.Name == "ping" && s.tracking != nil && s.route(true): // Its answer says that no invalidation is still on its way.
@@ -264,5 +267,8 @@ func (s *session) send(alone bool) bool {
 // treatment returns what to do with the reply to the worker's request.
 func (s *session) treatment() treatment {
 	r := &s.w.request
+	if glance, ok := s.glance(); ok {
+		return treatment{then: countGlance(glance, s.charged), counters: s.charged}
+	}
 	return treatment{plan: r.Plan(s.scope()), lookup: r.Spec.Flags & (command.Lookup | command.LookupEach), counters: s.charged}
 }

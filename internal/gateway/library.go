@@ -3,6 +3,8 @@ package gateway
 import (
 	"github.com/sublet/sublet/internal/command"
 	"github.com/sublet/sublet/internal/entry"
+	"github.com/sublet/sublet/internal/meter"
+	"github.com/sublet/sublet/internal/resp"
 	"github.com/sublet/sublet/internal/script"
 )
 
@@ -39,4 +41,25 @@ func (s *session) refuseLibrary() translation {
 		return translation{reply: []byte(replyOK)}
 	}
 	return failure("ERR the cache library needs a tenant's keys in one slot, and this app has `placement: spread`")
+}
+
+// glance reports whether the worker's request is the library's quick look at an entry.
+func (s *session) glance() (entry.Glance, bool) {
+	if r := &s.w.request; r.Spec.Is(command.LookupEach) && len(r.Args) == 4 {
+		return entry.ParseGlance(r.Args[3])
+	}
+	return entry.Glance{}, false
+}
+
+// countGlance counts only a hit. After anything else the library runs its script, which is counted.
+func countGlance(g entry.Glance, counters *meter.Counters) func(frame []byte) []byte {
+	return func(frame []byte) []byte {
+		_, values := resp.Elements(frame)
+		if stored, values, ok := resp.CutBulk(values); ok {
+			if epoch, _, _ := resp.CutBulk(values); entry.Left(g, stored, epoch) > 0 {
+				counters.Hits.Add(1)
+			}
+		}
+		return frame
+	}
 }

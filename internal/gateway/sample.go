@@ -63,6 +63,10 @@ func (s *session) sample(spec *command.Spec, args [][]byte, sent bool) {
 	}
 	if known == entry.Scripts().Read {
 		t.reads = command.LookupEntry
+	} else if key != nil {
+		if _, glances := s.glance(); glances {
+			t.reads = 0
+		}
 	}
 	t.sent = tap.Now()
 	sample := meter.Sample{Of: of, Kind: meter.Sent, Weight: weight, Command: spec.Name, Key: t.key, At: t.sent}

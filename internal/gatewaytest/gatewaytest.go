@@ -149,3 +149,6 @@ func Behind(sentinels *redistest.Sentinels) func(*Setup) {
 		s.Backends["main"] = upstream.Endpoint{Network: "tcp", Address: addrs[0], Others: addrs[1:], Sentinel: &upstream.Sentinel{Service: redistest.Service}}
 	}
 }
+
+// Logger returns what writes to Log.
+func (g *Gateway) Logger() *slog.Logger { return g.setup.Logger }

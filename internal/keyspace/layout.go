@@ -16,6 +16,12 @@ const (
 	PinnedTenants               // prod:billing@3:t:{acme}:k, and prod:{billing}@3:k for the app's own
 )
 
+// On a Cluster, the hash PlacementKey has an app's layout in the field LayoutStem<app>.
+const (
+	PlacementKey = Reserved + ":placement:1"
+	LayoutStem   = "layout:"
+)
+
 // LayoutOf returns the layout of an app.
 func LayoutOf(cluster, spread, tenanted bool) Layout {
 	switch {

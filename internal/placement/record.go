@@ -32,12 +32,12 @@ import (
 )
 
 // Key is the hash of records.
-const Key = keyspace.Reserved + ":placement:1"
+const Key = keyspace.PlacementKey
 
 const (
 	versionField = "version"
 	moveStem     = "move:"
-	layoutStem   = "layout:"
+	layoutStem   = keyspace.LayoutStem
 )
 
 // A State is how far a move has got.

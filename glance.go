@@ -1,0 +1,78 @@
+package sublet
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/rueidis"
+
+	"github.com/sublet/sublet/internal/entry"
+)
+
+// clockHolds is how long a reading of the server's clock is relied on.
+const clockHolds = time.Second
+
+// A serverClock is the last reading of the server's clock.
+type serverClock struct{ atomic.Pointer[reading] }
+
+// A reading is the server's time, and when the command that read it was sent.
+type reading struct {
+	now  int64
+	sent time.Duration
+}
+
+// latest returns the latest that the server's clock can be at a time since the client was opened.
+func (c *serverClock) latest(at time.Duration) (now int64, known bool) {
+	r := c.Load()
+	if r == nil || at-r.sent > clockHolds {
+		return 0, false
+	}
+	return r.now + (at - r.sent).Milliseconds() + 2, true
+}
+
+// glance settles the items that are plain hits, and returns the others.
+func (c *Cache[K, V]) glance(ctx context.Context, s scope, items []*item[K, V]) []*item[K, V] {
+	client, sent := c.client, time.Since(c.client.opened)
+	now, known := client.clock.latest(sent)
+	if !known || c.options.Tags != nil || c.options.Local || client.resting.Load() {
+		return items
+	}
+	g, keys := entry.Glance{Version: c.options.Version, Now: now}, make([]string, 2, 3)
+	if keys[1] = s.key(entry.EpochKey, ""); client.prefix == "" {
+		keys = append(keys, s.key(entry.GlanceStem, g.Name()))
+	}
+	command := func(it *item[K, V]) rueidis.Completed {
+		keys[0] = it.stored
+		return client.redis.B().Mget().Key(keys...).Build()
+	}
+	bounded, cancel := context.WithTimeout(ctx, client.config.Timeout)
+	defer cancel()
+	if len(items) == 1 {
+		c.takeGlance(items[0], g, client.redis.Do(bounded, command(items[0])))
+	} else {
+		commands := make(rueidis.Commands, len(items))
+		for i, it := range items {
+			commands[i] = command(it)
+		}
+		for i, result := range client.redis.DoMulti(bounded, commands...) {
+			c.takeGlance(items[i], g, result)
+		}
+	}
+	if bounded.Err() != nil {
+		client.probe(ctx.Err() == nil)
+	}
+	return pending(items, func(it *item[K, V]) bool { return it.trouble == nil })
+}
+
+func (c *Cache[K, V]) takeGlance(it *item[K, V], g entry.Glance, result rueidis.RedisResult) {
+	values, err := result.ToArray()
+	if it.trouble = result.NonRedisError(); err != nil || len(values) < 2 { // A refusal may be only of MGET.
+		return
+	}
+	stored, _ := values[0].ToString()
+	epoch, _ := values[1].ToString()
+	if left := entry.Left(g, stored, epoch); left > 0 {
+		c.takeHit(it, entry.ParseStored(stored, left))
+	}
+}

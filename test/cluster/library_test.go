@@ -1,0 +1,126 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/sublet/sublet"
+	"github.com/sublet/sublet/internal/erase"
+	"github.com/sublet/sublet/internal/gatewaytest"
+	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/meter"
+	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/internal/rule"
+	"github.com/sublet/sublet/internal/source"
+	"github.com/sublet/sublet/internal/source/stream"
+	"github.com/sublet/sublet/internal/tenant"
+	"github.com/sublet/sublet/internal/worker"
+)
+
+func (w *world) must(err error) {
+	w.Helper()
+	if err != nil {
+		w.Fatal(err)
+	}
+}
+
+func (w *world) url(login string) string {
+	return "redis://" + login + ":" + w.gateway.Password(login) + "@" + w.gateway.Addr
+}
+
+// cache returns one whose values are what version was when they were loaded.
+func (w *world) cache(config sublet.Config, version *atomic.Int64) (*sublet.Client, *sublet.Cache[int, int64]) {
+	config.Timeout = redistest.Patience
+	client, err := sublet.Open(w.Context(), config)
+	w.must(err)
+	w.Cleanup(client.Close)
+	cache, err := sublet.New(client, "invoice", sublet.Options[int, int64]{
+		TTL: time.Hour, Local: config.LocalBytes > 0,
+		Load: func(context.Context, int) (int64, error) { return version.Load(), nil },
+		Tags: func(int, int64) []string { return []string{"all"} },
+	})
+	w.must(err)
+	return client, cache
+}
+
+func TestTheLibrarySharesItsKeysWithTheGateway(t *testing.T) {
+	each(t, false, func(w *world) {
+		var version atomic.Int64
+		straight := sublet.Config{URL: "redis://" + w.Addr(), App: "prod.billing"}
+		_, direct := w.cache(straight, &version)
+		_, through := w.cache(sublet.Config{URL: w.url("prod.billing")}, &version)
+		straight.LocalBytes = 1 << 20
+		_, directLocal := w.cache(straight, &version)
+		_, throughLocal := w.cache(sublet.Config{URL: w.url("prod.billing"), LocalBytes: 1 << 20}, &version)
+		for _, name := range []string{"a", "b", "c", "reshard", "a"} {
+			if name == "reshard" {
+				w.Reshard(keyspace.Slot("a"))
+				continue
+			}
+			ctx := sublet.WithTenant(w.Context(), name)
+			for _, invalidate := range []func() error{
+				func() error { return direct.Invalidate(ctx, 1, 2) }, func() error { return through.Invalidate(ctx, 1, 2) },
+				func() error { return direct.InvalidateTags(ctx, "all") }, func() error { return through.InvalidateTags(ctx, "all") },
+				func() error { return through.InvalidateTenant(ctx) },
+			} {
+				want := version.Add(1)
+				w.must(invalidate())
+				for _, cache := range []*sublet.Cache[int, int64]{direct, through} {
+					values, err := cache.GetMany(ctx, []int{1, 2})
+					w.equal(fmt.Sprint(values, err), fmt.Sprint(map[int]int64{1: want, 2: want}, nil))
+				}
+				for _, cache := range []*sublet.Cache[int, int64]{directLocal, throughLocal} {
+					redistest.Eventually(w.T, "the local tier to follow", func() bool { value, _ := cache.Get(ctx, 1); return value == want })
+				}
+			}
+			w.equal(w.stored("EXISTS prod:billing:t:{"+name+"}:invoice:1"), ":1")
+		}
+		if _, err := sublet.Open(w.Context(), sublet.Config{URL: w.url("prod.auth")}); !strings.Contains(fmt.Sprint(err), "placement: spread") {
+			w.Errorf("a spread app: %v", err)
+		}
+	})
+}
+
+func TestInvalidation(t *testing.T) {
+	var billing *tenant.App
+	w := start(t, func(s *gatewaytest.Setup) {
+		billing = s.Apps["prod.billing"]
+		billing.Limits.Streams = []string{"events"}
+	})
+	template := func(text string) rule.Template {
+		parsed, err := rule.Parse(text)
+		w.must(err)
+		return parsed
+	}
+	running := worker.New(worker.Options{Redis: w.gateway.Operate, Meters: new(meter.Registry), Logger: w.gateway.Logger()})
+	running.Apply(map[keyspace.Name]worker.Settings{billing.Name: {Sources: []source.Spec{stream.Spec{Key: "events"}}, Rules: rule.Set{Tenanted: true, Rules: []rule.Rule{{
+		Events: []string{"changed"}, Tenant: new(template("{tenant}")), Keys: []rule.Template{template("k"), template("list:*")}, Tags: []rule.Template{template("all")},
+	}}}}})
+	defer running.Apply(nil)
+
+	var version atomic.Int64
+	client, cache := w.cache(sublet.Config{URL: "redis://" + w.Addr(), App: "prod.billing"}, &version)
+	pool := w.login("billing")
+	for _, name := range apart() {
+		pool.Want(fmt.Sprintf("MSET t:%s:k v t:%[1]s:list:1 v t:%[1]s:other v", name), "+OK")
+		_, err := cache.Get(sublet.WithTenant(t.Context(), name), 1)
+		w.must(err)
+	}
+	version.Add(1)
+	pipeline(pool, "XADD events * type changed data {}", `XADD events * type changed data {"tenant":"a"}`, `XADD events * type changed data {"tenant":"b"}`)
+	w.must(client.Publish(t.Context(), "changed", map[string]string{"tenant": "c"}))
+	redistest.Eventually(t, "the events", func() bool { s := running.Status()[0]; return s.Applied == 3 && s.Dead == 1 })
+	directory, err := tenant.NewDirectory([]tenant.App{*billing})
+	w.must(err)
+	for _, name := range apart() {
+		pool.Want(fmt.Sprintf("MGET t:%s:k t:%[1]s:list:1 t:%[1]s:other", name), `[nil nil "v"]`)
+		value, _ := cache.Get(sublet.WithTenant(t.Context(), name), 1)
+		w.equal(value, int64(1))
+		result, err := erase.Run(t.Context(), w.gateway.Operate, directory, erase.Request{App: "prod.billing", Tenant: name, All: true})
+		w.equal(fmt.Sprint(result, err), "{1 [{0 invoice:1}]} <nil>")
+	}
+}
