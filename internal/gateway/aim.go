@@ -163,8 +163,11 @@ func together(a, b upstream.Aim) bool {
 // joinAim adds the current command to a transaction's aim, and reports whether it fits.
 func (s *session) joinAim(aim *upstream.Aim) bool {
 	next := s.aim
-	if s.place().spread() && s.w.request.CountKeys() == 0 {
+	if s.w.request.CountKeys() == 0 && (s.place().spread() || (next.Traits&upstream.Script != 0 && s.w.owner == nil)) {
 		next.Traits |= upstream.Keyless // Even a script: it runs wherever the others do.
+	}
+	if s.w.owner != nil && (next.Traits&upstream.Keyless == 0 || s.tx.tenant == nil) {
+		s.tx.tenant = bytes.Clone(s.w.owner)
 	}
 	switch nameless := next.Traits&upstream.Keyless != 0 && s.w.request.Spec.Class != command.Channel; {
 	case aim.Fleet == nil && nameless:
@@ -177,4 +180,14 @@ func (s *session) joinAim(aim *upstream.Aim) bool {
 	}
 	aim.Traits |= next.Traits & upstream.Script
 	return true
+}
+
+// followAim has the current command of a transaction run where that does. A script that
+// names no tenant is then held to the transaction's.
+func (s *session) followAim(aim upstream.Aim) {
+	s.aim.Slot = aim.Slot
+	at := s.ns.placeFor(s.tx.tenant)
+	if s.aim.Traits&upstream.Script != 0 && s.w.owner == nil && s.w.request.CountKeys() == 0 && at.Fleet == aim.Fleet && at.slotOf(s.tx.tenant) == aim.Slot {
+		s.w.owner, s.away = s.tx.tenant, at
+	}
 }

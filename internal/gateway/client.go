@@ -110,10 +110,10 @@ func (s *session) clientNoTouch(_ *command.Spec, args [][]byte) bool {
 	case !s.route(true):
 		return false
 	default:
-		pools := poolsOf(s.ns.reach(s.tracking != nil && s.tracking.bcast))
+		pools := poolsOf(s.ns.reach(false))
 		s.askAll(pools, upstream.Keeps, resp.AppendCommand(nil, "CLIENT", "NO-TOUCH", quote(args[2], 3)), func(frame []byte) []byte {
-			if s.prime(pools); !resp.IsError(frame) {
-				s.noTouch = on
+			if !resp.IsError(frame) {
+				s.noTouch, s.noTouchAt = on, pools
 			}
 			return frame
 		})

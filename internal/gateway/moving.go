@@ -62,8 +62,8 @@ func (s *session) reviewState(moved, reloaded bool) {
 	case s.own != nil && slices.ContainsFunc(s.ns.places, func(p *place) bool { return p.reshaped }):
 		if s.subs != nil && !s.hearsAll() {
 			s.lose()
-		} else if s.ns.home.space.Wide() || !s.primedFor(s.ns.reach(s.tracking != nil && s.tracking.bcast)) {
-			s.Strayed()
+		} else if s.ns.home.space.Wide() || !s.covers(nil) {
+			s.Strayed(nil)
 		}
 	}
 }
@@ -80,44 +80,27 @@ func (s *session) leaveBehind() {
 	s.releaseLink()
 }
 
-// prime notes the servers on which tracking or a mode has just been set.
-func (s *session) prime(pools []*upstream.Pool) {
+// covers reports whether the session's tracking and modes are set on all the servers
+// that have its keys, and on one more if that is given.
+func (s *session) covers(also *upstream.Pool) bool {
+	within := func(stops []stop, set []*upstream.Pool) bool {
+		return !slices.ContainsFunc(append(poolsOf(stops), also), func(p *upstream.Pool) bool { return p != nil && !slices.Contains(set, p) })
+	}
+	return (s.tracking == nil || within(s.ns.reach(s.tracking.bcast), s.tracking.pools)) && (!s.noTouch || within(s.ns.reach(false), s.noTouchAt))
+}
+
+// Strayed is for the session's own link. Keys have changed server, or may have: to
+// the one given, if that is known.
+func (s *session) Strayed(to *upstream.Pool) {
 	if s.tracking == nil && !s.noTouch {
-		s.primed = pools
-	}
-	s.primed = slices.DeleteFunc(slices.Clone(s.primed), func(p *upstream.Pool) bool { return !slices.Contains(pools, p) })
-}
-
-func (s *session) primedFor(stops []stop) bool {
-	return s.ns.direct != nil || !slices.ContainsFunc(append(poolsOf(stops), s.own.Reached()...), func(p *upstream.Pool) bool { return !slices.Contains(s.primed, p) })
-}
-
-// checkReach covers a change of shape while tracking was being set up.
-func (s *session) checkReach() {
-	if s.tracking != nil && s.own != nil && !s.primedFor(s.ns.reach(s.tracking.bcast)) {
-		s.Strayed()
-	}
-}
-
-// Strayed is for the session's own link. Keys have changed server, or may have.
-func (s *session) Strayed() {
-	switch {
-	case s.tracking == nil && !s.noTouch:
-	case s.pending.Len() == 0:
-		s.afterStraying()
-	default:
-		s.pending.Back().strayed = true
-	}
-}
-
-// afterStraying has a client drop all that it has cached: the server that now has a
-// key does not know who read it. If that server does not track for the client at
-// all, the client must connect again.
-func (s *session) afterStraying() {
-	if s.own == nil || (s.tracking == nil && !s.noTouch) {
 		return
 	}
-	if s.invalidateAll(); !s.primedFor(s.ns.reach(s.tracking != nil && s.tracking.bcast)) {
+	if !s.covers(to) { // The client must connect again, and set them up there.
 		s.lose()
+	}
+	if s.pending.Len() == 0 {
+		s.invalidateAll()
+	} else { // The server that now has a key does not know who read it.
+		s.pending.Back().strayed = true
 	}
 }

@@ -212,7 +212,7 @@ func (s *session) complete() {
 	strayed := p.strayed
 	s.pending.Pop()
 	if s.stalled = s.stalled && s.pending.Len() > 0; strayed {
-		s.afterStraying()
+		s.invalidateAll()
 	}
 }
 

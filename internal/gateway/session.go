@@ -91,19 +91,20 @@ type session struct {
 	tally     tally
 
 	// The links. All that is pending is on link, so replies come in order.
-	link      *upstream.Link
-	own       *upstream.Link
-	span      *upstream.Link   // its way to the shared links, if its namespace has no one server
-	primed    []*upstream.Pool // where own has its tracking and modes
-	blocked   bool
-	unblock   string // the reason to give CLIENT UNBLOCK, once one is wanted
-	watching  bool
-	watchAim  upstream.Aim
-	watchLost bool // its namespace has moved since, so EXEC must fail
-	tx        *transaction
-	subs      *subscriptions
-	tracking  *tracking
-	courier   *courier
+	link        *upstream.Link
+	own         *upstream.Link
+	span        *upstream.Link // its way to the shared links, if its namespace has no one server
+	noTouchAt   []*upstream.Pool
+	blocked     bool
+	unblock     string // the reason to give CLIENT UNBLOCK, once one is wanted
+	watching    bool
+	watchAim    upstream.Aim
+	watchTenant []byte
+	watchLost   bool // its namespace has moved since, so EXEC must fail
+	tx          *transaction
+	subs        *subscriptions
+	tracking    *tracking
+	courier     *courier
 
 	stored   int // bytes held by tx, subs and a pass over the keys
 	granules int

@@ -20,6 +20,7 @@ type tracking struct {
 	bcast, optIn, optOut, noLoop bool
 
 	prefixes []string
+	pools    []*upstream.Pool // the servers that do it
 	redirect int64
 	caching  bool // CLIENT CACHING applies to the next command
 }
@@ -147,8 +148,7 @@ func (s *session) startTracking(next *tracking, stops []stop) {
 	s.route(true)
 	s.own.Spent = true
 	s.askEach(poolsOf(stops), upstream.Keeps, func(i int) []byte { return s.trackingCommand(next, stops[i]) }, func(frame []byte) []byte {
-		defer s.checkReach()
-		if s.prime(poolsOf(stops)); resp.IsError(frame) {
+		if next.pools = poolsOf(stops); resp.IsError(frame) {
 			if old == nil {
 				s.endTracking(false)
 			}
@@ -167,6 +167,9 @@ func (s *session) startTracking(next *tracking, stops []stop) {
 		slices.Sort(next.prefixes)
 		if s.tracking = next; next.redirect != 0 {
 			s.courier.target, s.courier.broken = s.courier.candidate, false
+		}
+		if !s.covers(nil) { // The backend has changed shape meanwhile.
+			s.lose()
 		}
 		return frame
 	})

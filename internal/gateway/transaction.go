@@ -36,6 +36,7 @@ type transaction struct {
 	bill
 	written, copied int64
 	moved           bool
+	tenant          []byte // whose server it goes to
 	spoiled         bool
 	suspect         bool // it runs a script of an owner on probation
 }
@@ -169,7 +170,7 @@ func (s *session) exec(spec *command.Spec, _ [][]byte) bool {
 func (s *session) aimQueued() (aim upstream.Aim, refusal string) {
 	fits := true
 	if s.watching {
-		aim = upstream.Aim{Fleet: s.watchAim.Fleet, Slot: s.watchAim.Slot}
+		aim, s.tx.tenant = upstream.Aim{Fleet: s.watchAim.Fleet, Slot: s.watchAim.Slot}, s.watchTenant
 	}
 	refusal = s.eachQueued(func(*handler, *command.Spec, [][]byte) { fits = fits && (s.ns.direct != nil || s.joinAim(&aim)) })
 	if aim.Fleet == nil {
@@ -231,7 +232,9 @@ func (s *session) newBatch(aim upstream.Aim) *batch {
 	s.eachQueued(func(h *handler, spec *command.Spec, args [][]byte) {
 		next := step{answer: h.answer}
 		var fill translation
-		s.aim.Slot = aim.Slot
+		if s.ns.direct == nil {
+			s.followAim(aim)
+		}
 		if len(s.ns.policy.Shield()) > 0 {
 			if cancellation := s.cancellation(); cancellation != nil {
 				b.cancellations = append(b.cancellations, cancellation)
@@ -331,7 +334,7 @@ func (s *session) watch(spec *command.Spec, args [][]byte) bool {
 		s.watchLost = true // A client that overlooks the error must not take the key for watched.
 		return s.refuse(spec, s.crossSlot())
 	}
-	s.aim.Traits, s.watchAim = upstream.Watch|upstream.Fragile, s.aim
+	s.aim.Traits, s.watchAim, s.watchTenant = upstream.Watch|upstream.Fragile, s.aim, bytes.Clone(s.w.owner)
 	if !s.send(true) {
 		return false
 	}

@@ -119,9 +119,7 @@ func (l *leader) ask(replies int) ([]int64, error) {
 	l.numbers = l.numbers[:0]
 	err := l.console.Pipeline(l.request, replies, func(frame []byte) {
 		n := resp.Integer(frame)
-		if resp.IsNull(frame) {
-			n = -1
-		} else if resp.IsError(frame) && redirected(string(frame[1:])) { // The key is not this node's.
+		if resp.IsNull(frame) || (resp.IsError(frame) && redirected(string(frame[1:]))) { // It is gone, or not this node's.
 			n = -1
 		} else if resp.IsError(frame) {
 			refusal = errors.New(resp.Decode(frame).Text)

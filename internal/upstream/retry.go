@@ -68,7 +68,7 @@ func (s *span) postpone(u *unit) {
 	u.state = bounced
 	s.bounced++
 	if wanderer, ok := s.link.owner.(Wanderer); ok {
-		wanderer.Strayed()
+		wanderer.Strayed(u.detour)
 	}
 	if u.tries++; (u.detour != nil && u.tries <= 3) || s.resting {
 		return
@@ -84,7 +84,7 @@ func (s *span) postpone(u *unit) {
 }
 
 // A Wanderer is an owner that wants to know when a command may go to another server than was meant.
-type Wanderer interface{ Strayed() }
+type Wanderer interface{ Strayed(to *Pool) }
 
 // retry sends the oldest unit that has bounced. None is in flight.
 func (s *span) retry() {

@@ -82,3 +82,5 @@ func (j *judge) compareContents(private, under store) {
 		}
 	}
 }
+
+func (s store) clustered() bool { return s.prefix != nil && strings.Contains(s.prefix(0), "{") }

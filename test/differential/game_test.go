@@ -11,6 +11,9 @@ type game struct {
 	subscriber *pair
 	scripted   bool // the workers make their calls from Lua
 
+	avoids func(words []string) bool // may be nil
+	names  bool                      // a script's arguments must name its tenant
+
 	templates []template
 	deck      []template // the templates not yet played in this round
 	listens   []template
@@ -67,16 +70,18 @@ func (g *game) deal(t template, mayMutate bool) []call {
 	calls := g.expand(t)
 	if last := len(calls) - 1; mayMutate && t.traits&fixed == 0 && g.oneIn(2) {
 		if mutant := g.mutate(calls[last]); mutant.mutated {
-			return slices.Insert(calls, last, mutant)
+			calls = slices.Insert(calls, last, mutant)
 		}
 	}
-	return calls
+	return slices.DeleteFunc(calls, func(c call) bool { return g.avoids != nil && g.avoids(c.words()) })
 }
 
 // route readies calls for a worker. In a scripted game, they must be played before it is called again.
 func (g *game) route(calls []call) []call {
 	if g.scripted {
-		pick(g.generator, g.workers[:]).do(g.carry(g.drawStyle(), calls)...)
+		worker, s := pick(g.generator, g.workers[:]), g.drawStyle()
+		s.inline = s.inline && !g.names
+		worker.do(g.carry(s, calls)...)
 	}
 	return calls
 }

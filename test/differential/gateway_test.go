@@ -55,13 +55,14 @@ func playEveryTenancy(t *testing.T, scripted bool) {
 
 func playThroughGateway(t *testing.T, f redistest.Flavor, n tenancy, protocol string, scripted bool, covered coverage) {
 	backend := startServer(t, f)
-	gateway := gatewaytest.Start(t, backend.Addr)
-	own := store{client: redistest.Dial(t, backend.Addr), prefix: n.prefix, scope: n.scope}
-	play(t, f, setting{
-		persona:   persona{login: n.login, password: gateway.Password(n.login), protocol: protocol, scope: n.scope},
-		scripted:  scripted,
-		connect:   func() *redistest.Client { return gateway.Login(t, n.login) },
-		store:     own,
-		afterDeck: settleNeighbours(t, gateway, backend.Addr, n.login, own).checkUndisturbed,
-	}, covered)
+	playOn(t, f, gatewaytest.Start(t, backend.Addr), backend, n, setting{scripted: scripted, persona: persona{protocol: protocol}}, covered)
+}
+
+// playOn plays through a gateway that keeps the tenancy's keys on a server.
+func playOn(t *testing.T, f redistest.Flavor, gateway *gatewaytest.Gateway, server *redistest.Server, n tenancy, s setting, covered coverage) {
+	s.login, s.password, s.scope = n.login, gateway.Password(n.login), n.scope
+	s.connect = func() *redistest.Client { return gateway.Login(t, n.login) }
+	s.store = store{client: redistest.Dial(t, server.Addr), prefix: n.prefix, scope: n.scope}
+	s.afterDeck = settleNeighbours(t, gateway, server.Addr, n.login, s.store).checkUndisturbed
+	play(t, f, s, covered)
 }

@@ -2,6 +2,7 @@ package differential
 
 import (
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -14,19 +15,20 @@ import (
 // neighbours are everybody else on the backend. They use the same key and channel names as the client.
 type neighbours struct {
 	client    store  // the client's part of the backend
-	records   string // starts the gateway's records of the client's scripts
+	records   string // is in the names of the gateway's records of the client's scripts
 	keys      map[string]string
 	listeners map[string]*redistest.Client
 }
 
 // settleNeighbours fills the backend around the client, and subscribes to all that the client could publish.
 func settleNeighbours(t *testing.T, gateway *gatewaytest.Gateway, backendAddr, login string, client store) *neighbours {
-	n := &neighbours{client: client, records: "sublet:scripts:1:{" + login + "}:", listeners: map[string]*redistest.Client{}}
+	n := &neighbours{client: client, records: login, listeners: map[string]*redistest.Client{}}
 	g := newGenerator(rand.New(rand.NewPCG(*seed, 0)), persona{})
 	var calls []call
 	// With no prefix at all, these keys are what a name that the gateway failed to rewrite would reach.
 	for _, prefix := range []string{
 		"", "t:acme:", "prod:auth:", "prod:auth@1:", "prod:shop2:", "prod:billing:plans:", "prod:billing:t:acme2:", "prod:billing@1:t:acme2:",
+		"prod:{shop}2:", "dev:{shop}:", "prod:billing2:t:{acme}:", "prod:billing:t:{acme}2:",
 	} {
 		for _, name := range append(keyNames(), "h_1", "h_2", "h_a") {
 			if key := prefix + name; !n.mayChange(key) {
@@ -49,7 +51,9 @@ func settleNeighbours(t *testing.T, gateway *gatewaytest.Gateway, backendAddr, l
 	for _, listener := range n.listeners {
 		for _, channel := range slices.DeleteFunc(channelNames(), n.mayChange) {
 			listener.Send("SUBSCRIBE", channel)
-			listener.Send("SSUBSCRIBE", channel)
+			if !client.clustered() { // A node takes only the shard channels of its own slots.
+				listener.Send("SSUBSCRIBE", channel)
+			}
 		}
 		if frames := untilPong(listener); len(frames) == 0 || slices.ContainsFunc(frames, resp.Value.IsError) {
 			t.Fatalf("a neighbour could not subscribe: %v", frames)
@@ -65,7 +69,7 @@ func (n *neighbours) mayChange(name string) bool {
 			return true
 		}
 	}
-	return name == n.records+"loaded" || name == n.records+"evaluated"
+	return strings.HasPrefix(name, "sublet:") && regexp.MustCompile(`^sublet:scripts:1:(\{\w+\}|\{)`+regexp.QuoteMeta(n.records)+`\}?:(loaded|evaluated)$`).MatchString(name)
 }
 
 // snapshot gives the value and lifetime of every key that is not the client's.

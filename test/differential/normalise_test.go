@@ -11,6 +11,9 @@ import (
 
 // agree reports whether two private servers could have given these two replies to the named command.
 func agree(name string, want, got resp.Value) bool {
+	if want.IsError() && strings.Contains(got.Text, strings.ToUpper(name)+" is not allowed in cluster mode") {
+		return true // A Cluster words its refusal of a bad database so, to MOVE or to a script's SELECT.
+	}
 	return equal(normalise(name, want), normalise(name, got), drift(name))
 }
 

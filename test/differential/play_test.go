@@ -45,7 +45,8 @@ func startPrivate(t *testing.T, f redistest.Flavor, p persona) (connect func() *
 // A setting is what one run compares with a private server.
 type setting struct {
 	persona
-	scripted  bool // the commands run from inside Lua
+	avoids    func(words []string) bool // commands in which the backend is documented to differ
+	scripted  bool                      // the commands run from inside Lua
 	connect   func() *redistest.Client
 	store     store
 	afterDeck func(*testing.T) // optional further checks
@@ -69,6 +70,8 @@ func play(t *testing.T, f redistest.Flavor, s setting, covered coverage) {
 		workers:    [2]*pair{connect("first"), connect("second")},
 		subscriber: connect("subscriber"),
 		scripted:   s.scripted,
+		avoids:     s.avoids,
+		names:      s.store.clustered() && s.underRule(),
 		templates:  playable(templates(), s.persona),
 		listens:    subscriberTemplates(),
 		wakes:      wakeTemplates(),
