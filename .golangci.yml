@@ -156,7 +156,7 @@ linters:
             - {pkg: golang.org/x/tools, desc: "in the library, only subletvet knows the analysis framework"}
         control-plane:
           files:
-            - "**/internal/{quota,space,erase,worker,source,migrate,doctor,metrics,admin,dashboard,supervise}/**"
+            - "**/internal/{quota,space,erase,worker,source,migrate,doctor,metrics,admin,dashboard,supervise,figure,watch,fleet,survey,advice,view}/**"
             - "**/internal/purge/**"
             - "!$test"
           deny:

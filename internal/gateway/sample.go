@@ -1,7 +1,9 @@
 package gateway
 
 import (
+	"maps"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,6 +17,7 @@ import (
 
 // A timing marks a pending command as sampled, unless its weight is 0.
 type timing struct {
+	spec   *command.Spec
 	sent   time.Duration
 	key    uint64
 	weight uint32
@@ -28,6 +31,23 @@ func (g *Gateway) Backends() map[string]*upstream.Backend {
 		backends[name] = b.Backend
 	}
 	return backends
+}
+
+// Homes returns the backend of every app, and of each tenant that does not live with its app.
+func (g *Gateway) Homes() map[keyspace.Name]string {
+	v, homes := g.view.Load(), map[keyspace.Name]string{}
+	names := v.directory.Apps()
+	for _, app := range names {
+		for _, tenant := range v.directory.Policy(app).Elsewhere() {
+			names = append(names, keyspace.Name{Env: app.Env, App: app.App, Tenant: tenant})
+		}
+	}
+	for _, name := range slices.AppendSeq(names, maps.Keys(v.placement.Moves)) {
+		if home := g.Home(name); v.directory.Policy(name) != nil && (name.Tenant == "" || home != g.Home(name.AppName())) {
+			homes[name] = home
+		}
+	}
+	return homes
 }
 
 // tap returns nil if the current command is not to be sampled.
@@ -51,7 +71,7 @@ func (s *session) sample(spec *command.Spec, args [][]byte, sent bool) {
 		return
 	}
 	key, known := s.firstKey(spec), libraryScript(spec, args)
-	t := timing{weight: weight}
+	t := timing{spec: spec, weight: weight}
 	if key != nil {
 		t.key, t.reads = tap.Hash(of, key), spec.Flags&(command.Lookup|command.LookupEach)
 		if mayFill && (spec.Is(command.DenyOOM) || known == entry.Scripts().Fill) {
@@ -108,7 +128,7 @@ func (s *session) timeReply(p *pending, part []byte, last bool) {
 	}
 	tap := s.w.g.meters.Tap()
 	now := tap.Now()
-	sample := meter.Sample{Of: p.counters, Kind: meter.Answered, Weight: t.weight, Key: t.key, At: now, Took: now - t.sent}
+	sample := meter.Sample{Of: p.counters, Kind: meter.Answered, Weight: t.weight, Command: t.spec.Name, Key: t.key, At: now, Took: now - t.sent}
 	if t.weight = 0; t.reads != 0 {
 		sample.Kind = meter.Missed
 	}

@@ -35,9 +35,9 @@ func TestSamplesFollowAMissToItsFill(t *testing.T) {
 	}
 	line := func(kind meter.Kind, command, text string) string { return fmt.Sprint(kind, " ", command, " ", text) }
 	want := []string{
-		line(meter.Sent, "get", "k"), line(meter.Missed, "", ""),
-		line(meter.Filled, "", ""), line(meter.Sent, "set", "k"), line(meter.Answered, "", ""),
-		line(meter.Sent, "mget", "k"), line(meter.Answered, "", ""),
+		line(meter.Sent, "get", "k"), line(meter.Missed, "get", ""),
+		line(meter.Filled, "", ""), line(meter.Sent, "set", "k"), line(meter.Answered, "set", ""),
+		line(meter.Sent, "mget", "k"), line(meter.Answered, "mget", ""),
 		line(meter.Sent, "blpop", "queue"),
 		line(meter.Lacking, "", "JSON.GET"), line(meter.Refused, "", "ERR unknown"),
 	}

@@ -134,3 +134,20 @@ func (a *App) All() []*Counters {
 	}
 	return all
 }
+
+// After returns the tenants' counters but for the first n that were seen.
+func (a *App) After(n int) []*Counters {
+	a.mu.RLock()
+	defer a.mu.RUnlock()
+	return slices.Clip(a.order[n:])
+}
+
+// Known returns a tenant's counters if it has any, and never makes them.
+func (a *App) Known(tenant string) *Counters {
+	if tenant == Other {
+		return &a.other
+	}
+	a.mu.RLock()
+	defer a.mu.RUnlock()
+	return a.tenants[tenant]
+}

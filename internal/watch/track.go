@@ -1,0 +1,127 @@
+package watch
+
+import (
+	"math"
+	"math/bits"
+	"time"
+
+	"github.com/sublet/sublet/internal/figure"
+	"github.com/sublet/sublet/internal/meter"
+)
+
+const (
+	// samplesPerSecond is the most that one namespace gives.
+	samplesPerSecond = 512
+	halfWindow       = 30 * time.Second
+	paceFade         = 2 * time.Second
+	pastFade         = 15 * time.Minute
+)
+
+// A track is what is kept of every namespace: of one tenant, of the keys of an app
+// that are no tenant's, or of an app as a whole.
+type track struct {
+	login    string
+	counters *meter.Counters // nil for an app as a whole
+	app      *app
+
+	totals               figure.Totals // as of the last sweep
+	pastHits, pastMisses float32
+	clients              int64
+	memory, keys         int64
+	window               *window // nil while it is idle
+	detail               *detail // nil unless it is among the few that have one
+
+	detector     *detector
+	hits, misses uint64 // that the detector has been given
+	listed       bool   // among the watcher's stirred
+	stampedes    figure.Stampedes
+}
+
+// A window holds the half minute that is under way, and the one before.
+type window struct {
+	halves [2]half
+	pace   float32
+	costly float32 // since the last sweep
+}
+
+type half struct {
+	counts  figure.Counts
+	latency figure.Histogram
+	seconds float32
+}
+
+func (t *track) wake() *window {
+	if t.window == nil {
+		t.window = new(window)
+	}
+	return t.window
+}
+
+func fade(elapsed, over time.Duration) float32 {
+	return float32(math.Exp(-elapsed.Seconds() / over.Seconds()))
+}
+
+// A step is the time between two sweeps, with what follows from it.
+type step struct {
+	second                  int64 // the one that has just ended
+	seconds                 float32
+	keepPace, keepPast, hot float32
+}
+
+func newStep(second int64, elapsed time.Duration) step {
+	return step{second, float32(elapsed.Seconds()), fade(elapsed, paceFade), fade(elapsed, pastFade), fade(elapsed, sketchFade)}
+}
+
+// advance takes the namespace's totals as they are now.
+func (t *track) advance(totals *figure.Totals, s *step) {
+	t.pastHits, t.pastMisses = t.pastHits*s.keepPast, t.pastMisses*s.keepPast
+	var counts figure.Counts
+	if *totals != t.totals {
+		counts, t.totals = totals.Since(&t.totals), *totals
+		t.wake()
+	}
+	if w := t.window; w != nil {
+		counts[figure.Costly], w.costly = w.costly, 0
+		t.pastHits, t.pastMisses = t.pastHits+counts[figure.Hits], t.pastMisses+counts[figure.Misses]
+		if !w.advance(&counts, s) {
+			t.window = nil
+		}
+		if t.counters != nil {
+			t.counters.Thinning.Store(uint32(bits.Len(uint(counts[figure.Commands] / s.seconds / samplesPerSecond))))
+		}
+	}
+	if t.detail != nil {
+		t.detail.advance(&counts, t.memory, s)
+	}
+}
+
+// advance reports whether anything has happened in the window.
+func (w *window) advance(counts *figure.Counts, s *step) bool {
+	now, keep := &w.halves[0], s.keepPace
+	if now.seconds+w.halves[1].seconds == 0 {
+		keep = 0
+	}
+	if w.pace = w.pace*keep + counts[figure.Commands]/s.seconds*(1-keep); w.pace < 0.01 {
+		w.pace = 0
+	}
+	now.counts.Add(counts, 1)
+	if now.seconds += s.seconds; now.seconds < float32(halfWindow.Seconds()) {
+		return true
+	}
+	w.halves = [2]half{1: *now}
+	return w.halves[1].counts != figure.Counts{}
+}
+
+// read fills in the namespace's figures as of the last sweep.
+func (t *track) read(f *figure.Figures) {
+	*f = figure.Figures{
+		Totals: t.totals, PastHits: t.pastHits, PastMisses: t.pastMisses,
+		Clients: t.clients, Memory: t.memory, Keys: t.keys, Stampedes: t.stampedes,
+	}
+	if w := t.window; w != nil {
+		f.Pace, f.Recent, f.Latency = w.pace, w.halves[0].counts, w.halves[0].latency
+		f.Recent.Add(&w.halves[1].counts, 1)
+		f.Latency.Add(&w.halves[1].latency, 1)
+		f.Rates.Add(&f.Recent, 1/max(w.halves[0].seconds+w.halves[1].seconds, 1))
+	}
+}
