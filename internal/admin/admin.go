@@ -10,6 +10,9 @@ import (
 	"net/http"
 	"strings"
 	"time"
+
+	"github.com/sublet/sublet/internal/dashboard"
+	"github.com/sublet/sublet/internal/view"
 )
 
 // Options are what the admin listener serves.
@@ -17,9 +20,10 @@ type Options struct {
 	// Ready returns why the gateway should get no traffic, in words that anyone may read, or nil.
 	Ready func() error
 	// Token returns the bearer token, which a reload may change. Without one, only
-	// the health checks are served.
+	// the health checks and the dashboard's files are served.
 	Token   func() string
 	Metrics http.Handler
+	Views   *view.Service
 	Erase   Eraser
 	Logger  *slog.Logger
 }
@@ -31,6 +35,12 @@ func NewServer(opts Options) *http.Server {
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) { report(w, opts.Ready()) })
 	mux.Handle("GET /metrics", guard(opts.Token, opts.Metrics))
 	mux.Handle("POST /api/v1/invalidate", guard(opts.Token, opts.Erase))
+	for path, read := range views(opts.Views) {
+		mux.Handle("GET "+path, guard(opts.Token, read))
+	}
+	for pattern, file := range dashboard.Routes() {
+		mux.Handle(pattern, file)
+	}
 	return &http.Server{
 		Handler:        mux,
 		ReadTimeout:    10 * time.Second,

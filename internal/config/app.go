@@ -17,6 +17,8 @@ import (
 type App struct {
 	tenant.App
 	Listen Address // where clients are logged in as this app already; may be zero
+	// Ephemeral is set by `needs.persistence: false`, and not by its absence.
+	Ephemeral bool
 	// Invalidation has no sources if the app has none.
 	Invalidation worker.Settings
 }
@@ -61,7 +63,7 @@ func (c *Config) readApp(login string, v value) (app App, err error) {
 			return err
 		},
 		"limits":       into(&app.Limits.Limits, limitsUnder("")),
-		"needs":        into(&app.Limits.Needs, value.needs),
+		"needs":        app.readNeeds,
 		"shield":       into(&app.Shield, value.shield),
 		"invalidation": later(&invalidation),
 		"placement":    into(&app.Spread, value.spread),

@@ -44,12 +44,16 @@ func checkPattern(pattern string) error {
 	return nil
 }
 
-func (v value) needs() (n limit.Needs, err error) {
-	err = v.fields(fields{
-		"persistence": into(&n.Persistence, value.boolean),
-		"version":     into(&n.Version, value.serverVersion),
+func (app *App) readNeeds(v value) error {
+	needs := &app.Limits.Needs
+	return v.fields(fields{
+		"persistence": func(v value) (err error) {
+			needs.Persistence, err = v.boolean()
+			app.Ephemeral = !needs.Persistence
+			return err
+		},
+		"version": into(&needs.Version, value.serverVersion),
 	})
-	return n, err
 }
 
 func (v value) serverVersion() (string, error) {

@@ -10,6 +10,7 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/sublet/sublet/internal/config"
 	"github.com/sublet/sublet/internal/erase"
@@ -20,6 +21,8 @@ import (
 	"github.com/sublet/sublet/internal/supervise"
 	"github.com/sublet/sublet/internal/tenant"
 	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/view"
+	"github.com/sublet/sublet/internal/watch"
 	"github.com/sublet/sublet/internal/worker"
 )
 
@@ -71,6 +74,8 @@ type daemon struct {
 	doors     map[config.Address]*door
 	admin     *adminListener
 	meters    meter.Registry
+	watcher   *watch.Watcher
+	views     *view.Service
 	token     atomic.Value // a string
 	phase     atomic.Int32
 	serving   sync.WaitGroup
@@ -87,6 +92,7 @@ func Run(ctx context.Context, opts Options) error {
 
 	d := &daemon{Options: opts, cfg: cfg, doors: map[config.Address]*door{}}
 	d.worker = worker.New(worker.Options{Redis: d.operate, Meters: &d.meters, Logger: d.Logger, OnlyWatch: d.Role == OnlyGateway})
+	d.startViews()
 	defer d.close()
 	if err := d.start(stopping); err != nil {
 		if stopping.Err() != nil && errors.Is(err, context.Canceled) {
@@ -140,6 +146,7 @@ func (d *daemon) start(ctx context.Context) error {
 	d.applyToGateway(d.cfg)
 	d.gateway.AwaitProbes(ctx)
 	d.worker.Apply(d.cfg.Invalidation())
+	d.applyToViews(ctx, d.cfg, 100*time.Millisecond)
 	d.phase.Store(int32(serving))
 	d.openDoors(d.cfg, bound.doors)
 	if err := d.gateway.Ready(); err != nil {
@@ -213,6 +220,7 @@ func (d *daemon) reload(ctx context.Context) error {
 	d.updateDoors(cfg)
 	d.applyToGateway(cfg)
 	d.worker.Apply(cfg.Invalidation())
+	d.applyToViews(ctx, cfg, 0)
 	d.openDoors(cfg, bound.doors)
 	d.switchAdmin(cfg, bound.admin)
 	d.cfg = cfg
@@ -266,6 +274,7 @@ func (d *daemon) drain(ctx context.Context) {
 
 // close ends what must outlast the drain.
 func (d *daemon) close() {
+	d.views.Close()
 	if d.private != nil {
 		d.private.Stop()
 	}

@@ -118,7 +118,8 @@ func (d *daemon) switchAdmin(cfg *config.Config, ln net.Listener) {
 	}
 	server := admin.NewServer(admin.Options{
 		Ready: d.ready, Token: func() string { return d.token.Load().(string) },
-		Metrics: metrics.Handler(&d.meters, d.worker.Status), Erase: d.erase, Logger: d.Logger,
+		Metrics: metrics.Handler(metrics.Options{Meters: &d.meters, Watcher: d.watcher, Views: d.views, Invalidation: d.worker.Status}),
+		Views:   d.views, Erase: d.erase, Logger: d.Logger,
 	})
 	d.admin = &adminListener{address: cfg.Admin.Listen, server: server}
 	d.serving.Go(func() {

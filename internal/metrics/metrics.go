@@ -1,4 +1,4 @@
-// Package metrics shows the namespaces' counters to Prometheus. It knows nothing
+// Package metrics shows the namespaces' figures to Prometheus. It knows nothing
 // of client connections.
 package metrics
 
@@ -9,7 +9,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/sublet/sublet/internal/figure"
 	"github.com/sublet/sublet/internal/meter"
+	"github.com/sublet/sublet/internal/view"
+	"github.com/sublet/sublet/internal/watch"
 	"github.com/sublet/sublet/internal/worker"
 )
 
@@ -17,59 +20,117 @@ import (
 // that the gateway saw, so that no counter ever moves from one label to another.
 const MaxTenants = 1000
 
+// Each help text ends with what it covers.
+const (
+	thisGateway = " Covers this process."
+	allGateways = " Covers all gateways: each gives the same figure."
+)
+
+// Options are where the metrics come from.
+type Options struct {
+	Meters       *meter.Registry
+	Watcher      *watch.Watcher
+	Views        *view.Service
+	Invalidation func() []worker.Status
+}
+
+// Handler serves the metrics.
+func Handler(opts Options) http.Handler {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(newCollector(opts.Meters, opts.Watcher), newShared(opts.Views), newSources(opts.Invalidation),
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+}
+
+// A reading is what one value of the tenant label stands for.
+type reading struct {
+	watch.Sampled
+
+	totals                figure.Totals
+	memory, keys, clients int64
+}
+
+func (r *reading) add(c *meter.Counters) {
+	totals := figure.Read(c)
+	r.totals.Add(&totals)
+	r.memory, r.keys, r.clients = r.memory+c.Memory.Load(), r.keys+c.Keys.Load(), r.clients+c.Clients.Load()
+}
+
 type series struct {
 	desc  *prometheus.Desc
 	kind  prometheus.ValueType
 	label []string
-	read  func(*meter.Counters) float64
+	read  func(*reading) float64
 }
 
 type collector struct {
-	meters *meter.Registry
-	series []series
+	meters  *meter.Registry
+	watcher *watch.Watcher
+	series  []series
+
+	duration, troubled, tenants *prometheus.Desc
 }
 
-// Handler serves the metrics.
-func Handler(meters *meter.Registry, invalidation func() []worker.Status) http.Handler {
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(newCollector(meters), newSources(invalidation), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
-}
-
-func newCollector(meters *meter.Registry) *collector {
-	type counters = *meter.Counters
-	c := &collector{meters: meters}
+func newCollector(meters *meter.Registry, watcher *watch.Watcher) *collector {
+	c := &collector{
+		meters: meters, watcher: watcher,
+		duration: prometheus.NewDesc("sublet_command_duration_seconds", "Time from sending a command to the backend until its whole reply, from weighted samples."+thisGateway, []string{"app"}, nil),
+		troubled: prometheus.NewDesc("sublet_tenants_in_trouble", "Tenants that show a trouble, with or without a label of their own. An app's own keys count as one."+thisGateway, []string{"app", "reason"}, nil),
+		tenants:  prometheus.NewDesc("sublet_tenants", "Tenants that have been seen."+thisGateway, []string{"app"}, nil),
+	}
 	describe := func(name, help string, labels ...string) *prometheus.Desc {
 		return prometheus.NewDesc("sublet_"+name, help, append([]string{"app", "tenant"}, labels...), nil)
 	}
-	counter := func(desc *prometheus.Desc, read func(counters) uint64, label ...string) {
-		c.series = append(c.series, series{desc, prometheus.CounterValue, label, func(m counters) float64 { return float64(read(m)) }})
+	add := func(kind prometheus.ValueType, desc *prometheus.Desc, read func(*reading) float64, label ...string) {
+		c.series = append(c.series, series{desc, kind, label, read})
 	}
-	gauge := func(desc *prometheus.Desc, read func(counters) int64) {
-		c.series = append(c.series, series{desc, prometheus.GaugeValue, nil, func(m counters) float64 { return float64(read(m)) }})
+	counter := func(desc *prometheus.Desc, total int, label ...string) {
+		add(prometheus.CounterValue, desc, func(r *reading) float64 { return float64(r.totals[total]) }, label...)
 	}
-	gauge(describe("memory_bytes", "Memory that the namespace's keys take. Every gateway gives the same figure."), func(m counters) int64 { return m.Memory.Load() })
-	gauge(describe("keys", "Keys in all the namespace's databases. Every gateway gives the same figure."), func(m counters) int64 { return m.Keys.Load() })
-	gauge(describe("clients", "Clients that are logged in."), func(m counters) int64 { return m.Clients.Load() })
-	counter(describe("commands_total", "Commands received."), func(m counters) uint64 { return m.Commands.Load() })
-	counter(describe("refused_commands_total", "Commands that the gateway refused."), func(m counters) uint64 { return m.Refusals.Load() })
-	counter(describe("script_overruns_total", "Scripts that blocked the backend."), func(m counters) uint64 { return m.Overruns.Load() })
-	counter(describe("shield_waits_total", "Reads that waited for another client's load."), func(m counters) uint64 { return m.ShieldWaits.Load() })
+	gauge := func(name, help string, read func(*reading) float64) {
+		add(prometheus.GaugeValue, describe(name, help), read)
+	}
 
-	lookups := describe("lookups_total", "Keys read.", "result")
-	counter(lookups, func(m counters) uint64 { return m.Hits.Load() }, "hit")
-	counter(lookups, func(m counters) uint64 { return m.Misses.Load() }, "miss")
+	gauge("memory_bytes", "Memory that the namespace's keys take."+allGateways, func(r *reading) float64 { return float64(r.memory) })
+	gauge("keys", "Keys in all the namespace's databases."+allGateways, func(r *reading) float64 { return float64(r.keys) })
+	gauge("clients", "Clients that are logged in."+thisGateway, func(r *reading) float64 { return float64(r.clients) })
+	gauge("command_p99_seconds", "The p99 of commands over the last 30 to 60 seconds, or 0."+thisGateway, func(r *reading) float64 { return r.Latency.Quantile(0.99) })
+	gauge("stampede_ongoing_seconds", "For how long a stampede has been under way, or 0."+thisGateway, func(r *reading) float64 { return r.Stampedes.Ongoing })
+	gauge("stampede_recovery_seconds", "Time from the last burst of misses until hit rate and p99, fills included, were back at their baseline, or 0."+thisGateway,
+		func(r *reading) float64 {
+			if r.Stampedes.Last == nil {
+				return 0
+			}
+			return r.Stampedes.Last.Seconds
+		})
+	add(prometheus.CounterValue, describe("stampedes_total", "Bursts of misses that have ended."+thisGateway), func(r *reading) float64 { return float64(r.Stampedes.Count) })
+	add(prometheus.CounterValue, describe("invalidation_delay_seconds_total", "The lags of the events that were applied to the namespace, added up."+thisGateway),
+		func(r *reading) float64 { return float64(r.totals[figure.InvalidationLag]) / 1e6 })
 
-	evicted := describe("evicted_keys_total", "Keys evicted. Only the gateway that leads counts them.", "cause")
-	counter(evicted, func(m counters) uint64 { return m.EvictedByQuota.Load() }, "quota")
-	counter(evicted, func(m counters) uint64 { return m.EvictedByShare.Load() }, "fair_share")
-	counter(evicted, func(m counters) uint64 { return m.EvictedByRedis.Load() }, "redis")
+	counter(describe("invalidations_total", "Events that were applied to the namespace."+thisGateway), figure.Invalidations)
+	counter(describe("commands_total", "Commands received."+thisGateway), figure.Commands)
+	counter(describe("refused_commands_total", "Commands that the gateway refused."+thisGateway), figure.Refusals)
+	counter(describe("script_overruns_total", "Scripts that blocked the backend."+thisGateway), figure.Overruns)
+	counter(describe("shield_waits_total", "Reads that waited for another client's load."+thisGateway), figure.ShieldWaits)
 
-	throttled := describe("throttled_total", "Times that a limit held a client back.", "reason")
-	counter(throttled, func(m counters) uint64 { return m.Slowed.Load() }, "ops")
-	counter(throttled, func(m counters) uint64 { return m.Delayed.Load() }, "memory")
-	counter(throttled, func(m counters) uint64 { return m.OutOfMemory.Load() }, "oom")
-	counter(throttled, func(m counters) uint64 { return m.TurnedAway.Load() }, "connections")
+	traffic := describe("traffic_bytes_total", "Bytes from and to clients."+thisGateway, "direction")
+	counter(traffic, figure.BytesIn, "in")
+	counter(traffic, figure.BytesOut, "out")
+
+	lookups := describe("lookups_total", "Keys read."+thisGateway, "result")
+	counter(lookups, figure.Hits, "hit")
+	counter(lookups, figure.Misses, "miss")
+
+	evicted := describe("evicted_keys_total", "Keys evicted. Only the gateway that leads counts them."+thisGateway, "cause")
+	counter(evicted, figure.EvictedByQuota, "quota")
+	counter(evicted, figure.EvictedByShare, "fair_share")
+	counter(evicted, figure.EvictedByRedis, "redis")
+
+	throttled := describe("throttled_total", "Times that a limit held a client back."+thisGateway, "reason")
+	counter(throttled, figure.Slowed, "ops")
+	counter(throttled, figure.Delayed, "memory")
+	counter(throttled, figure.OutOfMemory, "oom")
+	counter(throttled, figure.TurnedAway, "connections")
 	return c
 }
 
@@ -77,26 +138,41 @@ func (c *collector) Describe(descs chan<- *prometheus.Desc) {
 	for _, s := range c.series {
 		descs <- s.desc
 	}
+	descs <- c.duration
+	descs <- c.troubled
+	descs <- c.tenants
 }
 
 func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 	for _, app := range c.meters.Apps() {
 		all := app.All()
 		named, rest := all[:min(len(all), 1+MaxTenants)], all[min(len(all), 1+MaxTenants):]
-		for _, s := range c.series {
-			emit := func(tenant string, value float64) {
-				metrics <- prometheus.MustNewConstMetric(s.desc, s.kind, value, append([]string{all[0].Name.String(), tenant}, s.label...)...)
+		login, export := all[0].Name.String(), c.watcher.Export(all[0].Name, named)
+		emit := func(tenant string, sampled watch.Sampled, counters ...*meter.Counters) {
+			r := reading{Sampled: sampled}
+			for _, m := range counters {
+				r.add(m)
 			}
-			for _, m := range named {
-				emit(m.Name.Tenant, s.read(m))
-			}
-			var sum float64
-			for _, m := range rest {
-				sum += s.read(m)
-			}
-			if len(rest) > 0 {
-				emit(meter.Other, sum)
+			for _, s := range c.series {
+				metrics <- prometheus.MustNewConstMetric(s.desc, s.kind, s.read(&r), append([]string{login, tenant}, s.label...)...)
 			}
 		}
+		for i, m := range named {
+			emit(m.Name.Tenant, export.Named[i], m)
+		}
+		if len(rest) > 0 {
+			emit(meter.Other, export.Rest, rest...)
+		}
+		metrics <- prometheus.MustNewConstMetric(c.tenants, prometheus.GaugeValue, float64(len(all)-1), login)
+		for _, s := range figure.AllSymptoms() {
+			metrics <- prometheus.MustNewConstMetric(c.troubled, prometheus.GaugeValue, float64(export.Troubled[s.Reason]), login, s.Reason)
+		}
+		buckets, below := map[float64]uint64{}, uint64(0)
+		for i, n := range export.Latencies.Counts {
+			if below += n; i%2 == 0 {
+				buckets[figure.Bound(i)] = below
+			}
+		}
+		metrics <- prometheus.MustNewConstHistogram(c.duration, below, export.Latencies.Seconds, buckets, login)
 	}
 }

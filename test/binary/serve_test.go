@@ -66,7 +66,7 @@ func TestReadinessFollowsTheBackend(t *testing.T) {
 	c := p.login("prod.auth", "s3cret-auth")
 	equal(t, p.get("/healthz"), "200 ok")
 	equal(t, p.get("/readyz"), "200 ok")
-	contains(t, p.get("/"), "404")
+	contains(t, p.get("/other"), "404")
 
 	redis.Kill()
 	redistest.Eventually(t, "/readyz to fail", func() bool { return p.get("/readyz") == "503 a backend is down" })

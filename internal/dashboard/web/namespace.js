@@ -1,0 +1,86 @@
+// The page of one app or tenant.
+
+import { Fragment, h } from "preact";
+import { chartGrid, charts } from "./chart.js";
+import * as format from "./format.js";
+import { Namespaces } from "./list.js";
+import { adviceCard, badge, bar, card, coverage, empty, failure, hrefOf, invalidationCard, severity, table, tile, tiles } from "./parts.js";
+import { usePoll } from "./session.js";
+
+/** @param {string} name */
+const key = (name) => h("code", { class: "key" }, name);
+
+/** @param {string} id @param {string} title @param {string} heading @param {Frequent[]} all @param {string} none */
+const frequentCard = (id, title, heading, all, none) =>
+  card(id, title, "Sampled, over the last 15 seconds or so",
+    all.length === 0
+      ? empty(none)
+      : table([[heading, "name"], ["A second", "number"]], all.map((f) => [key(f.name), [format.rate(f.per_second), bar(f.per_second / all[0].per_second)]])));
+
+/** Where its memory goes, beside where its commands go. @param {{login: string, page: Page}} props */
+function Breakdown({ login, page }) {
+  /** @type {ReturnType<typeof usePoll<Survey>>} */
+  const { data, error } = usePoll(`namespaces/${encodeURIComponent(login)}/memory`, 3000);
+  const note = data?.done ? `From the backend, at ${format.clock(data.at)}` : `Measuring: ${format.counted(data?.keys ?? 0, "key")} so far`;
+  const problem = data?.error ?? error;
+  const none = empty(problem ? `Its keys could not be measured: ${problem}` : data?.done ? "It has no keys." : "Taking a paced pass over the backend's keys…");
+  return h("div", { class: "pair" },
+    card("contexts", "Memory by context", note, !data?.keys ? none : table(
+      [["Context", "name"], ["Keys", "number"], ["Share", "number medium"], ["Memory", "number"]],
+      data.contexts.map((c) => [key(c.name), format.whole(c.keys), format.percent(c.bytes / data.bytes), [format.bytes(c.bytes), bar(c.bytes / data.bytes)]]))),
+    frequentCard("commands", "Commands", "Command", page.commands.map((c) => ({ ...c, name: c.name.replace("|", " ").toUpperCase() })), "It is sending none."),
+    card("big-keys", "Big keys", note, !data?.keys ? none : table(
+      [["Key", "name"], ["Type", "medium"], ["Expires in", "number medium"], ["Memory", "number"]],
+      data.big_keys.map((k) => [
+        [key(k.name), k.db > 0 && h("span", { class: "note" }, ` in db ${k.db}`)],
+        k.type, k.ttl_ms < 0 ? "never" : format.duration(Math.ceil(k.ttl_ms / 1000)), format.bytes(k.bytes),
+      ]))),
+    frequentCard("hot-keys", "Hot keys", "Key", page.hot_keys, "No key stands out."));
+}
+
+/** @param {{app: string}} props */
+function Sources({ app }) {
+  /** @type {ReturnType<typeof usePoll<Overview>>} */
+  const { data } = usePoll("overview", 5000);
+  const sources = data?.invalidation.filter((s) => s.app === app) ?? [];
+  return sources.length > 0 && invalidationCard(sources);
+}
+
+/** @param {Stampedes} stampedes */
+const lastStampede = ({ count, last }) => (last ? `${format.counted(count, "stampede")}; last at ${format.clock(last.began).slice(0, 5)}` : "no stampede has ended");
+
+/** @param {{login: string}} props */
+export function NamespacePage({ login }) {
+  /** @type {ReturnType<typeof usePoll<Page>>} */
+  const { data, error } = usePoll(`namespaces/${encodeURIComponent(login)}`, 1000);
+  /** @type {ReturnType<typeof usePoll<Advised>>} */
+  const advised = usePoll("advice", 5000);
+  const row = data?.namespace;
+  const crumbs = h("nav", { class: "crumbs", "aria-label": "Breadcrumbs" },
+    h("a", { href: "#/" }, "Overview"), row?.tenant && h("a", { href: hrefOf(row.app) }, row.app));
+  if (!data || !row) return h(Fragment, null, crumbs, failure(error, false) || empty("Asking the gateways…"));
+
+  const advice = advised.data?.advice.filter((a) => a.login === login || a.login === row.app || (!row.tenant && a.login.startsWith(`${login}.`))) ?? [];
+  const limit = row.memory_limit_bytes > 0 ? `${format.percent(row.memory_bytes / row.memory_limit_bytes)} of ${format.bytes(row.memory_limit_bytes)}` : undefined;
+  const kind = row.tenant ? "Tenant" : row.tenanted ? "App, with its tenants," : "App";
+  return h(Fragment, null,
+    crumbs,
+    failure(error, true),
+    h("div", { class: "title" },
+      h("h1", null, login),
+      h("span", { class: "note" }, `${kind} on backend ${row.backend} · ${format.counted(row.keys, "key")}${row.eviction && ` · ${row.eviction}`}`),
+      coverage(data.scope)),
+    !data.seen && h("p", { class: "banner plain" }, "This tenant has no keys, and has sent nothing since the gateways started."),
+    row.troubles.length > 0 && h("ul", { id: "troubles", class: "troubles" }, row.troubles.map((t) =>
+      h("li", { key: t.reason, class: `card finding ${severity(t)}` }, h("h2", { class: "lead" }, t.text, badge(severity(t), severity(t))), h("p", { class: "note" }, t.fix)))),
+    advice.length > 0 && adviceCard(advice),
+    h("dl", { class: "card tiles eight" },
+      tiles(row, limit),
+      tile("Invalidation lag", format.duration(row.invalidation_lag_seconds), `${format.counted(row.totals.invalidations, "event")} in all`),
+      tile("Stampede recovery", format.recovery(row.stampedes), lastStampede(row.stampedes))),
+    chartGrid(Object.values(charts), data.history),
+    row.tenanted && !row.tenant && h(Namespaces, { title: "Tenants", app: login }),
+    data.refusals.length > 0 && frequentCard("refusals", "Refusals", "Error", data.refusals, ""),
+    h(Breakdown, { login, page: data }),
+    h(Sources, { app: row.app }));
+}

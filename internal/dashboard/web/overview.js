@@ -1,0 +1,83 @@
+// The first page: who is in trouble, and then everything else.
+
+import { Fragment, h } from "preact";
+import { chartGrid, charts } from "./chart.js";
+import * as format from "./format.js";
+import { Namespaces } from "./list.js";
+import { adviceCard, badge, bar, card, coverage, empty, failure, invalidationCard, link, severity, table, tiles } from "./parts.js";
+import { usePoll } from "./session.js";
+
+const shownTroubles = 6;
+
+/** An app whose tenant is listed would only repeat it. @param {List} list */
+function troubled({ namespaces }) {
+  const all = namespaces.filter((row) => row.troubles.length > 0);
+  return all.filter((row) => row.tenant || !all.some((other) => other.tenant && other.app === row.app));
+}
+
+/** @param {Row} row */
+const troubleCard = ({ login, troubles: [worst, ...others] }) =>
+  h("li", { key: login, class: `card finding ${severity(worst)}` },
+    h("h2", null, link(login), badge(severity(worst), severity(worst))),
+    h("p", { class: "lead" }, worst.text, others.length > 0 && h("span", { class: "faint" }, `; ${others.map((t) => t.text).join("; ")}`)),
+    h("p", { class: "note" }, worst.fix));
+
+/** @param {Overview} overview @param {number} hurt */
+function headline({ backends, invalidation }, hurt) {
+  const down = backends.filter((b) => b.error).length;
+  if (down > 0) return `${format.counted(down, "backend")} down`;
+  if (hurt > 0) return `${format.counted(hurt, "namespace")} in trouble`;
+  return invalidation.some((s) => s.trouble) ? "Invalidation is held up" : "No namespace is in trouble";
+}
+
+/** @param {Backend[]} backends */
+const backendCard = (backends) =>
+  card("backends", "Backends", "As this gateway sees them",
+    table([["Name", "name"], ["Server", ""], ["When full", "medium"], ["Memory", "number"]], backends.map((b) => [
+      b.name,
+      b.error ? badge("critical", b.error) : `${b.server} ${b.version}${b.persists ? ", persists" : ""}`,
+      b.maxmemory_bytes ? b.maxmemory_policy : "no maxmemory",
+      b.maxmemory_bytes ? [`${format.bytes(b.memory_bytes)} of ${format.bytes(b.maxmemory_bytes)}`, bar(b.memory_bytes / b.maxmemory_bytes)] : format.bytes(b.memory_bytes),
+    ])));
+
+/** @param {Scope} scope */
+const processCard = ({ processes }) =>
+  card("processes", "Processes", "Whose figures are added up here",
+    table([["Host", "name"], ["Role", ""], ["Version", "name medium"], ["Up for", "number"]], processes.map((p) => [
+      [p.host, h("span", { class: "faint" }, ` ${p.pid}`)],
+      p.answered ? [p.gateway && "gateway", p.worker && "worker"].filter(Boolean).join(", ") : badge("warning", "does not answer"),
+      p.version,
+      format.duration(Math.max(Math.round((Date.now() - Date.parse(p.started)) / 1000), 1)),
+    ])));
+
+export function OverviewPage() {
+  /** @type {ReturnType<typeof usePoll<Overview>>} */
+  const { data, error } = usePoll("overview");
+  /** @type {ReturnType<typeof usePoll<List>>} */
+  const worst = usePoll(`namespaces?limit=${4 * shownTroubles}`);
+  /** @type {ReturnType<typeof usePoll<Advised>>} */
+  const advised = usePoll("advice", 5000);
+  if (!data || !worst.data) return failure(error ?? worst.error, false) || empty("Asking the gateways…");
+
+  const hurt = troubled(worst.data);
+  const count = Math.max(worst.data.troubled, hurt.length);
+  const advice = advised.data?.advice;
+  const failing = data.invalidation.some((s) => s.trouble);
+  return h(Fragment, null,
+    failure(error, true),
+    h("div", { class: "title" },
+      h("h1", null, headline(data, count)),
+      count > shownTroubles && h("span", { class: "note" }, `The worst ${shownTroubles} are here, and the rest in the table.`),
+      advice && advice.length > 0 && h("button", { type: "button", class: "badge info", onClick: () => document.getElementById("advice")?.scrollIntoView() },
+        `Advice for ${format.counted(new Set(advice.map((a) => a.login)).size, "namespace")}`),
+      coverage(data.scope)),
+    data.backends.map((b) => failure(b.error, false)),
+    hurt.length > 0 && h("ul", { id: "troubles", class: "troubles" }, hurt.slice(0, shownTroubles).map(troubleCard)),
+    failing && invalidationCard(data.invalidation),
+    h("dl", { class: "card tiles" }, tiles(data.total)),
+    chartGrid([charts.commands, charts.hits, charts.latency], data.history),
+    h(Namespaces, { key: "list", title: "Apps and tenants" }),
+    advice && adviceCard(advice),
+    !failing && invalidationCard(data.invalidation),
+    h("div", { class: "pair" }, backendCard(data.backends), processCard(data.scope)));
+}

@@ -1,0 +1,92 @@
+package view
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/sublet/sublet/internal/advice"
+	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/limit"
+	"github.com/sublet/sublet/internal/meter"
+	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/watch"
+)
+
+// ErrUnknown is wrapped by the error for a login that the configuration does not have.
+var ErrUnknown = errors.New("no such namespace")
+
+// A Config is what a reload replaces.
+type Config struct {
+	Apps     []advice.App
+	Backends map[string]*upstream.Backend
+	// Homes returns the backend of every app, and of each tenant that does not live with its app.
+	Homes func() map[keyspace.Name]string
+}
+
+// A layout is a Config, with where its namespaces live at one time.
+type layout struct {
+	*Config
+
+	homes map[keyspace.Name]string
+}
+
+func (s *Service) layout() *layout {
+	config := s.config.Load()
+	return &layout{config, config.Homes()}
+}
+
+func (c *layout) app(login string) *advice.App {
+	if i := slices.IndexFunc(c.Apps, func(a advice.App) bool { return a.Login == login }); i >= 0 {
+		return &c.Apps[i]
+	}
+	return nil
+}
+
+// servers returns who lives on each backend, by the first of its names.
+func (c *layout) servers() map[string]watch.Group {
+	first := map[*upstream.Backend]string{}
+	for name, backend := range c.Backends {
+		first[backend] = min(cmp.Or(first[backend], name), name)
+	}
+	groups := map[string]watch.Group{}
+	for name, home := range c.homes {
+		here, apps := first[c.Backends[home]], first[c.Backends[c.homes[name.AppName()]]]
+		if name.Tenant == "" || here != apps {
+			groups[here] = watch.Group{With: append(groups[here].With, name.String()), Without: groups[here].Without}
+		}
+		if here != apps {
+			groups[apps] = watch.Group{With: groups[apps].With, Without: append(groups[apps].Without, name.String())}
+		}
+	}
+	return groups
+}
+
+// A place is a login that the configuration has.
+type place struct {
+	name    keyspace.Name
+	app     *advice.App
+	backend string
+	limits  limit.Limits
+}
+
+func (c *layout) find(login string) (place, error) {
+	base, other := strings.CutSuffix(login, "."+meter.Other)
+	name, err := keyspace.Parse(base)
+	if err != nil {
+		return place{}, fmt.Errorf("%w: %w", ErrUnknown, err)
+	}
+	if other {
+		name.Tenant = meter.Other
+	}
+	switch app := c.app(name.AppName().String()); {
+	case app == nil:
+		return place{}, fmt.Errorf("%w: the config has no app %s", ErrUnknown, name.AppName())
+	case name.Tenant != "" && !app.Limits.Tenanted:
+		return place{}, fmt.Errorf("%w: %s has no tenants", ErrUnknown, app.Login)
+	default:
+		return place{name, app, cmp.Or(c.homes[name], c.homes[name.AppName()]), watch.LimitsOf(&app.Limits, name.Tenant)}, nil
+	}
+}
