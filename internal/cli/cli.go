@@ -29,6 +29,7 @@ func Main(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root.AddCommand(workerCommand(configPath), invalidateCommand(configPath), lettersCommand(configPath))
 	root.AddCommand(keysCommand(configPath), purgeCommand(configPath), doctorCommand(configPath), demoCommand())
 	root.AddCommand(outboxCommand())
+	root.AddCommand(usageCommand(configPath), topCommand(configPath))
 	root.SetVersionTemplate("sublet {{.Version}}\n")
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())

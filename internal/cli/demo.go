@@ -107,7 +107,7 @@ func printEpilogue(p page, stage *demo.Stage, report demoReport) error {
 	}
 	fmt.Fprintf(p, "\nThe dashboard: %s\n\nIn another terminal:\n", p.tint(sgrBold, stage.Dashboard))
 	program, option := shellWord(os.Args[0]), " -c "+shellWord(stage.Config)
-	for _, command := range []string{"keys demo.billing.hooli" + option, "doctor --redis " + shellWord(stage.Plain)} {
+	for _, command := range []string{"top" + option, "usage demo.billing.hooli" + option, "keys demo.billing.hooli" + option, "doctor --redis " + shellWord(stage.Plain)} {
 		fmt.Fprintln(p, cell("  "+program+" "+command))
 	}
 	fmt.Fprintln(p, "\nCtrl-C stops it all, and removes its files.")
