@@ -13,6 +13,7 @@ import (
 
 // An endpoint is where a client connects, and how it logs in.
 type endpoint struct {
+	bus            string // the port on which a Cluster's node hears the others
 	addr           string
 	user, password string
 }

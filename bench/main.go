@@ -63,7 +63,7 @@ func parseOptions(args []string) (options, error) {
 	for _, s := range scenarios() {
 		names = append(names, s.name)
 	}
-	names = append(names, scriptsScenario, idleScenario)
+	names = append(names, scriptsScenario, clusterScenario, idleScenario)
 
 	var o options
 	flags := flag.NewFlagSet("bench", flag.ExitOnError)
@@ -129,6 +129,11 @@ func run(ctx context.Context, o options, out, progress io.Writer) error {
 			costs = append(costs, r)
 		}
 		printScripts(out, costs)
+	}
+	if slices.Contains(o.scenarios, clusterScenario) {
+		if err := compareCluster(ctx, o, out); err != nil {
+			return fmt.Errorf("%s: %w", clusterScenario, err)
+		}
 	}
 	if slices.Contains(o.scenarios, idleScenario) {
 		m, err := measureIdle(ctx, o.programs, o.idleClients)

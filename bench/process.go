@@ -76,6 +76,10 @@ func (s *server) probe(ctx context.Context) error {
 		return err
 	}
 	defer c.close()
+	if s.bus != "" { // A node serves no key until its Cluster has formed.
+		_, err = c.do("PING")
+		return err
+	}
 	_, err = c.do("GET", keyName(0))
 	return err
 }

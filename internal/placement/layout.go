@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/sublet/sublet/internal/keyspace"
@@ -41,7 +42,7 @@ func ClaimLayout(c *upstream.Client, app keyspace.Space) error {
 			}
 			for _, key := range page.Elems[1].Elems {
 				if stored, misplaced := layoutOfStray(app, []byte(key.Text)); misplaced {
-					return &LayoutError{app.Name, stored.String(), app.Layout.String()}
+					return &LayoutError{app.Name, cmp.Or(records.Layouts[app.Name], stored.String()), app.Layout.String()}
 				}
 			}
 			cursor = page.Elems[0].Text

@@ -138,3 +138,24 @@ func TestBufferLimitIsApplied(t *testing.T) {
 	wantClosed(t, large)
 	small.Want("STRLEN k", ":4194304")
 }
+
+func TestAClusterIsFoundAndItsLayoutKept(t *testing.T) {
+	t.Parallel()
+	s, cluster := newSite(t), redistest.StartCluster(t, redistest.Default(t), false)
+	backends := "backends: {main: 'redis://" + cluster.Nodes[1].Addr + "," + cluster.Addr() + "'}"
+	s.configure(anyPort, backends, oneApp)
+	p := s.serve()
+	p.login("prod.auth", "s3cret-auth").Want("MSET a 1 b 2", "+OK")
+	const spread = "apps: {prod.auth: {password: s3cret-auth, placement: spread}}"
+	contains(t, p.tryReload(anyPort, backends, spread), "in the layout pinned, and the config asks for spread")
+	p.stop()
+	s.refuses("set its `placement` back", "serve")
+}
+
+func TestSentinelsAreAsked(t *testing.T) {
+	t.Parallel()
+	s, sentinels := newSite(t), redistest.StartSentinels(t, redistest.Default(t), "60000")
+	s.configure(anyPort, "backends: {main: '"+sentinels.URL()+"'}", oneApp)
+	s.serve().login("prod.auth", "s3cret-auth").Want("SET k v", "+OK")
+	equal(t, sentinels.Primary().Do("GET", "prod:auth:k").Text, "v")
+}
