@@ -61,7 +61,7 @@ func (s *session) aimRequest() string {
 	var tenant []byte
 	var mixed bool
 	keys, spec := r.CountKeys(), r.Spec
-	runs := spec.Group == "scripting" && spec.Parent == nil
+	runs := spec.Is(command.NoScript) && spec.Group == "scripting" && spec.Parent == nil
 	if ns.tenanted {
 		if tenant, mixed = r.Tenant(); runs && keys == 0 {
 			tenant = s.guessTenant()
@@ -82,6 +82,9 @@ func (s *session) aimRequest() string {
 		s.scattered = !s.aimAtKeys(at)
 	} else if tenant != nil && !mixed && !at.spread() && (at.cluster() || ns.away != nil) {
 		s.aim.Traits |= upstream.Apart
+	}
+	if !mixed && !s.scattered && !at.spread() {
+		return at.stopped
 	}
 	splits := s.tx == nil && slices.Contains([]string{"mget", "mset", "del", "unlink", "exists", "touch"}, spec.Name)
 	switch {

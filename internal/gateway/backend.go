@@ -73,13 +73,13 @@ func (b *backend) start() {
 }
 
 // keep brings the books in line with a shape, and returns the one for each node's memory.
-func (b *backend) keep(g *Gateway, shape *upstream.Shape, apps map[keyspace.Name]limit.App) map[*upstream.Node]*limit.Book {
+func (b *backend) keep(g *Gateway, shape *upstream.Shape, apps map[keyspace.Name]limit.App) []*limit.Book {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if !shape.Cluster {
 		b.front.Configure(apps)
 		b.run(g, b.front, shape.Nodes[0])
-		return map[*upstream.Node]*limit.Book{shape.Nodes[0]: b.front}
+		return []*limit.Book{b.front}
 	}
 	for node, book := range b.shards {
 		if !slices.Contains(shape.Nodes, node) {
@@ -89,12 +89,13 @@ func (b *backend) keep(g *Gateway, shape *upstream.Shape, apps map[keyspace.Name
 			delete(b.shards, node)
 		}
 	}
+	var all []*limit.Book
 	for _, node := range shape.Nodes {
 		if b.shards[node] == nil {
 			b.shards[node] = limit.NewBook(g.options.Meters)
 		}
+		all = append(all, b.shards[node])
 	}
-	all := slices.Collect(maps.Values(b.shards))
 	for node, book := range b.shards {
 		book.Shard(all)
 		book.Configure(apps)
@@ -104,7 +105,7 @@ func (b *backend) keep(g *Gateway, shape *upstream.Shape, apps map[keyspace.Name
 	if k := b.keepers[b.front]; k == nil || !slices.Contains(shape.Nodes, k.node) {
 		b.run(g, b.front, shape.Nodes[0])
 	}
-	return maps.Clone(b.shards)
+	return all
 }
 
 // run has the Keeper work for a book on a node, unless it does.

@@ -60,7 +60,7 @@ func (s *session) usage() limit.Usage {
 	if ns.direct == nil {
 		usage.Bytes, usage.Keys = 0, 0
 		for _, to := range ns.reach(true) {
-			part := to.at.books[to.pool.Node()].Gate(ns.name).Usage()
+			part := to.at.bookOf(to.pool).Gate(ns.name).Usage()
 			usage.Bytes, usage.Keys = usage.Bytes+part.Bytes, usage.Keys+part.Keys
 		}
 	}

@@ -14,8 +14,8 @@ import (
 type site struct {
 	*upstream.Fleet
 
-	books map[*upstream.Node]*limit.Book
-	only  *limit.Book // unless it is a Cluster
+	books []*limit.Book // for each node
+	only  *limit.Book   // unless it is a Cluster
 	// reshaped is set while the view that changed its shape is being applied.
 	reshaped bool
 }
@@ -26,7 +26,11 @@ func (t *site) book(slot int) *limit.Book {
 	if t.only != nil {
 		return t.only
 	}
-	return t.books[t.PoolOf(slot).Node()]
+	return t.bookOf(t.PoolOf(slot))
+}
+
+func (t *site) bookOf(pool *upstream.Pool) *limit.Book {
+	return t.books[pool.Index()]
 }
 
 // A place is a backend on which some of a namespace's keys live, and their names there.

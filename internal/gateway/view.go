@@ -33,7 +33,7 @@ type view struct {
 type backendView struct {
 	shape      *upstream.Shape
 	generation int
-	books      map[*upstream.Node]*limit.Book
+	books      []*limit.Book
 }
 
 // An appView is what placement says of an app's tenants.

@@ -61,6 +61,9 @@ func (f *Fleet) Update(shape *Shape, generation int) bool {
 			f.pools = append(f.pools, newPool(f, n))
 		}
 	}
+	for i, p := range f.pools {
+		p.index = i
+	}
 	for _, p := range old {
 		if !slices.Contains(f.pools, p) {
 			p.retired, p.evictAt, f.former = true, p.now+evictAfter, append(f.former, p)

@@ -169,7 +169,7 @@ func (g *leg) Reply(part []byte, last bool) {
 	if streams {
 		receiver.Reply(part, last)
 	}
-	if s.units.Len() > 0 {
+	if s.units.Len() > 0 && (s.fresh < s.units.Len() || s.bounced > 0 || s.units.Front().state != flying || s.units.Front().inReply) {
 		s.advance()
 	}
 }

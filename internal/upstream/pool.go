@@ -21,6 +21,7 @@ var errSilent = errors.New("the server stopped answering")
 // nothing is converted.
 type Pool struct {
 	fleet  *Fleet
+	index  int
 	node   *Node
 	loop   *loop.Loop
 	shared [2]*Link
@@ -44,6 +45,9 @@ func newPool(f *Fleet, n *Node) *Pool {
 
 // Node returns the pool's server.
 func (p *Pool) Node() *Node { return p.node }
+
+// Index returns the pool's place among its fleet's, for as long as it is one of those.
+func (p *Pool) Index() int { return p.index }
 
 // Aim returns the aim at just this pool's server.
 func (p *Pool) Aim(traits Traits) Aim { return Aim{Fleet: p.fleet, Pool: p, Traits: traits} }
