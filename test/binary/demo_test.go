@@ -61,13 +61,15 @@ func TestDemoMeasuresStaysAndCleansUp(t *testing.T) {
 
 	redistest.Eventually(t, "live traffic", func() bool { return s.output("keys", "demo.billing.initech", "-c", report.Config) != "" })
 	address, token, _ := strings.Cut(report.Dashboard, "#token=")
-	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, address+"metrics", nil)
-	s.must(err)
-	request.Header.Set("Authorization", "Bearer "+token)
-	response, err := (&http.Client{Transport: &http.Transport{DisableKeepAlives: true}}).Do(request)
-	s.must(err)
-	defer response.Body.Close()
-	equal(t, response.StatusCode, http.StatusOK)
+	for _, path := range []string{"", "metrics"} {
+		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, address+path, nil)
+		s.must(err)
+		request.Header.Set("Authorization", "Bearer "+token)
+		response, err := (&http.Client{Transport: &http.Transport{DisableKeepAlives: true}}).Do(request)
+		s.must(err)
+		s.must(response.Body.Close())
+		equal(t, response.StatusCode, http.StatusOK)
+	}
 
 	s.must(cmd.Process.Signal(syscall.SIGINT))
 	s.must(cmd.Wait())
