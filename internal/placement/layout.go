@@ -26,7 +26,12 @@ func (e *LayoutError) Error() string {
 
 // ClaimLayout records an app's layout on a Cluster, unless that holds keys of the
 // app in another. Only a change of layout takes a pass over the keys.
-func ClaimLayout(c *upstream.Client, app keyspace.Space) error {
+func ClaimLayout(c *upstream.Client, app keyspace.Space) error { return checkLayout(c, app, true) }
+
+// CheckLayout is ClaimLayout, but writes nothing.
+func CheckLayout(c *upstream.Client, app keyspace.Space) error { return checkLayout(c, app, false) }
+
+func checkLayout(c *upstream.Client, app keyspace.Space, claim bool) error {
 	if !c.Servers().Cluster {
 		return nil
 	}
@@ -48,7 +53,9 @@ func ClaimLayout(c *upstream.Client, app keyspace.Space) error {
 			cursor = page.Elems[0].Text
 		}
 	}
-	_, err = swap(Through(c), layoutStem+app.String(), records.Layouts[app.Name], app.Layout.String())
+	if claim {
+		_, err = swap(Through(c), layoutStem+app.String(), records.Layouts[app.Name], app.Layout.String())
+	}
 	return err
 }
 

@@ -21,6 +21,8 @@ var (
 	ErrOvertaken = errors.New("the move's record was changed by another process")
 	// ErrBusy means that a gateway did not come to rest in time. The pause has been lifted.
 	ErrBusy = errors.New("a gateway still had commands of the namespace under way")
+	// ErrNoTarget means that a gateway could not serve the namespace after the switch.
+	ErrNoTarget = errors.New("give every gateway and worker the same `backends`, and reload them")
 )
 
 // Through returns the way to a backend's records.
@@ -37,7 +39,8 @@ type Move struct {
 }
 
 // Begin starts a move, or takes over the unsettled one that last is. last is the
-// View's record, if any; plan gives From, To, Before and After, and Mover.
+// View's record, if any; plan gives From, To, Before and After, and Mover. target may be
+// nil for a move that will only be aborted.
 func Begin(name keyspace.Name, last, plan Record, source, target *upstream.Client) (*Move, error) {
 	m := &Move{Record: last, name: name, source: source, target: target}
 	if last.Number == 0 || last.Settled() {
@@ -50,7 +53,27 @@ func Begin(name keyspace.Name, last, plan Record, source, target *upstream.Clien
 	if err := m.advance(Copying, plan.Mover); err != nil {
 		return nil, err
 	}
-	return m, put(Through(target), name, m.Record)
+	return m, m.Announce()
+}
+
+// Announce brings the target's record up to date.
+func (m *Move) Announce() error {
+	if m.target == nil {
+		return nil
+	}
+	return put(Through(m.target), m.name, m.Record)
+}
+
+// Restore gives a backend a settled record, unless it has one that is as new.
+func Restore(c *upstream.Client, name keyspace.Name, r Record) error { return put(Through(c), name, r) }
+
+// Holds returns ErrOvertaken unless the source says that the move is this process's.
+func (m *Move) Holds() error {
+	c, err := Read(Through(m.source))
+	if err == nil && (c.Moves[m.name].ID != m.ID || c.Moves[m.name].Mover != m.Mover) {
+		return ErrOvertaken
+	}
+	return err
 }
 
 func (m *Move) advance(state State, mover string) error {
@@ -87,17 +110,13 @@ func (m *Move) Reread() error {
 // Close returns when every gateway is ready to pause at short notice, and can reach
 // the target. It cuts off any that is silent. Pause must follow within closingFor.
 func (m *Move) Close() error {
-	if err := put(Through(m.target), m.name, m.Record); err != nil {
-		return err
-	}
 	if err := m.advance(Closing, m.Mover); err != nil {
 		return err
 	}
 	late, err := m.await(silentAfter, 20*time.Millisecond)
 	for _, g := range late {
 		if g.answer == noTarget {
-			return errors.Join(m.Resume(), fmt.Errorf("the gateway that connects from %s cannot reach the backend %s: "+
-				"give every gateway and worker the same `backends`, and reload them", g.from, m.To))
+			return errors.Join(m.Resume(), fmt.Errorf("the gateway that connects from %s cannot reach the backend %s: %w", g.from, m.To, ErrNoTarget))
 		}
 	}
 	for _, g := range late {
@@ -131,7 +150,12 @@ func (m *Move) Resume() error { return m.advance(Copying, m.Mover) }
 
 // Commit switches the gateways to the target. It has if the State is Moved, even
 // with an error: gateways then bring the target's record up to date.
-func (m *Move) Commit() error { return m.settle(Moved) }
+func (m *Move) Commit() error {
+	if m.State != Paused {
+		return ErrOvertaken
+	}
+	return m.settle(Moved)
+}
 
 // Abort leaves the namespace where it is.
 func (m *Move) Abort() error { return m.settle(Stayed) }
@@ -140,7 +164,7 @@ func (m *Move) settle(state State) error {
 	if err := m.advance(state, m.Mover); err != nil {
 		return err
 	}
-	return put(Through(m.target), m.name, m.Record)
+	return m.Announce()
 }
 
 // Declare ends a dispute, or any move, by saying where a namespace lives. home is as
@@ -175,6 +199,12 @@ type connection struct{ server, id string }
 func (m *Move) await(patience, every time.Duration) (late []*gateway, err error) {
 	for deadline := time.Now().Add(patience); ; time.Sleep(every) {
 		last := time.Now().After(deadline)
+		// A gateway that has not read a lost step restores the one before, and would seem silent.
+		if len(late) > 0 {
+			if err := put(Through(m.source), m.name, m.Record); err != nil {
+				return nil, err
+			}
+		}
 		if late, err = m.lateGateways(); err != nil || len(late) == 0 || last {
 			return late, err
 		}

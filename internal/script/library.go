@@ -2,6 +2,7 @@ package script
 
 import (
 	"encoding/base64"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"strings"
@@ -29,6 +30,24 @@ func TagOf(name keyspace.Name) Tag {
 	return Tag(append(tag, "__"...))
 }
 
+// PatternOfApp matches the libraries of an app and of its tenants, and some others.
+func PatternOfApp(app keyspace.Name) string { return strings.TrimSuffix(string(TagOf(app)), "_") + "*" }
+
+// OwnerOfLibrary returns the namespace whose tag starts a stored name.
+func OwnerOfLibrary(stored string) (keyspace.Name, bool) {
+	tag, _, _ := strings.Cut(stored, "__")
+	var login []byte
+	for i, part := range strings.Split(tag, "_")[1:] {
+		if i > 0 {
+			escaped, _ := hex.DecodeString(part[:min(2, len(part))])
+			login, part = append(login, escaped...), part[min(2, len(part)):]
+		}
+		login = append(login, part...)
+	}
+	owner, err := keyspace.Parse(string(login))
+	return owner, err == nil && strings.HasPrefix(stored, string(TagOf(owner)))
+}
+
 // Join returns the stored form of a name or pattern.
 func (t Tag) Join(name string) string { return string(t) + name }
 
@@ -54,6 +73,12 @@ func WrapLibrary(code string, tag Tag, globals string) (wrapped, name string, er
 	block := fill("library", "TAG", "'"+string(tag)+"'", "ENTER", builtin().lua["enter"], "STAND_INS", p.standIns(), "GENERAL", p.general())
 	return "#!lua name=" + tag.Join(name) + sourceStart + base64.StdEncoding.EncodeToString([]byte(code)) + sourceEnd +
 		p.around(block+p.alias()), name, nil
+}
+
+// RewrapLibrary confines a stored library again, for a server with other globals.
+func RewrapLibrary(stored string, tag Tag, globals string) (string, error) {
+	wrapped, _, err := WrapLibrary(librarySource(stored), tag, globals)
+	return wrapped, err
 }
 
 // libraryName reads a shebang line as the server would, with the server's errors.

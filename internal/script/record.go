@@ -1,8 +1,10 @@
 package script
 
 import (
+	"cmp"
 	"crypto/rand"
 	"strconv"
+	"strings"
 
 	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/resp"
@@ -25,7 +27,22 @@ func RecordOf(space keyspace.Space) Record {
 	if space.Layout != keyspace.Plain {
 		login = "{" + space.Tag() + "}" + space.String()
 	}
-	return Record{keyspace.Record("scripts", "1", login, "evaluated"), keyspace.Record("scripts", "1", login, "loaded")}
+	return Record{RecordStem + login + ":evaluated", RecordStem + login + ":loaded"}
+}
+
+// RecordStem starts the keys of all records.
+const RecordStem = keyspace.Reserved + ":scripts:1:"
+
+// OwnerOfRecord returns the namespace that a record's key names, in any layout.
+func OwnerOfRecord(stored string) (keyspace.Name, bool) {
+	rest, ok := strings.CutPrefix(stored, RecordStem+"{")
+	if !ok {
+		return keyspace.Name{}, false
+	}
+	rest, _, _ = strings.Cut(rest, ":")
+	tag, login, _ := strings.Cut(rest, "}")
+	owner, err := keyspace.Parse(cmp.Or(login, tag))
+	return owner, err == nil
 }
 
 // A Stamp tells a record that was flushed from one that was lost.

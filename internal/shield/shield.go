@@ -96,14 +96,34 @@ type Key struct {
 }
 
 // Record returns the name of a stored key's record. In a pinned layout, that is in the key's slot.
-func Record(stored string) string { return keyspace.Record("shield", "1", "key", stored) }
+func Record(stored string) string { return recordStem + stored }
+
+const (
+	recordStem = keyspace.Reserved + ":shield:1:key:"
+	// FlushMarkStem starts the names of all flush marks.
+	FlushMarkStem = keyspace.Reserved + ":shield:1:flush:"
+)
+
+// KeyOf undoes Record.
+func KeyOf(record string) (stored string, ok bool) { return strings.CutPrefix(record, recordStem) }
+
+// OwnerOfMark returns the namespace that a flush mark names, in any layout.
+func OwnerOfMark(mark string) (keyspace.Name, bool) {
+	rest, ok := strings.CutPrefix(mark, FlushMarkStem)
+	if !ok {
+		return keyspace.Name{}, false
+	}
+	login, _, _ := strings.Cut(rest, ":")
+	owner, err := keyspace.Parse(login)
+	return owner, err == nil
+}
 
 // FlushMark returns the name of the record of a namespace's last flush.
 func FlushMark(owner keyspace.Space) string {
 	if owner.Layout == keyspace.Plain {
-		return keyspace.Record("shield", "1", "flush", owner.String())
+		return FlushMarkStem + owner.String()
 	}
-	return keyspace.Record("shield", "1", "flush", owner.String(), "{"+owner.Tag()+"}")
+	return FlushMarkStem + owner.String() + ":{" + owner.Tag() + "}"
 }
 
 // Command returns the command by which a connection does something about the key.

@@ -10,7 +10,8 @@ import (
 	"github.com/sublet/sublet/internal/resp"
 )
 
-const globalsQuery = "local names = {} for name in pairs(_G) do names[#names + 1] = name end table.sort(names) return names"
+// GlobalsQuery is a script that returns the global names of a server's Lua, in order.
+const GlobalsQuery = "local names = {} for name in pairs(_G) do names[#names + 1] = name end table.sort(names) return names"
 
 // A prober remembers what need not be asked twice on one connection.
 type prober struct {
@@ -74,7 +75,7 @@ func (p *prober) learn(n *Node, c *Console, facts *Facts) error {
 	}
 	facts.Dialect, facts.Globals = p.dialect, n.Facts().Globals
 	if !p.knowsLua && facts.Info["loading"] != "1" {
-		globals, err := p.ask(n, c, "EVAL", globalsQuery, "0")
+		globals, err := p.ask(n, c, "EVAL", GlobalsQuery, "0")
 		if err != nil {
 			return err
 		}

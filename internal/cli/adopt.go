@@ -1,0 +1,108 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sublet/sublet/internal/config"
+	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/migrate"
+	"github.com/sublet/sublet/internal/units"
+)
+
+type adoptReport struct {
+	Login  string `json:"login"`
+	DryRun bool   `json:"dry_run"`
+	migrate.Intake
+}
+
+func adoptCommand(configPath *string) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "adopt LOGIN --from URL",
+		Short: "Copy an existing app's keys into a namespace",
+		Long: "Copy an existing app's keys into a namespace, from a logical database or an old prefix.\n" +
+			"It leaves the source alone, and replaces nothing: a key that is there with other contents is a\n" +
+			"conflict, and the exit status is then 2. Stop the app first, since later writes are not followed.",
+		Example: "  sublet adopt prod.auth --from redis://10.0.0.5/3\n  sublet adopt prod.shop --from redis://10.0.0.5 --prefix shop_database_ --dry-run",
+		Args:    arity(1, 1),
+	}
+	var adoption migrate.Adoption
+	from := cmd.Flags().String("from", "", "the `URL` of the Redis that has the keys; it may end in a database's number")
+	cmd.Flags().StringVar(&adoption.Prefix, "prefix", "", "take only the keys that start with this `text`, and take it off them")
+	cmd.Flags().IntVar(&adoption.DB, "db", 0, "the `number` of the namespace's database that gets the keys")
+	cmd.Flags().BoolVar(&adoption.DryRun, "dry-run", false, "only show what would be adopted")
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if *from == "" {
+			return errors.New("say where the keys are, with --from redis://HOST:PORT/DATABASE")
+		} else if adoption.DB < 0 || adoption.DB >= keyspace.Databases {
+			return fmt.Errorf("--db must be from 0 to %d", keyspace.Databases-1)
+		}
+		if adoption.Source, adoption.SourceDB, err = config.ParseSourceURL(*from); err != nil {
+			return fmt.Errorf("--from: %w", err)
+		}
+		return inNamespace(cmd, *configPath, args[0], func(t target) error { return runAdopt(cmd, t, adoption, *asJSON) })
+	}
+	return cmd
+}
+
+func runAdopt(cmd *cobra.Command, t target, adoption migrate.Adoption, asJSON bool) error {
+	n, err := openNamespace(cmd.Context(), t.cfg, t.name)
+	if err != nil {
+		return err
+	}
+	defer n.Close()
+	adoption.Open = t.open
+	report := adoptReport{Login: t.name.String(), DryRun: adoption.DryRun}
+	err = watched(cmd, n, 0, func(ctx context.Context) (err error) {
+		report.Intake, err = n.Adopt(ctx, adoption)
+		return err
+	})
+	switch {
+	case err != nil && report.Adopted > 0:
+		return fmt.Errorf("the adoption stopped after %s, and running it again goes on from there: %w", units.Count(report.Adopted, "key"), err)
+	case err != nil:
+		return err
+	case asJSON:
+		err = printInertJSON(cmd, report)
+	default:
+		err = printLine(cmd, "%s", describeIntake(report))
+	}
+	if left := report.Conflicts.Count + report.Changed.Count; left > 0 {
+		return errors.Join(err, verdict{fmt.Errorf("the namespace differs from the source in %s", units.Count(left, "key"))})
+	}
+	return err
+}
+
+func describeIntake(r adoptReport) string {
+	const shown = 10
+	verb := "Adopted"
+	if r.DryRun {
+		verb = "Would adopt"
+	}
+	lines := []string{fmt.Sprintf("%s %s into %s.", verb, keysAndSize(r.Adopted, r.Bytes), r.Login)}
+	note := func(n int, what string) {
+		if n > 0 {
+			lines = append(lines, what+": "+units.Count(n, "key")+".")
+		}
+	}
+	list := func(f migrate.Finding, what string) {
+		note(f.Count, what)
+		for _, key := range f.Keys[:min(len(f.Keys), shown)] {
+			lines = append(lines, "  "+shortCell(key))
+		}
+		if f.Count > shown {
+			lines = append(lines, "  and "+units.Number(f.Count-shown)+" more")
+		}
+	}
+	note(r.Present, "Already there, with the same contents")
+	note(r.Skipped, "Skipped, as the gateway's own or a namespace's")
+	list(r.Conflicts, "In conflict with what is there, which stays")
+	list(r.Changed, "Written to during the copy, and not the same on both sides")
+	list(r.Unreachable, "Out of this login's reach, since "+r.Rule)
+	return strings.Join(lines, "\n")
+}

@@ -1,0 +1,80 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sublet/sublet/internal/config"
+	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/migrate"
+	"github.com/sublet/sublet/internal/supervise"
+	"github.com/sublet/sublet/internal/units"
+	"github.com/sublet/sublet/internal/upstream"
+)
+
+// openNamespace connects straight to the backends on which a namespace may live.
+func openNamespace(ctx context.Context, cfg *config.Config, name keyspace.Name) (*migrate.Namespace, error) {
+	settings := migrate.Settings{Directory: cfg.Directory, Backends: cfg.Backends, Timeout: cfg.Timeouts.Backend}
+	if cfg.Private != nil {
+		e, err := supervise.Locate(cfg.Private.Dir)
+		if err != nil {
+			return nil, err
+		}
+		settings.Backends = map[string]upstream.Endpoint{config.DefaultBackend: {Network: e.Network, Address: e.Address, Password: e.Password}}
+	}
+	return migrate.Open(ctx, settings, name)
+}
+
+// watched runs a job that shows its progress towards total keys, if that is known. The
+// first signal asks it to stop, and the next ends the process.
+func watched(cmd *cobra.Command, n *migrate.Namespace, total int, job func(context.Context) error) error {
+	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop)
+	p := startProgress(cmd.ErrOrStderr())
+	defer p.end()
+	n.Report = func(at migrate.Progress) {
+		switch at.Stage {
+		case migrate.CatchingUp:
+			p.set("%s: %s changed", at.Stage, units.Count(at.Keys, "key"))
+		case migrate.Measuring:
+			total = at.Keys
+			p.set("%s: %s so far", at.Stage, units.Count(at.Keys, "key"))
+		default:
+			whole, bar := max(total, at.Keys, 1), ""
+			if filled := 24 * at.Keys / whole; p.redraws {
+				bar = "[" + strings.Repeat("#", filled) + strings.Repeat("-", 24-filled) + "] "
+			}
+			p.set("%s: %s%s of %s", at.Stage, bar, units.Number(at.Keys), units.Count(whole, "key"))
+		}
+	}
+	n.Warn = func(cause error) {
+		_ = p.aside(func() error {
+			_, err := fmt.Fprintln(cmd.ErrOrStderr(), "starting a fresh pass:", cell(cause.Error()))
+			return err
+		})
+	}
+	return job(ctx)
+}
+
+// confirm waits for a line of standard input that says yes.
+func confirm(cmd *cobra.Command) error {
+	fmt.Fprint(cmd.ErrOrStderr(), "Go ahead? [y/N] ")
+	line, err := bufio.NewReader(io.LimitReader(cmd.InOrStdin(), 1024)).ReadString('\n')
+	if err != nil || !interactive(cmd.InOrStdin()) { // No echo has ended the line.
+		fmt.Fprintln(cmd.ErrOrStderr())
+	}
+	if answer := strings.ToLower(strings.TrimSpace(line)); answer != "y" && answer != "yes" {
+		return errors.New("nothing was changed: answer y, or pass --yes")
+	}
+	return nil
+}

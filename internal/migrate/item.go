@@ -1,0 +1,151 @@
+package migrate
+
+import (
+	"iter"
+	"time"
+
+	"github.com/sublet/sublet/internal/resp"
+)
+
+const (
+	// A key above largeKey goes in pieces, since DUMP blocks for as long as it takes.
+	largeKey = 1 << 20
+	// A stream above largeStream is kept up to date by what has changed in it.
+	largeStream = 256 << 10
+	// bytesPerStep bounds the keys of one exchange.
+	bytesPerStep = 2 << 20
+	// guessedElement is the size of an element, where the server will not measure.
+	guessedElement = 128
+)
+
+// A pair is one key's names at the source and at the target.
+type pair struct{ from, to string }
+
+// An item is a key as one side had it.
+type item struct {
+	name, twin string // twin is its name on the other side
+	kind       string // as TYPE gives it
+	size       int64
+	deadline   int64 // in Unix milliseconds, or 0
+	// torn means that it was deleted or replaced while it was being read.
+	torn bool
+}
+
+const (
+	kindNone   = "none"
+	kindString = "string"
+	kindList   = "list"
+	kindSet    = "set"
+	kindSorted = "zset"
+	kindHash   = "hash"
+	kindStream = "stream"
+)
+
+// A form is the commands for a kind of key.
+type form struct{ length, scan, add string }
+
+// formOf returns the zero form for a kind that only DUMP can read.
+func formOf(kind string) form {
+	switch kind {
+	case kindString:
+		return form{"STRLEN", "", "APPEND"}
+	case kindList:
+		return form{"LLEN", "", "RPUSH"}
+	case kindSet:
+		return form{"SCARD", "SSCAN", "SADD"}
+	case kindSorted:
+		return form{"ZCARD", "ZSCAN", "ZADD"}
+	case kindHash:
+		return form{"HLEN", "HSCAN", "HSET"}
+	case kindStream:
+		return form{"XLEN", "", "XADD"}
+	}
+	return form{}
+}
+
+func (it *item) opaque() bool { return formOf(it.kind) == form{} }
+
+func (it *item) large() bool {
+	return it.size > largeKey || (it.kind == kindStream && it.size > largeStream)
+}
+
+// gone reports whether the key is missing, or will be by the time anyone looks.
+func (it *item) gone() bool {
+	return it.kind == kindNone || (it.deadline != 0 && it.deadline <= time.Now().UnixMilli()+1)
+}
+
+// survey looks at keys without reading their contents.
+func (s *side) survey(pairs []pair) ([]*item, error) {
+	all, items, b := make([]item, len(pairs)), make([]*item, len(pairs)), s.batch()
+	for i, p := range pairs {
+		it := &all[i]
+		items[i], it.name, it.twin = it, p.from, p.to
+		b.add(it.name, func(frame []byte) { it.kind = string(frame[1 : len(frame)-2]) }, "TYPE", it.name)
+		if s.measures {
+			b.add(it.name, func(frame []byte) { it.size = integer(frame) }, "MEMORY", "USAGE", it.name)
+		}
+		command := "PEXPIRETIME"
+		if !s.expiryTimes {
+			command = "PTTL"
+		}
+		b.add(it.name, func(frame []byte) {
+			switch n := integer(frame); {
+			case n == -2:
+				it.kind = kindNone
+			case n >= 0 && s.expiryTimes:
+				it.deadline = n - s.skew(it.name)
+			case n >= 0:
+				it.deadline = time.Now().UnixMilli() + n
+			}
+		}, command, it.name)
+	}
+	if err := b.run(); err != nil || s.measures {
+		return items, err
+	}
+	for _, it := range items {
+		if it.opaque() {
+			continue
+		}
+		b.try(it.name, func(frame []byte) bool {
+			if it.size = integer(frame); it.kind != kindString {
+				it.size *= guessedElement
+			}
+			it.size += int64(len(it.name)) + guessedElement/2
+			return replaced(frame)
+		}, formOf(it.kind).length, it.name)
+	}
+	return items, b.run()
+}
+
+// integer returns 0 for a reply of any other type.
+func integer(frame []byte) int64 {
+	if frame[0] != ':' {
+		return 0
+	}
+	return resp.Integer(frame)
+}
+
+// twins returns items as the other side would ask for them.
+func twins(items []*item) []pair {
+	pairs := make([]pair, len(items))
+	for i, it := range items {
+		pairs[i] = pair{it.twin, it.name}
+	}
+	return pairs
+}
+
+// steps cuts items into runs that are bounded in bytes.
+func steps(items []*item) iter.Seq[[]*item] {
+	return func(yield func([]*item) bool) {
+		for len(items) > 0 {
+			n, size := 1, items[0].size
+			for ; n < len(items) && size+items[n].size <= bytesPerStep; n++ {
+				size += items[n].size
+			}
+			if !yield(items[:n]) {
+				return
+			}
+			items = items[n:]
+		}
+	}
+}

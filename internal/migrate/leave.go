@@ -1,0 +1,199 @@
+package migrate
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/placement"
+	"github.com/sublet/sublet/internal/upstream"
+)
+
+// Rollback ends the namespace's unsettled move, and returns the backend that may have
+// a partial copy. That one need not be up.
+func (n *Namespace) Rollback(dryRun bool) (string, error) {
+	last := n.Last()
+	switch {
+	case n.view.Dispute(n.name) != nil:
+		return "", n.view.Dispute(n.name)
+	case last.Number == 0:
+		return "", fmt.Errorf("%s has no move to roll back", n.name)
+	case last.State == placement.Moved:
+		return "", fmt.Errorf("%s has already switched to %s, which has taken its writes since: move it back with --to", n.name, last.To)
+	case dryRun:
+		return last.To, nil
+	case last.State == placement.Stayed:
+		return last.To, n.mend()
+	}
+	source, err := n.backend(last.From)
+	if err != nil {
+		return "", err
+	}
+	var reachable *upstream.Client
+	target, fault := n.backend(last.To)
+	if fault == nil {
+		reachable = target.Client
+	}
+	move, err := placement.Begin(n.name, last, placement.Record{Mover: n.token}, source.Client, reachable)
+	if err == nil && fault == nil {
+		err = n.fence(target)
+	}
+	if err == nil {
+		err = move.Abort()
+	}
+	n.readRecords()
+	return last.To, err
+}
+
+// Settle records on every backend that is up that the namespace lives on one. It copies nothing.
+func (n *Namespace) Settle(on string, dryRun bool) error {
+	home, err := n.backend(on)
+	if err != nil {
+		return err
+	}
+	if last := n.Last(); last.Number > 0 && !last.Settled() && last.To == on && n.view.Dispute(n.name) == nil {
+		if _, err := n.backend(last.From); err == nil {
+			return fmt.Errorf("%s has only a partial copy: %w", on, unsettled(n.name, last))
+		}
+	}
+	if dryRun {
+		return nil
+	}
+	var clients []*upstream.Client
+	for _, b := range n.backends {
+		if b.fault == nil {
+			clients = append(clients, b.Client)
+		}
+	}
+	if err = placement.ClaimLayout(home.Client, n.name.AppName().In(n.policy.Layout(true))); err == nil {
+		err = placement.Declare(n.name, n.after(on), on, clients...)
+	}
+	if n.readRecords(); err != nil {
+		return err
+	}
+	return n.fence(home)
+}
+
+// A Remnant is a copy of the namespace on a backend where it does not live.
+type Remnant struct {
+	Backend string `json:"backend"`
+	Stock
+
+	on       *backend
+	renaming renaming
+	records  map[keyspace.Name]placement.Record
+}
+
+// Remnant measures the copy on a backend, or for "" the one that the last move left.
+// It fails unless the records agree that the namespace lives elsewhere.
+func (n *Namespace) Remnant(ctx context.Context, backend string) (r *Remnant, err error) {
+	if last := n.Last(); backend == "" {
+		if backend = last.From; last.State == placement.Stayed {
+			backend = last.To
+		}
+		if last.From == last.To {
+			return nil, fmt.Errorf("no record says which backend %s has left: name it with --from", n.name)
+		}
+	}
+	r = &Remnant{Backend: backend, records: n.familyRecords()}
+	if r.on, err = n.backend(backend); err != nil {
+		return nil, err
+	}
+	if err := n.hasLeft(r.on); err != nil {
+		return nil, err
+	}
+	layout := n.policy.Layout(r.on.Servers().Cluster)
+	for _, stored := range []keyspace.Layout{keyspace.Plain, keyspace.Pinned, keyspace.PinnedTenants} {
+		if r.on.records.Layouts[n.name.AppName()] == stored.String() { // The config may have changed since it left.
+			layout = stored
+		}
+	}
+	r.renaming = renaming{n.scope(), layout, layout}
+	r.Stock, err = n.take(ctx, r.on, r.renaming, func(*item) {})
+	return r, err
+}
+
+func (n *Namespace) familyRecords() map[keyspace.Name]placement.Record {
+	records := map[keyspace.Name]placement.Record{}
+	for _, name := range n.family() {
+		records[name] = n.view.Moves[name]
+	}
+	return records
+}
+
+func (n *Namespace) hasLeft(b *backend) error {
+	if err := n.undisturbed(); err != nil {
+		return err
+	}
+	if last := n.Last(); last.Number > 0 && !last.Settled() {
+		return unsettled(n.name, last)
+	}
+	home, err := n.backend(n.Home())
+	switch {
+	case err != nil:
+		return err
+	case home == b || home.is(b.ids):
+		return fmt.Errorf("%s lives on %s", n.name, b.name)
+	}
+	decider := n.name
+	if n.Own() == "" && n.view.Moves[n.name.AppName()].Number > 0 {
+		decider = n.name.AppName()
+	}
+	witnessed := slices.ContainsFunc(n.family(), func(name keyspace.Name) bool {
+		return (name == n.name || name.Tenant == "" || n.name.Tenant == "") && b.records.Moves[name].Settled()
+	})
+	if r := n.view.Moves[decider]; !witnessed || home.records.Moves[decider] != r {
+		return fmt.Errorf("the records on %[2]s and %[3]s do not both say that %[1]s has left %[2]s. "+
+			"If its data is on %[3]s, say so with `sublet move %[1]s --to %[3]s --settle`", n.name, b.name, home.name)
+	}
+	return nil
+}
+
+var errRecordsChanged = errors.New("a move in the app has begun since")
+
+// Delete removes a remnant, and returns how many keys that was.
+func (n *Namespace) Delete(ctx context.Context, r *Remnant) (deleted int, err error) {
+	// A move to the backend leaves its record there, and then cuts this process off.
+	unchanged := func() error {
+		records, err := placement.Read(placement.Through(r.on.Client))
+		if err != nil {
+			return err
+		}
+		for name, record := range records.Moves {
+			if known := r.records[name]; name.AppName() == n.name.AppName() && record.Number > known.Number {
+				return errRecordsChanged
+			}
+		}
+		return nil
+	}
+	r.on.Close()
+	r.on.Connected = unchanged
+	defer func() { r.on.Connected = nil }()
+	if err := r.on.Refresh(); err != nil {
+		return 0, err
+	}
+	b := (&side{label: "backend " + r.Backend, cluster: r.on.Servers().Cluster, pipeline: r.on.Pipeline}).batch()
+	// A scan misses keys whose slot migrates meanwhile, so on a Cluster one must find none.
+	for again := true; again && err == nil; {
+		again = false
+		err = scan(r.on.Client, r.renaming.pattern(), func(names []string) error {
+			for _, p := range r.renaming.pairs(names) {
+				_, isKey := r.renaming.key(p.from)
+				b.add(p.from, func(frame []byte) {
+					if again = again || (b.side.cluster && integer(frame) > 0); isKey {
+						deleted += int(integer(frame))
+					}
+				}, "UNLINK", p.from)
+			}
+			n.Report(Progress{Deleting, deleted})
+			return cmp.Or(b.run(), context.Cause(ctx))
+		})
+	}
+	if err != nil {
+		return deleted, err
+	}
+	return deleted, n.shelf(r.renaming.scope, r.on).stock(nil)
+}

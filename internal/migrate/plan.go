@@ -1,0 +1,193 @@
+package migrate
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+
+	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/limit"
+	"github.com/sublet/sublet/internal/placement"
+	"github.com/sublet/sublet/internal/quota"
+	"github.com/sublet/sublet/internal/units"
+	"github.com/sublet/sublet/internal/upstream"
+)
+
+// A Stock is what a backend has of a namespace.
+type Stock struct {
+	Keys      int   `json:"keys"`
+	Bytes     int64 `json:"bytes"`
+	Libraries int   `json:"libraries"`
+}
+
+// A Plan is a move that has passed its checks.
+type Plan struct {
+	From string `json:"from"`
+	To   string `json:"to"`
+	Stock
+	// Staying are the app's tenants that have a backend of their own.
+	Staying []string `json:"staying,omitempty"`
+	// Resumes means that the move has been begun before.
+	Resumes bool `json:"resumes"`
+
+	renaming       renaming
+	source, target *backend
+	last           placement.Record
+}
+
+// Plan checks that the namespace can move to a backend. It writes nothing. If From is
+// To, the namespace is there already, and nothing else is filled in.
+func (n *Namespace) Plan(ctx context.Context, to string) (p *Plan, err error) {
+	p = &Plan{From: n.Home(), To: to, last: n.Last()}
+	p.Resumes = p.last.Number > 0 && !p.last.Settled()
+	if p.target, err = n.backend(to); err != nil {
+		return nil, err
+	}
+	if err := n.undisturbed(); err != nil {
+		return nil, err
+	}
+	if p.Resumes && (p.last.To != to || p.last.From != p.From) {
+		return nil, unsettled(n.name, p.last)
+	}
+	if p.source, err = n.backend(p.From); err != nil || p.From == to {
+		return p, err
+	}
+	if p.source.is(p.target.ids) {
+		return nil, fmt.Errorf("the backends %s and %s are the same server, or one replicates the other", p.From, to)
+	}
+	p.renaming = renaming{n.scope(), n.policy.Layout(p.source.Servers().Cluster), n.policy.Layout(p.target.Servers().Cluster)}
+	p.Staying = slices.Sorted(maps.Keys(p.renaming.apart))
+	if err := n.checkSource(ctx, p); err != nil {
+		return nil, fmt.Errorf("backend %s does not allow a move: %w", p.From, err)
+	}
+	if err := n.checkTarget(ctx, p); err != nil {
+		return nil, fmt.Errorf("backend %s cannot take %s: %w", to, n.name, err)
+	}
+	return p, n.checkRoom(ctx, p)
+}
+
+// checkFencing tries what is needed to cut off a frozen process, and to keep records.
+func (n *Namespace) checkFencing(b *backend) error {
+	for _, p := range b.Servers().Primaries {
+		_, err := n.rivals(b, p.Address)
+		if err == nil {
+			_, err = b.CallAt(p.Address, "CLIENT", "KILL", "ID", strconv.Itoa(math.MaxInt))
+		}
+		if err == nil {
+			_, err = b.CallAt(p.Address, "EVAL", "return 1", "0")
+		}
+		if err != nil {
+			return fmt.Errorf("a move needs EVAL, and CLIENT ID, SETNAME, LIST and KILL: %w", err)
+		}
+	}
+	return nil
+}
+
+func (n *Namespace) checkSource(ctx context.Context, p *Plan) error {
+	f, err := openFeed(ctx, p.source.Client, n.settings.Timeout, p.renaming.starts(p.renaming.from))
+	if err != nil {
+		return err
+	}
+	f.close()
+	return n.checkFencing(p.source)
+}
+
+func (n *Namespace) checkTarget(ctx context.Context, p *Plan) error {
+	infos, err := infoOf(p.target.Client)
+	for _, info := range infos {
+		if info["role"] == "slave" {
+			return errors.New("it is a replica")
+		} else if !(&upstream.Facts{Info: info}).AtLeast(7, 0) {
+			return fmt.Errorf("it is version %q, and sublet needs Redis 7.0 or later, or Valkey", info["redis_version"])
+		}
+	}
+	if err = cmp.Or(err, n.checkFencing(p.target)); err != nil {
+		return err
+	}
+	app := n.name.AppName()
+	if err := quota.Check(ctx, n.settings.Backends[p.To], map[string]limit.App{app.String(): n.policy.Limits()}); err != nil {
+		return err
+	}
+	return placement.CheckLayout(p.target.Client, app.In(p.renaming.to))
+}
+
+// take counts what a backend has of a scope, and gives visit each key, and each record that goes with them.
+func (n *Namespace) take(ctx context.Context, b *backend, r renaming, visit func(*item)) (stock Stock, err error) {
+	s, err := backendSide("backend "+b.name, b.Client)
+	if err != nil {
+		return stock, err
+	}
+	err = scan(b.Client, r.pattern(), func(names []string) error {
+		items, err := s.survey(r.pairs(names))
+		for _, it := range items {
+			if _, isKey := r.key(it.name); isKey && it.kind != kindNone {
+				stock.Keys++
+			}
+			stock.Bytes += it.size
+			visit(it)
+		}
+		n.Report(Progress{Measuring, stock.Keys})
+		return cmp.Or(err, context.Cause(ctx))
+	})
+	if err != nil {
+		return stock, err
+	}
+	libraries, err := (&shelf{scope: r.scope}).listAt(b.Client, r.from)
+	stock.Libraries = len(libraries)
+	return stock, err
+}
+
+func (n *Namespace) checkRoom(ctx context.Context, p *Plan) error {
+	load := newLoad(p.target)
+	there, err := n.take(ctx, p.target, p.renaming.reversed(), func(it *item) { load.add(it.name, -it.size) })
+	if err != nil {
+		return err
+	}
+	if there.Keys > 0 && !p.Resumes {
+		return fmt.Errorf("backend %[1]s already has %[2]s of %[3]s. If an earlier move left them, "+
+			"delete them with `sublet move %[3]s --delete-old --from %[1]s`", p.To, units.Count(there.Keys, "key"), n.name)
+	}
+	if p.Stock, err = n.take(ctx, p.source, p.renaming, func(it *item) { load.add(it.twin, it.size) }); err != nil {
+		return err
+	}
+	return load.check()
+}
+
+// A load is the memory that each of a backend's primaries is about to be asked for.
+type load struct {
+	*backend
+
+	bytes map[string]int64 // by address
+}
+
+func newLoad(b *backend) *load { return &load{b, map[string]int64{}} }
+
+func (l *load) add(stored string, size int64) {
+	servers, owner := l.Servers(), 0
+	if servers.Cluster {
+		owner = servers.Owner(keyspace.Slot(stored))
+	}
+	l.bytes[servers.Primaries[owner].Address] += size
+}
+
+func (l *load) check() error {
+	infos, err := infoOf(l.Client)
+	for i, info := range infos {
+		number := func(field string) int64 {
+			n, _ := strconv.ParseInt(info[field], 10, 64)
+			return n
+		}
+		address, most := l.Servers().Primaries[i].Address, cmp.Or(number("maxmemory"), number("total_system_memory"))
+		need, free := l.bytes[address], most-number("used_memory")+number("mem_not_counted_for_evict")
+		if need += need / 10; most > 0 && need > max(free, 0) { // MEMORY USAGE leaves out the server's tables.
+			return fmt.Errorf("backend %s has no room: the keys need about %s on %s, which has %s free",
+				l.name, units.Bytes(need), address, units.Bytes(max(free, 0)))
+		}
+	}
+	return err
+}

@@ -1,0 +1,221 @@
+//go:build unix
+
+package binary_test
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/placement"
+	"github.com/sublet/sublet/internal/redistest"
+)
+
+// freeze returns once all of a child's threads have stopped, or it has ended.
+func freeze(p *os.Process) {
+	for err := p.Signal(syscall.SIGSTOP); err == nil || errors.Is(err, syscall.EINTR); {
+		if _, err = syscall.Wait4(p.Pid, nil, syscall.WUNTRACED, nil); err == nil {
+			return
+		}
+	}
+}
+
+// freezeAt returns a mover of an app from main to big that is frozen in a state. One
+// that slips past is undone, and another tried.
+func (e *estate) freezeAt(app string, state placement.State) (mover *job) {
+	e.t.Helper()
+	watcher := redistest.Dial(e.t, e.main.servers[0].Addr)
+	defer watcher.Close()
+	redistest.Eventually(e.t, "a mover to be caught "+string(state), func() bool {
+		before := e.main.record("prod." + app)
+		reached := func() bool {
+			var r placement.Record
+			_ = json.Unmarshal([]byte(watcher.Do("HGET", placement.Key, "move:prod."+app).Text), &r)
+			return r.State == state && r.Mover != before.Mover
+		}
+		for mover = e.launch(moveArgs(app, "big")...); !reached() && !mover.ended(); {
+			continue
+		}
+		freeze(mover.Process)
+		if watcher.Do("PING"); reached() {
+			return true
+		}
+		_ = mover.Process.Signal(syscall.SIGCONT)
+		<-mover.done
+		contains(e.t, mover.output.String(), "Moved")
+		e.output("move", "prod."+app, "--delete-old", "--yes")
+		e.move(app, "main", "--delete-old")
+		return false
+	})
+	return mover
+}
+
+func (j *job) kill() {
+	_ = j.Process.Kill()
+	<-j.done
+}
+
+func TestMoverKilledInEachState(t *testing.T) {
+	t.Parallel()
+	for _, state := range []placement.State{placement.Copying, placement.Closing, placement.Paused, placement.Moved} {
+		t.Run(string(state), func(t *testing.T) {
+			e := twoServers(t)
+			p := e.serve()
+			c := p.as("auth")
+			all(t, c, numbered(1500, "SET k:# #")...)
+			w := startWriter(t, p.as("auth"), "n")
+
+			e.freezeAt("auth", state).kill()
+			w.goesOn() // The gateway ends a pause by itself.
+			if e.main.record("prod.auth").State != placement.Moved {
+				contains(t, e.output("move", "prod.auth", "--rollback"), "prod.auth stays on main")
+				equal(t, len(e.big.keys("prod:*")), 0)
+				e.freezeAt("auth", state).kill()
+			} else {
+				e.refuses("already switched to big", "move", "prod.auth", "--rollback")
+			}
+
+			all(t, c, "DEL k:1", "SET k:2 changed", "PEXPIREAT k:3 4102444800000")
+			e.move("auth", "big")
+			equal(t, e.big.record("prod.auth"), e.main.record("prod.auth"))
+			c.Want("MGET k:1 k:2 k:1500", `[nil "changed" "1500"]`)
+			equal(t, e.big.do("PEXPIRETIME", "prod:auth:k:3").Text, "4102444800000")
+			w.check(c)
+		})
+	}
+}
+
+func TestFrozenMoverCannotWriteAfterATakeover(t *testing.T) {
+	e := twoServers(t)
+	c := e.serve().as("billing")
+	all(t, c, numbered(5000, "SET t:acme:# old")...)
+	first := e.freezeAt("billing", placement.Copying)
+	e.refuses("prod.billing is being moved to big", moveArgs("billing.acme", "big")...)
+	e.refuses("is being moved", "move", "prod.billing", "--delete-old", "--from", "main", "--yes")
+	e.refuses("only a partial copy", moveArgs("billing", "big", "--settle")...)
+
+	contains(t, e.move("billing", "big"), "takes over")
+	all(t, c, numbered(5000, "DEL t:acme:#")...)
+	e.must(first.Process.Signal(syscall.SIGCONT))
+	<-first.done
+	equal(t, first.ProcessState.ExitCode(), 1)
+	equal(t, len(e.big.keys("prod:*")), 0)
+}
+
+func TestMoveStartsAfreshWhenItMayHaveMissedChanges(t *testing.T) {
+	t.Parallel()
+	for name, upset := range map[string]func(e *estate){
+		"lost feed":    func(e *estate) { e.main.servers[0].Do("CLIENT", "KILL", "TYPE", "pubsub") },
+		"source flush": func(e *estate) { e.main.servers[0].Do("FLUSHALL") },
+		"target flush": func(e *estate) { e.big.servers[0].Do("FLUSHALL") },
+		"new shape":    func(e *estate) { e.big.cluster.Reshard(keyspace.Slot("auth")) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			big := plain(t)
+			if name == "new shape" {
+				big = clustered(t, redistest.Default(t))
+			}
+			e := newEstate(t, plain(t), big)
+			c := e.serve().as("auth")
+			all(t, c, "MSET a 1 b 2 c 3")
+			mover := e.freezeAt("auth", placement.Closing)
+			upset(e)
+			all(t, c, "DEL a", "SET d 4")
+			want := contents(c)
+			e.must(mover.Process.Signal(syscall.SIGCONT))
+			<-mover.done
+			contains(t, mover.output.String(), "starting a fresh pass")
+			contains(t, mover.output.String(), "Moved prod.auth to big")
+			sameContents(t, contents(c), want)
+		})
+	}
+}
+
+func TestFrozenGatewayNeverWritesToTheOldPlace(t *testing.T) {
+	e := twoServers(t)
+	frozen, awake := e.serve(), e.serve()
+	c, waiting := awake.as("auth"), frozen.as("auth")
+	waiting.Want("SET k before", "+OK")
+	freeze(frozen.cmd.Process)
+	waiting.Send("INCR", "n")
+	e.move("auth", "big")
+	frozen.signal(syscall.SIGCONT)
+
+	// It cannot know whether a write on a connection that was cut has run.
+	applied := !waiting.Receive().IsError()
+	equal(t, c.Do("EXISTS", "n").Int() == 1, applied)
+	awaitValue(t, waiting, "k", `"before"`)
+	waiting.Want("SET k after", "+OK")
+	c.Want("GET k", `"after"`)
+	equal(t, e.main.do("MGET", "prod:auth:k", "prod:auth:n").String(), `["before" nil]`)
+}
+
+func TestLostAndDisputedRecords(t *testing.T) {
+	e := twoServers(t)
+	p := e.serve()
+	c := p.as("auth")
+	c.Want("SET k v", "+OK")
+	e.move("auth", "big")
+	c.Want("SET k new", "+OK")
+	record := e.main.record("prod.auth")
+	for _, side := range []*store{e.main, e.big} {
+		p.stop()
+		side.do("DEL", placement.Key)
+		e.refuses("do not both say", "move", "prod.auth", "--delete-old", "--yes")
+		p = e.serve()
+		p.as("auth").Want("GET k", `"new"`)
+		redistest.Eventually(t, "the record to be restored", func() bool { return side.record("prod.auth") == record })
+	}
+
+	c, other := p.as("auth"), p.as("authority")
+	record.ID, record.State = "another", placement.Stayed
+	text, _ := json.Marshal(record)
+	e.main.do("HSET", placement.Key, "move:prod.auth", string(text), "version", "edited")
+	redistest.Eventually(t, "the namespace to stop", func() bool { return c.Do("GET", "k").IsError() })
+	c.Want("SET k v", "-ERR the namespace is stopped: the records of where prod.auth lives disagree...")
+	other.Want("SET k v", "+OK")
+	e.refuses("--settle", moveArgs("auth", "main")...)
+	e.refuses("--settle", "move", "prod.auth", "--delete-old", "--from", "main", "--yes")
+	contains(t, e.move("auth", "big", "--settle"), "prod.auth lives on big")
+	awaitValue(t, c, "k", `"new"`)
+	contains(t, e.output("move", "prod.auth", "--delete-old", "--from", "main", "--yes"), "1 key")
+}
+
+func TestGatewayThatLacksTheTargetStopsTheMove(t *testing.T) {
+	e := twoServers(t)
+	e.configure(anyPort, "backends: {main: '"+e.main.url+"'}", movingApps)
+	p := e.serve()
+	w := startWriter(t, p.as("auth"), "n")
+	e.configure(e.config(movingApps)...)
+	_, said := e.run(1, moveArgs("auth", "big")...)
+	contains(t, said, "cannot reach the backend big: give every gateway and worker the same `backends`")
+	p.reload(e.config(movingApps)...)
+	e.move("auth", "big")
+	w.check(p.as("auth"))
+}
+
+func TestMoveGivesUpOnALargeKeyThatKeepsChanging(t *testing.T) {
+	e := twoServers(t)
+	p := e.serve()
+	c := p.as("auth")
+	all(t, c, numbered(40, "RPUSH hot"+strings.Repeat(" element", 2500))...)
+	all(t, c, "RPUSH hot "+strings.Repeat("x", 1<<20))
+	mover, pushed := e.launch("move", "prod.auth", "--to", "big", "--yes", "--max-pause", "10ms"), 100_001
+	redistest.Eventually(t, "the mover to give up", func() bool {
+		pushed++
+		c.Want("RPUSH hot more", fmt.Sprint(":", pushed))
+		return mover.ended()
+	})
+	contains(t, mover.output.String(), `never got quiet enough to switch within 10ms: the key "prod:auth:hot" has`)
+	equal(t, e.main.record("prod.auth").State, placement.Copying)
+	e.big.servers[0].Kill()
+	_, said := e.run(1, "move", "prod.auth", "--rollback")
+	contains(t, said, "the move is rolled back, but big may still have its partial copy")
+	equal(t, e.main.record("prod.auth").State, placement.Stayed)
+}
