@@ -172,7 +172,7 @@ func (s *session) joinAim(aim *upstream.Aim) bool {
 	if s.w.owner != nil && (next.Traits&upstream.Keyless == 0 || s.tx.tenant == nil) {
 		s.tx.tenant = bytes.Clone(s.w.owner)
 	}
-	switch nameless := next.Traits&upstream.Keyless != 0 && s.w.request.Spec.Class != command.Channel; {
+	switch nameless := next.Traits&upstream.Keyless != 0 && s.w.request.Spec.Class != command.Channel && s.away == nil; {
 	case aim.Fleet == nil && nameless:
 	case aim.Fleet == nil:
 		aim.Fleet, aim.Slot, aim.Traits = next.Fleet, next.Slot, aim.Traits|next.Traits&upstream.Keyless

@@ -67,6 +67,9 @@ func (s *session) footprint() int {
 	return cap(s.in.buf) + s.conn.Buffered() + s.queued + s.inFlight + cap(s.partial) + s.stored + s.link.Held()
 }
 
+// Holding is for the session's spans.
+func (s *session) Holding() { s.wake() }
+
 // account enforces the limits on memory, and may close the session.
 func (s *session) account() {
 	size := s.footprint()

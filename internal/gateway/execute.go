@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/sublet/sublet/internal/command"
+	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/limit"
 	"github.com/sublet/sublet/internal/resp"
 )
@@ -242,7 +243,7 @@ func (s *session) send(alone bool) bool {
 	if r.Blocks && !s.mayKeep(size) {
 		return s.refuse(r.Spec, errTooMuchState)
 	}
-	if !s.route(alone || r.Blocks || size > largeRequest) {
+	if (r.Blocks && s.mayBeResending()) || !s.route(alone || r.Blocks || size > largeRequest) {
 		return false
 	}
 	if s.book().Gated() {
@@ -253,6 +254,9 @@ func (s *session) send(alone bool) bool {
 	}
 	if len(s.ns.policy.Shield()) > 0 && s.sendShielded(r.Spec) {
 		return true
+	}
+	if r.Spec.Syntax == command.Sort && s.place().cluster() && r.HasPatterns() { // The keys that it reads must all be on its node.
+		s.guard(resp.AppendCommand(nil, "EXISTS", keyspace.Anchor(s.aim.Slot)))
 	}
 	s.sendCaching()
 	s.link.Aim(s.aim)

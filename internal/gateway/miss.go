@@ -18,6 +18,7 @@ const minPoll, maxPoll = 2 * time.Millisecond, 50 * time.Millisecond
 // later commands run meanwhile: the fill that it waits for may be among them.
 type miss struct {
 	s        *session
+	ns       *namespace // the session may have another, or none, before the last question is answered
 	key      *shield.Key
 	aim      upstream.Aim
 	counters *meter.Counters
@@ -70,7 +71,7 @@ func (m *miss) ask() {
 	}
 	s, request := m.s, m.key.Command(m.op, m.s.id, more...)
 	link := s.aside(m.aim)
-	link.Send(append(link.Reserve(m, s.ns, false, len(request)), request...), 1)
+	link.Send(append(link.Reserve(m, m.ns, false, len(request)), request...), 1)
 }
 
 // Unanswered is for the links.
@@ -114,7 +115,7 @@ func (m *miss) load(leased bool) {
 		if s.leases == nil || len(s.leases) == maxLeases {
 			s.leases = map[string]*miss{}
 		}
-		if s.leases[m.key.Stored] = m; s.state == closed {
+		if s.leases[m.key.Stored] = m; s.state == closed || s.ns != m.ns {
 			s.leaveLeases()
 		}
 		// The client cannot hear of its lease until its earlier reads are answered,
@@ -149,9 +150,9 @@ func (m *miss) answer(frame []byte) {
 
 func (m *miss) count(unfilled bool) {
 	if m.uncounted && unfilled {
-		m.s.ns.countMisses(m.key, 1)
+		m.ns.countMisses(m.key, 1)
 	} else if !m.uncounted && !unfilled {
-		m.s.ns.countMisses(m.key, -1)
+		m.ns.countMisses(m.key, -1)
 	}
 	m.uncounted = !unfilled
 }

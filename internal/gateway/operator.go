@@ -51,7 +51,7 @@ func (s *session) operate(args [][]byte) bool {
 	case s.ns.paused:
 		s.waitOutPause()
 		return false
-	case !s.route(false):
+	case !s.routePass(false):
 		return false
 	case len(args) == 4 && resp.IsKeyword(args[1], "scan"):
 		s.scanEverything(string(args[2]), args[3])

@@ -51,11 +51,14 @@ type position struct {
 	shape       uint32 // the place's when the round began, or 0 if unknown
 }
 
-const markBits = 14
+const (
+	markBits = 14
+	marks    = 1<<markBits - 1
+)
 
 // markOf tells a server from the others, and from itself before a move.
 func (ns *namespace) markOf(pool *upstream.Pool) uint16 {
-	return uint16(crc32.ChecksumIEEE(strconv.AppendInt([]byte(pool.Node().ID), int64(ns.moves), 10))%(1<<markBits-1)) + 1
+	return uint16(crc32.ChecksumIEEE(strconv.AppendInt([]byte(pool.Node().ID), int64(ns.moves), 10))%marks) + 1
 }
 
 func shapeOf(at *place) uint32 { return crc32.ChecksumIEEE(fmt.Append(nil, at.Shape().Primaries)) | 1 }
@@ -63,11 +66,28 @@ func shapeOf(at *place) uint32 { return crc32.ChecksumIEEE(fmt.Append(nil, at.Sh
 // marked reports whether the namespace's cursors must say which server they are for.
 func (ns *namespace) marked() bool { return ns.direct == nil || ns.moves > 0 }
 
+// salt returns what a client's cursor adds to a mark. It has no room for the shape, so
+// for as long as a change of that matters, it makes the mark no server's.
+func (p *pass) salt() uint16 {
+	if at := p.places[p.place]; p.slot < 0 && at.cluster() && !p.again && !p.last {
+		return uint16(p.shape % marks)
+	}
+	return 0
+}
+
 // resume reads a client's cursor. One for a server that no longer has the keys starts over.
 func (p *pass) resume(ns *namespace, cursor []byte) {
 	n, err := strconv.ParseUint(string(cursor), 10, 64)
 	if p.cursor, p.node = string(cursor), ns.markOf(p.firstPool()); err == nil && n != 0 && ns.marked() {
-		p.position = position{node: uint16(n & (1<<markBits - 1)), again: n>>markBits&1 != 0, last: n>>markBits&2 != 0, cursor: strconv.FormatUint(n>>16, 10)}
+		p.position = position{node: uint16(n & marks), again: n>>markBits&1 != 0, last: n>>markBits&2 != 0, cursor: strconv.FormatUint(n>>16, 10)}
+	}
+	if at := p.places[p.place]; p.slot < 0 && at.cluster() {
+		if p.shape = shapeOf(at); err == nil && n != 0 {
+			p.node = (p.node+marks-1-p.salt())%marks + 1
+		}
+		if !slices.ContainsFunc(at.Pools(), func(pool *upstream.Pool) bool { return ns.markOf(pool) == p.node }) {
+			p.position = position{cursor: "0", again: true} // With no salt, so that a long resharding cannot keep it from ending.
+		}
 	}
 }
 
@@ -79,7 +99,7 @@ func (p *pass) clientCursor(ns *namespace) string {
 		return p.cursor
 	}
 	n, _ := strconv.ParseUint(p.cursor, 10, 64)
-	n = n<<16 | uint64(p.node)
+	n = n<<16 | uint64((p.node-1+p.salt())%marks+1)
 	for bit, set := range []bool{p.again, p.last} {
 		if set {
 			n |= 1 << (markBits + bit)
@@ -127,6 +147,9 @@ func (p *pass) pool(ns *namespace) *upstream.Pool {
 	p.node, p.shape = ns.markOf(first), shapeOf(at)
 	return first
 }
+
+// routePass is route for the first step of a pass. A node answers SCAN even while it refuses the writes before that.
+func (s *session) routePass(alone bool) bool { return !s.mayBeResending() && s.route(alone) }
 
 // walk takes a pass's next step. The caller has routed the first.
 func (s *session) walk(p *pass) {
@@ -199,7 +222,7 @@ func (s *session) leaveServer(p *pass, pool *upstream.Pool, more bool) []byte {
 		case resp.IsError(frame):
 			return frame
 		case p.slot < 0:
-			p.again = p.again || !topology.Steady(resp.Decode(frame).Text, pool.Node().Ranges()) || (p.shape != 0 && p.shape != shapeOf(at))
+			p.again = p.again || !topology.Steady(resp.Decode(frame).Text, pool.Ranges()) || (p.shape != 0 && p.shape != shapeOf(at))
 		}
 		s.nextServer(p, pool, next)
 		return s.goOn(p, more)

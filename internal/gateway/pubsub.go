@@ -187,7 +187,7 @@ func (s *session) change(spec *command.Spec, names []string, add bool) {
 		// A subscription stays on the server where it was made, even if its slot moves.
 		if s.aim = (upstream.Aim{Fleet: at.Fleet, Slot: at.slotOf(tenant), Traits: upstream.Keeps}); set[name] != nil {
 			s.aim = set[name].Aim(upstream.Keeps)
-		} else if !add {
+		} else if !add && kindOf(spec) != shardChannel {
 			s.aim = s.subs.anyAim(s.aim)
 		}
 		s.ask(commands, 1, then)

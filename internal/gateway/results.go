@@ -14,6 +14,7 @@ type step struct {
 // element at a time, so that a long one is never held whole.
 type results struct {
 	steps   []step // those still to come
+	shown   int    // how many of all the steps are the client's
 	scanner resp.Scanner
 	opened  bool
 }
@@ -25,7 +26,7 @@ func (s *session) relayResults(r *results, part []byte, last bool) {
 	if !r.opened {
 		_, part = resp.Elements(part)
 		r.opened = true
-		s.emit(s.w.keep(resp.AppendArray(s.w.out, len(r.steps))))
+		s.emit(s.w.keep(resp.AppendArray(s.w.out, r.shown)))
 	}
 	for len(r.steps) > 0 && s.state != closed {
 		step, done := &r.steps[0], true

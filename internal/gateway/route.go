@@ -62,6 +62,15 @@ func (s *session) ask(commands []byte, replies int, then func(frame []byte) []by
 	p.replies, p.then = replies, then
 }
 
+// guard sends a command that must run before the current one, on the node that has the
+// whole slot. If a migration or a failover keeps it from that, the current one fails.
+func (s *session) guard(command []byte) {
+	aim := s.aim
+	s.aim.Traits = aim.Traits&upstream.Apart | upstream.Script | upstream.Fragile | upstream.Guard
+	s.ask(command, 1, func([]byte) []byte { return nil })
+	s.aim = aim
+}
+
 // pinned reports whether the backend holds state for the session's own link.
 func (s *session) pinned() bool { return s.watching || s.subs != nil || s.noTouch || s.tracking != nil }
 
@@ -102,6 +111,10 @@ func (s *session) lose() {
 		s.interrupt("TIMEOUT")
 	}
 }
+
+// mayBeResending reports whether an earlier command may yet have to be sent again. A
+// span does that only once nothing is in flight, so no command may block meanwhile.
+func (s *session) mayBeResending() bool { return s.ns.direct == nil && s.pending.Len() > 0 }
 
 // block notes that the command just sent on the session's own link may wait for data.
 func (s *session) block() {

@@ -23,7 +23,7 @@ func (s *session) scan(spec *command.Spec, args [][]byte) bool {
 		return s.refuse(spec, refusal)
 	}
 	r := &s.w.request
-	if !s.route(r.Size(s.scope()) > largeRequest) {
+	if !s.routePass(r.Size(s.scope()) > largeRequest) {
 		return false
 	}
 	n, options := resp.Elements(r.Append(nil, s.scope()))
@@ -83,7 +83,7 @@ func (s *session) keys(spec *command.Spec, args [][]byte) bool {
 		return s.refuse(spec, refusal)
 	}
 	pattern := s.scope()[s.db].Join(string(s.w.request.Args[1]))
-	if !s.route(len(pattern) > largeRequest) {
+	if !s.routePass(len(pattern) > largeRequest) {
 		return false
 	}
 	var names []byte
@@ -99,7 +99,7 @@ func (s *session) keys(spec *command.Spec, args [][]byte) bool {
 }
 
 func (s *session) dbSize(*command.Spec, [][]byte) bool {
-	if !s.route(false) {
+	if !s.routePass(false) {
 		return false
 	}
 	s.distinct(s.passOverDatabase(),
@@ -118,7 +118,7 @@ func (s *session) randomKey(spec *command.Spec, _ [][]byte) bool {
 	if s.ns.rules.Pooled {
 		return s.refusePooled(spec)
 	}
-	if !s.route(false) {
+	if !s.routePass(false) {
 		return false
 	}
 	var reply []byte
@@ -155,12 +155,8 @@ func (s *session) flush(spec *command.Spec, args [][]byte) bool {
 	case !isFlushMode(args[1:]):
 		s.fail(errSyntax)
 		return true
-	case !s.route(false):
+	case !s.routePass(false):
 		return false
-	}
-	if len(s.ns.policy.Shield()) > 0 {
-		s.aim = s.ns.home.aimAt(0)
-		s.cancelLoads(shield.CancelAll(s.ns.home.space))
 	}
 	p, all, current := s.passOverDatabase(), spec.Name == "flushall", s.db
 	if all {
@@ -181,7 +177,18 @@ func (s *session) flush(spec *command.Spec, args [][]byte) bool {
 		})
 		return nil
 	}
-	s.walk(p)
+	if len(s.ns.policy.Shield()) == 0 {
+		s.walk(p)
+		return true
+	}
+	s.held, s.aim = true, s.ns.home.aimAt(upstream.Script)
+	s.ask(shield.CancelAll(s.ns.home.space), 1, func(frame []byte) []byte {
+		if s.held = false; resp.IsError(frame) {
+			return frame
+		}
+		s.walk(p)
+		return nil
+	})
 	return true
 }
 
@@ -195,7 +202,7 @@ func (s *session) unlink(p *pass, at *place, keys []found) {
 		bySlot[slot] = append(bySlot[slot], f.stored)
 	}
 	for slot, stored := range bySlot {
-		s.aim = upstream.Aim{Fleet: at.Fleet, Slot: slot, Traits: upstream.Apart | upstream.Fragile}
+		s.aim = upstream.Aim{Fleet: at.Fleet, Slot: slot, Traits: upstream.Apart | upstream.Fragile | upstream.Sole}
 		s.ask(resp.AppendCommand(nil, append([][]byte{[]byte("UNLINK")}, stored...)...), 1, func(frame []byte) []byte {
 			if resp.IsError(frame) {
 				p.failure = bytes.Clone(frame)

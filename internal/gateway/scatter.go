@@ -24,7 +24,10 @@ func (s *session) partsOf(args [][]byte, step int) (parts []*part, refusal strin
 		at   *place
 		slot int
 	}
-	found := map[slot]*part{}
+	found, traits := map[slot]*part{}, s.aim.Traits|upstream.Apart
+	if len(s.ns.policy.Shield()) == 0 {
+		traits |= upstream.Sole
+	}
 	for i := 1; i+step <= len(args); i += step {
 		tenant := s.ns.tenantOf(args[i])
 		at := s.ns.placeFor(tenant)
@@ -37,7 +40,7 @@ func (s *session) partsOf(args [][]byte, step int) (parts []*part, refusal strin
 		}
 		p := found[where]
 		if p == nil {
-			p = &part{aiming: aiming{away: at, aim: upstream.Aim{Fleet: at.Fleet, Slot: where.slot, Traits: s.aim.Traits | upstream.Apart}}, args: args[:1:1]}
+			p = &part{aiming: aiming{away: at, aim: upstream.Aim{Fleet: at.Fleet, Slot: where.slot, Traits: traits}}, args: args[:1:1]}
 			found[where], parts = p, append(parts, p)
 		}
 		p.args, p.positions = append(p.args, args[i:i+step]...), append(p.positions, i/step)
@@ -55,7 +58,7 @@ func (s *session) scatter(spec *command.Spec, args [][]byte) bool {
 			return true
 		}
 	}
-	if s.pending.Len() > 0 || !s.route(false) {
+	if s.pending.Len() > 0 || !s.route(s.w.request.Size(s.scope()) > largeRequest) {
 		return false
 	}
 	parts, refusal := s.partsOf(args, step)

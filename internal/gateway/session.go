@@ -100,7 +100,7 @@ type session struct {
 	watching    bool
 	watchAim    upstream.Aim
 	watchTenant []byte
-	watchLost   bool // its namespace has moved since, so EXEC must fail
+	watchLost   bool // a WATCH has failed, or its namespace has moved since, so EXEC must fail
 	tx          *transaction
 	subs        *subscriptions
 	tracking    *tracking

@@ -122,10 +122,7 @@ func expiresNow(name string, args [][]byte) bool {
 
 func (s *session) cancelLoads(cancellation []byte) {
 	if cancellation != nil {
-		aim := s.aim
-		s.aim.Traits = aim.Traits&upstream.Apart | upstream.Script | upstream.Fragile
-		s.ask(cancellation, 1, func([]byte) []byte { return nil })
-		s.aim = aim
+		s.guard(cancellation)
 	}
 }
 
@@ -138,7 +135,7 @@ func (s *session) shieldedRead(key *shield.Key) translation {
 			left, asked = time.Duration(resp.Integer(frame))*time.Millisecond, true
 			return nil
 		}
-		m, dropped := &miss{s: s, key: key, aim: aim, counters: counters, op: shield.Claim}, s.dropped
+		m, dropped := &miss{s: s, ns: s.ns, key: key, aim: aim, counters: counters, op: shield.Claim}, s.dropped
 		if s.unwatched == key.Stored {
 			s.unwatched = ""
 		}

@@ -231,7 +231,7 @@ func (s *session) invalidateAll() {
 	case s.tracking == nil:
 	case s.tracking.redirect != 0:
 		s.courier.deliver(nil)
-	default:
+	case s.proto == resp.RESP3:
 		s.invalidate(nil)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/sublet/sublet/internal/command"
+	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/resp"
 	"github.com/sublet/sublet/internal/upstream"
 )
@@ -111,6 +112,8 @@ func (s *session) exec(spec *command.Spec, _ [][]byte) bool {
 	case tx.spoiled:
 		s.abort("-EXECABORT Transaction discarded because of previous errors.\r\n")
 		return true
+	case s.watching && s.mayBeResending(): // Where its WATCH ends up decides what is sent.
+		return false
 	case s.watchLost:
 		s.abort(string(s.proto.AppendNullArray(nil)))
 		return true
@@ -138,6 +141,7 @@ func (s *session) exec(spec *command.Spec, _ [][]byte) bool {
 	for owner := range b.owners {
 		s.link.Blame(owner)
 	}
+	count := s.tx.count
 	s.endTransaction()
 	s.watching = false
 
@@ -146,7 +150,7 @@ func (s *session) exec(spec *command.Spec, _ [][]byte) bool {
 	p := s.expectWrite(len(b.commands) + len(b.steps)*stepBytes)
 	s.weigh(b.replies)
 	s.w.owner = nil
-	p.replies, p.results, p.holds = b.replies, &results{steps: b.steps}, b.holds
+	p.replies, p.results, p.holds = b.replies, &results{steps: b.steps, shown: count}, b.holds
 	s.held = b.holds
 	p.then = func(frame []byte) []byte {
 		if s.pending.Front().replies > 1 {
@@ -229,6 +233,14 @@ type batch struct {
 func (s *session) newBatch(aim upstream.Aim) *batch {
 	b := &batch{replies: 2, steps: make([]step, 0, s.tx.count)}
 	b.commands = append(make([]byte, 0, len(multiCommand)+s.tx.size+len(execCommand)), multiCommand...)
+	// While a slot migrates, its old node knows nothing of a watched key that is made on the
+	// new one, and SORT finds only some of its keys. The anchor has it refuse the transaction.
+	if aim.Fleet.Shape().Cluster && (aim.Traits&upstream.Script != 0 || (s.watching && !s.link.WatchesImport())) {
+		b.steps = append(b.steps, b.add(translation{
+			request: resp.AppendCommand(nil, "EXISTS", keyspace.Anchor(aim.Slot)), treatment: treatment{then: func([]byte) []byte { return nil }},
+		}))
+	}
+	hidden := len(b.steps)
 	s.eachQueued(func(h *handler, spec *command.Spec, args [][]byte) {
 		next := step{answer: h.answer}
 		var fill translation
@@ -258,7 +270,7 @@ func (s *session) newBatch(aim upstream.Aim) *batch {
 		}
 		b.steps = append(b.steps, next)
 	})
-	if len(b.steps) < s.tx.count {
+	if len(b.steps)-hidden < s.tx.count {
 		return nil
 	}
 	b.commands = append(b.commands, execCommand...)
@@ -337,6 +349,12 @@ func (s *session) watch(spec *command.Spec, args [][]byte) bool {
 	s.aim.Traits, s.watchAim, s.watchTenant = upstream.Watch|upstream.Fragile, s.aim, bytes.Clone(s.w.owner)
 	if !s.send(true) {
 		return false
+	}
+	if p := s.pending.Back(); s.link.Spans() { // A span outlives a WATCH that it could not deliver.
+		p.onlyErrors, p.then = true, func(frame []byte) []byte {
+			s.watchLost = s.watchLost || s.watching
+			return frame
+		}
 	}
 	s.watching, s.watchedBytes = true, s.watchedBytes+stateOf(args[1:])
 	s.countState()

@@ -19,17 +19,17 @@ func (s *session) wait(_ *command.Spec, args [][]byte) bool {
 		s.quit()
 		return true
 	}
-	if !s.route(true) {
+	if s.mayBeResending() || !s.route(true) {
 		return false
 	}
-	stops := slices.DeleteFunc(s.ns.reach(false), func(to stop) bool { return to.pool.Node().Slot() < 0 && to.at.space.Wide() && to.at.cluster() })
+	stops := slices.DeleteFunc(s.ns.reach(false), func(to stop) bool { return to.pool.Slot() < 0 && to.at.space.Wide() && to.at.cluster() })
 	var least []byte
 	left := len(stops)
 	for _, to := range stops {
 		fenceKey := keyspace.Record("fence")
 		if s.aim = to.at.aimAt(upstream.Apart); to.at.cluster() {
 			if to.at.space.Wide() {
-				s.aim.Slot = max(to.pool.Node().Slot(), 0)
+				s.aim.Slot = to.pool.Slot()
 			}
 			fenceKey += ":" + keyspace.TagOf(s.aim.Slot)
 		}

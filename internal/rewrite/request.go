@@ -3,6 +3,8 @@
 package rewrite
 
 import (
+	"slices"
+
 	"github.com/sublet/sublet/internal/command"
 	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/resp"
@@ -123,6 +125,11 @@ func (r *Request) CountKeys() (count int) {
 		}
 	}
 	return count
+}
+
+// HasPatterns reports whether the request is a SORT with BY or GET patterns.
+func (r *Request) HasPatterns() bool {
+	return slices.ContainsFunc(r.names, func(n name) bool { return n.role == sortPattern })
 }
 
 // StoredKeys visits the stored form of each key, which it builds in scratch.

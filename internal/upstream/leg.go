@@ -10,6 +10,15 @@ import (
 	"github.com/sublet/sublet/internal/topology"
 )
 
+// heldStep is by how much Link.Held grows between two calls of Payer.Holding.
+const heldStep = 64 << 10
+
+// A Payer is a receiver that answers for the memory which its replies take while they wait.
+type Payer interface {
+	// Holding says that Link.Held has grown. It must not use the link.
+	Holding()
+}
+
 // A leg is a span's dealings with one server.
 type leg struct {
 	span     *span
@@ -52,6 +61,12 @@ func (s *span) launch(index int, pool *Pool) {
 	case u.generation != u.Fleet.generation || s.link.hungUp:
 		s.finish(u, NotSent)
 		return
+	case u.unguarded:
+		if u.watching {
+			s.unwatch()
+		}
+		s.finish(u, Unsettled)
+		return
 	case u.is(Unwatch):
 		s.unwatch()
 		s.make(u, "+OK\r\n")
@@ -89,10 +104,11 @@ func (g *leg) write(u *unit, serial int64, commands []byte) {
 		e.skip++
 		link.Tell(g, resp.AppendCommand(nil, []byte("SCRIPT"), []byte("LOAD"), p.text))
 	}
-	out := link.Reserve(g, u.party, u.plain && !u.asking, len(commands))
+	size := len(commands)
 	if u.asking {
-		e.skip++
+		e.skip, size = e.skip+1, size+u.replies*len(askingCommand)
 	}
+	out := link.Reserve(g, u.party, u.plain && !u.asking, size)
 	for u.asking && len(commands) > 0 { // ASKING holds for one command, or one transaction.
 		command, rest := commands, []byte(nil)
 		if !u.is(Transaction) {
@@ -155,6 +171,11 @@ func (g *leg) Reply(part []byte, last bool) {
 	if u.inReply = !last; !u.streaming {
 		if u.held, s.held = append(u.held, part...), s.held+len(part); last {
 			u.whole = len(u.held)
+		}
+		if s.held/heldStep != (s.held-len(part))/heldStep {
+			if payer, ok := u.receiver.(Payer); ok {
+				payer.Holding()
+			}
 		}
 	}
 	receiver, streams := u.receiver, u.streaming
@@ -250,19 +271,21 @@ func (g *leg) Lost() {
 	}
 }
 
-// flying returns the link on which the newest unit is in flight, or nil.
-func (s *span) flying() *Link {
-	if s.units.Len() == 0 || s.units.Back().state != flying {
-		return nil
+// flying returns the links that owe a reply.
+func (s *span) flying() (links []*Link) {
+	for _, g := range s.legs {
+		if g.expected.Len() > 0 {
+			links = append(links, g.link)
+		}
 	}
-	return s.units.Back().leg.link
+	return links
 }
 
 // eachOwn hands each of an owned span's links its modes back, and to visit.
 func (s *span) eachOwn(visit func(*Link)) {
 	for _, g := range s.legs {
 		if l, front := g.link, s.link; l.front == front {
-			l.front, l.Proto, l.Blocking, l.Subscribed, l.Spent = nil, front.Proto, front.Blocking, front.Subscribed, l.Spent || front.Spent
+			l.front, l.Proto, l.Blocking, l.Subscribed, l.Spent = nil, front.Proto, front.Blocking, front.Subscribed, l.Spent || front.Spent || slices.Contains(s.watched, g)
 			visit(l)
 		}
 	}

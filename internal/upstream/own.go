@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"slices"
 	"strconv"
 
 	"github.com/sublet/sublet/internal/resp"
@@ -58,12 +59,16 @@ func (l *Link) ForgetScripts() {
 	}
 }
 
+// WatchesImport reports whether the watched keys are on a node that is importing their slot.
+func (l *Link) WatchesImport() bool { return l.span != nil && len(l.span.watched) > 0 && l.span.asked }
+
 // Unblock asks the server to end the link's blocking command, if it is known to have one.
 func (l *Link) Unblock(reason string) {
 	if l.span != nil {
-		l = l.span.flying()
-	}
-	if l != nil && l.id != 0 {
+		for _, leg := range l.span.flying() {
+			leg.Unblock(reason)
+		}
+	} else if l.id != 0 {
 		l.Spent = true // A late request must not hit the link's next owner.
 		l.pool.Shared(resp.RESP2).Tell(Discard{}, resp.AppendCommand(nil, "CLIENT", "UNBLOCK", strconv.Itoa(l.id), reason))
 	}
@@ -75,16 +80,16 @@ func (l *Link) Unblock(reason string) {
 func (l *Link) HangUp() bool {
 	if l.span == nil {
 		l.Spent, l.hungUp = true, l.conn.CloseWrite()
-	} else if leg := l.span.flying(); leg != nil {
-		l.Spent, l.hungUp = true, leg.HangUp()
+	} else if s := l.span; s.count > 0 && s.bounced == 0 && s.fresh == s.units.Len() {
+		l.Spent, l.hungUp = true, !slices.ContainsFunc(s.flying(), func(leg *Link) bool { return !leg.HangUp() })
 	}
 	return l.hungUp
 }
 
-// Desist has a span send nothing that has not left yet.
+// Desist has a span send nothing that has not left yet, and keep no reply.
 func (l *Link) Desist() {
 	if l != nil && l.span != nil {
-		l.hungUp = true
+		l.dead = true
 	}
 }
 

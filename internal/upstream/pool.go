@@ -49,6 +49,22 @@ func (p *Pool) Node() *Node { return p.node }
 // Index returns the pool's place among its fleet's, for as long as it is one of those.
 func (p *Pool) Index() int { return p.index }
 
+// Slot is Node.Slot by the fleet's shape, which may be older than the backend's.
+func (p *Pool) Slot() int {
+	if at := slices.Index(p.fleet.pools, p); at >= 0 {
+		return p.fleet.shape.SlotOf(at)
+	}
+	return -1
+}
+
+// Ranges is Node.Ranges by the fleet's shape.
+func (p *Pool) Ranges() string {
+	if at := slices.Index(p.fleet.pools, p); at >= 0 {
+		return p.fleet.shape.Primaries[at].Ranges
+	}
+	return ""
+}
+
 // Aim returns the aim at just this pool's server.
 func (p *Pool) Aim(traits Traits) Aim { return Aim{Fleet: p.fleet, Pool: p, Traits: traits} }
 

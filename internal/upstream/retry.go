@@ -64,6 +64,8 @@ func (s *span) accept(u *unit) {
 func (s *span) postpone(u *unit) {
 	if s.forget(u); u.since.IsZero() {
 		u.since = time.Now()
+	} else if s.link.Blocking && !u.resent.IsZero() { // It may have waited for data as long as it liked.
+		u.since, u.resent = u.since.Add(time.Since(u.resent)), time.Time{}
 	}
 	u.state = bounced
 	s.bounced++
@@ -105,10 +107,24 @@ func (s *span) retry() {
 	default:
 		pool := cmp.Or(u.detour, u.Fleet.PoolOf(u.Slot))
 		u.asking, u.refusal, u.detour = u.refusal == topology.Ask && u.detour != nil, topology.None, nil
+		u.resent = time.Now()
 		s.launch(index, pool)
 	}
 	if u.state == finished && s.bounced > 0 {
 		s.retry()
+	}
+}
+
+// unguard keeps back the command that relies on a Guard.
+func (s *span) unguard(guard *unit) {
+	behind := false
+	for i := range s.units.Len() {
+		u := s.units.At(i)
+		if behind && u.Fleet == guard.Fleet && u.Slot == guard.Slot && !u.is(Guard|Keyless) {
+			u.unguarded = true
+			return
+		}
+		behind = behind || u == guard
 	}
 }
 
@@ -117,7 +133,7 @@ func (s *span) retry() {
 // had all left the node, and those of the later one were all there.
 func (s *span) overtaken(index int) bool {
 	u := s.units.At(index)
-	for i := index + 1; i < s.fresh && u.refusal != topology.Ask; i++ {
+	for i := index + 1; i < s.fresh && u.refusal != topology.Ask && !u.is(Sole); i++ {
 		v := s.units.At(i)
 		ran := v.state == finished && v.fault != NotSent && (v.got > 0 || v.fault != Unsettled)
 		if ran && v.Fleet == u.Fleet && v.Slot == u.Slot && v.Pool == nil && !v.is(Keyless) && u.Traits&v.Traits&Reads == 0 {

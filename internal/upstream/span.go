@@ -32,6 +32,10 @@ const (
 	Keyless
 	// Probe is answered with a refusal as it came.
 	Probe
+	// Guard must have run for the next command on keys of its slot to be sent.
+	Guard
+	// Sole is the only one in its slot, so that thousands need not be compared with each other.
+	Sole
 )
 
 // An Aim says where commands go.
@@ -140,8 +144,10 @@ type attempt struct {
 	asking    bool
 	verifying bool
 	watching  bool // it is a transaction that relies on WATCH
+	unguarded bool // its Guard has failed
 	tries     int
 	since     time.Time
+	resent    time.Time
 }
 
 // NewSpan returns a link that goes wherever Aim says. With an owner, its legs are
@@ -265,7 +271,7 @@ func (s *span) mayJoin(u *unit, pool *Pool) bool {
 		return false
 	case !reads && (s.only == nil || s.only.pool != pool) && (!u.is(Apart) || s.ordered > 0):
 		return false
-	case reads || !u.Fleet.shape.Cluster || (s.fragile == 0 && (s.scripts == 0 || (u.is(Script) && !u.is(Fragile)))):
+	case reads || u.is(Sole) || !u.Fleet.shape.Cluster || (s.fragile == 0 && (s.scripts == 0 || (u.is(Script) && !u.is(Fragile)))):
 		return true
 	}
 	for i := range s.fresh {
@@ -351,6 +357,9 @@ func (s *span) pop() {
 func (s *span) finish(u *unit, fault Fault) {
 	s.held -= len(u.held) - u.whole
 	u.state, u.fault, u.held = finished, fault, u.held[:u.whole]
+	if fault != "" && u.is(Guard) {
+		s.unguard(u)
+	}
 }
 
 // make ends a unit with a last reply of the span's own.
