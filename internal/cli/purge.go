@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
-	"slices"
 	"strings"
 	"text/tabwriter"
 
@@ -48,11 +46,6 @@ func purgeCommand(configPath *string) *cobra.Command {
 		opts.asJSON = *asJSON
 		return inNamespace(cmd, *configPath, args[0], func(t target) error {
 			job := &purge.Job{Open: t.open, Console: t.console, Name: t.name, Policy: t.cfg.Directory.Policy(t.name), Pattern: pattern, Whole: len(args) == 1}
-			for _, app := range t.cfg.Apps {
-				if app.Name == t.name && app.Tenants != nil {
-					job.Tenants = slices.Collect(maps.Keys(app.Tenants.Overrides))
-				}
-			}
 			return runPurge(cmd, job, opts)
 		})
 	}

@@ -116,7 +116,7 @@ func (a *audit) keysOutsideScheme() []Finding {
 	d.say("If one of those first segments is an environment, pass it as --env instead.")
 	switch {
 	case a.cluster():
-		d.say("A Cluster cannot rename a key into another slot. Have each app write under its own env:app:, and delete these keys, or let them expire.")
+		d.say("A Cluster cannot rename a key into another slot. Copy each app's keys into its namespace with `sublet adopt`, and then delete these, or let them expire.")
 	case slices.ContainsFunc(prefixes, func(p *Prefix) bool { return p.DB == 0 }):
 		d.say("With their apps stopped, give the keys an owner. Through the gateway, the login %s then finds them under their old names. "+
 			"For several apps, run it for each with its own --pattern and prefix.", name)

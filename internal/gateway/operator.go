@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -9,16 +10,19 @@ import (
 	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/loop"
 	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/script"
 	"github.com/sublet/sublet/internal/shield"
 	"github.com/sublet/sublet/internal/upstream"
 )
 
 // Operate returns a connection to a namespace for this process's own use. No rule
 // or limit of the app holds for it, nothing that it does is counted, and no client
-// sees it. It has two commands of its own:
+// sees it. It has commands of its own:
 //
 //	SUBLET SCAN cursor pattern   a step over all databases: [cursor, [db, key, ...]].
 //	                             Keys that do not match may be among them.
+//	SUBLET TENANTS cursor        the same for an app's tenants that have loads, scripts or
+//	                             functions: [cursor, [tenant, ...]], with repeats.
 //	SUBLET CANCEL tenant         dooms the shield's loads, as a flush would.
 func (g *Gateway) Operate(ctx context.Context, name keyspace.Name) (*upstream.Console, error) {
 	v := g.view.Load()
@@ -55,6 +59,8 @@ func (s *session) operate(args [][]byte) bool {
 		return false
 	case len(args) == 4 && resp.IsKeyword(args[1], "scan"):
 		s.scanEverything(string(args[2]), args[3])
+	case len(args) == 3 && resp.IsKeyword(args[1], "tenants"):
+		s.findTenants(string(args[2]))
 	case len(args) == 3 && resp.IsKeyword(args[1], "cancel"):
 		var tenant []byte
 		if s.ns.tenanted && len(args[2]) > 0 {
@@ -95,25 +101,69 @@ func (s *session) scanEverything(cursor string, pattern []byte) {
 		s.away, s.aim.Slot = at, at.slotOf(tenant)
 		s.narrow(p)
 	}
-	var from position
-	var moves, count int
-	if _, err := fmt.Sscanf(cursor, operatorCursor, &moves, &from.place, &from.node, &from.cursor, &from.again, &from.last, &from.shape); err == nil &&
-		moves == s.ns.moves && from.place < len(p.places) {
-		p.position = from
-	}
 	var names []byte
+	count := 0
 	p.visit = func(_ *place, keys []found) bool {
 		for _, f := range keys {
 			names, count = resp.AppendBulk(resp.AppendInt(names, int64(f.db)), f.key), count+2
 		}
 		return false
 	}
-	p.end = func(out []byte) []byte {
-		next := "0"
-		if !p.done {
-			next = fmt.Sprintf(operatorCursor, s.ns.moves, p.place, p.node, p.cursor, p.again, p.last, p.shape)
-		}
-		return append(resp.AppendArray(resp.AppendBulk(resp.AppendArray(out, 2), next), count), names...)
+	p.end = func(out []byte) []byte { return append(resp.AppendArray(s.appendCursor(out, p), count), names...) }
+	s.walkFrom(p, cursor)
+}
+
+func (s *session) walkFrom(p *pass, cursor string) {
+	var from position
+	var moves int
+	if _, err := fmt.Sscanf(cursor, operatorCursor, &moves, &from.place, &from.node, &from.cursor, &from.again, &from.last, &from.shape); err == nil &&
+		moves == s.ns.moves && from.place < len(p.places) {
+		p.position = from
 	}
 	s.walk(p)
+}
+
+// appendCursor begins the reply to one step.
+func (s *session) appendCursor(out []byte, p *pass) []byte {
+	next := "0"
+	if !p.done {
+		next = fmt.Sprintf(operatorCursor, s.ns.moves, p.place, p.node, p.cursor, p.again, p.last, p.shape)
+	}
+	return resp.AppendBulk(resp.AppendArray(out, 2), next)
+}
+
+func (s *session) findTenants(cursor string) {
+	var tenants []string
+	app := s.ns.name
+	note := func(name keyspace.Name, ok bool) {
+		if ok && name.Tenant != "" && name.AppName() == app {
+			tenants = append(tenants, name.Tenant)
+		}
+	}
+	p := s.newPass(func(*place) string { return keyspace.Record("s*" + app.App + "*") })
+	p.visit = func(*place, []found) bool { return false }
+	p.others = func(_ *place, stored []byte) {
+		note(script.OwnerOfRecord(string(stored)))
+		if key, ok := bytes.CutPrefix(stored, []byte(shield.Record(""))); ok {
+			for _, owner := range keyspace.Owners(key) {
+				note(owner, true)
+			}
+		}
+	}
+	p.end = func(out []byte) []byte {
+		if !p.done {
+			return resp.AppendCommand(s.appendCursor(out, p), tenants...)
+		}
+		tenants = append(tenants, s.w.view.apps[app].apart...) // Their libraries are on other backends.
+		s.held, s.aim = true, s.ns.home.aimAt(upstream.Keyless)
+		s.ask(resp.AppendCommand(nil, "FUNCTION", "LIST", "LIBRARYNAME", s.ns.tag.Tenants()), 1, func(frame []byte) []byte {
+			s.held = false
+			for _, library := range resp.Decode(frame).Elems {
+				note(script.OwnerOfLibrary(library.Field("library_name").Text))
+			}
+			return resp.AppendCommand(s.appendCursor(nil, p), tenants...)
+		})
+		return nil
+	}
+	s.walkFrom(p, cursor)
 }

@@ -28,6 +28,8 @@ type pass struct {
 	options func(at *place) (count int, framed []byte)
 	// visit gets the keys of one step. It reports whether to go on.
 	visit func(at *place, keys []found) bool
+	// others, if set, gets the names that are not the namespace's keys.
+	others func(at *place, stored []byte)
 	// end appends the reply.
 	end func(out []byte) []byte
 
@@ -178,6 +180,8 @@ func (s *session) walk(p *pass) {
 				f.stored, names, _ = resp.CutBulk(names)
 				if f.db, f.key, ok = s.ns.find(at, f.stored); ok {
 					keys = append(keys, f)
+				} else if p.others != nil {
+					p.others(at, f.stored)
 				}
 			}
 			more := p.visit(at, keys)

@@ -30,8 +30,6 @@ type Job struct {
 	// stored scripts and functions too.
 	Pattern string
 	Whole   bool
-	// Tenants are those that the configuration names. Others are known by their keys.
-	Tenants []string
 
 	tenants map[string]bool
 }
@@ -57,6 +55,11 @@ func (j *Job) mayReach(tenant string) bool {
 // Run deletes, and returns how many keys there were. progress gets that number as
 // it grows. After an error, the purge can be made again.
 func (j *Job) Run(ctx context.Context, progress func(deleted int)) (deleted int, err error) {
+	if j.spansTenants() {
+		if err := space.Tenants(j.Console, j.note); err != nil {
+			return 0, err
+		}
+	}
 	// This comes before the pass, so that no load that began earlier can land behind it.
 	var batch space.Batch
 	j.cancelLoads(&batch, "")

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sublet/sublet/internal/glob"
-	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/space"
 )
 
@@ -51,15 +49,12 @@ type survey struct {
 // Survey changes nothing. progress gets the number of keys found so far.
 func (j *Job) Survey(progress func(found int)) (Plan, error) {
 	s := survey{groups: map[groupName]*Group{}, losers: map[string]bool{}}
-	err := space.WalkOnce(j.Console, j.scope(), func(keys []space.Key) error {
-		keys = slices.DeleteFunc(keys, func(key space.Key) bool {
-			tenant, _ := j.owner(key.Name)
-			j.note(tenant)
-			return !glob.Match(j.Pattern, key.Name)
-		})
+	j.tenants = map[string]bool{}
+	err := space.WalkOnce(j.Console, j.Pattern, func(keys []space.Key) error {
 		described, err := space.Describe(j.Console, keys)
 		for _, d := range described {
 			tenant, rest := j.owner(d.Name)
+			j.note(tenant)
 			s.add(tenant, rest, d)
 		}
 		progress(s.Keys)
@@ -73,26 +68,6 @@ func (j *Job) Survey(progress func(found int)) (Plan, error) {
 		return cmp.Or(b.Keys-a.Keys, a.DB-b.DB, strings.Compare(a.Context, b.Context))
 	})
 	return s.Plan, err
-}
-
-// scope returns the pattern to survey, and notes the tenants that are known without
-// it. A tenant may be loading a key that matches while it has only keys that do
-// not, so for the shield's sake the scope may be wider than the purge.
-func (j *Job) scope() string {
-	j.tenants = map[string]bool{}
-	if !j.spansTenants() {
-		return j.Pattern
-	}
-	for _, tenant := range j.Tenants {
-		j.note(tenant)
-	}
-	literal, _ := glob.Literal([]byte(j.Pattern))
-	if tenant, _ := j.owner(string(literal)); tenant != "" {
-		j.note(tenant)
-	} else if len(j.Policy.Shield()) > 0 && (len(literal) == 0 || literal[0] == keyspace.TenantMark[0]) {
-		return "*"
-	}
-	return j.Pattern
 }
 
 func (j *Job) note(tenant string) {

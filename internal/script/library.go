@@ -48,6 +48,9 @@ func OwnerOfLibrary(stored string) (keyspace.Name, bool) {
 	return owner, err == nil && strings.HasPrefix(stored, string(TagOf(owner)))
 }
 
+// Tenants returns the pattern of the libraries of an app's tenants, given the app's tag.
+func (t Tag) Tenants() string { return strings.TrimSuffix(string(t), "_") + "2e*" }
+
 // Join returns the stored form of a name or pattern.
 func (t Tag) Join(name string) string { return string(t) + name }
 

@@ -50,6 +50,23 @@ func Walk(c *upstream.Console, pattern string, visit func([]Key) error) error {
 	}
 }
 
+// Tenants gives visit those of an app's tenants that have loads under way, scripts
+// or functions, whether or not they have keys. One may come twice.
+func Tenants(c *upstream.Console, visit func(tenant string)) error {
+	for cursor := "0"; ; {
+		reply, err := c.Call("SUBLET", "TENANTS", cursor)
+		if err != nil {
+			return err
+		}
+		for _, tenant := range reply.Elems[1].Texts() {
+			visit(tenant)
+		}
+		if cursor = reply.Elems[0].Text; cursor == "0" {
+			return nil
+		}
+	}
+}
+
 // A Batch is commands for one exchange. It leaves its connection in database 0.
 type Batch struct {
 	request []byte

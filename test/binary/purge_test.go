@@ -126,11 +126,11 @@ func TestPurgeLeavesNothingAndSparesNeighbours(t *testing.T) {
 	p := s.serve()
 	const script = "e0e1f9fabfc9d4800c877a703b823ac0578ff8db"
 	clients := map[string]*redistest.Client{}
-	for _, login := range []string{"prod.auth", "prod.billing", "prod.billing.acme", "prod.billing.acme2", "prod.billing.initech"} {
+	for _, login := range []string{"prod.auth", "prod.billing", "prod.billing.acme", "prod.billing.acme2", "prod.billing.No_keys"} {
 		c := p.loginAs(login)
 		equal(t, c.Do("SCRIPT", "LOAD", "return 1").Text, script)
 		c.Do("FUNCTION", "LOAD", "#!lua name=lib\nredis.register_function('one', function() return 1 end)")
-		if clients[login] = c; login != "prod.billing.initech" { // Only the config knows of that one.
+		if clients[login] = c; login != "prod.billing.No_keys" {
 			c.Want("SELECT 15", "+OK")
 			c.Want("SET plans:1 v", "+OK")
 			c.Want("SELECT 0", "+OK")
@@ -148,7 +148,7 @@ func TestPurgeLeavesNothingAndSparesNeighbours(t *testing.T) {
 	}
 	s.output("purge", "prod.billing.acme", "nothing*", "--yes")
 	contains(t, s.output("purge", "prod.billing.acme", "--yes"), "Deleted 1 key")
-	left("prod.auth", "prod.billing", "prod.billing.acme2", "prod.billing.initech")
+	left("prod.auth", "prod.billing", "prod.billing.acme2", "prod.billing.No_keys")
 	equal(t, s.listed("prod.billing"), "15/plans:1 15/t:acme2:plans:1")
 
 	contains(t, s.output("purge", "prod.billing", "--yes"), "Deleted 2 keys")
@@ -170,9 +170,6 @@ func TestPurgeDoomsLoadsInFlight(t *testing.T) {
 		"e": {"prod.billing"},
 	} {
 		c := p.loginAs("prod.billing." + tenant)
-		if tenant >= "d" {
-			c.Want("SET session:1 v", "+OK")
-		}
 		c.Want("GET invoice:1", "nil")
 		s.output(append([]string{"purge", "--yes"}, args...)...)
 		c.Want("SET invoice:1 stale", "+OK")
