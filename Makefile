@@ -49,11 +49,16 @@ $(BULLMQ)/node_modules/.package-lock.json: $(BULLMQ)/package-lock.json
 	@scripts/install.sh npm
 	cd $(BULLMQ) && npm ci
 
+# Numbered writes under faults. CHAOSFLAGS takes -seed, -length and -crashes=false.
+.PHONY: chaos
+chaos:
+	scripts/with-servers.sh go test -tags chaos -count 1 -timeout 0 -v ./test/chaos $(CHAOSFLAGS)
+
 lint:
-	go vet -tags frameworks ./...
+	go vet -tags frameworks,chaos ./...
 	@"$$CACHE/bin/golangci-lint" version 2>/dev/null | grep -qF ' $(LINT_VERSION:v%=%) ' || \
 		GOBIN="$$CACHE/bin" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
-	"$$CACHE/bin/golangci-lint" run --build-tags frameworks
+	"$$CACHE/bin/golangci-lint" run --build-tags frameworks,chaos
 
 cross:
 	GOOS=darwin GOARCH=arm64 go build ./...
@@ -73,6 +78,7 @@ bench: build $(BULLMQ)/node_modules/.package-lock.json
 	go run ./bench/invalidation -sublet bin/sublet
 	go run -C bench/library .
 	go run ./bench/doctor -sublet bin/sublet
+	go run ./bench/move -sublet bin/sublet
 
 # Archives and Debian packages. VERSION defaults to what git says, and PLATFORMS to all six.
 .PHONY: dist

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"strings"
 	"syscall"
 
@@ -23,6 +24,9 @@ import (
 
 // openNamespace connects straight to the backends on which a namespace may live.
 func openNamespace(ctx context.Context, cfg *config.Config, name keyspace.Name) (*migrate.Namespace, error) {
+	if os.Getenv("GOGC") == "" { // A copy keeps little and drops much, so collecting would take half its time.
+		debug.SetGCPercent(400)
+	}
 	settings := migrate.Settings{Directory: cfg.Directory, Backends: cfg.Backends, Timeout: cfg.Timeouts.Backend}
 	if cfg.Private != nil {
 		e, err := supervise.Locate(cfg.Private.Dir)

@@ -100,7 +100,7 @@ func (n *Namespace) checkSource(ctx context.Context, p *Plan) error {
 func (n *Namespace) checkTarget(ctx context.Context, p *Plan) error {
 	infos, err := infoOf(p.target.Client)
 	for _, info := range infos {
-		if info["role"] == "slave" {
+		if info["role"] == "slave" && !p.target.Servers().Cluster {
 			return errors.New("it is a replica")
 		} else if !(&upstream.Facts{Info: info}).AtLeast(7, 0) {
 			return fmt.Errorf("it is version %q, and sublet needs Redis 7.0 or later, or Valkey", info["redis_version"])

@@ -27,6 +27,8 @@ type side struct {
 
 	// What it has, of the commands that some servers lack or block.
 	measures, expiryTimes, fieldTTLs bool
+
+	spare []queue // Most of a copy's garbage would be these.
 }
 
 // backendSide holds for as long as the backend keeps its shape.
@@ -119,7 +121,11 @@ func replaced(frame []byte) bool {
 
 // A batch is commands for one exchange with a side.
 type batch struct {
-	side     *side
+	side *side
+	queue
+}
+
+type queue struct {
 	buf      []byte
 	commands []upstream.Command
 	calls    []call
@@ -135,6 +141,9 @@ func (s *side) batch() *batch { return &batch{side: s} }
 
 // add appends a command on a key. then may be nil. An error reply fails the batch.
 func (b *batch) add(key string, then func(frame []byte), words ...string) {
+	if last := len(b.side.spare) - 1; b.commands == nil && last >= 0 {
+		b.queue, b.side.spare = b.side.spare[last], b.side.spare[:last]
+	}
 	start, command := len(b.buf), upstream.Command{}
 	if b.buf = resp.AppendCommand(b.buf, words...); b.side.cluster {
 		command.Slot = keyspace.Slot(key)
@@ -164,7 +173,10 @@ func (b *batch) run() error {
 			refusal = &upstream.ReplyError{Command: c.name, Text: resp.Decode(frame).Text}
 		}
 	})
-	b.buf, b.commands, b.calls = b.buf[:0], b.commands[:0], b.calls[:0]
+	if cap(b.buf) <= 2*bytesPerStep {
+		b.side.spare = append(b.side.spare, queue{b.buf[:0], b.commands[:0], b.calls[:0]})
+	}
+	b.queue = queue{}
 	if err = errors.Join(err, refusal); err != nil {
 		return fmt.Errorf("%s: %w", b.side.label, err)
 	}

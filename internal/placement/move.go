@@ -4,7 +4,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/sublet/sublet/internal/keyspace"
@@ -113,20 +112,16 @@ func (m *Move) Close() error {
 	if err := m.advance(Closing, m.Mover); err != nil {
 		return err
 	}
-	late, err := m.await(silentAfter, 20*time.Millisecond)
-	for _, g := range late {
+	gateways, err := m.await(silentAfter, 20*time.Millisecond)
+	if err != nil {
+		return err
+	}
+	for _, g := range gateways {
 		if g.answer == noTarget {
 			return errors.Join(m.Resume(), fmt.Errorf("the gateway that connects from %s cannot reach the backend %s: %w", g.from, m.To, ErrNoTarget))
 		}
 	}
-	for _, g := range late {
-		for _, c := range g.connections {
-			if _, err := m.source.CallAt(c.server, "CLIENT", "KILL", "ID", c.id); err != nil {
-				return err
-			}
-		}
-	}
-	return err
+	return m.cutOff(gateways)
 }
 
 // Pause returns when no gateway has a command of the namespace under way, or will
@@ -135,8 +130,8 @@ func (m *Move) Pause(patience time.Duration) error {
 	if err := m.advance(Paused, m.Mover); err != nil {
 		return err
 	}
-	late, err := m.await(patience, time.Millisecond)
-	if err == nil && len(late) > 0 {
+	gateways, err := m.await(patience, time.Millisecond)
+	if err == nil && !gateways.ready() {
 		err = ErrBusy
 	}
 	if err != nil {
@@ -184,61 +179,4 @@ func Declare(name keyspace.Name, home, backend string, backends ...*upstream.Cli
 		errs = append(errs, put(Through(client), name, r))
 	}
 	return errors.Join(errs...)
-}
-
-// A gateway is one process's connections to the source.
-type gateway struct {
-	from        string
-	answer      answer
-	connections []connection
-}
-
-type connection struct{ server, id string }
-
-// await returns the gateways that are not ready for the current step once patience has run out.
-func (m *Move) await(patience, every time.Duration) (late []*gateway, err error) {
-	for deadline := time.Now().Add(patience); ; time.Sleep(every) {
-		last := time.Now().After(deadline)
-		// A gateway that has not read a lost step restores the one before, and would seem silent.
-		if len(late) > 0 {
-			if err := put(Through(m.source), m.name, m.Record); err != nil {
-				return nil, err
-			}
-		}
-		if late, err = m.lateGateways(); err != nil || len(late) == 0 || last {
-			return late, err
-		}
-	}
-}
-
-func (m *Move) lateGateways() (late []*gateway, err error) {
-	gateways := map[string]*gateway{}
-	for _, p := range m.source.Servers().Primaries {
-		list, err := m.source.CallAt(p.Address, "CLIENT", "LIST")
-		if err != nil {
-			return nil, err
-		}
-		for line := range strings.Lines(list.Text) {
-			field := func(name string) string {
-				_, rest, _ := strings.Cut(" "+line, " "+name+"=")
-				value, _, _ := strings.Cut(rest, " ")
-				return value
-			}
-			id, answers, ours := parseName(field("name"))
-			if !ours {
-				continue
-			}
-			if gateways[id] == nil {
-				gateways[id] = &gateway{from: field("addr")}
-			}
-			g := gateways[id]
-			g.connections, g.answer = append(g.connections, connection{p.Address, field("id")}), max(g.answer, answerTo(m.Record, answers))
-		}
-	}
-	for _, g := range gateways {
-		if g.answer != ready {
-			late = append(late, g)
-		}
-	}
-	return late, nil
 }

@@ -122,8 +122,11 @@ func (c *Client) Pipeline(commands []Command, visit func(i int, frame []byte)) e
 		}
 		left = nil
 		for address, attempts := range byAddress {
-			var request []byte
-			replies := len(attempts)
+			replies, size := len(attempts), 0
+			for _, a := range attempts {
+				size += len(commands[a.index].Bytes)
+			}
+			request := make([]byte, 0, size)
 			for _, a := range attempts {
 				if a.asking {
 					request, replies = append(request, askingCommand...), replies+1

@@ -1,0 +1,153 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/space"
+	"github.com/sublet/sublet/internal/supervise"
+	"github.com/sublet/sublet/internal/upstream"
+)
+
+const (
+	app    = "prod.shop"
+	prefix = "prod:shop:"
+	value  = "0123456789012345678901234567890123456789012345678901234567890123"
+)
+
+// A rig is two servers and two gateways. Its password keeps it from any other process on their ports.
+type rig struct {
+	options
+
+	ctx                   context.Context //nolint:containedctx // It ends the processes.
+	dir, config, password string
+	processes             []*exec.Cmd
+	target                *upstream.Console
+	gateways              [2]string
+}
+
+func newRig(ctx context.Context, o options) (r *rig, err error) {
+	r = &rig{options: o, ctx: ctx, password: rand.Text()}
+	if r.dir, err = os.MkdirTemp("", "sublet-bench-"); err != nil {
+		return r, err
+	}
+	var servers [2]string
+	for i, program := range []string{o.from, o.to} {
+		if servers[i], r.target, err = r.startServer(program); err == nil && i == 0 {
+			err = r.fill(r.target)
+		}
+		if err != nil {
+			return r, err
+		}
+	}
+	for i := range r.gateways {
+		if r.gateways[i], err = r.freeAddress(); err != nil {
+			return r, err
+		}
+		r.config = filepath.Join(r.dir, strconv.Itoa(i)+".yaml")
+		config := fmt.Appendf(nil, "listen: %s\nbackends: {main: 'redis://:%[2]s@%[3]s', big: 'redis://:%[2]s@%[4]s'}\napps: {%[5]s: {password: %[2]s}}\n",
+			r.gateways[i], r.password, servers[0], servers[1], app)
+		if err = os.WriteFile(r.config, config, 0o600); err == nil {
+			err = r.start(o.sublet, "serve", "--config", r.config)
+		}
+		if err != nil {
+			return r, err
+		}
+	}
+	return r, nil
+}
+
+func (r *rig) close() {
+	for _, p := range r.processes {
+		_ = p.Process.Kill()
+		_ = p.Wait()
+	}
+	_ = os.RemoveAll(r.dir)
+}
+
+func (r *rig) start(program string, args ...string) error {
+	cmd := exec.CommandContext(r.ctx, program, args...)
+	err := cmd.Start()
+	if err == nil {
+		r.processes = append(r.processes, cmd)
+	}
+	return err
+}
+
+func (r *rig) freeAddress() (string, error) {
+	listener, err := new(net.ListenConfig).Listen(r.ctx, "tcp", "127.0.0.1:0")
+	if err != nil {
+		return "", err
+	}
+	defer listener.Close()
+	return listener.Addr().String(), nil
+}
+
+func (r *rig) startServer(program string) (address string, c *upstream.Console, err error) {
+	if program == "" {
+		program, err = supervise.Find()
+	}
+	if err == nil {
+		address, err = r.freeAddress()
+	}
+	if _, port, _ := net.SplitHostPort(address); err == nil {
+		err = r.start(program, "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", r.dir, "--requirepass", r.password)
+	}
+	if err == nil {
+		c, err = r.connect(address, "")
+	}
+	return address, c, err
+}
+
+// connect waits for a process to come up.
+func (r *rig) connect(address, user string) (c *upstream.Console, err error) {
+	endpoint := upstream.Endpoint{Network: "tcp", Address: address, Username: user, Password: r.password}
+	for range 500 {
+		if c, err = endpoint.Open(r.ctx, time.Minute); err == nil || r.ctx.Err() != nil {
+			break
+		}
+		time.Sleep(20 * time.Millisecond)
+	}
+	return c, err
+}
+
+// write returns the command that writes the ith key: one in ten is a hash, and half of the others have a TTL.
+func write(prefix string, i int, text string) []string {
+	switch id := strconv.Itoa(i); {
+	case i%10 == 0:
+		return []string{"HSET", prefix + "cart:" + id, "items", text, "owner", id}
+	case i%2 == 0:
+		return []string{"SET", prefix + "session:" + id, text, "EX", "86400"}
+	default:
+		return []string{"SET", prefix + "product:" + id, text}
+	}
+}
+
+func (r *rig) fill(c *upstream.Console) (err error) {
+	const batch = 2000
+	for from := 0; from < r.keys && err == nil; from += batch {
+		var request []byte
+		for i := from; i < min(from+batch, r.keys); i++ {
+			request = resp.AppendCommand(request, write(prefix, i, value)...)
+		}
+		var refusal error
+		err = c.Pipeline(request, min(batch, r.keys-from), func(frame []byte) { refusal = cmp.Or(refusal, space.Refusal(frame)) })
+		err = cmp.Or(err, refusal)
+	}
+	return err
+}
+
+// count returns how many of the app's keys the target has.
+func (r *rig) count() (int, error) {
+	reply, err := r.target.Call("EVAL", "return #redis.call('keys', ARGV[1])", "0", prefix+"*")
+	return reply.Int(), err
+}

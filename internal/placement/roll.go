@@ -1,0 +1,91 @@
+package placement
+
+import (
+	"slices"
+	"strings"
+	"time"
+)
+
+// A roll is the gateways that are connected to the source, by id.
+type roll map[string]*gateway
+
+type gateway struct {
+	from        string
+	answer      answer
+	connections []connection
+}
+
+type connection struct{ server, id string }
+
+func (r roll) ready() bool {
+	for _, g := range r {
+		if g.answer != ready {
+			return false
+		}
+	}
+	return true
+}
+
+// await calls the roll until all are ready for the current step, or patience has run out.
+func (m *Move) await(patience, every time.Duration) (roll, error) {
+	for deadline := time.Now().Add(patience); ; time.Sleep(every) {
+		last, gateways := time.Now().After(deadline), roll{}
+		for _, p := range m.source.Servers().Primaries {
+			if err := m.call(p.Address, gateways); err != nil {
+				return nil, err
+			}
+		}
+		if last || gateways.ready() {
+			return gateways, nil
+		}
+		// A gateway that has not read a lost step restores the one before, and would seem silent.
+		if err := put(Through(m.source), m.name, m.Record); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// call adds the gateways that are connected to one server.
+func (m *Move) call(server string, gateways roll) error {
+	list, err := m.source.CallAt(server, "CLIENT", "LIST")
+	if err != nil {
+		return err
+	}
+	for line := range strings.Lines(list.Text) {
+		field := func(name string) string {
+			_, rest, _ := strings.Cut(" "+line, " "+name+"=")
+			value, _, _ := strings.Cut(rest, " ")
+			return value
+		}
+		id, answers, ours := parseName(field("name"))
+		if !ours {
+			continue
+		}
+		if gateways[id] == nil {
+			gateways[id] = &gateway{from: field("addr")}
+		}
+		g := gateways[id]
+		g.connections, g.answer = append(g.connections, connection{server, field("id")}), max(g.answer, answerTo(m.Record, answers))
+	}
+	return nil
+}
+
+// cutOff kills the connections of the gateways that are not ready. A frozen one may
+// also have some to a replica that was a primary, and could be again when it wakes.
+func (m *Move) cutOff(gateways roll) error {
+	replicas := m.source.Servers().Replicas
+	for _, replica := range replicas {
+		_ = m.call(replica, gateways) // One that is down has no connections.
+	}
+	for _, g := range gateways {
+		if g.answer == ready {
+			continue
+		}
+		for _, c := range g.connections {
+			if _, err := m.source.CallAt(c.server, "CLIENT", "KILL", "ID", c.id); err != nil && !slices.Contains(replicas, c.server) {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,123 @@
+//go:build chaos && unix
+
+package chaos
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os/exec"
+	"path/filepath"
+	"sync"
+	"testing"
+	"time"
+
+	_ "github.com/sublet/sublet/internal/cli" // so that a change to the program voids cached results
+	"github.com/sublet/sublet/internal/redistest"
+)
+
+//nolint:gochecknoglobals // The test binary parses them.
+var (
+	seed    = flag.Uint64("seed", 1, "picks the servers, the faults and the writes")
+	length  = flag.Duration("length", 30*time.Second, "how long faults go on")
+	crashes = flag.Bool("crashes", true, "also kill primaries, in the last third of the run")
+)
+
+const (
+	tenants     = 16
+	nodeTimeout = 3 * time.Second
+)
+
+// A world is a Cluster, a standalone server, and the gateways in front of both.
+type world struct {
+	*testing.T
+
+	program, dir string
+	cluster      *redistest.Cluster
+	side         *redistest.Server
+	gateways     []*gateway
+	began        time.Time
+
+	mu     sync.Mutex
+	events map[string]int
+	// losses are the spans in which Redis itself may have lost what it acknowledged.
+	losses [][2]time.Time
+}
+
+func random(actor int) *rand.Rand { return rand.New(rand.NewPCG(*seed, uint64(actor))) }
+
+// note logs an event, and counts it by its kind.
+func (w *world) note(kind string, details ...any) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.events[kind]++
+	w.Log(append([]any{fmt.Sprintf("%6.2fs", time.Since(w.began).Seconds()), kind}, details...)...)
+}
+
+// rest waits for up to most, and reports whether the run goes on.
+func rest(ctx context.Context, r *rand.Rand, most time.Duration) bool {
+	select {
+	case <-ctx.Done():
+	case <-time.After(time.Duration(r.Int64N(int64(most)))):
+	}
+	return ctx.Err() == nil
+}
+
+func newWorld(t *testing.T) *world {
+	w := &world{T: t, dir: t.TempDir(), events: map[string]int{}}
+	w.program = filepath.Join(w.dir, "sublet")
+	if out, err := exec.Command("go", "build", "-o", w.program, "../../cmd/sublet").CombinedOutput(); err != nil {
+		t.Fatalf("go build: %v\n%s", err, out)
+	}
+	flavors, err := redistest.Flavors()
+	if err != nil {
+		t.Fatal(err)
+	}
+	n := uint64(len(flavors))
+	clustered, alone := flavors[*seed%n], flavors[(*seed+*seed/n+1)%n]
+	t.Logf("seed %d: a Cluster of %s, and a standalone %s", *seed, clustered.Name, alone.Name)
+	w.cluster = redistest.StartCluster(t, clustered, true,
+		"--cluster-node-timeout", fmt.Sprint(nodeTimeout.Milliseconds()), "--cluster-replica-no-failover", "yes")
+	w.side = redistest.Start(t, alone)
+	for i := range 3 {
+		w.gateways = append(w.gateways, w.newGateway(i))
+	}
+	return w
+}
+
+func TestChaos(t *testing.T) {
+	w := newWorld(t)
+	writers := w.newWriters()
+	w.began = time.Now()
+	faults, calm := context.WithTimeout(t.Context(), *length)
+	writes, enough := context.WithCancel(t.Context())
+	var disturbing, writing sync.WaitGroup
+	defer func() { // A failure may end the test while they run.
+		calm()
+		enough()
+		disturbing.Wait()
+		writing.Wait()
+	}()
+	for _, writer := range writers {
+		writing.Go(func() { writer.run(writes) })
+	}
+	disturbing.Go(func() { w.disturbGateways(faults) })
+	disturbing.Go(func() { w.moveNamespaces(faults) })
+	w.disturbCluster(faults)
+	disturbing.Wait()
+	for _, writer := range writers {
+		before := writer.acknowledged.Load()
+		redistest.Eventually(t, writer.name+" to write again", func() bool { return writer.acknowledged.Load() > before+3 || t.Failed() })
+	}
+	enough()
+	writing.Wait()
+
+	var total tally
+	for _, writer := range writers {
+		writer.check(&total)
+	}
+	t.Logf("%v", w.events)
+	t.Logf("%d writes acknowledged, of which crashes of Redis lost %d; %d not acknowledged, of which %d were applied",
+		total.acknowledged, total.lostByRedis, total.doubtful, total.appliedAnyway)
+}

@@ -1,0 +1,111 @@
+//go:build chaos && unix
+
+package chaos
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/placement"
+	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/internal/upstream"
+)
+
+// disturbCluster does one thing at a time, and lets the nodes agree in between. Redis
+// itself may lose a slot's keys if it fails over in the middle of a migration.
+func (w *world) disturbCluster(ctx context.Context) {
+	tags := []string{placement.Key, placement.Key, placement.Key, "auth", "auth", "prod:shop:owner"}
+	for i := range tenants {
+		tags = append(tags, tenantName(i))
+	}
+	deposed := map[*redistest.Server]time.Time{} // Nodes vote on one primary only once in two timeouts.
+	for r := random(-2); rest(ctx, r, 2*time.Second) && !w.Failed(); w.awaitAgreement() {
+		tag := tags[r.IntN(len(tags))]
+		switch slot, choice := keyspace.Slot(tag), r.IntN(3); {
+		case choice > 0 && *crashes && time.Since(w.began) > *length*2/3:
+			w.note("primary killed", tag)
+			w.crash(w.cluster.Owner(slot))
+		case choice == 1 && time.Since(deposed[w.cluster.Owner(slot)]) > 2*nodeTimeout:
+			w.note("failover", tag)
+			old := w.cluster.Owner(slot)
+			w.cluster.FailOver(slot)
+			deposed[old] = time.Now()
+		default:
+			w.note("slot moved", tag)
+			w.reshard(ctx, r, slot)
+		}
+	}
+}
+
+func (w *world) reshard(ctx context.Context, r *rand.Rand, slot int) {
+	owner := w.cluster.Owner(slot)
+	others := slices.DeleteFunc(w.cluster.Primaries(), func(s *redistest.Server) bool { return s == owner })
+	migration := w.cluster.Open(slot, others[r.IntN(len(others))])
+	for range 4 {
+		rest(ctx, r, 100*time.Millisecond)
+		migration.Step(1)
+	}
+	migration.Finish()
+}
+
+func replication(s *redistest.Server) map[string]string {
+	return upstream.ParseInfo(s.Do("INFO", "replication").Text)
+}
+
+func offset(s *redistest.Server) int {
+	n, _ := strconv.Atoi(replication(s)["master_repl_offset"])
+	return n
+}
+
+// crash kills a primary once its replica has all that was acknowledged before the call.
+func (w *world) crash(primary *redistest.Server) {
+	_, port, _ := net.SplitHostPort(primary.Addr)
+	replica := w.cluster.Nodes[slices.IndexFunc(w.cluster.Nodes, func(s *redistest.Server) bool { return replication(s)["master_port"] == port })]
+	from := time.Now()
+	written := offset(primary)
+	redistest.Eventually(w, "the replica to catch up", func() bool { return offset(replica) >= written })
+	primary.Kill()
+	w.mu.Lock()
+	w.losses = append(w.losses, [2]time.Time{from, time.Now()})
+	w.mu.Unlock()
+	replica.Do("CLUSTER", "FAILOVER", "TAKEOVER")
+	w.awaitSameSlots()
+	primary.Restart()
+}
+
+// slots describes which primary a node takes to have each slot.
+func slots(s *redistest.Server) string {
+	var runs []string
+	for _, run := range s.Do("CLUSTER", "SLOTS").Elems {
+		runs = append(runs, fmt.Sprint(run.Elems[0], run.Elems[1], run.Elems[2].Elems[1]))
+	}
+	slices.Sort(runs)
+	return fmt.Sprint(runs)
+}
+
+func (w *world) awaitSameSlots() {
+	running := slices.DeleteFunc(slices.Clone(w.cluster.Nodes), func(s *redistest.Server) bool { return !s.Running() })
+	redistest.Eventually(w, "the nodes to agree", func() bool {
+		first := slots(running[0])
+		return !slices.ContainsFunc(running[1:], func(s *redistest.Server) bool { return slots(s) != first })
+	})
+}
+
+func (w *world) awaitAgreement() {
+	w.awaitSameSlots()
+	redistest.Eventually(w, "the replicas to follow", func() bool {
+		following := 0
+		for _, node := range w.cluster.Nodes {
+			if replication(node)["master_link_status"] == "up" {
+				following++
+			}
+		}
+		return following == len(w.cluster.Nodes)/2
+	})
+}
