@@ -196,6 +196,10 @@ func (l *leader) evictSome(cuts []cut) ([]cut, error) {
 		c := cuts[served]
 		victims, causes[c.account] = l.pick(c.account, c.account.bytes-c.to, victims), c.forOwn
 	}
+	victims, err := l.spareUsed(victims)
+	if err != nil {
+		return nil, err
+	}
 	checked := l.sortByCheck(victims)
 	results, err := l.runEviction(victims, checked)
 	if err != nil {
@@ -233,15 +237,51 @@ func (l *leader) evictSome(cuts []cut) ([]cut, error) {
 	return rest, nil
 }
 
-// sortByCheck moves to the front the victims that the backend must look at
-// first, and counts them. Its clock cannot tell anything of a key that was used
-// within the last second or so.
-func (l *leader) sortByCheck(victims []id) (checked int) {
-	recent := l.freshStamp() - 1
+// needsScript reports whether a key must be evicted by evictScript, and not by a plain UNLINK.
+func (l *leader) needsScript(e *entry) bool {
 	brimming := l.maxmemory > 0 && l.used > l.maxmemory-l.maxmemory/32 // A full server queues no transaction.
+	return l.lfu() || brimming || l.node.Clustered() || l.accounts[e.account].limits.Eviction == limit.Volatile
+}
+
+// spareUsed gives another turn to the victims that have been used since their stamp,
+// and returns the rest. Asking costs the backend a fraction of what the script does.
+// Its clock cannot tell anything of a key that was used within the last second or so.
+func (l *leader) spareUsed(victims []id) ([]id, error) {
+	now := l.freshStamp()
+	inDoubt := func(i id) bool { e := l.ledger.at(i); return l.hasClock && e.stamp < now-1 && !l.needsScript(e) }
+	asked := 0
+	l.request = l.request[:0]
+	for _, i := range victims {
+		if inDoubt(i) {
+			l.request, asked = l.appendKey(append(l.request, idleTimeCommand...), i), asked+1
+		}
+	}
+	if asked == 0 {
+		return victims, nil
+	}
+	idle, err := l.ask(asked)
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(victims, func(i id) bool {
+		if !inDoubt(i) {
+			return false
+		}
+		e, seconds := l.ledger.at(i), idle[0]
+		if idle = idle[1:]; seconds < 0 || int64(now)-seconds <= int64(e.stamp) {
+			return false
+		}
+		e.stamp = now - uint32(seconds)
+		l.ledger.requeue(&l.accounts[e.account].queue, i)
+		return true
+	}), nil
+}
+
+// sortByCheck moves to the front the victims that need the script, and counts them.
+func (l *leader) sortByCheck(victims []id) (checked int) {
 	unchecked := l.idle[:0]
 	for _, i := range victims {
-		if e := l.ledger.at(i); l.lfu() || brimming || l.node.Clustered() || e.stamp < recent || l.accounts[e.account].limits.Eviction == limit.Volatile {
+		if l.needsScript(l.ledger.at(i)) {
 			victims[checked], checked = i, checked+1
 		} else {
 			unchecked = append(unchecked, i)

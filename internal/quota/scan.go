@@ -80,6 +80,9 @@ func (l *leader) continueBuild() (err error) {
 	return nil
 }
 
+// idleTimeCommand lacks its key.
+const idleTimeCommand = "*3\r\n$6\r\nOBJECT\r\n$8\r\nIDLETIME\r\n"
+
 // readStamps learns when keys that were there before the ledger were last used.
 func (l *leader) readStamps(ids []id) error {
 	if l.lfu() || !l.hasClock || len(ids) == 0 {
@@ -90,7 +93,7 @@ func (l *leader) readStamps(ids []id) error {
 	}
 	l.request = l.request[:0]
 	for _, i := range ids {
-		l.request = l.appendKey(append(l.request, "*3\r\n$6\r\nOBJECT\r\n$8\r\nIDLETIME\r\n"...), i)
+		l.request = l.appendKey(append(l.request, idleTimeCommand...), i)
 	}
 	idle, err := l.ask(len(ids))
 	if err != nil {
