@@ -123,8 +123,10 @@ func AllSymptoms() Symptoms {
 		"hit_rate", false,
 		func(f figures, _ limits) bool { return hitsBelow(f, 0.5) },
 		func(f figures, _ limits) string {
-			rate, _ := f.HitRate()
-			return "only " + percent(rate, 1) + " of reads hit"
+			if rate, _ := f.HitRate(); rate > 0 {
+				return "only " + percent(rate, 1) + " of reads hit"
+			}
+			return "none of its reads hit"
 		},
 		"Check that the keys it reads are the ones it fills, and that they live long enough.",
 	}, {

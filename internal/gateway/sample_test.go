@@ -6,9 +6,12 @@ import (
 	"runtime"
 	"slices"
 	"testing"
+	"time"
 
+	"github.com/sublet/sublet/internal/entry"
 	"github.com/sublet/sublet/internal/meter"
 	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/internal/shield"
 )
 
 func newSampledWorld(t *testing.T) (*world, *meter.Tap) {
@@ -43,6 +46,23 @@ func TestSamplesFollowAMissToItsFill(t *testing.T) {
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("got %q\nwant %q", got, want)
+	}
+}
+
+func TestSamplesSeeTheShieldsAndTheLibrarysFills(t *testing.T) {
+	w, tap := newSampledWorld(t)
+	w.Reload(func(s *setup) { s.Apps["prod.auth"].Shield = []shield.Rule{{Match: "shielded", MaxWait: time.Second}} })
+	c := w.login("prod.auth")
+	c.Want("GET shielded", "nil")
+	c.Want("SET shielded v", "+OK")
+	c.Do("EVALSHA", entry.Scripts().Read.Digest, "3", "entry", entry.EpochKey, entry.ClockKey, "1", "", "0")
+	c.Do("EVALSHA", entry.Scripts().Fill.Digest, "3", "entry", entry.EpochKey, entry.ClockKey, "token")
+	kinds := map[meter.Kind]int{}
+	for _, s := range tap.Take() {
+		kinds[s.Kind]++
+	}
+	if kinds[meter.Missed] != 2 || kinds[meter.Filled] != 2 {
+		t.Errorf("got %v", kinds)
 	}
 }
 

@@ -23,6 +23,12 @@ const Other = "(other)"
 type Counters struct {
 	Name keyspace.Name
 
+	// Thinning is how often the chance that a command is sampled has been halved, and
+	// AwaitsFill is set by a sampled miss. The Tap's reader lowers both. Every command
+	// reads them, so they lie next to what it counts.
+	Thinning   atomic.Uint32
+	AwaitsFill atomic.Bool
+
 	Commands    atomic.Uint64
 	BytesIn     atomic.Uint64
 	BytesOut    atomic.Uint64
@@ -44,11 +50,6 @@ type Counters struct {
 
 	// How things stand now.
 	Clients, Memory, Keys atomic.Int64
-
-	// Thinning is how often the chance that a command is sampled has been halved, and
-	// AwaitsFill is set by a sampled miss. The Tap's reader lowers both.
-	Thinning   atomic.Uint32
-	AwaitsFill atomic.Bool
 }
 
 // NoteInvalidation counts an event that took lag from publication to deletion.

@@ -24,9 +24,9 @@ const (
 	// MaxText is how much of a key or an error a Sample holds.
 	MaxText = 160
 
-	tapSize = 8192
+	tapSize = 4096
 	// Past thinFrom samples, each thinEvery more halve the chance of the next.
-	thinFrom, thinEvery = 2048, 256
+	thinFrom, thinEvery = 512, 96
 	awaitedSlots        = 1 << 14
 )
 
@@ -102,7 +102,7 @@ func (t *Tap) Put(s *Sample) {
 		t.samples = append(t.samples, *s)
 	}
 	if over := len(t.samples) - thinFrom; over > 0 {
-		t.thinning.Store(uint32(over / thinEvery))
+		t.thinning.Store(uint32(min(over/thinEvery, 24)))
 	}
 }
 

@@ -87,7 +87,9 @@ func (t *track) advance(totals *figure.Totals, s *step) {
 			t.window = nil
 		}
 		if t.counters != nil {
-			t.counters.Thinning.Store(uint32(bits.Len(uint(counts[figure.Commands] / s.seconds / samplesPerSecond))))
+			if want := uint32(bits.Len(uint(counts[figure.Commands] / s.seconds / samplesPerSecond))); t.counters.Thinning.Load() != want {
+				t.counters.Thinning.Store(want)
+			}
 		}
 	}
 	if t.detail != nil {

@@ -116,7 +116,7 @@ func (w *Watcher) tick(wall time.Time, now time.Duration) {
 	for _, t := range w.stirred {
 		t.record(t.detector.judge(w.ticked, now), wall.Add(-now))
 		t.stampedes.Ongoing = t.detector.ongoing(now).Seconds()
-		if t.detector.awaited == nil {
+		if t.detector.awaited == nil && t.counters.AwaitsFill.Load() {
 			t.counters.AwaitsFill.Store(false)
 		}
 		if t.listed = t.detector.busy(); t.listed {

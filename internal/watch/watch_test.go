@@ -68,6 +68,7 @@ func near(t *testing.T, what string, got, want, tolerance float64) {
 func TestSamplesOfAFloodStillGiveTrueRates(t *testing.T) {
 	b := newBench()
 	b.pass(8*time.Second, func() {
+		b.read("globex", "k\x1b\xff", true)
 		for i := range 5000 {
 			key := "hot"
 			if i%5 != 0 {
@@ -75,7 +76,6 @@ func TestSamplesOfAFloodStillGiveTrueRates(t *testing.T) {
 			}
 			b.read("acme", key, i%10 != 0)
 		}
-		b.read("globex", "k\x1b\xff", true)
 	})
 	f := b.Figures([]string{"prod.billing.acme"})["prod.billing.acme"]
 	near(t, "the pace", float64(f.Pace), 50_000, 0.01)
@@ -136,7 +136,8 @@ func TestAnyTenantGetsAHistoryOnceItIsLookedAt(t *testing.T) {
 		}
 	}
 	b.pass(time.Second, all)
-	last := fmt.Sprint("prod.billing.t", maxDetailed+49)
+	tenants := b.lookup("prod.billing").app.tracks[1:]
+	last := tenants[slices.IndexFunc(tenants, func(t *track) bool { return t.detail == nil })].login
 	if d := b.Detail(last); len(d.History) != 0 || b.Detail("prod.billing.unseen") != nil {
 		t.Fatalf("got %+v", d)
 	}
