@@ -88,7 +88,7 @@ func (r *release) documents() (files []file, err error) {
 	return files, nil
 }
 
-// licences collects the notices that Go and each linked module ask to be passed on.
+// licences collects the notices that Go, each linked module and the dashboard's libraries ask to be passed on.
 func (r *release) licences(ctx context.Context, env []string) (file, error) {
 	notices := file{name: "THIRD-PARTY-LICENSES", mode: 0o644}
 	goroot, err := r.output(ctx, env, "go", "env", "GOROOT")
@@ -99,9 +99,9 @@ func (r *release) licences(ctx context.Context, env []string) (file, error) {
 	if err != nil {
 		return notices, err
 	}
-	for _, module := range slices.Compact(slices.Sorted(strings.SplitSeq("Go="+goroot+"\n"+list, "\n"))) {
+	for _, module := range slices.Compact(slices.Sorted(strings.SplitSeq("Go="+goroot+"\ndashboard="+filepath.Join(r.source, "internal/dashboard/web/lib")+"\n"+list, "\n"))) {
 		name, dir, found := strings.Cut(module, "=")
-		for _, pattern := range []string{"LICEN[CS]E*", "COPYING*", "NOTICE*"} {
+		for _, pattern := range []string{"LICEN[CS]E*", "COPYING*", "NOTICE*", "*-LICENSE.txt"} {
 			matches, _ := fs.Glob(os.DirFS(dir), pattern)
 			for _, match := range matches {
 				if text, err := os.ReadFile(filepath.Join(dir, match)); found && err == nil {

@@ -71,6 +71,7 @@ func TestThePackagesInstallAndServe(t *testing.T) {
 	run(t, r.out, "tar", "xzf", stem+".tar.gz")
 	contains(t, run(t, r.out, "./"+stem+"/sublet", "version"), "sublet v1.2.0-rc.1 ")
 	contains(t, read(t, filepath.Join(r.out, stem, "THIRD-PARTY-LICENSES")), "github.com/spf13/cobra")
+	contains(t, read(t, filepath.Join(r.out, stem, "THIRD-PARTY-LICENSES")), "uplot-LICENSE.txt")
 
 	deb := filepath.Join(r.out, "sublet_1.2.0-rc.1_"+runtime.GOARCH+".deb")
 	contains(t, run(t, r.out, "dpkg-deb", "--field", deb, "Version"), "1.2.0~rc.1")
