@@ -6,6 +6,7 @@ export CONFIG CACHE
 
 LINT_VERSION := v2.13.2
 BULLMQ := test/frameworks/bullmq
+DASHBOARD := internal/dashboard
 BULK := $(dir $(wildcard ./*/*/bulk_test.go))
 
 .PHONY: run example build test test-frameworks lint cross fuzz generate bench clean
@@ -37,6 +38,7 @@ test:
 	@scripts/install.sh cc redis-cli
 	@scripts/install.sh postgres
 	@scripts/install.sh nats-server
+	@scripts/install-promtool.sh
 	scripts/with-servers.sh go test -race $(TESTFLAGS) ./...
 	scripts/with-servers.sh go test -run '^TestBulk' $(TESTFLAGS) $(BULK)
 
@@ -54,11 +56,22 @@ $(BULLMQ)/node_modules/.package-lock.json: $(BULLMQ)/package-lock.json
 chaos:
 	scripts/with-servers.sh go test -tags chaos -count 1 -timeout 0 -v ./test/chaos $(CHAOSFLAGS)
 
-lint:
+.PHONY: test-browser
+test-browser:
+	@scripts/install.sh server chromium
+	go test -C test/browser -count 1 $(TESTFLAGS) .
+
+$(DASHBOARD)/node_modules/.package-lock.json: $(DASHBOARD)/package-lock.json
+	@scripts/install.sh npm
+	cd $(DASHBOARD) && npm ci
+
+lint: $(DASHBOARD)/node_modules/.package-lock.json
+	cd $(DASHBOARD) && npm run --silent check
 	go vet -tags frameworks,chaos ./...
 	@"$$CACHE/bin/golangci-lint" version 2>/dev/null | grep -qF ' $(LINT_VERSION:v%=%) ' || \
 		GOBIN="$$CACHE/bin" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 	"$$CACHE/bin/golangci-lint" run --build-tags frameworks,chaos
+	cd test/browser && "$$CACHE/bin/golangci-lint" run
 
 cross:
 	GOOS=darwin GOARCH=arm64 go build ./...

@@ -62,6 +62,10 @@ for program; do
 	server | redis-server) deb=redis-server formula=redis ;;
 	redis-cli | redis-benchmark) deb=redis-tools formula=redis ;;
 	nats-server) deb=nats-server formula=nats-server ;;
+	chromium)
+		if have chromium || have google-chrome || [ -d '/Applications/Google Chrome.app' ]; then continue; fi
+		deb=chromium formula=''
+		;;
 	nutcracker) deb=nutcracker formula=nutcracker ;;
 	postgres)
 		have_postgres && continue

@@ -1,0 +1,116 @@
+# Alerts for sublet. Scrape every gateway and worker; these add them up.
+groups:
+  - name: sublet-backends
+    rules:
+      - alert: SubletBackendDown
+        expr: sublet_backend_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach backend {{ $labels.backend }}"
+          description: Its clients get errors. The gateway's log has the cause.
+      - alert: SubletBackendEvicts
+        expr: sum by (app) (rate(sublet_evicted_keys_total{cause="redis"}[5m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The backend itself is evicting keys of {{ $labels.app }}"
+          description: Something fills it round the gateways, so no limit or share holds. Run `sublet doctor`.
+      - alert: SubletScriptBlocksBackend
+        expr: sum by (app, tenant) (increase(sublet_script_overruns_total[10m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "A script of {{ $labels.app }} {{ $labels.tenant }} blocked the backend"
+          description: Every namespace there waited for it. Split its work into short calls.
+      - alert: SubletOutgrownSharing
+        expr: max by (app, tenant, kind) (sublet_advice) == 1
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.app }} {{ $labels.tenant }} has outgrown its backend: {{ $labels.kind }}"
+          description: "`sublet usage` has the evidence and the fix."
+
+  - name: sublet-tenants
+    rules:
+      - alert: SubletHitRateLow
+        expr: |
+          sum by (app, tenant) (rate(sublet_lookups_total{result="hit"}[10m]))
+            / (sum by (app, tenant) (rate(sublet_lookups_total[10m])) > 0.1) < 0.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Only {{ $value | humanizePercentage }} of the reads of {{ $labels.app }} {{ $labels.tenant }} hit"
+          description: Check that it fills the keys that it reads, and that they are not being evicted.
+      - alert: SubletOutOfMemory
+        expr: sum by (app, tenant) (rate(sublet_throttled_total{reason="oom"}[2m])) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Writes of {{ $labels.app }} {{ $labels.tenant }} are refused for memory"
+          description: Raise its memory limit or the backend's, delete keys, or let it evict.
+      - alert: SubletCommandsRefused
+        expr: |
+          sum by (app, tenant) (rate(sublet_refused_commands_total[5m]))
+            / (sum by (app, tenant) (rate(sublet_commands_total[5m])) > 0.1) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the commands of {{ $labels.app }} {{ $labels.tenant }} are refused"
+          description: "`sublet usage LOGIN` lists the refusals."
+      - alert: SubletLoginsTurnedAway
+        expr: sum by (app, tenant) (rate(sublet_throttled_total{reason="connections"}[2m])) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.app }} {{ $labels.tenant }} is at its limit on connections"
+          description: Look for a leak of connections, or raise limits.connections.
+      - alert: SubletEvictedForFairShare
+        expr: sum by (app, tenant) (rate(sublet_evicted_keys_total{cause="fair_share"}[5m])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.app }} {{ $labels.tenant }} keeps losing keys to make room for others"
+          description: Its app or its backend is full. Give either more memory.
+      - alert: SubletStampedeLasts
+        expr: max by (app, tenant) (sublet_stampede_ongoing_seconds) > 60
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.app }} {{ $labels.tenant }} has been in a stampede for {{ $value | humanizeDuration }}"
+          description: Its misses are reaching the source of its data. Shield its hot keys, or read them through the library.
+      - alert: SubletSlow
+        expr: histogram_quantile(0.99, sum by (app, le) (rate(sublet_command_duration_seconds_bucket[5m]))) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The p99 of {{ $labels.app }} is {{ $value | humanizeDuration }}"
+          description: Look at its big keys and commands, and at the advice for a noisy neighbour.
+      # The rules above see the tenants past the cap on labels only as one sum, in which a broken one is lost.
+      - alert: SubletUnlabelledTenantsInTrouble
+        expr: max by (app, reason) (sublet_tenants_in_trouble) > 0 and on (app) max by (app) (sublet_tenants) > 1000
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} tenants of {{ $labels.app }} are in trouble: {{ $labels.reason }}"
+          description: Some may have no label of their own. `sublet top` and the dashboard name them.
+
+  - name: sublet-invalidation
+    rules:
+      - alert: SubletInvalidationStuck
+        expr: max by (app, source) (sublet_invalidation_oldest_event_age_seconds) > 30
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "An event of {{ $labels.app }} has waited for {{ $value | humanizeDuration }} in {{ $labels.source }}"
+          description: Stale data is being served. The workers are absent or stuck, or the source does not answer.
+      - alert: SubletInvalidationSlow
+        expr: histogram_quantile(0.99, sum by (app, source, le) (rate(sublet_invalidation_lag_seconds_bucket[5m]))) > 5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Invalidations of {{ $labels.app }} from {{ $labels.source }} take {{ $value | humanizeDuration }} at p99"
+          description: Run more workers, or replace patterns in the rules with tags.
+      - alert: SubletDeadLetters
+        expr: sum by (app, source) (increase(sublet_invalidation_events_total{outcome="dead"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Events of {{ $labels.app }} from {{ $labels.source }} could not be applied"
+          description: "`sublet dead-letters list APP` has the reasons."

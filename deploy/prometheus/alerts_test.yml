@@ -1,0 +1,63 @@
+# promtool test rules alerts_test.yml
+rule_files: [alerts.yml]
+
+tests:
+  - name: one broken tenant, over two gateways, in an app that looks well
+    interval: 1m
+    input_series:
+      - {series: 'sublet_lookups_total{instance="a",app="p.b",tenant="acme",result="hit"}', values: 0+90000x40}
+      - {series: 'sublet_lookups_total{instance="a",app="p.b",tenant="acme",result="miss"}', values: 0+1000x40}
+      - {series: 'sublet_lookups_total{instance="a",app="p.b",tenant="hooli",result="hit"}', values: 0+60x40}
+      - {series: 'sublet_lookups_total{instance="b",app="p.b",tenant="hooli",result="miss"}', values: 0+540x40}
+      - {series: 'sublet_lookups_total{instance="a",app="p.b",tenant="quiet",result="hit"}', values: 0x40}
+      - {series: 'sublet_lookups_total{instance="a",app="p.b",tenant="quiet",result="miss"}', values: 0+1x40}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: SubletHitRateLow
+        exp_alerts:
+          - exp_labels: {app: p.b, tenant: hooli, severity: warning}
+            exp_annotations:
+              summary: Only 10% of the reads of p.b hooli hit
+              description: Check that it fills the keys that it reads, and that they are not being evicted.
+
+  - name: every other alert fires
+    interval: 1m
+    input_series:
+      - {series: 'sublet_backend_up{backend="main"}', values: 0x60}
+      - {series: 'sublet_evicted_keys_total{app="p.b",tenant="x",cause="redis"}', values: 0+60x60}
+      - {series: 'sublet_evicted_keys_total{app="p.b",tenant="x",cause="fair_share"}', values: 0+60x60}
+      - {series: 'sublet_script_overruns_total{app="p.b",tenant="x"}', values: 0+1x60}
+      - {series: 'sublet_advice{app="p.b",tenant="x",kind="noisy_neighbour"}', values: 1x60}
+      - {series: 'sublet_throttled_total{app="p.b",tenant="x",reason="oom"}', values: 0+60x60}
+      - {series: 'sublet_throttled_total{app="p.b",tenant="x",reason="connections"}', values: 0+60x60}
+      - {series: 'sublet_refused_commands_total{app="p.b",tenant="x"}', values: 0+60x60}
+      - {series: 'sublet_commands_total{app="p.b",tenant="x"}', values: 0+600x60}
+      - {series: 'sublet_stampede_ongoing_seconds{app="p.b",tenant="x"}', values: 90x60}
+      - {series: 'sublet_command_duration_seconds_bucket{app="p.b",le="0.1024"}', values: 0+10x60}
+      - {series: 'sublet_command_duration_seconds_bucket{app="p.b",le="+Inf"}', values: 0+20x60}
+      - {series: 'sublet_tenants_in_trouble{app="p.b",reason="hit_rate"}', values: 2x60}
+      - {series: 'sublet_tenants{app="p.b"}', values: 5000x60}
+      - {series: 'sublet_invalidation_oldest_event_age_seconds{app="p.b",source="stream"}', values: 0+60x60}
+      - {series: 'sublet_invalidation_lag_seconds_bucket{app="p.b",source="stream",le="10"}', values: 0+10x60}
+      - {series: 'sublet_invalidation_lag_seconds_bucket{app="p.b",source="stream",le="+Inf"}', values: 0+20x60}
+      - {series: 'sublet_invalidation_events_total{app="p.b",source="stream",outcome="dead"}', values: 0+1x60}
+    promql_expr_test:
+      - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
+        eval_time: 50m
+        exp_samples: [{labels: "{}", value: 14}]
+
+  - name: a cache at its own limit, with labels for all its tenants, raises none
+    interval: 1m
+    input_series:
+      - {series: 'sublet_backend_up{backend="main"}', values: 1x60}
+      - {series: 'sublet_evicted_keys_total{app="p.b",tenant="x",cause="quota"}', values: 0+6000x60}
+      - {series: 'sublet_lookups_total{app="p.b",tenant="x",result="hit"}', values: 0+9000x60}
+      - {series: 'sublet_lookups_total{app="p.b",tenant="x",result="miss"}', values: 0+1000x60}
+      - {series: 'sublet_refused_commands_total{app="p.b",tenant="x"}', values: 0+1x60}
+      - {series: 'sublet_commands_total{app="p.b",tenant="x"}', values: 0+10000x60}
+      - {series: 'sublet_tenants_in_trouble{app="p.b",reason="throttled"}', values: 1x60}
+      - {series: 'sublet_tenants{app="p.b"}', values: 40x60}
+    promql_expr_test:
+      - expr: ALERTS
+        eval_time: 50m
+        exp_samples: []

@@ -1,0 +1,102 @@
+//go:build unix && !race
+
+package binary_test
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/sublet/sublet/internal/metrics"
+	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/view"
+)
+
+func TestBulkAHundredThousandTenants(t *testing.T) {
+	t.Parallel()
+	const tenants, batch = 100_000, 1000
+	s := newSite(t)
+	_, backends := backend(t)
+	s.configure(anyPort, anyAdmin, backends, billing("{}"))
+	a, b := s.serve(), s.serve()
+	c := b.login("prod.billing", "s3cret-billing")
+	for from := 0; from < tenants; from += batch {
+		var raw []byte
+		for i := from; i < from+batch; i++ {
+			name := fmt.Sprintf("t:n%06d:invoice:1", i)
+			raw = resp.AppendCommand(resp.AppendCommand(raw, "SET", name, "v"), "GET", name)
+		}
+		c.Write(string(raw))
+		countRefusals(t, c, 2*batch)
+	}
+	repeat(c, 30, "GET", "t:n099999:missing")
+
+	list := awaitAPI(a, "namespaces?limit=5", func(l view.List) bool { return l.Matched == tenants+1 && l.Troubled == 1 })
+	equal(t, list.Namespaces[0].Tenant, "n099999")
+	for _, i := range []int{0, 54_321, tenants - 2} {
+		equal(t, api[view.Page](a, fmt.Sprintf("namespaces/prod.billing.n%06d", i)).Namespace.Totals.Hits, 1)
+	}
+	page := api[view.List](a, "namespaces?sort=name&limit=500&after=prod.billing.n099000")
+	equal(t, page.Next, "prod.billing.n099500")
+	page = api[view.List](a, "namespaces?sort=name&limit=500&after="+page.Next)
+	equal(t, fmt.Sprint(len(page.Namespaces), page.Next), "499")
+
+	began := time.Now()
+	scrape := b.getAs(bearer, "/metrics")
+	took, series := time.Since(began), strings.Count(scrape, "\nsublet_")
+	equal(t, strings.Count(scrape, "\nsublet_keys{"), metrics.MaxTenants+2)
+	contains(t, scrape, `sublet_lookups_total{app="prod.billing",result="hit",tenant="(other)"} `+strconv.Itoa(tenants-metrics.MaxTenants))
+	contains(t, scrape, `sublet_tenants_in_trouble{app="prod.billing",reason="hit_rate"} 1`)
+	heap := b.metric("go_memstats_heap_inuse_bytes")
+	if series > 25*metrics.MaxTenants || heap > 512<<20 {
+		t.Errorf("%d series, and a heap of %.0f MiB", series, heap/(1<<20))
+	}
+	began = time.Now()
+	api[view.List](a, "namespaces")
+	t.Logf("a scrape of %d series and %d KiB took %v, and a ranking %v; the heap is %.0f MiB", series, len(scrape)>>10, took, time.Since(began), heap/(1<<20))
+}
+
+// keepSending has a client send one command again and again, while on is set.
+func (p *process) keepSending(tenant string, on *atomic.Bool, command ...string) {
+	conn, done := p.tenant(tenant).Conn, make(chan struct{})
+	_ = conn.SetDeadline(time.Time{})
+	p.t.Cleanup(func() { <-done })
+	go func() {
+		defer close(done)
+		for reply := make([]byte, 64); p.t.Context().Err() == nil; time.Sleep(2 * time.Millisecond) {
+			if on.Load() {
+				_, _ = conn.Write(resp.AppendCommand(nil, command...))
+				_, _ = conn.Read(reply)
+			}
+		}
+	}()
+}
+
+func TestBulkOnlyANoisyNeighbourGetsAdvice(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	_, backends := backend(t)
+	s.configure(anyPort, anyAdmin, backends, billing("{}"))
+	a, b := s.serve(), s.serve()
+	var always, noisy atomic.Bool
+	always.Store(true)
+	for _, tenant := range []string{"acme", "globex", "hooli"} {
+		a.keepSending(tenant, &always, "INCR", "k")
+	}
+	// Its victims are on the other gateway.
+	const slow = "local function now() local t = redis.call('time') return t[1] * 1e6 + t[2] end local stop = now() + 1e5 while now() < stop do end"
+	b.keepSending("initech", &noisy, "EVAL", slow, "0")
+
+	awaitAPI(a, "overview", func(o view.Overview) bool { return len(o.History.Ops) >= 12 })
+	equal(t, len(api[view.Advised](a, "advice").Advice), 0)
+	noisy.Store(true)
+	contains(t, advised(a, "prod.billing.initech noisy_neighbour").Advice[0].Evidence[0], "time in scripts")
+	noisy.Store(false)
+	redistest.Eventually(t, "the metric", func() bool {
+		return b.metric(`sublet_advice{app="prod.billing",kind="noisy_neighbour",tenant="initech"}`) == 1
+	})
+}
