@@ -65,7 +65,8 @@ func (l *leader) continueBuild() (err error) {
 	if l.build != nil {
 		return nil
 	}
-	l.requeueApps(func(a *app) bool { return a.coverage == building })
+	// On a Cluster the scan may have found old keys, which came with a slot.
+	l.requeueApps(func(a *app) bool { return a.coverage == building || (a.coverage == tracked && l.node.Clustered()) })
 	for _, a := range l.apps {
 		if a.coverage == building {
 			a.coverage, a.whole, a.building = tracked, true, nil

@@ -83,6 +83,12 @@ func TestSpread(t *testing.T) {
 			}
 		}
 		w.equal(len(scanAll(c, "k*", func() {})), 100)
+		everywhere := []string{"DEL"}
+		for slot := range keyspace.Slots {
+			everywhere = append(everywhere, keyspace.TagOf(slot))
+		}
+		c.Want("MSET {1} v {2} v", "+OK")
+		w.equal(c.Do(everywhere...).String(), ":2")
 		c.Want("MSET a 1 b", "-ERR wrong number...")
 		c.Want("RENAME k1 k2", "-CROSSSLOT...")
 		c.Want("MSETNX a 1 b 2", "-CROSSSLOT...")

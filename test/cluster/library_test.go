@@ -87,7 +87,7 @@ func TestTheLibrarySharesItsKeysWithTheGateway(t *testing.T) {
 
 func TestInvalidation(t *testing.T) {
 	var billing *tenant.App
-	w := start(t, func(s *gatewaytest.Setup) {
+	w := start(t, withSide(redistest.Start(t, flavorFor(t))), func(s *gatewaytest.Setup) {
 		billing = s.Apps["prod.billing"]
 		billing.Limits.Streams = []string{"events"}
 	})
@@ -111,9 +111,11 @@ func TestInvalidation(t *testing.T) {
 		w.must(err)
 	}
 	version.Add(1)
-	pipeline(pool, "XADD events * type changed data {}", `XADD events * type changed data {"tenant":"a"}`, `XADD events * type changed data {"tenant":"b"}`)
+	pool.Want("MSET t:far:k v t:far:list:1 v t:far:other v", "+OK")
+	pipeline(pool, "XADD events * type changed data {}", `XADD events * type changed data {"tenant":"far"}`, `XADD events * type changed data {"tenant":"a"}`, `XADD events * type changed data {"tenant":"b"}`)
 	w.must(client.Publish(t.Context(), "changed", map[string]string{"tenant": "c"}))
-	redistest.Eventually(t, "the events", func() bool { s := running.Status()[0]; return s.Applied == 3 && s.Dead == 1 })
+	redistest.Eventually(t, "the events", func() bool { s := running.Status()[0]; return s.Applied == 4 && s.Dead == 1 })
+	pool.Want("KEYS t:far:[klo]*", `["t:far:other"]`)
 	directory, err := tenant.NewDirectory([]tenant.App{*billing})
 	w.must(err)
 	for _, name := range apart() {

@@ -51,10 +51,13 @@ func TestATenantsLimitFollowsItsSlot(t *testing.T) {
 			s.Apps["prod.billing"].Limits.Tenants = limit.Limits{Memory: mb, Eviction: limit.AllKeys}
 		}
 		w := newWorld(t, f, false, nil, limits)
-		a, pool := w.login("billing.a"), w.startGateway(limits).Login(t, "prod.billing")
+		second := w.startGateway(limits)
+		a, pool := w.login("billing.a"), second.Login(t, "prod.billing")
 		w.flood(a, "old", 300)
 		w.settlesAt(a, mb*7/10, mb)
 		w.Reshard(keyspace.Slot("a"))
+		built := `ledger built" backend=main node=` + w.Owner(keyspace.Slot("a")).Addr + " "
+		redistest.Eventually(t, "the keys to be found", func() bool { return strings.Count(w.gateway.Log()+second.Log(), built) > 1 })
 		w.settlesAt(a, mb*7/10, mb)
 		w.flood(pool, "t:a:new", 300)
 		w.settlesAt(a, mb*7/10, mb)

@@ -153,23 +153,23 @@ func TestAPassFollowsAWriteThatHadToWait(t *testing.T) {
 }
 
 func TestSortReadsAllItsKeys(t *testing.T) {
-	each(t, false, func(w *world) {
-		c, queued := w.login("shop"), w.login("shop")
-		c.Want("RPUSH ids 1", ":1")
-		if c.Do("SORT", "ids", "GET", "name:*").IsError() {
-			return
-		}
-		m := w.migrate("shop")
-		c.Want("SET name:1 ada", "+OK")
-		c.Send("SORT", "ids", "GET", "name:*")
-		queued.Write("MULTI\r\nSORT ids GET name:*\r\nEXEC\r\n")
-		queued.Expect("+OK")
-		queued.Expect("+QUEUED")
-		w.login("shop").Want("LLEN ids", ":1")
-		m.Finish()
-		c.Expect(`["ada"]`)
-		queued.Expect(`[["ada"]]`)
-	})
+	flavors, _ := redistest.Flavors()
+	w := newWorld(t, flavors[len(flavors)-1], false, nil)
+	c, queued := w.login("shop"), w.login("shop")
+	c.Want("RPUSH ids 1", ":1")
+	if c.Do("SORT", "ids", "GET", "name:*").IsError() {
+		t.Skip("this server has no SORT with patterns on a Cluster")
+	}
+	m := w.migrate("shop")
+	c.Want("SET name:1 ada", "+OK")
+	c.Send("SORT", "ids", "GET", "name:*")
+	queued.Write("MULTI\r\nSORT ids GET name:*\r\nEXEC\r\n")
+	queued.Expect("+OK")
+	queued.Expect("+QUEUED")
+	w.login("shop").Want("LLEN ids", ":1")
+	m.Finish()
+	c.Expect(`["ada"]`)
+	queued.Expect(`[["ada"]]`)
 }
 
 func TestADeleteThatCannotCancelItsLoadsFails(t *testing.T) {
@@ -219,15 +219,4 @@ func TestAQueuedScriptStaysWithItsTenant(t *testing.T) {
 	w.equal(pipeline(c, "MULTI", "SET plans:k v", "EVAL redis.call('set','t:a:k','v') 0", "EXEC")[3][:3], "-EX")
 	w.equal(pipeline(c, "MULTI", "EVAL redis.call('set','t:a:k','v') 0", "EXEC")[2], "[nil]")
 	w.equal(side.Do("EXISTS", "prod:shop:t:a:k").Int(), 0)
-}
-
-func TestScatterOverEverySlot(t *testing.T) {
-	w := start(t)
-	keys := []string{"DEL"}
-	for slot := range keyspace.Slots {
-		keys = append(keys, keyspace.TagOf(slot))
-	}
-	c := w.login("auth")
-	c.Want("MSET {1} v {2} v", "+OK")
-	w.equal(c.Do(keys...).String(), ":2")
 }

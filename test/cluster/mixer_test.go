@@ -26,7 +26,7 @@ import (
 //nolint:gochecknoglobals // Flags.
 var (
 	mixSeed  = flag.Uint64("mix.seed", 1, "the seed of the mixer's clients")
-	mixMoves = flag.Int("mix.moves", 8, "how many slots move under them")
+	mixMoves = flag.Int("mix.moves", 4, "how many slots move under them")
 )
 
 // withSide adds a standalone backend. The tenant far of prod.billing lives there, and
@@ -44,11 +44,11 @@ func withSide(side *redistest.Server) func(*gatewaytest.Setup) {
 type mixer struct {
 	*rand.Rand
 
-	w      *world
-	id     int
-	login  string
-	stems  []string
-	faulty *atomic.Bool // a node may be dead
+	w               *world
+	id              int
+	login, password string
+	stems           []string
+	faulty          *atomic.Bool // a node may be dead
 
 	lives         int
 	counts        map[string]int
@@ -67,7 +67,7 @@ func (m *mixer) add(line string, wants ...string) {
 }
 
 func (m *mixer) logIn() {
-	m.add("AUTH "+m.login+" "+m.w.gateway.Password(m.login), "+OK")
+	m.add("AUTH "+m.login+" "+m.password, "+OK")
 }
 
 func (m *mixer) compose() {
@@ -105,7 +105,7 @@ func (m *mixer) compose() {
 		m.add("EXEC", "nil|["+now+"]")
 	case 4:
 		m.add("RPUSH "+fresh+" job", ":1")
-		m.add("BLPOP "+fresh+" 0", `["`+fresh+`" "job"]`)
+		m.add("BLPOP "+fresh+" 1", `["`+fresh+`" "job"]`)
 	case 5:
 		m.add("BLPOP "+fresh+" 0.001", "nil")
 	case 6:
@@ -163,6 +163,31 @@ func (m *mixer) compose() {
 	}
 }
 
+// babble appends any commands in any order, whose replies nobody could tell.
+func (m *mixer) babble() {
+	lines := strings.Split("MULTI,EXEC,EXEC,DISCARD,WATCH K K,WATCH K,UNWATCH,SET K v,GET K,GET K,DEL K K,MGET K K,MSET K v K v,BLPOP K K 0.01,WAIT 1 5,"+
+		"SUBSCRIBE K K,SSUBSCRIBE K,PSUBSCRIBE __keyspace@0__:K*,UNSUBSCRIBE,SUNSUBSCRIBE,PUNSUBSCRIBE,PUBLISH K m,SPUBLISH K m,PUBSUB NUMPAT,PING,"+
+		"CLIENT TRACKING ON OPTIN,CLIENT TRACKING ON BCAST PREFIX K,CLIENT TRACKING ON REDIRECT N,CLIENT CACHING YES,CLIENT TRACKING OFF,CLIENT NO-TOUCH ON,"+
+		"CLIENT REPLY SKIP,CLIENT REPLY OFF,CLIENT UNBLOCK N,HELLO 2,HELLO 3,HELLO 3,RESET,AUTH,SELECT 1,SCAN N MATCH K*,DBSIZE,RANDOMKEY,SORT K GET K*,COPY K K,"+
+		"EVAL return(1) 1 K,EVAL return(1) 0,EVALSHA "+strings.Repeat("0", 40)+" 0,SCRIPT LOAD return(2),SCRIPT FLUSH,FUNCTION FLUSH,FUNCTION DELETE f,FCALL f 1 K,INFO", ",")
+	for range m.IntN(60) {
+		words := strings.Fields(lines[m.IntN(len(lines))])
+		for i, word := range words {
+			if word == "N" {
+				words[i] = fmt.Sprint(m.IntN(12 * (m.lives + 1)))
+			} else if strings.HasSuffix(strings.TrimSuffix(word, "*"), "K") && i > 0 && word != "UNBLOCK" {
+				words[i] = strings.Replace(word, "K", fmt.Sprint(m.stems[m.IntN(len(m.stems))], "page:", m.IntN(4)), 1)
+			}
+		}
+		switch m.add(strings.Join(words, " ")); words[0] {
+		case "AUTH":
+			m.add("AUTH prod.shop shop-password")
+		case "RESET":
+			m.logIn()
+		}
+	}
+}
+
 func matches(got, want string) bool {
 	for one := range strings.SplitSeq(want, "|") {
 		if got == one || (strings.Contains(one, "...") && regexp.MustCompile("(?s)^"+strings.ReplaceAll(regexp.QuoteMeta(one), `\.\.\.`, ".*")+"$").MatchString(got)) {
@@ -177,6 +202,11 @@ func (m *mixer) round(c *redistest.Client) bool {
 	for range 1 + m.IntN(12) {
 		m.compose()
 	}
+	spoiled := m.faulty.Load() && m.IntN(2) == 0
+	if spoiled {
+		m.babble()
+		m.add("QUIT")
+	}
 	m.add("ECHO end", `"end"`)
 	request, lines, wants := m.request, m.lines, m.wants
 	m.request, m.lines, m.wants = nil, nil, nil
@@ -185,7 +215,7 @@ func (m *mixer) round(c *redistest.Client) bool {
 		return false
 	}
 	_, _ = c.Conn.Write(request)
-	for i, spoiled := 0, false; ; {
+	for i := 0; ; {
 		reply, err := c.TryReceive()
 		got := reply.String()
 		switch {
@@ -221,6 +251,7 @@ func (m *mixer) run(rounds *atomic.Int64, stop *atomic.Bool) {
 		for m.logIn(); m.round(c) && !stop.Load(); {
 			rounds.Add(1)
 		}
+		rounds.Add(1)
 		c.Close()
 	}
 }
@@ -232,7 +263,7 @@ func TestMixedClientsWhileSlotsMoveAndANodeDies(t *testing.T) {
 	}
 	f := flavors[int(*mixSeed)%len(flavors)]
 	w := newWorld(t, f, true, []string{"--cluster-node-timeout", "2000"}, withSide(redistest.Start(t, f)), func(s *gatewaytest.Setup) {
-		s.Apps["prod.billing"].Shield = []shield.Rule{{Match: "page:*", MaxWait: time.Second}}
+		s.Apps["prod.billing"].Shield = []shield.Rule{{Match: "page:*", MaxWait: 50 * time.Millisecond}}
 	})
 	var rounds atomic.Int64
 	var stop, faulty atomic.Bool
@@ -243,6 +274,7 @@ func TestMixedClientsWhileSlotsMoveAndANodeDies(t *testing.T) {
 		m := &mixer{Rand: rand.New(rand.NewPCG(*mixSeed, uint64(id))), w: w, id: id, faulty: &faulty, own: id >= 6}
 		m.login = []string{"prod.billing", "prod.billing.a", "prod.shop", "prod.auth", "prod.billing", "prod.shop.a"}[id%6]
 		m.stems = [][]string{{"t:a:", "t:b:", "t:far:", "plans:"}, {"k"}, {"t:a:", "t:b:", "plans:"}, {"{auth}"}, {"t:b:", "t:a:"}, {"k"}}[id%6]
+		m.password = w.gateway.Password(m.login)
 		running.Go(func() { m.run(&rounds, &stop) })
 	}
 	progress := func(n int64) {
@@ -254,6 +286,20 @@ func TestMixedClientsWhileSlotsMoveAndANodeDies(t *testing.T) {
 		w.Reshard(keyspace.Slot([]string{"a", "b", "billing", "auth"}[i%4]))
 	}
 	faulty.Store(true)
+	for i := 0; i < *mixMoves && !t.Failed(); i++ {
+		w.gateway.Reload(func(s *gatewaytest.Setup) {
+			s.BackendTimeout = 200 * time.Millisecond
+			s.Apps["prod.billing"].Tenants = &tenant.Tenants{Secret: "billing-secret", Shared: []string{"plans:"}, Overrides: map[string]tenant.Override{
+				"far": {Backend: []string{"main", "side"}[i%2]},
+			}}
+		})
+		m := w.migrate([]string{"a", "b", "billing", "auth"}[i%4])
+		m.Step(20)
+		progress(20)
+		m.Finish()
+		progress(20)
+		m.To.Do("CLIENT", "KILL", "TYPE", []string{"normal", "normal", "pubsub"}[i%3])
+	}
 	w.Owner(keyspace.Slot("a")).Kill()
 	w.Owner(keyspace.Slot("a"))
 	progress(100)
