@@ -126,3 +126,26 @@ func TestInvalidation(t *testing.T) {
 		w.equal(fmt.Sprint(result, err), "{1 [{0 invoice:1}]} <nil>")
 	}
 }
+
+func TestInvalidationOfSpreadKeys(t *testing.T) {
+	var auth *tenant.App
+	w := start(t, func(s *gatewaytest.Setup) { auth = s.Apps["prod.auth"] })
+	pattern, err := rule.Parse("list:{id}:*")
+	w.must(err)
+	running := worker.New(worker.Options{Redis: w.gateway.Operate, Meters: new(meter.Registry), Logger: w.gateway.Logger()})
+	running.Apply(map[keyspace.Name]worker.Settings{auth.Name: {Sources: []source.Spec{stream.Spec{Key: "events"}}, Rules: rule.Set{Rules: []rule.Rule{{
+		Events: []string{"changed"}, Keys: []rule.Template{pattern},
+	}}}}})
+	defer running.Apply(nil)
+
+	c := w.login("auth")
+	c.Want("MSET a v b v c v list:*:a v list:*:b v list:*:c v list:1:a v", "+OK")
+	pipeline(c, "XADD events * type changed data {}", `XADD events * type changed data {"id":"*"}`,
+		`XADD events * type sublet.invalidate data {"keys":["a","b"],"tags":["x","y"]}`)
+	redistest.Eventually(t, "the events", func() bool { s := running.Status()[0]; return s.Applied == 2 && s.Dead == 1 })
+	c.Want("KEYS list:*", `["list:1:a"]`)
+	directory, err := tenant.NewDirectory([]tenant.App{*auth})
+	w.must(err)
+	result, err := erase.Run(t.Context(), w.gateway.Operate, directory, erase.Request{App: "prod.auth", Keys: []string{"a", "b", "c"}, Tags: []string{"x"}, All: true})
+	w.equal(fmt.Sprint(result, err), "{1 [{0 c}]} <nil>")
+}

@@ -198,7 +198,7 @@ func TestAMissOutlivesItsLogin(t *testing.T) {
 	waiter.Expect("nil")
 	waiter.Want("RESET", "+RESET")
 	m.Finish()
-	redistest.Eventually(t, "its question", func() bool { return calls(m.To.Do("INFO", "commandstats").Text, "hset") > 0 })
+	loader.Want("BLPOP none 0.2", "nil") // The waiter's last question is answered meanwhile.
 	loader.Want("SET page:1 v", "+OK")
 }
 

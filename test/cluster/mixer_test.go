@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -262,7 +263,7 @@ func TestMixedClientsWhileSlotsMoveAndANodeDies(t *testing.T) {
 		t.Fatal(err)
 	}
 	f := flavors[int(*mixSeed)%len(flavors)]
-	w := newWorld(t, f, true, []string{"--cluster-node-timeout", "2000"}, withSide(redistest.Start(t, f)), func(s *gatewaytest.Setup) {
+	w := newWorld(t, f, true, nil, withSide(redistest.Start(t, f)), func(s *gatewaytest.Setup) {
 		s.Apps["prod.billing"].Shield = []shield.Rule{{Match: "page:*", MaxWait: 50 * time.Millisecond}}
 	})
 	var rounds atomic.Int64
@@ -300,7 +301,9 @@ func TestMixedClientsWhileSlotsMoveAndANodeDies(t *testing.T) {
 		progress(20)
 		m.To.Do("CLIENT", "KILL", "TYPE", []string{"normal", "normal", "pubsub"}[i%3])
 	}
-	w.Owner(keyspace.Slot("a")).Kill()
-	w.Owner(keyspace.Slot("a"))
+	dying := slices.Index(w.Nodes, w.Owner(keyspace.Slot("a")))
+	w.Nodes[dying].Kill()
+	progress(20)
+	w.Nodes[dying+3].Do("CLUSTER", "FAILOVER", "TAKEOVER")
 	progress(100)
 }
