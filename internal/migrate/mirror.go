@@ -4,12 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/maphash"
 	"maps"
 	"slices"
 	"time"
 
-	"github.com/sublet/sublet/internal/resp"
 	"github.com/sublet/sublet/internal/upstream"
 )
 
@@ -40,9 +38,10 @@ type mirror struct {
 	// dirty are the source's keys that may differ from the target's.
 	dirty   map[string]struct{}
 	strikes map[string]int
-	// streams has a fingerprint of each, which is older than its copy, or 0.
-	streams map[string]uint64
-	polled  time.Time
+	streams map[string]fingerprint
+	// rareCalls is how often the source had run the commands that can change a stream without groups unseen.
+	rareCalls string
+	polled    time.Time
 	// until is set while the namespace is paused.
 	until time.Time
 	// heaviest is the largest key of the last round, which had that many.
@@ -54,6 +53,9 @@ func (m *mirror) changed(name string) {
 	if _, ok := m.rename(name); ok {
 		m.dirty[name] = struct{}{}
 		delete(m.strikes, name)
+		if f := m.streams[name]; f.groupless { // It may have been replaced.
+			m.streams[name] = fingerprint{sum: f.sum}
+		}
 	}
 }
 
@@ -81,7 +83,7 @@ func (m *mirror) look(names []string) ([]*item, error) {
 		if _, known := m.streams[it.name]; it.kind != kindStream {
 			delete(m.streams, it.name)
 		} else if !known {
-			m.streams[it.name] = 0
+			m.streams[it.name] = fingerprint{}
 		}
 	}
 	return items, err
@@ -165,39 +167,12 @@ func (m *mirror) mend(items []*item) error {
 	return err
 }
 
-// fingerprint gives differs the streams whose groups or counters are not as last noted. Whatever
-// a consumer does sets the time at which it was seen, or changes a count.
-func (m *mirror) fingerprint(names []string, differs func(name string, sum uint64)) error {
-	b := m.copier.from.batch()
-	for step := range slices.Chunk(names, keysPerStep) {
-		for _, name := range step {
-			b.try(name, func(frame []byte) bool {
-				if sum := maphash.Bytes(m.seed, frame); sum != m.streams[name] || resp.IsError(frame) {
-					differs(name, sum)
-				}
-				return replaced(frame)
-			}, "XINFO", "STREAM", name, "FULL", "COUNT", "1")
-		}
-		if err := b.run(); err != nil {
-			return err
-		}
-		if err := m.between(); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // catchUp copies all that has changed before the call.
 func (m *mirror) catchUp() error {
 	if err := m.feed.drain(m.changed); err != nil {
 		return err
 	}
-	var stirred []string
-	err := m.fingerprint(slices.Collect(maps.Keys(m.streams)), func(name string, sum uint64) {
-		m.changed(name)
-		m.streams[name], stirred = sum, append(stirred, name)
-	})
+	stirred, err := m.findStirred()
 	if err == nil && len(stirred) > 0 && m.until.IsZero() {
 		time.Sleep(2 * time.Millisecond) // A consumer that acts after the copy then has a later time than in the fingerprint.
 	}
@@ -205,11 +180,15 @@ func (m *mirror) catchUp() error {
 		err = m.flush()
 	}
 	if err == nil && m.until.IsZero() { // The copy may hold a change that is then undone.
-		err = m.fingerprint(stirred, func(name string, _ uint64) { m.streams[name] = 0 })
+		err = m.fingerprint(stirred, func(name string, f fingerprint) {
+			if known, ok := m.streams[name]; ok && f.sum != known.sum {
+				m.streams[name] = fingerprint{}
+			}
+		})
 	}
 	if err != nil {
 		for _, name := range stirred {
-			m.streams[name] = 0
+			m.streams[name] = fingerprint{}
 		}
 		return err
 	}

@@ -53,6 +53,7 @@ type mover struct {
 
 	allowed, longest time.Duration
 	setbacks         int
+	culprit          string // a large key that caused one of them
 }
 
 // Move carries out a plan, and pauses the namespace for no longer than longest at a time.
@@ -244,7 +245,7 @@ func (m *mover) openMirror(ctx context.Context) error {
 	}
 	m.mirror = &mirror{
 		renaming: p.renaming, ctx: ctx, source: p.source.Client, target: p.target.Client, shelf: m.shelf(p.renaming.scope, p.target), report: m.Report,
-		dirty: map[string]struct{}{}, strikes: map[string]int{}, streams: map[string]uint64{},
+		dirty: map[string]struct{}{}, strikes: map[string]int{}, streams: map[string]fingerprint{},
 	}
 	m.mirror.copier = newCopier(from, to, m.mirror.between)
 	m.mirror.feed, err = openFeed(ctx, p.source.Client, m.settings.Timeout, p.renaming.starts(p.renaming.from))
@@ -253,20 +254,22 @@ func (m *mover) openMirror(ctx context.Context) error {
 
 // setBack allows the next attempt more time, or gives up.
 func (m *mover) setBack(cause error) error {
-	if m.allowed == m.longest {
-		m.setbacks++
-	}
-	if m.allowed = min(2*m.allowed, m.longest); m.setbacks < maxSetbacks {
-		return nil
-	}
-	why, heaviest := cause.Error(), &m.mirror.heaviest
-	if errors.Is(cause, errOverrun) && heaviest.size > pageBytes {
-		why = fmt.Sprintf("the key %.200q has %s and keeps changing", heaviest.name, units.Bytes(heaviest.size))
-	} else if errors.Is(cause, errOverrun) {
+	why := cause.Error()
+	if heaviest := &m.mirror.heaviest; errors.Is(cause, errOverrun) {
 		why = fmt.Sprintf("%s changed while the last were copied, and %s must be checked",
 			units.Count(m.mirror.changes, "key"), units.Count(len(m.mirror.streams), "stream"))
+		if heaviest.size > pageBytes {
+			m.culprit = fmt.Sprintf("the key %.200q has %s and keeps changing", heaviest.name, units.Bytes(heaviest.size))
+		}
 	}
-	return fmt.Errorf("%w within %s: %s. Try a quieter time, or a longer --max-pause", errNotQuiet, m.longest, why)
+	if m.allowed < m.longest {
+		m.allowed, m.culprit = min(2*m.allowed, m.longest), ""
+		return nil
+	}
+	if m.setbacks++; m.setbacks < maxSetbacks {
+		return nil
+	}
+	return fmt.Errorf("%w within %s: %s. Try a quieter time, or a longer --max-pause", errNotQuiet, m.longest, cmp.Or(m.culprit, why))
 }
 
 // converge catches up until a round takes so little time that the next fits in a pause.

@@ -25,9 +25,14 @@ func freeze(p *os.Process) {
 	}
 }
 
-// freezeAt returns a mover of an app from main to big that is frozen in a state. One
-// that slips past is undone, and another tried.
-func (e *estate) freezeAt(app string, state placement.State) (mover *job) {
+// freezeAt returns a mover of prod.auth from main to big that is frozen in a state.
+func (e *estate) freezeAt(state placement.State) *job {
+	e.t.Helper()
+	return e.freezeWhen("auth", state, func() bool { return true })
+}
+
+// freezeWhen undoes the work of a mover that slips past, and tries another.
+func (e *estate) freezeWhen(app string, state placement.State, also func() bool) (mover *job) {
 	e.t.Helper()
 	watcher := redistest.Dial(e.t, e.main.servers[0].Addr)
 	defer watcher.Close()
@@ -36,7 +41,7 @@ func (e *estate) freezeAt(app string, state placement.State) (mover *job) {
 		reached := func() bool {
 			var r placement.Record
 			_ = json.Unmarshal([]byte(watcher.Do("HGET", placement.Key, "move:prod."+app).Text), &r)
-			return r.State == state && r.Mover != before.Mover
+			return r.State == state && r.Mover != before.Mover && also()
 		}
 		for mover = e.launch(moveArgs(app, "big")...); !reached() && !mover.ended(); {
 			continue
@@ -70,12 +75,12 @@ func TestMoverKilledInEachState(t *testing.T) {
 			all(t, c, numbered(1500, "SET k:# #")...)
 			w := startWriter(t, p.as("auth"), "n")
 
-			e.freezeAt("auth", state).kill()
+			e.freezeAt(state).kill()
 			w.goesOn() // The gateway ends a pause by itself.
 			if e.main.record("prod.auth").State != placement.Moved {
 				contains(t, e.output("move", "prod.auth", "--rollback"), "prod.auth stays on main")
 				equal(t, len(e.big.keys("prod:*")), 0)
-				e.freezeAt("auth", state).kill()
+				e.freezeAt(state).kill()
 			} else {
 				e.refuses("already switched to big", "move", "prod.auth", "--rollback")
 			}
@@ -94,7 +99,10 @@ func TestFrozenMoverCannotWriteAfterATakeover(t *testing.T) {
 	e := twoServers(t)
 	c := e.serve().as("billing")
 	all(t, c, numbered(5000, "SET t:acme:# old")...)
-	first := e.freezeAt("billing", placement.Copying)
+	first := e.freezeWhen("billing", placement.Copying, func() bool {
+		copied := len(e.big.keys("prod:*"))
+		return copied > 0 && copied < 4000
+	})
 	e.refuses("prod.billing is being moved to big", moveArgs("billing.acme", "big")...)
 	e.refuses("is being moved", "move", "prod.billing", "--delete-old", "--from", "main", "--yes")
 	e.refuses("only a partial copy", moveArgs("billing", "big", "--settle")...)
@@ -124,7 +132,7 @@ func TestMoveStartsAfreshWhenItMayHaveMissedChanges(t *testing.T) {
 			e := newEstate(t, plain(t), big)
 			c := e.serve().as("auth")
 			all(t, c, "MSET a 1 b 2 c 3")
-			mover := e.freezeAt("auth", placement.Closing)
+			mover := e.freezeAt(placement.Closing)
 			upset(e)
 			all(t, c, "DEL a", "SET d 4")
 			want := contents(c)
@@ -134,6 +142,24 @@ func TestMoveStartsAfreshWhenItMayHaveMissedChanges(t *testing.T) {
 			contains(t, mover.output.String(), "Moved prod.auth to big")
 			sameContents(t, contents(c), want)
 		})
+	}
+}
+
+func TestMoveSeesLateChangesThatTheFeedMisses(t *testing.T) {
+	e := twoServers(t)
+	c := e.serve().as("auth")
+	for _, late := range []string{"XSETID lone 9-9", "XGROUP CREATE lone g 0", "XCLAIM jobs g idle 0 4-1"} {
+		all(t, c, "FLUSHALL", "XADD lone 1-1 f v")
+		furnishStream(t, c, "jobs", 9, "v")
+		mover := e.freezeAt(placement.Closing)
+		all(t, c, late)
+		want := contents(c)
+		e.must(mover.Process.Signal(syscall.SIGCONT))
+		<-mover.done
+		contains(t, mover.output.String(), "Moved prod.auth to big")
+		sameContents(t, contents(c), want)
+		e.output("move", "prod.auth", "--delete-old", "--yes")
+		e.move("auth", "main", "--delete-old")
 	}
 }
 
