@@ -48,6 +48,7 @@ type pending struct {
 	load    int
 	muted   bool
 	blocks  bool
+	more    bool // it came in one piece with the next command
 	strayed bool // see Strayed
 	holds   bool // the session is held until it is complete
 	size    int  // of the command
@@ -60,7 +61,7 @@ type pending struct {
 // expect notes that the current command was sent.
 func (s *session) expect(size int) *pending {
 	p := s.pending.Push()
-	p.counters, p.muted, p.size, p.replies = s.charged, s.muted, size, 1
+	p.counters, p.muted, p.more, p.size, p.replies = s.charged, s.muted, s.more, size, 1
 	p.lane, p.load = s.ns, 1+size>>10+s.ns.replyLoad
 	s.inFlight += size
 	s.ns.addLoad(p.load)
@@ -209,6 +210,8 @@ func (s *session) complete() {
 	}
 	s.inFlight -= p.size
 	s.retire(p)
+	// Shards answer a pipeline at different moments. Like Redis, give its replies in one write.
+	s.conn.Gather(p.more && s.link == s.span && s.pending.Len() > 1)
 	strayed := p.strayed
 	s.pending.Pop()
 	if s.stalled = s.stalled && s.pending.Len() > 0; strayed {

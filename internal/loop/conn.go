@@ -41,6 +41,10 @@ type Conn struct {
 	dirty   bool
 	paused  bool
 	eof     bool
+
+	gathering bool
+	listed    bool  // among the loop's gathered
+	steps     uint8 // how many gatherSteps its output has waited in
 }
 
 // Init readies c, which queues what it is given until Attach.

@@ -86,6 +86,7 @@ func (e *epoll) wait(block bool) {
 
 func (e *epoll) serve(c *Conn, event unix.EpollEvent) {
 	if event.Events&unix.EPOLLOUT != 0 {
+		c.gathering = false // Or this event would come again at once.
 		c.markDirty()
 	}
 	if event.Events&^unix.EPOLLOUT == 0 {

@@ -56,6 +56,7 @@ type Loop struct {
 	deferred []Task
 	spare    []Task
 	plain    []byte // for what TLS decrypts
+	gathered gathered
 	stopped  bool
 
 	mu     sync.Mutex
@@ -150,7 +151,9 @@ func (l *Loop) flush() {
 	for i := 0; i < len(l.dirty); i++ {
 		c := l.dirty[i]
 		l.dirty[i], c.dirty = nil, false
-		c.flush()
+		if !l.keepsBack(c) {
+			c.flush()
+		}
 	}
 	l.dirty = l.dirty[:0]
 }
