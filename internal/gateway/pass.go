@@ -1,10 +1,7 @@
 package gateway
 
 import (
-	"fmt"
-	"hash/crc32"
 	"slices"
-	"strconv"
 
 	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/resp"
@@ -53,63 +50,6 @@ type position struct {
 	shape       uint32 // the place's when the round began, or 0 if unknown
 }
 
-const (
-	markBits = 14
-	marks    = 1<<markBits - 1
-)
-
-// markOf tells a server from the others, and from itself before a move.
-func (ns *namespace) markOf(pool *upstream.Pool) uint16 {
-	return uint16(crc32.ChecksumIEEE(strconv.AppendInt([]byte(pool.Node().ID), int64(ns.moves), 10))%marks) + 1
-}
-
-func shapeOf(at *place) uint32 { return crc32.ChecksumIEEE(fmt.Append(nil, at.Shape().Primaries)) | 1 }
-
-// marked reports whether the namespace's cursors must say which server they are for.
-func (ns *namespace) marked() bool { return ns.direct == nil || ns.moves > 0 }
-
-// salt returns what a client's cursor adds to a mark. It has no room for the shape, so
-// for as long as a change of that matters, it makes the mark no server's.
-func (p *pass) salt() uint16 {
-	if at := p.places[p.place]; p.slot < 0 && at.cluster() && !p.again && !p.last {
-		return uint16(p.shape % marks)
-	}
-	return 0
-}
-
-// resume reads a client's cursor. One for a server that no longer has the keys starts over.
-func (p *pass) resume(ns *namespace, cursor []byte) {
-	n, err := strconv.ParseUint(string(cursor), 10, 64)
-	if p.cursor, p.node = string(cursor), ns.markOf(p.firstPool()); err == nil && n != 0 && ns.marked() {
-		p.position = position{node: uint16(n & marks), again: n>>markBits&1 != 0, last: n>>markBits&2 != 0, cursor: strconv.FormatUint(n>>16, 10)}
-	}
-	if at := p.places[p.place]; p.slot < 0 && at.cluster() {
-		if p.shape = shapeOf(at); err == nil && n != 0 {
-			p.node = (p.node+marks-1-p.salt())%marks + 1
-		}
-		if !slices.ContainsFunc(at.Pools(), func(pool *upstream.Pool) bool { return ns.markOf(pool) == p.node }) {
-			p.position = position{cursor: "0", again: true} // With no salt, so that a long resharding cannot keep it from ending.
-		}
-	}
-}
-
-// clientCursor returns what resume reads. It is under 2^53, for JavaScript's sake, if the server's is under 2^37.
-func (p *pass) clientCursor(ns *namespace) string {
-	if p.done {
-		return "0"
-	} else if !ns.marked() {
-		return p.cursor
-	}
-	n, _ := strconv.ParseUint(p.cursor, 10, 64)
-	n = n<<16 | uint64((p.node-1+p.salt())%marks+1)
-	for bit, set := range []bool{p.again, p.last} {
-		if set {
-			n |= 1 << (markBits + bit)
-		}
-	}
-	return strconv.FormatUint(n, 10)
-}
-
 // newPass returns a pass over the keys that match a pattern for each place.
 func (s *session) newPass(pattern func(at *place) string) *pass {
 	p := &pass{places: s.ns.places, slot: -1, position: position{cursor: "0"}}
@@ -139,14 +79,14 @@ func (p *pass) firstPool() *upstream.Pool {
 // pool returns the server of the pass's position, which it resets if that is gone.
 func (p *pass) pool(ns *namespace) *upstream.Pool {
 	at := p.places[p.place]
-	if i := slices.IndexFunc(at.Pools(), func(pool *upstream.Pool) bool { return ns.markOf(pool) == p.node }); i >= 0 {
+	if i := slices.Index(ns.marksAt(at), p.node); i >= 0 {
 		return at.Pools()[i]
 	}
 	if p.node != 0 || p.cursor == "" {
 		p.position = position{place: p.place, cursor: "0"}
 	}
 	first := p.firstPool()
-	p.node, p.shape = ns.markOf(first), shapeOf(at)
+	p.node, p.shape = ns.markOf(at, first), shapeOf(at)
 	return first
 }
 
@@ -251,5 +191,5 @@ func (s *session) nextServer(p *pass, pool, next *upstream.Pool) {
 		p.done = true
 		return
 	}
-	p.node = s.ns.markOf(next)
+	p.node = s.ns.markOf(p.places[p.place], next)
 }

@@ -141,8 +141,8 @@ func (s *session) randomKey(spec *command.Spec, _ [][]byte) bool {
 		return nil
 	}
 	if p.cursor = strconv.FormatUint(uint64(rand.Uint32()), 10); p.slot < 0 {
-		pools := s.ns.home.Pools()
-		p.node = s.ns.markOf(pools[rand.IntN(len(pools))])
+		nodes := s.ns.marksAt(s.ns.home)
+		p.node = nodes[rand.IntN(len(nodes))]
 	}
 	s.walk(p)
 	return true

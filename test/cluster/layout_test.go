@@ -3,6 +3,8 @@ package cluster
 import (
 	"errors"
 	"fmt"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -148,4 +150,35 @@ func TestAScriptThatSoundsLikeARedirection(t *testing.T) {
 		w.equal(c.Do("EVAL", "redis.call('incr', 'runs') return redis.error_reply(ARGV[1])", "0", text).String(), "-"+text)
 		w.equal(c.Do("GET", "runs").Int(), i+1)
 	}
+}
+
+// A client may hold a lone server's cursor from before its namespace moved here.
+func TestACursorOfAnotherServerStartsOver(t *testing.T) {
+	w := start(t)
+	c := w.login("shop")
+	fill := []string{"MSET"}
+	for i := range 5000 {
+		fill = append(fill, fmt.Sprint("k", i), "v")
+	}
+	c.Do(fill...)
+	own, _ := strconv.ParseUint(c.Do("SCAN", "0").Elems[0].Text, 10, 64)
+	foreign := fmt.Sprint(0xffff_0000 | own&0xffff) // By chance it ends as the gateway's own do.
+	page := c.Do("SCAN", foreign, "COUNT", "100000")
+	w.equal(page.Elems[0].Text, "0")
+	w.equal(len(slices.Compact(slices.Sorted(slices.Values(page.Elems[1].Texts())))), 5000)
+}
+
+func TestAFrozenShardDoesNotKeepBackEarlierReplies(t *testing.T) {
+	w := start(t)
+	c, tenants := w.login("billing"), apart()
+	both := "SET t:" + tenants[0] + ":k v\r\nSET t:" + tenants[1] + ":k v\r\n"
+	c.Write(both)
+	c.Expect("+OK")
+	c.Expect("+OK")
+	node := w.Owner(keyspace.Slot(tenants[1]))
+	node.Freeze()
+	c.Write(both)
+	c.Expect("+OK")
+	node.Thaw()
+	c.Expect("+OK") // And not the error of a timeout.
 }
