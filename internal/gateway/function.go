@@ -158,11 +158,11 @@ func (s *session) functionLoad(_ *command.Spec, args [][]byte) bool {
 	if !s.route(true) { // The listing may be long.
 		return false
 	}
-	globals := ""
+	var globals []string
 	for _, at := range s.ns.places { // One text goes to them all, and they may differ in version.
-		globals += " " + at.Facts().Globals
+		globals = append(globals, at.Facts().Globals)
 	}
-	wrapped, name, err := script.WrapLibrary(string(args[len(args)-1]), s.ns.tag, globals)
+	wrapped, name, err := script.WrapLibrary(string(args[len(args)-1]), s.ns.tag, strings.Join(globals, " "))
 	if err != nil {
 		s.fail(err.Error())
 		return true

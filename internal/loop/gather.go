@@ -14,7 +14,7 @@ type gathered struct {
 	timer *time.Timer
 }
 
-// Gather, while on, keeps a little output back for a few milliseconds, because
+// Gather keeps a little output back while it is on, for a few milliseconds at most:
 // more is about to follow, and one system call for both costs half as much.
 func (c *Conn) Gather(on bool) {
 	if c.gathering && !on {
