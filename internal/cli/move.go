@@ -271,14 +271,18 @@ func (r *moveRun) rollBack() error {
 }
 
 func (r *moveRun) declare() error {
-	err := r.n.Settle(r.to, true)
+	var there migrate.Stock
+	err := watched(r.cmd, r.n, 0, func(ctx context.Context) (err error) {
+		there, err = r.n.PlanSettle(ctx, r.to)
+		return err
+	})
 	if err == nil {
-		err = r.propose(fmt.Sprintf("Settling makes every gateway serve %s from %s, as its keys are there now. Nothing is copied.", r.name, r.to), confirm)
+		err = r.propose(fmt.Sprintf("Settling makes every gateway serve %s from %s, where it has %s. Nothing is copied.", r.name, r.to, describeStock(there)), confirm)
 	}
 	if err != nil || r.dryRun {
 		return err
 	}
-	if err := r.n.Settle(r.to, false); err != nil {
+	if err := r.n.Settle(r.to); err != nil {
 		return err
 	}
 	r.say("%s lives on %s.", r.name, r.to)
@@ -295,8 +299,14 @@ func (r *moveRun) delete(backend, which string, ask bool) error {
 		return fmt.Errorf("nothing was deleted: %w", err)
 	}
 	old := r.report.Old
+	if len(old.Spared) > 0 {
+		r.say("These tenants did not move with %s, so their keys on %s are kept: %s.", r.name, old.Backend, strings.Join(old.Spared, ", "))
+	}
 	if ask || r.dryRun {
 		text := fmt.Sprintf("%s lives on %s. Deleting its %s copy on %s removes %s.", r.name, r.n.Home(), which, old.Backend, keysAndSize(old.Keys, old.Bytes))
+		if old.Only {
+			text += "\nThat is the only copy: it has no keys on " + r.n.Home() + "."
+		}
 		if err := r.propose(text, r.confirmName); err != nil || r.dryRun {
 			return err
 		}

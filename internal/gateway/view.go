@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -56,6 +57,22 @@ func (g host) Rests(name keyspace.Name) bool {
 		}
 	})
 	return !busy.Load()
+}
+
+func (g host) Agrees(name keyspace.Name, r placement.Record) bool {
+	v, app := g.view.Load(), name.AppName()
+	policy := v.directory.Policy(app)
+	if policy == nil {
+		return true
+	}
+	var staying []string
+	for _, tenant := range v.apps[app].apart {
+		if name == app && policy.Tenanted() && v.placement.Own(keyspace.Name{Env: app.Env, App: app.App, Tenant: tenant}, v.directory.Configured) != "" {
+			staying = append(staying, tenant)
+		}
+	}
+	layout := v.placement.Layouts[r.To][app]
+	return strings.Join(staying, " ") == r.Staying && (layout == "" || layout == policy.Layout(true).String())
 }
 
 // refresh gives the workers a new view, and waits until they have it. change may

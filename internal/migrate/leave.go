@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 
 	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/placement"
@@ -48,19 +50,37 @@ func (n *Namespace) Rollback(dryRun bool) (string, error) {
 	return last.To, err
 }
 
-// Settle records on every backend that is up that the namespace lives on one. It copies nothing.
-func (n *Namespace) Settle(on string, dryRun bool) error {
-	home, err := n.backend(on)
+// PlanSettle checks that the namespace may be settled on a backend, and measures what it has there.
+func (n *Namespace) PlanSettle(ctx context.Context, on string) (Stock, error) {
+	home, err := n.maySettle(on)
 	if err != nil {
-		return err
+		return Stock{}, err
 	}
-	if last := n.Last(); last.Number > 0 && !last.Settled() && last.To == on && n.view.Dispute(n.name) == nil {
-		if _, err := n.backend(last.From); err == nil {
-			return fmt.Errorf("%s has only a partial copy: %w", on, unsettled(n.name, last))
+	return n.take(ctx, home, n.asOn(home), func(*item) {})
+}
+
+// maySettle minds no move whose source is down, since that can be neither finished nor rolled back.
+func (n *Namespace) maySettle(on string) (*backend, error) {
+	for _, name := range n.family() {
+		r := n.view.Moves[name]
+		if _, down := n.backend(r.From); down != nil || r.Settled() || n.view.Dispute(name) != nil {
+			continue
+		}
+		if name == n.name && r.To == on {
+			return nil, fmt.Errorf("%s has only a partial copy: %w", on, unsettled(name, r))
+		} else if name != n.name && n.related(name) { // Its mover could overwrite keys that are in use.
+			return nil, unsettled(name, r)
 		}
 	}
-	if dryRun {
-		return nil
+	return n.backend(on)
+}
+
+// Settle records on every backend that is up that the namespace lives on one. It copies nothing.
+func (n *Namespace) Settle(on string) error {
+	n.readRecords()
+	home, err := n.maySettle(on)
+	if err != nil {
+		return err
 	}
 	var clients []*upstream.Client
 	for _, b := range n.backends {
@@ -81,6 +101,10 @@ func (n *Namespace) Settle(on string, dryRun bool) error {
 type Remnant struct {
 	Backend string `json:"backend"`
 	Stock
+	// Only means that the namespace has no keys where it lives.
+	Only bool `json:"only_copy"`
+	// Spared are tenants that the app's move left out, and that the config now has with the app.
+	Spared []string `json:"spared,omitempty"`
 
 	on       *backend
 	renaming renaming
@@ -105,15 +129,37 @@ func (n *Namespace) Remnant(ctx context.Context, backend string) (r *Remnant, er
 	if err := n.hasLeft(r.on); err != nil {
 		return nil, err
 	}
-	layout := n.policy.Layout(r.on.Servers().Cluster)
-	for _, stored := range []keyspace.Layout{keyspace.Plain, keyspace.Pinned, keyspace.PinnedTenants} {
-		if r.on.records.Layouts[n.name.AppName()] == stored.String() { // The config may have changed since it left.
-			layout = stored
-		}
+	if r.renaming = n.asOn(r.on); n.name.Tenant == "" {
+		r.Spared = n.leftOut(r.on)
+		maps.DeleteFunc(r.renaming.apart, func(tenant string, _ bool) bool { return n.copiedInVain(tenant, r.on) })
 	}
-	r.renaming = renaming{n.scope(), layout, layout}
-	r.Stock, err = n.take(ctx, r.on, r.renaming, func(*item) {})
+	for _, tenant := range r.Spared {
+		r.renaming.apart[tenant] = true
+	}
+	if r.Stock, err = n.take(ctx, r.on, r.renaming, func(*item) {}); err != nil || r.Keys == 0 {
+		return r, err
+	}
+	elsewhere, err := n.isOn(ctx, n.backends[n.Home()])
+	r.Only = !elsewhere
 	return r, err
+}
+
+// copiedInVain reports whether the app's last move took a tenant along to a backend, was rolled back, and the tenant is still at its source.
+func (n *Namespace) copiedInVain(tenant string, b *backend) bool {
+	last := n.Last()
+	home, err := n.backend(n.homeOf(n.tenant(tenant)))
+	return last.State == placement.Stayed && last.To == b.name && !slices.Contains(strings.Fields(last.Staying), tenant) &&
+		n.view.Moves[n.tenant(tenant)].Number == 0 && err == nil && home.name == last.From
+}
+
+// leftOut returns the tenants that seem to be with the app, though only the config says so, and a move did not take them along.
+func (n *Namespace) leftOut(b *backend) []string {
+	app := n.name.AppName()
+	tenants := strings.Fields(n.view.Moves[app].Staying + " " + b.records.Moves[app].Staying)
+	slices.Sort(tenants)
+	return slices.DeleteFunc(slices.Compact(tenants), func(tenant string) bool {
+		return n.view.Moves[n.tenant(tenant)].Number > 0 || n.settings.Directory.Configured(n.tenant(tenant)) != ""
+	})
 }
 
 func (n *Namespace) familyRecords() map[keyspace.Name]placement.Record {
@@ -143,9 +189,11 @@ func (n *Namespace) hasLeft(b *backend) error {
 		decider = n.name.AppName()
 	}
 	witnessed := slices.ContainsFunc(n.family(), func(name keyspace.Name) bool {
-		return (name == n.name || name.Tenant == "" || n.name.Tenant == "") && b.records.Moves[name].Settled()
+		return n.related(name) && b.records.Moves[name].Settled()
 	})
-	if r := n.view.Moves[decider]; !witnessed || home.records.Moves[decider] != r {
+	// A config may be stale or ahead of a move, so a record must name the home.
+	r := n.view.Moves[decider]
+	if !witnessed || r.Backend() != home.name || home.records.Moves[decider] != r || slices.Contains(n.leftOut(b), n.name.Tenant) {
 		return fmt.Errorf("the records on %[2]s and %[3]s do not both say that %[1]s has left %[2]s. "+
 			"If its data is on %[3]s, say so with `sublet move %[1]s --to %[3]s --settle`", n.name, b.name, home.name)
 	}
@@ -195,5 +243,7 @@ func (n *Namespace) Delete(ctx context.Context, r *Remnant) (deleted int, err er
 	if err != nil {
 		return deleted, err
 	}
-	return deleted, n.shelf(r.renaming.scope, r.on).stock(nil)
+	libraries := n.shelf(r.renaming.scope, r.on)
+	libraries.inUse = libraries.inUse || len(r.Spared) > 0
+	return deleted, libraries.stock(nil)
 }

@@ -111,7 +111,8 @@ func passing(err error) bool {
 		code, _, _ := strings.Cut(refusal.Text, " ")
 		return slices.Contains([]string{"LOADING", "BUSY", "CLUSTERDOWN", "TRYAGAIN", "MOVED", "ASK", "READONLY", "MASTERDOWN", "UNBLOCKED"}, code)
 	}
-	return !errors.As(err, new(*UnfitError)) && !errors.Is(err, errMismatch) && !errors.Is(err, errNotQuiet) && !errors.Is(err, placement.ErrNoTarget)
+	return !errors.As(err, new(*UnfitError)) && !errors.Is(err, errMismatch) && !errors.Is(err, errNotQuiet) &&
+		!errors.Is(err, placement.ErrNoTarget) && !errors.Is(err, placement.ErrOtherConfig)
 }
 
 // after returns what Record.After is for a namespace that lives on a backend.
@@ -127,7 +128,7 @@ func (m *mover) begin() (err error) {
 	if err := placement.ClaimLayout(p.target.Client, m.name.AppName().In(p.renaming.to)); err != nil {
 		return err
 	}
-	record := placement.Record{From: p.From, To: p.To, Before: m.Own(), After: m.after(p.To), Mover: m.token}
+	record := placement.Record{From: p.From, To: p.To, Before: m.Own(), After: m.after(p.To), Staying: strings.Join(p.Staying, " "), Mover: m.token}
 	if m.move, err = placement.Begin(m.name, p.last, record, p.source.Client, p.target.Client); err != nil {
 		return err
 	}

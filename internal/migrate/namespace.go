@@ -192,11 +192,16 @@ func (n *Namespace) shelf(s *scope, b *backend) *shelf {
 	return sh
 }
 
+// related reports whether one of the family is the namespace, its app or its tenant.
+func (n *Namespace) related(name keyspace.Name) bool {
+	return name == n.name || name.Tenant == "" || n.name.Tenant == ""
+}
+
 // undisturbed says what stands in the way of a move: a dispute, or another move in the app.
 func (n *Namespace) undisturbed() error {
 	for _, name := range n.family() {
-		r, related := n.view.Moves[name], name == n.name || name.Tenant == "" || n.name.Tenant == ""
-		if err := n.view.Dispute(name); err != nil && related {
+		r := n.view.Moves[name]
+		if err := n.view.Dispute(name); err != nil && n.related(name) {
 			return err
 		}
 		if name != n.name && r.Number > 0 && !r.Settled() {

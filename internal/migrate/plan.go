@@ -9,6 +9,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/limit"
@@ -54,7 +55,10 @@ func (n *Namespace) Plan(ctx context.Context, to string) (p *Plan, err error) {
 	if p.Resumes && (p.last.To != to || p.last.From != p.From) {
 		return nil, unsettled(n.name, p.last)
 	}
-	if p.source, err = n.backend(p.From); err != nil || p.From == to {
+	if p.source, err = n.backend(p.From); err != nil {
+		return nil, err
+	}
+	if err := n.checkConfig(ctx, p); err != nil || p.From == to {
 		return p, err
 	}
 	if p.source.is(p.target.ids) {
@@ -62,6 +66,10 @@ func (n *Namespace) Plan(ctx context.Context, to string) (p *Plan, err error) {
 	}
 	p.renaming = renaming{n.scope(), n.policy.Layout(p.source.Servers().Cluster), n.policy.Layout(p.target.Servers().Cluster)}
 	p.Staying = slices.Sorted(maps.Keys(p.renaming.apart))
+	if p.Resumes && strings.Join(p.Staying, " ") != p.last.Staying { // The target's keys may be a tenant's only ones.
+		return nil, fmt.Errorf("other tenants of %[1]s have a backend of their own than when its move began: "+
+			"run `sublet move %[1]s --rollback`, and start again", n.name)
+	}
 	if err := n.checkSource(ctx, p); err != nil {
 		return nil, fmt.Errorf("backend %s does not allow a move: %w", p.From, err)
 	}
@@ -69,6 +77,68 @@ func (n *Namespace) Plan(ctx context.Context, to string) (p *Plan, err error) {
 		return nil, fmt.Errorf("backend %s cannot take %s: %w", to, n.name, err)
 	}
 	return p, n.checkRoom(ctx, p)
+}
+
+// checkConfig refuses a config by which the keys would be looked for where they are not.
+func (n *Namespace) checkConfig(ctx context.Context, p *Plan) error {
+	cluster := p.source.Servers().Cluster
+	stored, wanted := n.layoutOn(p.source), n.policy.Layout(cluster)
+	if stored != wanted {
+		return fmt.Errorf("backend %s has %s in the layout %s, and this config asks for %s: "+
+			"undo the change to its `placement` or `tenants` until it has moved", p.From, n.name.AppName(), stored, wanted)
+	}
+	if err := placement.CheckLayout(p.source.Client, n.name.AppName().In(wanted)); err != nil || p.last.Number > 0 {
+		return err
+	}
+	if there, err := n.isOn(ctx, p.source); there || err != nil {
+		return err
+	}
+	for _, name := range slices.Sorted(maps.Keys(n.backends)) {
+		if b := n.backends[name]; b.fault != nil || b == p.source {
+			continue
+		} else if there, err := n.isOn(ctx, b); err != nil {
+			return err
+		} else if there {
+			return fmt.Errorf("by this config %[1]s lives on %[2]s, which has none of its keys, while %[3]s has some. "+
+				"Its `backend` must say %[3]s until it has moved. If those keys are not wanted, say so with "+
+				"`sublet move %[1]s --to %[2]s --settle`", n.name, p.From, name)
+		}
+	}
+	return nil
+}
+
+// layoutOn returns the layout of the app's keys on a backend, whatever the config says now.
+func (n *Namespace) layoutOn(b *backend) keyspace.Layout {
+	for _, stored := range []keyspace.Layout{keyspace.Plain, keyspace.Pinned, keyspace.PinnedTenants} {
+		if b.records.Layouts[n.name.AppName()] == stored.String() {
+			return stored
+		}
+	}
+	return n.policy.Layout(b.Servers().Cluster)
+}
+
+// asOn returns the namespace's names on a backend.
+func (n *Namespace) asOn(b *backend) renaming {
+	return renaming{n.scope(), n.layoutOn(b), n.layoutOn(b)}
+}
+
+var errFound = errors.New("a key was found")
+
+// isOn reports whether a backend has any of the namespace's keys.
+func (n *Namespace) isOn(ctx context.Context, b *backend) (bool, error) {
+	r := n.asOn(b)
+	err := scan(b.Client, r.pattern(), func(names []string) error {
+		for _, name := range names {
+			if _, isKey := r.key(name); isKey {
+				return errFound
+			}
+		}
+		return context.Cause(ctx)
+	})
+	if err != nil && !errors.Is(err, errFound) {
+		return false, fmt.Errorf("backend %s: %w", b.name, err)
+	}
+	return err != nil, nil
 }
 
 // checkFencing tries what is needed to cut off a frozen process, and to keep records.

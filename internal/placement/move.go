@@ -22,6 +22,8 @@ var (
 	ErrBusy = errors.New("a gateway still had commands of the namespace under way")
 	// ErrNoTarget means that a gateway could not serve the namespace after the switch.
 	ErrNoTarget = errors.New("give every gateway and worker the same `backends`, and reload them")
+	// ErrOtherConfig means that a gateway would not find all of the namespace's keys after the switch.
+	ErrOtherConfig = errors.New("give it and this command the same `placement`, `tenants` and tenants' `backend`")
 )
 
 // Through returns the way to a backend's records.
@@ -38,7 +40,7 @@ type Move struct {
 }
 
 // Begin starts a move, or takes over the unsettled one that last is. last is the
-// View's record, if any; plan gives From, To, Before and After, and Mover. target may be
+// View's record, if any; plan gives From, To, Before, After, Staying and Mover. target may be
 // nil for a move that will only be aborted.
 func Begin(name keyspace.Name, last, plan Record, source, target *upstream.Client) (*Move, error) {
 	m := &Move{Record: last, name: name, source: source, target: target}
@@ -117,8 +119,11 @@ func (m *Move) Close() error {
 		return err
 	}
 	for _, g := range gateways {
-		if g.answer == noTarget {
+		switch g.answer {
+		case noTarget:
 			return errors.Join(m.Resume(), fmt.Errorf("the gateway that connects from %s cannot reach the backend %s: %w", g.from, m.To, ErrNoTarget))
+		case otherConfig:
+			return errors.Join(m.Resume(), fmt.Errorf("the gateway that connects from %s has another config for %s: %w", g.from, m.name.AppName(), ErrOtherConfig))
 		}
 	}
 	return m.cutOff(gateways)

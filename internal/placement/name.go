@@ -15,6 +15,7 @@ type answer byte
 const (
 	silent answer = iota
 	noTarget
+	otherConfig
 	ready
 )
 
@@ -29,7 +30,7 @@ func parseName(name string) (id, answers string, ok bool) {
 }
 
 func answerTo(r Record, answers string) answer {
-	for _, a := range []answer{noTarget, ready} {
+	for _, a := range []answer{noTarget, otherConfig, ready} {
 		if strings.Contains(answers, a.to(r)) {
 			return a
 		}

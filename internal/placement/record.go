@@ -63,6 +63,8 @@ type Record struct {
 	// Before and After are From and To, but empty for a tenant that is simply with its app.
 	Before string `json:"before,omitempty"`
 	After  string `json:"after,omitempty"`
+	// Staying are the tenants that an app's move leaves out, in order, with spaces between.
+	Staying string `json:"staying,omitempty"`
 	// Mover names the process that is carrying it out.
 	Mover string `json:"mover,omitempty"`
 }
@@ -76,6 +78,14 @@ func (r Record) Home() string {
 		return r.After
 	}
 	return r.Before
+}
+
+// Backend returns where the move has left the namespace so far, with its app or not.
+func (r Record) Backend() string {
+	if r.State == Moved {
+		return r.To
+	}
+	return r.From
 }
 
 func (r Record) compare(other Record) int {

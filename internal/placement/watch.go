@@ -32,6 +32,8 @@ type Host interface {
 	Follow()
 	// Rests reports whether a paused namespace has no command under way.
 	Rests(name keyspace.Name) bool
+	// Agrees reports whether a move copies just the keys that the gateway would look for on its target.
+	Agrees(name keyspace.Name, r Record) bool
 }
 
 // A Watcher is one gateway's reading of all its backends' records.
@@ -126,7 +128,9 @@ func (w *Watcher) answers(p *Post) (answers string, closely bool, repairs map[ke
 		default:
 			a, target := noTarget, targets[r.To]
 			if c := copies[target]; c != nil && c.Moves[name].ID == r.ID && target.backend.Ready() == nil {
-				if a = ready; r.State == Paused && !w.host.Rests(name) {
+				if a = ready; !w.host.Agrees(name, r) {
+					a = otherConfig
+				} else if r.State == Paused && !w.host.Rests(name) {
 					a = silent
 				}
 			}

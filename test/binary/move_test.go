@@ -267,6 +267,7 @@ func TestMoveChecksFirst(t *testing.T) {
 	e.refuses("say where to", "move", "prod.auth")
 	e.refuses("no move to roll back", "move", "prod.auth", "--rollback")
 	e.refuses("name it with --from", "move", "prod.auth", "--delete-old", "--yes")
+	main.do("SET", "prod:authority:k", "v")
 	e.big.do("SET", "prod:authority@2:k", "v")
 	e.refuses("already has 1 key of prod.authority", moveArgs("authority", "big")...)
 	e.refuses("do not both say", "move", "prod.authority", "--delete-old", "--from", "big", "--yes")
