@@ -3,12 +3,14 @@ package migrate
 import (
 	"cmp"
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"hash/maphash"
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/sublet/sublet/internal/glob"
 	"github.com/sublet/sublet/internal/keyspace"
@@ -34,11 +36,15 @@ type Adoption struct {
 type Finding struct {
 	Count int      `json:"count"`
 	Keys  []string `json:"keys,omitempty"` // the first of them
+	// Base64 are the exact names of those Keys that are not text that JSON can carry.
+	Base64 []string `json:"base64,omitempty"`
 }
 
 func (f *Finding) add(name string) {
 	if f.Count++; len(f.Keys) < maxListed {
-		f.Keys = append(f.Keys, name)
+		if f.Keys = append(f.Keys, name); !utf8.ValidString(name) {
+			f.Base64 = append(f.Base64, base64.StdEncoding.EncodeToString([]byte(name)))
+		}
 	}
 }
 
@@ -65,8 +71,8 @@ type adopter struct {
 	Adoption
 
 	source *upstream.Client
-	// shared means that the source's keys lie among the namespaces'.
-	shared bool
+	// shared are the names of the backends that the source is. Its keys then lie among the namespaces'.
+	shared []string
 	rules  tenant.Rules
 	intake Intake
 }
@@ -134,7 +140,9 @@ func (a *adopter) connectSource(ctx context.Context) (_ *side, err error) {
 		return nil, err
 	}
 	for _, b := range a.backends {
-		a.shared = a.shared || (a.SourceDB == 0 && b.is(ids))
+		if a.SourceDB == 0 && b.is(ids) {
+			a.shared = append(a.shared, b.name)
+		}
 	}
 	return backendSide("the source", a.source)
 }
@@ -156,11 +164,20 @@ func (a *adopter) foreign(stored string) bool {
 	if len(owners) == 0 || a.settings.Directory.Policy(owners[0]) == nil {
 		return false
 	}
-	space := a.name.In(a.policy.Layout(a.source.Servers().Cluster))
-	if db, _, ours := space.Locate([]byte(stored)); ours && db == a.DB {
-		return len(a.Prefix) <= space.Prefix(db).Len()
+	if !a.settings.Directory.Policy(owners[0]).Tenanted() {
+		owners = owners[:1]
 	}
-	return len(keyspace.Owners([]byte(a.Prefix))) == 0
+	space := a.name.In(a.policy.Layout(a.source.Servers().Cluster))
+	db, _, ours := space.Locate([]byte(stored))
+	if ours && db == a.DB && len(a.Prefix) <= space.Prefix(db).Len() && slices.Contains(a.shared, a.homeOf(owners[len(owners)-1])) {
+		return true
+	}
+	// Tenants come along with all of their app, but never into one tenant.
+	_, _, rest, whole := keyspace.Split([]byte(a.Prefix))
+	if whole && len(rest) == 0 && a.name.Tenant == "" {
+		return false
+	}
+	return len(keyspace.Owners([]byte(a.Prefix))) < len(owners)
 }
 
 // walk gives visit each of the source's keys once.
@@ -173,7 +190,7 @@ func (a *adopter) walk(stage Stage, visit func([]*item) error) error {
 			before := len(seen)
 			switch seen[[2]uint64{maphash.String(a.seed, name), maphash.String(other, name)}] = struct{}{}; {
 			case len(seen) == before:
-			case a.shared && a.foreign(name):
+			case a.shared != nil && a.foreign(name):
 				a.intake.Skipped++
 			default:
 				pairs = append(pairs, pair{name, name[len(a.Prefix):]})

@@ -93,3 +93,20 @@ func TestAdoptBetweenClustersFromALimitedSource(t *testing.T) {
 	equal(t, len(e.main.keys("prod:*")), 40)
 	e.refuses("only database 0", "adopt", "prod.auth", "--from", source.url+"/1")
 }
+
+func TestAdoptFromInsideANamespace(t *testing.T) {
+	e := twoServers(t)
+	e.main.do("MSET", "prod:billing:old", "v", "prod:billing:t:a:k", "v", "prod:billing:t:a.b:k", "v", "prod:billing:t:ab:k", "v")
+	equal(t, e.adopt(0, "billing.acme", e.main.url, "--prefix", "prod:billing:").Adopted, 1)
+	equal(t, e.adopt(0, "billing.acme", e.main.url, "--prefix", "prod:billing:t:a").Adopted, 0)
+	equal(t, e.adopt(0, "billing.acme", e.main.url, "--prefix", "prod:billing:t:a:").Adopted, 1)
+	equal(t, fmt.Sprint(e.main.keys("*acme*")), "[prod:billing:t:acme:k prod:billing:t:acme:old]")
+	equal(t, e.adopt(0, "billing", e.main.url, "--prefix", "prod:billing:t:a").Adopted, 0)
+
+	// Its own prefix counts on a backend where it does not live.
+	e.billingOn("big", "")
+	e.main.do("SET", "prod:billing:t:a:\xff", "theirs")
+	e.big.do("SET", "prod:billing:t:a:\xff", "ours")
+	intake := e.adopt(2, "billing", e.main.url, "--prefix", "prod:billing:")
+	equal(t, fmt.Sprint(intake.Adopted, intake.Conflicts.Base64), "6 [dDphOv8=]")
+}
