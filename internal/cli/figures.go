@@ -83,6 +83,21 @@ func spellTime(seconds *float64) string {
 	return figure.Duration(*seconds)
 }
 
+// spellSize spells memory or keys, which may not have been counted yet.
+func spellSize(n *int64, spell func(int64) string) string {
+	if n == nil {
+		return "?"
+	}
+	return spell(*n)
+}
+
+func spellMemory(m *view.Measures) string {
+	if m.Memory == nil {
+		return "memory not counted yet"
+	}
+	return units.Bytes(*m.Memory) + " in " + units.Count(*m.Keys, "key")
+}
+
 func spellLimit(r *view.Row) string {
 	if r.MemoryLimit == 0 {
 		return nothing

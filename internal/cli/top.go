@@ -94,8 +94,8 @@ func (l colouredLines) write(p page) {
 
 func (s *snapshot) summary() (lines colouredLines) {
 	lines.add(scopeColour(&s.Scope), "%s. %s, %s in trouble.", s.Scope.Text, units.Count(s.Matched, "namespace"), units.Number(s.Troubled))
-	lines.add("", "%s ops/s, hit rate %s, p99 %s, %s in %s, %s", spellRate(s.Total.Ops), spellShare(s.Total.HitRate), spellTime(s.Total.P99),
-		units.Bytes(s.Total.Memory), units.Count(s.Total.Keys, "key"), units.Count(s.Total.Clients, "client"))
+	lines.add("", "%s ops/s, hit rate %s, p99 %s, %s, %s", spellRate(s.Total.Ops), spellShare(s.Total.HitRate), spellTime(s.Total.P99),
+		spellMemory(&s.Total), units.Count(s.Total.Clients, "client"))
 	for _, b := range s.Backends {
 		if b.Error != "" {
 			lines.add(sgrRed, "%s", b.Error)
@@ -118,7 +118,7 @@ func (s *snapshot) table(width int) *grid {
 	g := newGrid("lrrrrrrrrl", "NAMESPACE", "OPS/S", "HITS", "P99", "MEMORY", "EVICT/S", "REFUSE/S", "LAG", "RECOVERY", "TROUBLE")
 	for _, r := range s.Namespaces {
 		trouble, colour := worstTrouble(&r)
-		g.add(colour, r.Login, spellRate(r.Ops), spellShare(r.HitRate), spellTime(r.P99), units.Bytes(r.Memory),
+		g.add(colour, r.Login, spellRate(r.Ops), spellShare(r.HitRate), spellTime(r.P99), spellSize(r.Memory, units.Bytes),
 			spellRate(r.PerSecond.Evictions()), spellRate(r.PerSecond.Refusals), spellTime(r.InvalidationLag), spellRecovery(&r.Stampedes), trouble)
 	}
 	if width > 0 && width < wide {

@@ -84,7 +84,7 @@ func (p page) printUsage(list *view.List) {
 	g := newGrid("lrrrrrrrl", "NAMESPACE", "MEMORY", "LIMIT", "KEYS", "CLIENTS", "OPS/S", "HITS", "EVICTED", "TROUBLE")
 	for _, r := range list.Namespaces {
 		trouble, colour := worstTrouble(&r)
-		g.add(colour, r.Login, units.Bytes(r.Memory), spellLimit(&r), units.Number(r.Keys), units.Number(r.Clients),
+		g.add(colour, r.Login, spellSize(r.Memory, units.Bytes), spellLimit(&r), spellSize(r.Keys, units.Number), units.Number(r.Clients),
 			spellRate(r.PerSecond.Commands), spellShare(r.HitRate), units.Number(int64(r.Totals.Evictions())), trouble)
 	}
 	p.grid(g)
@@ -138,8 +138,8 @@ func usageOfOne(cmd *cobra.Command, views *view.Service, open space.Opener, logi
 		if silence != nil && !u.Memory.Done {
 			return u, silence
 		}
-		if silence != nil {
-			u.Namespace.Memory, u.Namespace.Keys = u.Memory.Bytes, u.Memory.Keys
+		if u.Namespace.Memory == nil && u.Memory.Done {
+			u.Namespace.Memory, u.Namespace.Keys = &u.Memory.Bytes, &u.Memory.Keys
 		}
 	}
 	return u, nil
@@ -192,9 +192,10 @@ func (p page) printFacts(r *view.Row, traffic bool) {
 	total := func(n uint64) string { return units.Number(int64(n)) }
 	limit := "no limit of its own"
 	if r.MemoryLimit > 0 {
-		limit = units.Percent(r.Memory, r.MemoryLimit) + " of " + units.Bytes(r.MemoryLimit) + ", " + string(r.Eviction)
+		share := spellSize(r.Memory, func(n int64) string { return units.Percent(n, r.MemoryLimit) })
+		limit = share + " of " + units.Bytes(r.MemoryLimit) + ", " + string(r.Eviction)
 	}
-	fact("Memory", "%s in %s; %s", units.Bytes(r.Memory), units.Count(r.Keys, "key"), limit)
+	fact("Memory", "%s; %s", spellMemory(&r.Measures), limit)
 	if !traffic {
 		return
 	}

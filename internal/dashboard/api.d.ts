@@ -29,8 +29,8 @@ interface Measures {
   p50_seconds: number | null;
   p99_seconds: number | null;
   invalidation_lag_seconds: number | null;
-  memory_bytes: number;
-  keys: number;
+  memory_bytes: number | null;
+  keys: number | null;
   clients: number;
   stampedes: Stampedes;
   per_second: Events;

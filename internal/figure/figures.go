@@ -25,8 +25,24 @@ type Figures struct {
 	Clients int64 `json:"n,omitempty"`
 	Memory  int64 `json:"b,omitempty"`
 	Keys    int64 `json:"k,omitempty"`
+	// Uncounted is set unless a count of its keys has begun and ended since it became active.
+	Uncounted bool `json:"u,omitempty"`
 
 	Stampedes Stampedes `json:"s,omitzero"`
+}
+
+// Sized reports whether Memory and Keys say anything. They may lag, but a zero must have been counted.
+func (f *Figures) Sized() bool { return f.Keys > 0 || !f.Uncounted }
+
+// Unknown is the Memory of a Point at which the namespace was not Sized.
+const Unknown = -1
+
+// KnownMemory returns Memory, or Unknown.
+func (f *Figures) KnownMemory() int64 {
+	if !f.Sized() {
+		return Unknown
+	}
+	return f.Memory
 }
 
 // Merge adds what another process saw of the same namespace.
@@ -44,6 +60,7 @@ func (f *Figures) Add(other *Figures) {
 	f.Latency.Add(&other.Latency, 1)
 	f.Pace, f.PastHits, f.PastMisses = f.Pace+other.Pace, f.PastHits+other.PastHits, f.PastMisses+other.PastMisses
 	f.Clients, f.Memory, f.Keys = f.Clients+other.Clients, f.Memory+other.Memory, f.Keys+other.Keys
+	f.Uncounted = f.Uncounted || other.Uncounted
 	f.Stampedes.Add(&other.Stampedes)
 }
 
@@ -97,7 +114,7 @@ type History []Point
 func (h History) Merge(other History) History {
 	return h.combine(other, func(a, b *Point) {
 		a.add(b, 1)
-		a.Memory = max(a.Memory, b.Memory)
+		a.Memory = cmp.Or(max(a.Memory, b.Memory), min(a.Memory, b.Memory)) // Unknown outweighs only 0.
 	})
 }
 

@@ -72,6 +72,7 @@ type appGate struct {
 	ceiling                       int64 // on each tenant while memory is short; 0 for none
 	bytes                         int64
 	keys                          int64
+	counted                       time.Time // up to when bytes and keys are whole
 	pace                          pace
 	clients                       int
 	moves                         atomic.Int64
@@ -90,6 +91,7 @@ type Gate struct {
 	pace     pace
 	clients  int
 	listed   bool // in Book.dirty
+	omitted  bool // by the whole grant that is being applied, so far
 	idle     int  // sweeps without use
 
 	last   LeafGrant
@@ -122,6 +124,7 @@ func (b *Book) Configure(apps map[keyspace.Name]App) {
 			for _, g := range a.gates {
 				g.show(LeafGrant{})
 			}
+			b.meters.App(name).DropServer(b)
 			delete(b.apps, name)
 			changed = true
 		}
@@ -132,6 +135,7 @@ func (b *Book) Configure(apps map[keyspace.Name]App) {
 			a = &appGate{gates: map[string]*Gate{}}
 			b.apps[name] = a
 		} else if reflect.DeepEqual(a.config, config) {
+			b.showCounted(name, a) // The book may have become a front.
 			continue
 		}
 		if config.Pool() != a.config.Pool() {
@@ -143,6 +147,7 @@ func (b *Book) Configure(apps map[keyspace.Name]App) {
 		for _, g := range a.gates {
 			g.configure()
 		}
+		b.showCounted(name, a)
 	}
 	if changed {
 		b.version++
@@ -286,6 +291,15 @@ func (g *Gate) Usage() Usage {
 		u.Limit = pool
 	}
 	return u
+}
+
+// showCounted tells the meters how recent an app's totals are, if any of its keys live here.
+func (b *Book) showCounted(name keyspace.Name, a *appGate) {
+	if b.Front() || (a.config.Absent && len(a.config.Except) == 0) {
+		b.meters.App(name).DropServer(b)
+	} else {
+		b.meters.App(name).SetCounted(b, a.counted)
+	}
 }
 
 // show makes a grant the gate's last, and brings the totals in line.

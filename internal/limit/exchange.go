@@ -2,6 +2,7 @@ package limit
 
 import (
 	"slices"
+	"time"
 
 	"github.com/sublet/sublet/internal/keyspace"
 )
@@ -37,6 +38,21 @@ type AppGrant struct {
 	Ceiling int64 `json:"c,omitempty"`
 	// Whole means that the grant lists every gate of the app that holds anything.
 	Whole bool `json:"w,omitempty"`
+	// Live means that the figures follow each write. Otherwise Age is how long ago
+	// the count that they come from began, or 0 if none has ended.
+	Live bool          `json:"l,omitempty"`
+	Age  time.Duration `json:"g,omitempty"`
+}
+
+// counted returns the time before which all writes are in the app's figures.
+func (a *AppGrant) counted() time.Time {
+	switch {
+	case a.Live:
+		return time.Now().AddDate(100, 0, 0)
+	case a.Age > 0:
+		return time.Now().Add(-a.Age)
+	}
+	return time.Time{}
 }
 
 // A LeafGrant is the state of one gate.
@@ -123,8 +139,7 @@ func (b *Book) Apply(grant *Grant, version int, answers bool) {
 			b.apps[name].ceiling = app.Ceiling
 			if app.Whole {
 				for _, g := range b.apps[name].gates {
-					g.show(LeafGrant{})
-					g.room = 0
+					g.room, g.omitted = 0, true
 				}
 			}
 		}
@@ -145,12 +160,34 @@ func (b *Book) Apply(grant *Grant, version int, answers bool) {
 		if r := &g.runs; answers && r.sent > 0 {
 			r.price, r.window, r.sent = max(leaf.RunCost, r.price/2), min(max(r.window, 2*r.sent), maxRuns), 0
 		}
+		g.omitted = false
 		g.show(leaf)
+	}
+	for i := range grant.Apps {
+		b.closeGrant(&grant.Apps[i])
 	}
 	if answers {
 		b.unlist()
 	}
 	b.changed()
+}
+
+// closeGrant follows the leaves, so that the meters never show as empty a gate that is not.
+func (b *Book) closeGrant(grant *AppGrant) {
+	name, _ := keyspace.Parse(grant.Login)
+	a := b.apps[name]
+	if a == nil {
+		return
+	}
+	if grant.Whole {
+		for _, g := range a.gates {
+			if g.omitted {
+				g.show(LeafGrant{})
+			}
+		}
+	}
+	a.counted = grant.counted()
+	b.showCounted(name, a)
 }
 
 // unlist drops the gates that have nothing more to report.

@@ -72,7 +72,7 @@ func (r *Registry) App(name keyspace.Name) *App {
 	defer r.mu.Unlock()
 	app := r.apps[name]
 	if app == nil {
-		app = &App{own: Counters{Name: name}, other: Counters{Name: name}, tenants: map[string]*Counters{}}
+		app = &App{own: Counters{Name: name}, other: Counters{Name: name}, tenants: map[string]*Counters{}, counted: map[any]time.Time{}}
 		app.other.Name.Tenant = Other
 		if r.apps == nil {
 			r.apps = map[keyspace.Name]*App{}
@@ -89,6 +89,35 @@ type App struct {
 	mu      sync.RWMutex
 	tenants map[string]*Counters
 	order   []*Counters
+	counted map[any]time.Time // by server
+}
+
+// SetCounted notes that Memory and Keys have all that was written to one of the app's
+// servers before a time. That is zero until they have been counted there.
+func (a *App) SetCounted(server any, upTo time.Time) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.counted[server] = upTo
+}
+
+// DropServer undoes SetCounted.
+func (a *App) DropServer(server any) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	delete(a.counted, server)
+}
+
+// Counted returns the earliest time that SetCounted has. ok is false if this
+// process does not account for the app's memory.
+func (a *App) Counted() (upTo time.Time, ok bool) {
+	a.mu.RLock()
+	defer a.mu.RUnlock()
+	for _, at := range a.counted {
+		if !ok || at.Before(upTo) {
+			upTo, ok = at, true
+		}
+	}
+	return upTo, ok
 }
 
 // Tenant returns a tenant's counters, or the app's own for an empty name. It

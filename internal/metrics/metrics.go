@@ -3,6 +3,7 @@
 package metrics
 
 import (
+	"math"
 	"net/http"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -56,11 +57,19 @@ func (r *reading) add(c *meter.Counters) {
 	r.memory, r.keys, r.clients = r.memory+c.Memory.Load(), r.keys+c.Keys.Load(), r.clients+c.Clients.Load()
 }
 
+// size returns NaN for memory or keys that are not known.
+func (r *reading) size(n int64) float64 {
+	if r.Uncounted && r.keys == 0 {
+		return math.NaN()
+	}
+	return float64(n)
+}
+
 type series struct {
 	desc  *prometheus.Desc
 	kind  prometheus.ValueType
 	label []string
-	read  func(*reading) float64
+	read  func(*reading) float64 // NaN leaves the series out
 }
 
 type collector struct {
@@ -91,8 +100,8 @@ func newCollector(meters *meter.Registry, watcher *watch.Watcher) *collector {
 		add(prometheus.GaugeValue, describe(name, help), read)
 	}
 
-	gauge("memory_bytes", "Memory that the namespace's keys take."+allGateways, func(r *reading) float64 { return float64(r.memory) })
-	gauge("keys", "Keys in all the namespace's databases."+allGateways, func(r *reading) float64 { return float64(r.keys) })
+	gauge("memory_bytes", "Memory that the namespace's keys take."+allGateways, func(r *reading) float64 { return r.size(r.memory) })
+	gauge("keys", "Keys in all the namespace's databases."+allGateways, func(r *reading) float64 { return r.size(r.keys) })
 	gauge("clients", "Clients that are logged in."+thisGateway, func(r *reading) float64 { return float64(r.clients) })
 	gauge("command_p99_seconds", "The p99 of commands over the last 30 to 60 seconds, or 0."+thisGateway, func(r *reading) float64 { return r.Latency.Quantile(0.99) })
 	gauge("stampede_ongoing_seconds", "For how long a stampede has been under way, or 0."+thisGateway, func(r *reading) float64 { return r.Stampedes.Ongoing })
@@ -154,7 +163,9 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 				r.add(m)
 			}
 			for _, s := range c.series {
-				metrics <- prometheus.MustNewConstMetric(s.desc, s.kind, s.read(&r), append([]string{login, tenant}, s.label...)...)
+				if value := s.read(&r); !math.IsNaN(value) {
+					metrics <- prometheus.MustNewConstMetric(s.desc, s.kind, value, append([]string{login, tenant}, s.label...)...)
+				}
 			}
 		}
 		for i, m := range named {

@@ -38,9 +38,10 @@ type app struct {
 	ceiling   int64
 	building  map[string]int64 // what each tenant has written while the ledger is built
 
-	surveyed bool // the census has been through once
-	changed  bool
-	whole    bool // the next grant must list all its accounts
+	surveyed  bool      // the census has been through once
+	countedAt time.Time // when its last whole pass began
+	changed   bool
+	whole     bool // the next grant must list all its accounts
 }
 
 // An account is a tenant's keys, or those of an app that belong to no tenant.

@@ -326,6 +326,9 @@ func (l *leader) grant() *limit.Grant {
 	for _, a := range l.apps {
 		if (a.changed || a.whole) && l.known(a) {
 			grant := limit.AppGrant{Login: a.name.String(), Pooled: a.pool > 0, Ceiling: a.ceiling, Whole: a.whole && (a.coverage == tracked || a.surveyed)}
+			if grant.Live = a.coverage == tracked; a.surveyed {
+				grant.Age = time.Since(a.countedAt)
+			}
 			if a.pool > 0 {
 				grant.Room = poolMarks(a.pool).room(a.bytes+a.elsewhere+a.unsettled+a.wanted, a.allEvict) / l.book.Shards()
 			}

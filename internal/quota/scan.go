@@ -185,7 +185,7 @@ func (l *leader) endCensus() {
 				l.unfinished = true
 			}
 		}
-		if !a.surveyed {
+		if a.countedAt, a.changed = l.census.started, true; !a.surveyed {
 			a.surveyed, a.whole, l.unfinished = true, true, true
 		}
 	}

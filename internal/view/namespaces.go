@@ -123,7 +123,7 @@ func shortlist(nominated [][]watch.Match, n int) (logins []string) {
 type Page struct {
 	Scope     Scope `json:"scope"`
 	Namespace Row   `json:"namespace"`
-	// Seen is false for a tenant that has no keys, and has sent nothing since the gateways started.
+	// Seen is false for a tenant that has no known keys, and has sent nothing since the gateways started.
 	Seen     bool              `json:"seen"`
 	HotKeys  []figure.Frequent `json:"hot_keys"`
 	Commands []figure.Frequent `json:"commands"`
@@ -157,7 +157,7 @@ func (s *Service) Page(ctx context.Context, login string) (Page, error) {
 	}
 	f, seen := r.figures(login)
 	return Page{
-		Scope: r.scope, Namespace: s.row(&p, f), Seen: seen, History: newSeries(sum.History, sum.Since, r.second, f.Memory),
+		Scope: r.scope, Namespace: s.row(&p, f), Seen: seen, History: newSeries(sum.History, sum.Since, r.second, f.KnownMemory()),
 		HotKeys: most(sum.Keys), Commands: most(sum.Commands), Refusals: most(sum.Refusals),
 	}, nil
 }

@@ -34,9 +34,9 @@ type Measures struct {
 	P99             *float64 `json:"p99_seconds"`
 	InvalidationLag *float64 `json:"invalidation_lag_seconds"` // the mean
 
-	Memory  int64 `json:"memory_bytes"`
-	Keys    int64 `json:"keys"`
-	Clients int64 `json:"clients"`
+	Memory  *int64 `json:"memory_bytes"` // nil, as Keys is, until they have been counted
+	Keys    *int64 `json:"keys"`
+	Clients int64  `json:"clients"`
 
 	Stampedes figure.Stampedes `json:"stampedes"`
 	PerSecond Events[float64]  `json:"per_second"`
@@ -108,14 +108,18 @@ func quantile(h *figure.Histogram, q float64) *float64 {
 }
 
 func measure(f *figure.Figures) Measures {
-	return Measures{
+	m := Measures{
 		Ops: round(f.Pace), HitRate: ratio(f.Recent[figure.Hits], f.Recent.Lookups()),
 		P50: quantile(&f.Latency, 0.5), P99: quantile(&f.Latency, 0.99),
 		InvalidationLag: ratio(f.Recent[figure.InvalidationLag]/1e6, f.Recent[figure.Invalidations]),
-		Memory:          f.Memory, Keys: f.Keys, Clients: f.Clients, Stampedes: f.Stampedes,
+		Clients:         f.Clients, Stampedes: f.Stampedes,
 		PerSecond: events(func(kind int) float64 { return round(f.Rates[kind]) }),
 		Totals:    events(func(kind int) uint64 { return f.Totals[kind] }),
 	}
+	if f.Sized() {
+		m.Memory, m.Keys = new(f.Memory), new(f.Keys)
+	}
+	return m
 }
 
 func (s *Service) row(p *place, f *figure.Figures) Row {
@@ -174,10 +178,10 @@ type Series struct {
 	FairShare       []float64  `json:"evicted_fair_share"`
 	Redis           []float64  `json:"evicted_redis"`
 	InvalidationLag []*float64 `json:"invalidation_lag_seconds"`
-	Memory          []float64  `json:"memory_bytes"`
+	Memory          []*int64   `json:"memory_bytes"`
 }
 
-// newSeries covers the seconds from since until before end. memory is as it is now.
+// newSeries covers the seconds from since until before end. memory is as it is now, or figure.Unknown.
 func newSeries(h figure.History, since, end, memory int64) Series {
 	s := Series{Start: min(max(since, end-figure.HistorySeconds+1), end-1)}
 	if len(h) > 0 {
@@ -189,7 +193,11 @@ func newSeries(h figure.History, since, end, memory int64) Series {
 			memory = p.Memory
 		}
 		r := &p.Rates
-		s.Ops, s.Memory = append(s.Ops, round(r[figure.Commands])), append(s.Memory, float64(memory))
+		var known *int64
+		if memory >= 0 {
+			known = new(memory)
+		}
+		s.Ops, s.Memory = append(s.Ops, round(r[figure.Commands])), append(s.Memory, known)
 		s.BytesIn, s.BytesOut = append(s.BytesIn, round(r[figure.BytesIn])), append(s.BytesOut, round(r[figure.BytesOut]))
 		s.HitRate = append(s.HitRate, ratio(r[figure.Hits], r.Lookups()))
 		s.P50, s.P99 = append(s.P50, quantile(&p.Latency, 0.5)), append(s.P99, quantile(&p.Latency, 0.99))

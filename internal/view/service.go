@@ -116,6 +116,7 @@ type answer struct {
 	Found     watch.Found                `json:"found,omitzero"`
 	Figures   map[string]*figure.Figures `json:"figures,omitempty"`
 	Detail    *watch.Detail              `json:"detail,omitempty"`
+	Uncounted bool                       `json:"uncounted,omitempty"` // the app of Detail, so also a tenant that has no Figures
 	Histories map[string]figure.History  `json:"histories,omitempty"`
 	Leaders   map[string][]watch.Match   `json:"leaders,omitempty"`
 	Sources   []worker.Status            `json:"sources,omitempty"`
@@ -136,7 +137,7 @@ func (s *Service) answer(text json.RawMessage) any {
 		a.Found = w.Find(*q.Search)
 	}
 	if q.Detail != "" {
-		a.Detail = w.Detail(q.Detail)
+		a.Detail, a.Uncounted = w.Detail(q.Detail), w.NeverCounted(q.Detail)
 	}
 	for name, group := range q.Histories {
 		a.Histories[name] = w.History(group)
@@ -226,8 +227,9 @@ func (r *answers) history(name string) (sum figure.History) {
 }
 
 func (r *answers) figures(login string) (sum *figure.Figures, known bool) {
-	sum = new(figure.Figures)
+	sum = &figure.Figures{Uncounted: r.scope.Gateways == 0}
 	for _, a := range r.all {
+		sum.Uncounted = sum.Uncounted || a.Uncounted
 		if f := a.Figures[login]; f != nil {
 			sum.Merge(f)
 			known = true

@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sublet/sublet/internal/figure"
 	"github.com/sublet/sublet/internal/keyspace"
@@ -154,6 +155,19 @@ func (w *Watcher) Figures(logins []string) map[string]*figure.Figures {
 	return all
 }
 
+// NeverCounted reports whether this process awaits the first count of the keys of a login's app.
+func (w *Watcher) NeverCounted(login string) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	name, _ := keyspace.Parse(login)
+	a := w.apps[name.AppName()]
+	if a == nil {
+		return false
+	}
+	counted, accounts := a.meters.Counted()
+	return accounts && counted.IsZero()
+}
+
 // A Detail is a namespace's last few minutes.
 type Detail struct {
 	History figure.History `json:"history"`
@@ -274,6 +288,7 @@ type Export struct {
 type Sampled struct {
 	Latency   figure.Histogram
 	Stampedes figure.Stampedes
+	Uncounted bool // as in figure.Figures
 }
 
 // Export returns the figures of an app.
@@ -282,10 +297,13 @@ func (w *Watcher) Export(name keyspace.Name, named []*meter.Counters) Export {
 	defer w.mu.Unlock()
 	a := w.app(name)
 	e := Export{Latencies: a.latency, Named: make([]Sampled, len(named)), Troubled: map[string]int{}}
+	counted, _ := a.meters.Counted()
+	lags := counted.Before(time.Now()) // So those that no sweep has seen yet are not counted.
 	places := make(map[*meter.Counters]*Sampled, len(named))
 	for i, c := range named {
-		places[c] = &e.Named[i]
+		places[c], e.Named[i].Uncounted = &e.Named[i], lags && w.tracks[c] == nil
 	}
+	e.Rest.Uncounted = lags && len(a.meters.After(a.known)) > 0
 	config := w.limits[name]
 	usual := config.Of(meter.Other)
 	var f figure.Figures
@@ -294,6 +312,7 @@ func (w *Watcher) Export(name keyspace.Name, named []*meter.Counters) Export {
 		place, limits := cmp.Or(places[t.counters], &e.Rest), &usual
 		place.Latency.Add(&f.Latency, 1)
 		place.Stampedes.Add(&f.Stampedes)
+		place.Uncounted = place.Uncounted || counted.UnixMilli() < t.woke
 		if _, own := config.Overrides[t.counters.Name.Tenant]; own || t == a.tracks[0] {
 			limits = new(config.Of(t.counters.Name.Tenant))
 		}

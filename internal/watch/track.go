@@ -28,6 +28,8 @@ type track struct {
 	pastHits, pastMisses float32
 	clients              int64
 	memory, keys         int64
+	uncounted            bool
+	woke                 int64   // when it last ceased to be idle, in Unix milliseconds
 	window               *window // nil while it is idle
 	detail               *detail // nil unless it is among the few that have one
 
@@ -64,12 +66,14 @@ func fade(elapsed, over time.Duration) float32 {
 // A step is the time between two sweeps, with what follows from it.
 type step struct {
 	second                  int64 // the one that has just ended
+	at                      int64 // in Unix milliseconds
+	counted                 int64 // likewise: up to when the keys of the app at hand have been counted
 	seconds                 float32
 	keepPace, keepPast, hot float32
 }
 
-func newStep(second int64, elapsed time.Duration) step {
-	return step{second, float32(elapsed.Seconds()), fade(elapsed, paceFade), fade(elapsed, pastFade), fade(elapsed, sketchFade)}
+func newStep(wall time.Time, elapsed time.Duration) step {
+	return step{wall.Unix() - 1, wall.UnixMilli(), 0, float32(elapsed.Seconds()), fade(elapsed, paceFade), fade(elapsed, pastFade), fade(elapsed, sketchFade)}
 }
 
 // advance takes the namespace's totals as they are now.
@@ -81,6 +85,9 @@ func (t *track) advance(totals *figure.Totals, s *step) {
 		t.wake()
 	}
 	if w := t.window; w != nil {
+		if w.halves[0].seconds+w.halves[1].seconds == 0 {
+			t.woke = s.at
+		}
 		counts[figure.Costly], w.costly = w.costly, 0
 		t.pastHits, t.pastMisses = t.pastHits+counts[figure.Hits], t.pastMisses+counts[figure.Misses]
 		if !w.advance(&counts, s) {
@@ -92,8 +99,12 @@ func (t *track) advance(totals *figure.Totals, s *step) {
 			}
 		}
 	}
+	if t.counters != nil {
+		t.uncounted = s.counted < t.woke
+	}
 	if t.detail != nil {
-		t.detail.advance(&counts, t.memory, s)
+		size := figure.Figures{Memory: t.memory, Keys: t.keys, Uncounted: t.uncounted}
+		t.detail.advance(&counts, size.KnownMemory(), s)
 	}
 }
 
@@ -118,7 +129,7 @@ func (w *window) advance(counts *figure.Counts, s *step) bool {
 func (t *track) read(f *figure.Figures) {
 	*f = figure.Figures{
 		Totals: t.totals, PastHits: t.pastHits, PastMisses: t.pastMisses,
-		Clients: t.clients, Memory: t.memory, Keys: t.keys, Stampedes: t.stampedes,
+		Clients: t.clients, Memory: t.memory, Keys: t.keys, Uncounted: t.uncounted, Stampedes: t.stampedes,
 	}
 	if w := t.window; w != nil {
 		f.Pace, f.Recent, f.Latency = w.pace, w.halves[0].counts, w.halves[0].latency

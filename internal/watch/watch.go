@@ -5,6 +5,7 @@ package watch
 import (
 	"context"
 	"hash/maphash"
+	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -125,7 +126,7 @@ func (w *Watcher) tick(wall time.Time, now time.Duration) {
 	}
 	w.stirred, w.ticked = busy, now
 	if second := wall.Unix(); second != w.second {
-		w.sweep(newStep(second-1, max(now-w.swept, tick)))
+		w.sweep(newStep(wall, max(now-w.swept, tick)))
 		w.second, w.swept = second, now
 	}
 }
@@ -134,7 +135,7 @@ func (w *Watcher) app(name keyspace.Name) *app {
 	a := w.apps[name]
 	if a == nil {
 		a = &app{meters: w.meters.App(name), lacking: map[string]*Lack{}}
-		a.whole = track{login: name.String(), app: a, detail: &detail{since: w.second}}
+		a.whole = track{login: name.String(), app: a, uncounted: true, detail: &detail{since: w.second}}
 		w.apps[name] = a
 		w.track(a.meters.Tenant(nil))
 	}
@@ -147,7 +148,7 @@ func (w *Watcher) track(c *meter.Counters) *track {
 	}
 	a := w.app(c.Name.AppName())
 	if w.tracks[c] == nil { // A new app comes with a track for its own keys.
-		t := &track{login: c.Name.String(), counters: c, app: a}
+		t := &track{login: c.Name.String(), counters: c, app: a, uncounted: true, woke: (w.second + 1) * 1000}
 		w.tracks[c], a.tracks = t, append(a.tracks, t)
 	}
 	return w.tracks[c]
@@ -257,13 +258,18 @@ func (w *Watcher) sweep(s step) {
 		}
 		var sum figure.Totals
 		whole := &a.whole
-		whole.clients, whole.memory, whole.keys, whole.stampedes = 0, 0, 0, figure.Stampedes{}
+		whole.clients, whole.memory, whole.keys, whole.stampedes, whole.uncounted = 0, 0, 0, figure.Stampedes{}, false
+		s.counted = math.MaxInt64 // A worker leaves it to the gateways.
+		if counted, accounts := a.meters.Counted(); accounts {
+			s.counted = counted.UnixMilli()
+		}
 		for _, t := range a.tracks {
 			totals := figure.Read(t.counters)
 			t.clients, t.memory, t.keys = t.counters.Clients.Load(), t.counters.Memory.Load(), t.counters.Keys.Load()
 			if t.advance(&totals, &s); t.window == nil && t.detector != nil {
 				t.detector.expire(w.ticked)
 			}
+			whole.uncounted = whole.uncounted || t.uncounted
 			sum.Add(&totals)
 			whole.clients, whole.memory, whole.keys = whole.clients+t.clients, whole.memory+t.memory, whole.keys+t.keys
 			whole.stampedes.Add(&t.stampedes)

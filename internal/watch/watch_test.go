@@ -146,3 +146,37 @@ func TestAnyTenantGetsAHistoryOnceItIsLookedAt(t *testing.T) {
 		t.Errorf("got %d points, and %d details", len(d.History), len(b.detailed))
 	}
 }
+
+func TestAZeroIsKnownOnlyOnceItHasBeenCounted(t *testing.T) {
+	b := newBench()
+	want := func(login string, memory int64) {
+		t.Helper()
+		b.pass(time.Second, func() {})
+		if got := b.Figures([]string{login})[login].KnownMemory(); got != memory {
+			t.Errorf("%s has %d bytes, want %d", login, got, memory)
+		}
+	}
+	b.app.SetCounted("one", time.Time{})
+	want("prod.billing", figure.Unknown)
+	b.app.SetCounted("one", b.start.Add(b.elapsed))
+	want("prod.billing", 0)
+
+	b.read("acme", "k", true)
+	b.read("hooli", "k", true)
+	want("prod.billing.acme", figure.Unknown)
+	want("prod.billing", figure.Unknown)
+	b.pass(2*time.Minute, func() {})
+	want("prod.billing.acme", figure.Unknown)
+
+	b.app.SetCounted("one", b.start.Add(b.elapsed))
+	b.app.SetCounted("two", b.start)
+	b.app.Tenant([]byte("hooli")).Keys.Store(1)
+	b.app.Tenant([]byte("hooli")).Memory.Store(80)
+	want("prod.billing.hooli", 80)
+	want("prod.billing.acme", figure.Unknown)
+	b.app.DropServer("two")
+	want("prod.billing.acme", 0)
+
+	b.read("acme", "k", true) // It wakes.
+	want("prod.billing.acme", figure.Unknown)
+}

@@ -48,7 +48,7 @@ func TestBulkAHundredThousandTenants(t *testing.T) {
 	began := time.Now()
 	scrape := b.getAs(bearer, "/metrics")
 	took, series := time.Since(began), strings.Count(scrape, "\nsublet_")
-	equal(t, strings.Count(scrape, "\nsublet_keys{"), metrics.MaxTenants+2)
+	equal(t, strings.Count(scrape, "\nsublet_clients{"), metrics.MaxTenants+2)
 	contains(t, scrape, `sublet_lookups_total{app="prod.billing",result="hit",tenant="(other)"} `+strconv.Itoa(tenants-metrics.MaxTenants))
 	contains(t, scrape, `sublet_tenants_in_trouble{app="prod.billing",reason="hit_rate"} 1`)
 	heap := b.metric("go_memstats_heap_inuse_bytes")

@@ -44,6 +44,14 @@ func awaitAPI[T any](p *process, path string, done func(T) bool) (last T) {
 	return last
 }
 
+// keysOf returns -1 for keys that have not been counted.
+func keysOf(p view.Page) int64 {
+	if p.Namespace.Keys == nil {
+		return -1
+	}
+	return *p.Namespace.Keys
+}
+
 func repeat(c *redistest.Client, n int, command ...string) {
 	for range n {
 		c.Send(command...)
@@ -74,7 +82,7 @@ func TestViewsAddUpGatewaysAndWorkers(t *testing.T) {
 	s.must(worker.Start())
 	defer func() { _, _ = worker.Process.Signal(syscall.SIGTERM), worker.Wait() }()
 	page := awaitAPI(a, "namespaces/prod.billing.acme", func(p view.Page) bool {
-		return p.Namespace.Totals.Hits == 500 && p.Namespace.Totals.Invalidations == 1 && p.Namespace.Keys == 1 && p.Scope.Complete
+		return p.Namespace.Totals.Hits == 500 && p.Namespace.Totals.Invalidations == 1 && keysOf(p) == 1 && p.Scope.Complete
 	})
 	equal(t, page.Scope.Text, "All gateways (2 gateways and 1 worker)")
 	equal(t, page.HotKeys[0].Name, `\x1b[2J\u202e\xff:<b>`)
@@ -212,9 +220,26 @@ func TestViewsOfAClusterAndOfATenantThatLivesElsewhere(t *testing.T) {
 		b.tenant(tenant).Want("SET invoice:1 v", "+OK")
 	}
 	awaitAPI(a, "namespaces/prod.billing", func(p view.Page) bool {
-		return p.Namespace.Keys == 4 && p.Namespace.Clients == 4 && len(p.HotKeys) == 4
+		return keysOf(p) == 4 && p.Namespace.Clients == 4 && len(p.HotKeys) == 4
 	})
 	awaitAPI(a, "namespaces/prod.billing/memory", func(r survey.Result) bool { return r.Done && len(r.Contexts) == 1 && r.Contexts[0].Keys == 4 })
 	equal(t, api[view.Page](a, "namespaces/prod.billing.big").Namespace.Backend, "own")
 	advised(a, "")
+}
+
+func TestMemoryThatIsNotCountedIsNotZero(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	_, backends := backend(t, "--rename-command", "MEMORY", "")
+	s.configure(anyPort, anyAdmin, backends, billing("{}"))
+	p := s.serve()
+	p.tenant("acme").Want("SET k v", "+OK")
+	page := awaitAPI(p, "namespaces/prod.billing.acme", func(p view.Page) bool { return p.Namespace.Totals.Commands == 2 })
+	equal(t, page.Namespace.Memory, nil)
+	equal(t, page.History.Memory[0], nil)
+	equal(t, keysOf(api[view.Page](p, "namespaces/prod.billing.unseen")), -1)
+	contains(t, p.getAs(bearer, "/api/v1/overview"), `"memory_bytes":null,"keys":null`)
+	lacks(t, p.getAs(bearer, "/metrics"), "\nsublet_memory_bytes")
+	contains(t, s.output("top"), "memory not counted yet")
+	contains(t, strings.Join(strings.Fields(s.output("usage")), " "), "prod.billing.acme ? - ?")
 }

@@ -8,6 +8,9 @@ export const whole = (n) => Math.round(n).toLocaleString("en-US");
 /** @param {number} n @param {string} noun */
 export const counted = (n, noun) => `${whole(n)} ${noun}${n === 1 ? "" : "s"}`;
 
+/** @param {number | null} n */
+export const keys = (n) => (n === null ? "keys not counted yet" : counted(n, "key"));
+
 /** @param {number} n */
 const brief = (n) => String(Number(n.toFixed(n < 10 ? 2 : n < 100 ? 1 : 0)));
 

@@ -17,6 +17,7 @@ function state({ troubles }) {
 
 /** @param {Row} row */
 function memory({ memory_bytes, memory_limit_bytes }) {
+  if (memory_bytes === null) return h("span", { title: "Not counted yet" }, format.bytes(null));
   const share = memory_bytes / memory_limit_bytes;
   return [format.bytes(memory_bytes), memory_limit_bytes > 0 && h("span", { title: `${format.percent(share)} of ${format.bytes(memory_limit_bytes)}` }, bar(share))];
 }

@@ -61,16 +61,16 @@ export function NamespacePage({ login }) {
   if (!data || !row) return h(Fragment, null, crumbs, failure(error, false) || empty("Asking the gateways…"));
 
   const advice = advised.data?.advice.filter((a) => a.login === login || a.login === row.app || (!row.tenant && a.login.startsWith(`${login}.`))) ?? [];
-  const limit = row.memory_limit_bytes > 0 ? `${format.percent(row.memory_bytes / row.memory_limit_bytes)} of ${format.bytes(row.memory_limit_bytes)}` : undefined;
+  const limit = row.memory_limit_bytes > 0 && row.memory_bytes !== null ? `${format.percent(row.memory_bytes / row.memory_limit_bytes)} of ${format.bytes(row.memory_limit_bytes)}` : undefined;
   const kind = row.tenant ? "Tenant" : row.tenanted ? "App, with its tenants," : "App";
   return h(Fragment, null,
     crumbs,
     failure(error, true),
     h("div", { class: "title" },
       h("h1", null, login),
-      h("span", { class: "note" }, `${kind} on backend ${row.backend} · ${format.counted(row.keys, "key")}${row.eviction && ` · ${row.eviction}`}`),
+      h("span", { class: "note" }, `${kind} on backend ${row.backend} · ${format.keys(row.keys)}${row.eviction && ` · ${row.eviction}`}`),
       coverage(data.scope)),
-    !data.seen && h("p", { class: "banner plain" }, "This tenant has no keys, and has sent nothing since the gateways started."),
+    !data.seen && h("p", { class: "banner plain" }, `This tenant ${row.keys === null ? "" : "has no keys, and "}has sent nothing since the gateways started.`),
     row.troubles.length > 0 && h("ul", { id: "troubles", class: "troubles" }, row.troubles.map((t) =>
       h("li", { key: t.reason, class: `card finding ${severity(t)}` }, h("h2", { class: "lead" }, t.text, badge(severity(t), severity(t))), h("p", { class: "note" }, t.fix)))),
     advice.length > 0 && adviceCard(advice),

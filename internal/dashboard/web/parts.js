@@ -39,7 +39,7 @@ export const tiles = (m, memory) => [
   tile("Commands", `${format.rate(m.ops_per_second)}/s`, format.counted(m.clients, "client")),
   tile("Hit rate", format.percent(m.hit_rate), `${format.rate(m.per_second.misses)} misses/s`),
   tile("Latency, p99", format.duration(m.p99_seconds), `p50 ${format.duration(m.p50_seconds)}`),
-  tile("Memory", format.bytes(m.memory_bytes), memory ?? format.counted(m.keys, "key")),
+  tile("Memory", format.bytes(m.memory_bytes), memory ?? format.keys(m.keys)),
   tile("Evictions", `${format.rate(format.evictions(m.per_second))}/s`, `${format.whole(format.evictions(m.totals))} in all`),
   tile("Refusals", `${format.rate(m.per_second.refusals)}/s`, `${format.whole(m.totals.refusals)} in all`),
 ];
