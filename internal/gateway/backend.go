@@ -166,4 +166,9 @@ func (b *backend) close() {
 	b.cancel()
 	b.Close()
 	b.tasks.Wait()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for book := range b.keepers { // The meters outlive the backend, and must lose its memory.
+		book.Retire()
+	}
 }

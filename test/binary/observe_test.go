@@ -243,3 +243,19 @@ func TestMemoryThatIsNotCountedIsNotZero(t *testing.T) {
 	contains(t, s.output("top"), "memory not counted yet")
 	contains(t, strings.Join(strings.Fields(s.output("usage")), " "), "prod.billing.acme ? - ?")
 }
+
+func TestABackendThatAReloadDropsNoLongerCounts(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	_, first := backend(t)
+	_, second := backend(t)
+	apps := billing("{memory: 1mb, eviction: noeviction}")
+	s.configure(anyPort, anyAdmin, first, apps)
+	p := s.serve()
+	const keys = `sublet_keys{app="prod.billing",tenant="acme"}`
+	p.tenant("acme").Want("MSET a v b v c v", "+OK")
+	redistest.Eventually(t, "the first backend's keys", func() bool { return p.metric(keys) == 3 })
+	p.reload(anyPort, anyAdmin, second, apps)
+	p.tenant("acme").Want("SET a v", "+OK")
+	redistest.Eventually(t, "only the second backend's key", func() bool { return p.metric(keys) == 1 })
+}
