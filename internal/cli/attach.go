@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"fmt"
+
 	"github.com/spf13/cobra"
 
 	"github.com/sublet/sublet/internal/config"
@@ -16,6 +18,14 @@ type target struct {
 	name    keyspace.Name
 	open    space.Opener
 	console *upstream.Console // an operator's, to the namespace
+}
+
+// mustBeLogin refuses a tenant of an app that has none. Such an app's t: keys are its own.
+func (t target) mustBeLogin() error {
+	if t.name.Tenant == "" || t.cfg.Directory.Policy(t.name).Tenanted() {
+		return nil
+	}
+	return fmt.Errorf("%s has no tenants; for its keys that look like one's, give it with the pattern 't:%s:*'", t.name.AppName(), t.name.Tenant)
 }
 
 // inNamespace runs job on the namespace of a login.

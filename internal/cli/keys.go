@@ -34,6 +34,9 @@ func keysCommand(configPath *string) *cobra.Command {
 			return err
 		}
 		return inNamespace(cmd, *configPath, args[0], func(t target) error {
+			if err := t.mustBeLogin(); err != nil {
+				return err
+			}
 			l := &keyList{out: bufio.NewWriter(cmd.OutOrStdout()), asJSON: *asJSON, aligned: interactive(cmd.OutOrStdout())}
 			if err := l.fill(t, pattern, startProgress(cmd.ErrOrStderr())); err != nil {
 				return err

@@ -45,6 +45,9 @@ func purgeCommand(configPath *string) *cobra.Command {
 		}
 		opts.asJSON = *asJSON
 		return inNamespace(cmd, *configPath, args[0], func(t target) error {
+			if err := t.mustBeLogin(); err != nil {
+				return err
+			}
 			job := &purge.Job{Open: t.open, Console: t.console, Name: t.name, Policy: t.cfg.Directory.Policy(t.name), Pattern: pattern, Whole: len(args) == 1}
 			return runPurge(cmd, job, opts)
 		})

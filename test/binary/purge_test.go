@@ -110,6 +110,8 @@ func TestPurgeAsksForTheName(t *testing.T) {
 	stdout, _ := s.run(1, "purge", "prod.auth", "--json")
 	equal(t, decode[record](t, stdout).text("purged"), "false")
 	s.refuses("the pattern is empty", "purge", "prod.auth", "", "--yes")
+	s.refuses("prod.auth has no tenants", "purge", "prod.auth.acme", "--yes")
+	s.refuses("prod.auth has no tenants", "keys", "prod.auth.acme")
 	contains(t, s.output("purge", "prod.auth", "--dry-run", "--yes"), "deletes 3 keys")
 	equal(t, s.listed("prod.auth"), "0/session:1 0/session:2 0/token:1")
 
