@@ -233,8 +233,8 @@ func (a *app) noteLack(s *meter.Sample, wall time.Time) {
 	if name == "" {
 		name = strings.ToLower(string(s.Text()))
 		// Of the commands that no supported server has, only a module's are not slips.
-		module, _, _ := strings.Cut(name, ".")
-		if module == name || !slices.Contains([]string{"json", "ft", "ts", "bf", "cf", "cms", "topk", "tdigest", "graph"}, module) {
+		module, verb, _ := strings.Cut(name, ".")
+		if verb == "" || strings.Trim(verb, "abcdefghijklmnopqrstuvwxyz_") != "" || !slices.Contains([]string{"json", "ft", "ts", "bf", "cf", "cms", "topk", "tdigest", "graph"}, module) {
 			return
 		}
 	}

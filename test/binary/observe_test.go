@@ -201,7 +201,7 @@ func TestAdviceFollowsTheBackend(t *testing.T) {
 
 	redistest.Dial(t, redis.Addr).Do("CONFIG", "SET", "save", "3600 1")
 	plain := p.login("prod.plain", "s3cret-plain")
-	for _, command := range []string{"GETDEL k", "GETDEL k", "GETT k", "CLIENT MAINT_NOTIFICATIONS on"} {
+	for _, command := range []string{"GETDEL k", "GETDEL k", "GETT k", "JSON.<b>", "CLIENT MAINT_NOTIFICATIONS on"} {
 		plain.Want(command, "-ERR unknown ...")
 	}
 	all := advised(p, "prod.cache persistence, prod.new version, prod.plain command").Advice
