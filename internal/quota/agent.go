@@ -176,8 +176,7 @@ func (a *agent) run(ctx context.Context, joined func()) (err error) {
 		if first {
 			joined()
 		}
-		time.Sleep(restAtLeast - time.Since(start))
-		timer.Reset(pause)
+		timer.Reset(pause + max(restAtLeast-time.Since(start), 0))
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
@@ -185,6 +184,7 @@ func (a *agent) run(ctx context.Context, joined func()) (err error) {
 		case <-a.book.Kick():
 		case <-timer.C:
 		}
+		time.Sleep(restAtLeast - time.Since(start)) // Before the wait, it would wake an idle process twice.
 	}
 }
 
