@@ -123,7 +123,7 @@ func shortlist(nominated [][]watch.Match, n int) (logins []string) {
 type Page struct {
 	Scope     Scope `json:"scope"`
 	Namespace Row   `json:"namespace"`
-	// Seen is false for a tenant that has no known keys, and has sent nothing since the gateways started.
+	// Seen is false for a tenant that no process has figures for.
 	Seen     bool              `json:"seen"`
 	HotKeys  []figure.Frequent `json:"hot_keys"`
 	Commands []figure.Frequent `json:"commands"`

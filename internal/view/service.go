@@ -116,7 +116,7 @@ type answer struct {
 	Found     watch.Found                `json:"found,omitzero"`
 	Figures   map[string]*figure.Figures `json:"figures,omitempty"`
 	Detail    *watch.Detail              `json:"detail,omitempty"`
-	Uncounted bool                       `json:"uncounted,omitempty"` // the app of Detail, so also a tenant that has no Figures
+	Uncounted bool                       `json:"uncounted,omitempty"` // of Detail, which may have no Figures to say so
 	Histories map[string]figure.History  `json:"histories,omitempty"`
 	Leaders   map[string][]watch.Match   `json:"leaders,omitempty"`
 	Sources   []worker.Status            `json:"sources,omitempty"`
@@ -137,7 +137,7 @@ func (s *Service) answer(text json.RawMessage) any {
 		a.Found = w.Find(*q.Search)
 	}
 	if q.Detail != "" {
-		a.Detail, a.Uncounted = w.Detail(q.Detail), w.NeverCounted(q.Detail)
+		a.Detail, a.Uncounted = w.Detail(q.Detail), w.Uncounted(q.Detail)
 	}
 	for name, group := range q.Histories {
 		a.Histories[name] = w.History(group)

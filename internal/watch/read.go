@@ -155,8 +155,9 @@ func (w *Watcher) Figures(logins []string) map[string]*figure.Figures {
 	return all
 }
 
-// NeverCounted reports whether this process awaits the first count of the keys of a login's app.
-func (w *Watcher) NeverCounted(login string) bool {
+// Uncounted reports whether a login may have keys that this process has no figures
+// for: its app has never been counted, or it is past meter.MaxTenants.
+func (w *Watcher) Uncounted(login string) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	name, _ := keyspace.Parse(login)
@@ -165,7 +166,7 @@ func (w *Watcher) NeverCounted(login string) bool {
 		return false
 	}
 	counted, accounts := a.meters.Counted()
-	return accounts && counted.IsZero()
+	return (accounts && counted.IsZero()) || (a.known >= meter.MaxTenants && w.lookup(login) == nil)
 }
 
 // A Detail is a namespace's last few minutes.

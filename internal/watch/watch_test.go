@@ -5,6 +5,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -179,4 +180,19 @@ func TestAZeroIsKnownOnlyOnceItHasBeenCounted(t *testing.T) {
 
 	b.read("acme", "k", true) // It wakes.
 	want("prod.billing.acme", figure.Unknown)
+}
+
+func TestATenantPastTheCapIsNotEmpty(t *testing.T) {
+	b := newBench()
+	b.app.SetCounted("one", b.start)
+	if b.Uncounted("prod.billing.late") {
+		t.Error("under the cap, a tenant without figures has no keys")
+	}
+	for i := range meter.MaxTenants {
+		b.app.Tenant(strconv.AppendInt(nil, int64(i), 10))
+	}
+	b.pass(time.Second, func() {})
+	if !b.Uncounted("prod.billing.late") || b.Uncounted("prod.billing.7") {
+		t.Error("only a tenant past the cap should be uncounted")
+	}
 }

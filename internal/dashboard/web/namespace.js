@@ -70,7 +70,7 @@ export function NamespacePage({ login }) {
       h("h1", null, login),
       h("span", { class: "note" }, `${kind} on backend ${row.backend} · ${format.keys(row.keys)}${row.eviction && ` · ${row.eviction}`}`),
       coverage(data.scope)),
-    !data.seen && h("p", { class: "banner plain" }, `This tenant ${row.keys === null ? "" : "has no keys, and "}has sent nothing since the gateways started.`),
+    !data.seen && h("p", { class: "banner plain" }, row.keys === null ? "The gateways have no figures for this tenant." : "This tenant has no keys, and has sent nothing since the gateways started."),
     row.troubles.length > 0 && h("ul", { id: "troubles", class: "troubles" }, row.troubles.map((t) =>
       h("li", { key: t.reason, class: `card finding ${severity(t)}` }, h("h2", { class: "lead" }, t.text, badge(severity(t), severity(t))), h("p", { class: "note" }, t.fix)))),
     advice.length > 0 && adviceCard(advice),
