@@ -54,7 +54,10 @@ func checkServed(backend *client, command string, requests int) error {
 		return err
 	}
 	row := "cmdstat_" + command + ":"
-	served := int(info.sum(row+"calls=") - info.sum(row+".*failed_calls=") - info.sum("keyspace_misses:"))
+	served := int(info.sum(row+"calls=") - info.sum(row+".*failed_calls="))
+	if command == "get" { // Not by the misses, since the gateway's look-ups of its own records add to those.
+		served = min(served, int(info.sum("keyspace_hits:")))
+	}
 	if served < requests {
 		return fmt.Errorf("only %d of %d requests reached Redis, succeeded and found their key", served, requests)
 	}
