@@ -3,6 +3,7 @@ package gateway
 import (
 	"time"
 
+	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/ring"
 )
 
@@ -25,9 +26,9 @@ const (
 // A lane is one namespace's share of the way to the backend. Its sessions take
 // turns, and those that must wait do so in the gateway, where they delay nobody else.
 type lane struct {
-	load      int
-	replyLoad int  // what its last reply weighed
-	busy      *int // how many of its app's lanes have a load
+	tracks    []*track // by the shard's index
+	fullest   *track   // of those that have changed since it did
+	replyLoad int      // what its last reply weighed
 	line      ring.Queue[*session]
 	woken     bool
 
@@ -36,19 +37,58 @@ type lane struct {
 	steps   ring.Queue[waitingStep]
 }
 
+// A track is what a lane has in flight to one shard. Each shard has its own queue, and so its own bound.
+type track struct {
+	ns   *namespace
+	load int
+	busy *int // how many of its app's tracks to that shard have a load
+}
+
+type trackKey struct {
+	app   keyspace.Name
+	shard int
+}
+
 type waitingStep struct {
 	s    *session
 	take func()
 }
 
 func (ns *namespace) hasRoom() bool {
-	if ns.load < leastLoad {
+	t := ns.fullest
+	if t.load < leastLoad {
 		return true
 	}
 	if ns.w.now >= ns.w.contendedUntil {
-		return ns.load < loneLoad
+		return t.load < loneLoad
 	}
-	return ns.load**ns.busy < sharedLoad+int(ns.home.Facts().RoundTrip/loadPer)
+	return t.weight() < sharedLoad+int(ns.home.Facts().RoundTrip/loadPer)
+}
+
+func (t *track) weight() int { return t.load * *t.busy }
+
+func (ns *namespace) trackTo(shard int) *track {
+	if shard >= len(ns.tracks) || ns.tracks[shard] == nil {
+		key, busy := trackKey{ns.name.AppName(), shard}, ns.w.busy
+		if busy[key] == nil {
+			busy[key] = new(int)
+		}
+		ns.tracks = append(ns.tracks, make([]*track, max(0, shard+1-len(ns.tracks)))...)
+		ns.tracks[shard] = &track{ns: ns, busy: busy[key]}
+	}
+	return ns.tracks[shard]
+}
+
+// track returns the one for the current command.
+func (s *session) track() *track {
+	switch aim := &s.aim; {
+	case s.ns.direct != nil || aim.Fleet == nil:
+		return s.ns.tracks[0]
+	case aim.Pool != nil:
+		return s.ns.trackTo(aim.Pool.Index())
+	default:
+		return s.ns.trackTo(aim.Fleet.IndexOf(aim.Slot))
+	}
 }
 
 // hasTurn reports whether the session may run a command, and otherwise puts it in line.
@@ -71,12 +111,16 @@ func (s *session) hasTurn() bool {
 	return false
 }
 
-func (ns *namespace) addLoad(load int) {
-	if ns.load == 0 && load > 0 {
-		*ns.busy++
+func (t *track) add(load int) {
+	ns := t.ns
+	if t.load == 0 && load > 0 {
+		*t.busy++
 	}
-	if ns.load += load; ns.load == 0 && load < 0 {
-		*ns.busy--
+	if t.load += load; t.load == 0 && load < 0 {
+		*t.busy--
+	}
+	if t != ns.fullest && t.weight() > ns.fullest.weight() {
+		ns.fullest = t
 	}
 	if load < 0 && ns.line.Len() > 0 {
 		ns.callNext()

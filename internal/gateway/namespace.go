@@ -53,10 +53,7 @@ func (w *worker) join(name keyspace.Name, operator bool) (ns *namespace, refusal
 		}
 		ns = &namespace{w: w, name: name, operator: operator, tag: script.TagOf(name), matchedAt: -1, meter: meters.App(name)}
 		ns.counters = ns.meter.Tenant([]byte(name.Tenant))
-		if w.busy[name.AppName()] == nil {
-			w.busy[name.AppName()] = new(int)
-		}
-		ns.busy = w.busy[name.AppName()]
+		ns.fullest = ns.trackTo(0)
 		ns.bind()
 	}
 	if most, whose := ns.gate.Connect(false); most > 0 {

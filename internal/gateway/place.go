@@ -26,7 +26,7 @@ func (t *site) book(slot int) *limit.Book {
 	if t.only != nil {
 		return t.only
 	}
-	return t.bookOf(t.PoolOf(slot))
+	return t.books[t.IndexOf(slot)]
 }
 
 func (t *site) bookOf(pool *upstream.Pool) *limit.Book {

@@ -44,7 +44,7 @@ type pending struct {
 	charge  limit.Charge
 	charges []limit.Charge // for a transaction
 	timing  timing
-	lane    *namespace
+	track   *track
 	load    int
 	muted   bool
 	blocks  bool
@@ -62,9 +62,9 @@ type pending struct {
 func (s *session) expect(size int) *pending {
 	p := s.pending.Push()
 	p.counters, p.muted, p.more, p.size, p.replies = s.charged, s.muted, s.more, size, 1
-	p.lane, p.load = s.ns, 1+size>>10+s.ns.replyLoad
+	p.track, p.load = s.track(), 1+size>>10+s.ns.replyLoad
 	s.inFlight += size
-	s.ns.addLoad(p.load)
+	p.track.add(p.load)
 	return p
 }
 
@@ -77,8 +77,9 @@ func (s *session) expectWrite(size int) *pending {
 
 // weigh changes the load of the last command sent.
 func (s *session) weigh(change int) {
-	s.pending.Back().load += change
-	s.ns.addLoad(change)
+	p := s.pending.Back()
+	p.load += change
+	p.track.add(change)
 }
 
 // retire gives back what a command held while it was in flight.
@@ -87,7 +88,7 @@ func (s *session) retire(p *pending) {
 	for _, charge := range p.charges {
 		charge.Settle()
 	}
-	p.lane.addLoad(-p.load)
+	p.track.add(-p.load)
 }
 
 func (s *session) backlogged() bool { return s.conn.Buffered()+s.queued >= maxBacklog }
@@ -192,7 +193,8 @@ func (s *session) complete() {
 		s.window = min(s.window, max(windowBytes/p.got, 1))
 	}
 	if p.then == nil {
-		p.lane.replyLoad = (p.lane.replyLoad + p.got>>10) / 2
+		ns := p.track.ns
+		ns.replyLoad = (ns.replyLoad + p.got>>10) / 2
 	}
 	p.got, s.begun = 0, false
 	if p.replies--; p.replies > 0 {

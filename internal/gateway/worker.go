@@ -47,8 +47,8 @@ type worker struct {
 	deltas         map[uint64]*delta // by the hash of a shielded key
 	waits          map[string]*waitQueue
 	unfilled       unfilled
-	needy          []*session             // their writes wait for a grant
-	busy           map[keyspace.Name]*int // see lane
+	needy          []*session        // their writes wait for a grant
+	busy           map[trackKey]*int // see track
 	lastLane       *namespace
 	contendedUntil time.Duration
 
@@ -74,7 +74,7 @@ func newWorker(g *Gateway) (*worker, error) {
 		operated:   map[keyspace.Name]*namespace{},
 		barriers:   map[keyspace.Name]*bool{},
 		hubs:       map[hubKey]*hub{},
-		busy:       map[keyspace.Name]*int{},
+		busy:       map[trackKey]*int{},
 		library:    map[*entry.Script]*script.Script{},
 		seed:       maphash.MakeSeed(), deltas: map[uint64]*delta{}, waits: map[string]*waitQueue{},
 		unfilled: unfilled{}, drained: make(chan struct{}, 1),

@@ -95,6 +95,14 @@ func (f *Fleet) PoolOf(slot int) *Pool {
 	return f.pools[f.shape.Owner(slot)]
 }
 
+// IndexOf returns the Index of PoolOf(slot).
+func (f *Fleet) IndexOf(slot int) int {
+	if len(f.troubled) > 0 {
+		return f.PoolOf(slot).Index()
+	}
+	return f.shape.Owner(slot)
+}
+
 // Redirect returns the pool to which a reply from another redirects, or nil if the
 // fleet has none such.
 func (f *Fleet) Redirect(from *Pool, spelled string) *Pool {
