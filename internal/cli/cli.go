@@ -31,7 +31,6 @@ func Main(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root.AddCommand(outboxCommand())
 	root.AddCommand(usageCommand(configPath), topCommand(configPath))
 	root.AddCommand(moveCommand(configPath), adoptCommand(configPath))
-	root.SetVersionTemplate("sublet {{.Version}}\n")
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})

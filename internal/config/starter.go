@@ -1,20 +1,57 @@
 package config
 
 import (
-	"bytes"
 	"crypto/rand"
-	_ "embed" // for the template
 	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
-	"text/template"
 	"unicode/utf8"
 )
 
-//go:embed starter.yaml.tmpl
-var starterTemplate string
+const (
+	starterHead = `# sublet's configuration. It holds secrets: keep it out of version control, or
+# replace each secret with ${NAME} to read it from the environment.
+# "sublet check" validates this file, and SIGHUP makes "sublet serve" reload it.
+version: %d
+
+# Where clients connect: HOST:PORT or unix:PATH.
+listen: %s
+# tls: {cert: server.crt, key: server.key}
+
+# HTTP, for the dashboard, metrics and health checks.
+admin:
+  listen: %s
+  token: %q
+
+%s
+
+# Each app sees a Redis of its own. "sublet url ENV.APP" prints how to reach it.
+apps:
+`
+	starterShared = `# The Redis that the apps share. Without backends, sublet runs one of its own.
+backends:
+  main: %s`
+	starterPrivate = `# sublet runs a private Redis of its own, and keeps its data on disk.
+%s
+#
+# To share an existing Redis, put this in place of private:
+# backends:
+#   main: redis://127.0.0.1:6379`
+	starterApp = `  %s:
+    password: %q # or a list, while you rotate it
+    # contexts: [session, token] # refuse keys that start with anything else
+    # deny: [KEYS, FLUSHDB, FLUSHALL]
+`
+	starterTenants = `    # Any %s.TENANT can log in, with a password derived from this secret.
+    # Under the app's own login, keys start with t:TENANT: or a shared prefix.
+    tenants:
+      secret: %q
+      # shared: ["plans:"]
+      # overrides: {initech: {disabled: true}}
+`
+)
 
 // Starter describes a first configuration file.
 type Starter struct {
@@ -33,23 +70,27 @@ func (s Starter) Render(path string) ([]byte, error) {
 	if err := s.check(); err != nil {
 		return nil, err
 	}
-	t, err := template.New("starter").Funcs(template.FuncMap{
-		"literal":    literal,
-		"secret":     rand.Text,
-		"version":    func() int { return Version },
-		"hasTenants": func(app string) bool { return slices.Contains(s.Tenants, app) },
-	}).Parse(starterTemplate)
-	if err != nil {
+	text := fmt.Appendf(nil, starterHead, Version, literal(s.Listen), literal(s.AdminListen), rand.Text(), s.backend())
+	for _, app := range s.Apps {
+		if text = fmt.Appendf(text, starterApp, app, rand.Text()); slices.Contains(s.Tenants, app) {
+			text = fmt.Appendf(text, starterTenants, app, rand.Text())
+		}
+	}
+	if _, err := Parse(path, text, func(string) (string, bool) { return "", false }); err != nil {
 		return nil, err
 	}
-	var text bytes.Buffer
-	if err := t.Execute(&text, s); err != nil {
-		return nil, err
+	return text, nil
+}
+
+func (s Starter) backend() string {
+	switch {
+	case s.Redis != "":
+		return fmt.Sprintf(starterShared, literal(s.Redis))
+	case s.DataDir != "":
+		return fmt.Sprintf(starterPrivate, "private: {dir: "+literal(s.DataDir)+", maxmemory: 1gb}")
+	default:
+		return fmt.Sprintf(starterPrivate, "# private: {dir: sublet-data, maxmemory: 1gb}")
 	}
-	if _, err := Parse(path, text.Bytes(), func(string) (string, bool) { return "", false }); err != nil {
-		return nil, err
-	}
-	return text.Bytes(), nil
 }
 
 func (s Starter) check() error {

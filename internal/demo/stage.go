@@ -3,7 +3,6 @@
 package demo
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	_ "embed" // for the template
@@ -16,7 +15,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"text/template"
 
 	"github.com/sublet/sublet/internal/config"
 	"github.com/sublet/sublet/internal/daemon"
@@ -151,13 +149,11 @@ func freeAddresses(ctx context.Context, n int) (addresses []string, err error) {
 }
 
 func writeConfig(path string, values map[string]string) error {
-	t, err := template.New("config").Funcs(template.FuncMap{"quote": strconv.Quote, "secret": rand.Text}).Parse(configTemplate)
-	if err != nil {
-		return err
-	}
-	var text bytes.Buffer
-	if err := t.Execute(&text, values); err != nil {
-		return err
-	}
-	return os.WriteFile(path, text.Bytes(), 0o600)
+	text := os.Expand(configTemplate, func(name string) string {
+		if name == "secret" {
+			return strconv.Quote(rand.Text())
+		}
+		return strconv.Quote(values[name])
+	})
+	return os.WriteFile(path, []byte(text), 0o600)
 }

@@ -30,9 +30,9 @@ type credit struct {
 	bill    bill          // for a scattered command
 	verdict limit.Verdict // for a script: whether it may add data
 
-	size     int64 // of the key that the current command copies or extends
-	sized    bool
 	waiting  bool
+	sized    bool
+	size     int64 // of the key that the current command copies or extends
 	waitFrom time.Duration
 	waitLast time.Duration
 }

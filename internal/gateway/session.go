@@ -35,21 +35,22 @@ const (
 	closed
 )
 
-// A session is one client's connection.
+// A session is one client's connection. It is most of what an idle client costs, so its small fields stand together.
 type session struct {
-	conn  loop.Conn
-	w     *worker
-	index int // in w.sessions
-	state sessionState
-	woken bool
-	eof   bool // no more input will come
-	gone  bool // and no output can leave
+	conn     loop.Conn
+	w        *worker
+	index    int // in w.sessions
+	state    sessionState
+	woken    bool
+	eof      bool // no more input will come
+	gone     bool // and no output can leave
+	budgeted bool
 
 	// Who the client is.
 	ns              *namespace // nil before login
+	vouched         bool       // the door logged it in, and not a password
+	operator        bool       // see Gateway.Operate
 	proof           tenant.Proof
-	vouched         bool // the door logged it in, and not a password
-	operator        bool // see Gateway.Operate
 	door            *Door
 	id              int64
 	addr, localAddr string
@@ -63,16 +64,16 @@ type session struct {
 	starved     bool  // the input holds no whole command
 	held        bool  // a command is under way that later ones must wait for
 	parked      bool  // the next command waits for something that will wake the session
-	behind      int64 // the last of its namespace's openings that it waits for
 	subscribing bool  // a SUBSCRIBE has arrived, and has not yet left on an open link
 	opening     bool  // the session is among its namespace's openings
+	stalled     bool  // the next command waits until nothing is pending
+	muted       bool  // the current command's reply is dropped
+	more        bool  // input follows the current command
+	called      bool  // it is the session's turn in its lane
+	behind      int64 // the last of its namespace's openings that it waits for
 	openedAt    time.Duration
-	stalled     bool // the next command waits until nothing is pending
-	muted       bool // the current command's reply is dropped
 	last        *command.Spec
 	charged     *meter.Counters // whom the current command counts against
-	more        bool            // input follows the current command
-	called      bool            // it is the session's turn in its lane
 	aiming
 	scriptRead
 	credit
@@ -95,11 +96,11 @@ type session struct {
 	own         *upstream.Link
 	span        *upstream.Link // its way to the shared links, if its namespace has no one server
 	noTouchAt   []*upstream.Pool
-	blocked     bool
 	unblock     string // the reason to give CLIENT UNBLOCK, once one is wanted
-	watching    bool
 	watchAim    upstream.Aim
 	watchTenant []byte
+	blocked     bool
+	watching    bool
 	watchLost   bool // a WATCH has failed, or its namespace has moved since, so EXEC must fail
 	tx          *transaction
 	subs        *subscriptions
@@ -108,15 +109,14 @@ type session struct {
 
 	stored   int // bytes held by tx, subs and a pass over the keys
 	granules int
-	budgeted bool
 }
 
 // settings are what a client chooses for its connection, and RESET undoes.
 type settings struct {
-	proto           resp.Proto
 	db              int
 	name            string
 	libName, libVer string
+	proto           resp.Proto
 	replies         replyMode
 	noEvict         bool
 	noTouch         bool

@@ -50,7 +50,7 @@ func SetText[T string | []byte](s *Sample, text T) { s.size = uint8(copy(s.text[
 // Text returns what SetText kept.
 func (s *Sample) Text() []byte { return s.text[:s.size] }
 
-// A Tap carries samples from the loops to one reader, in fixed space. The fuller
+// A Tap carries samples from the loops to one reader, in bounded space. The fuller
 // it is, the fewer events are sampled and the more each weighs, so that sums of
 // weights stay true.
 type Tap struct {
@@ -65,7 +65,7 @@ type Tap struct {
 
 // OpenTap starts the sampling of commands.
 func (r *Registry) OpenTap() *Tap {
-	t := &Tap{born: time.Now(), seed: maphash.MakeSeed(), samples: make([]Sample, 0, tapSize), spare: make([]Sample, 0, tapSize)}
+	t := &Tap{born: time.Now(), seed: maphash.MakeSeed(), samples: make([]Sample, 0, thinFrom), spare: make([]Sample, 0, thinFrom)}
 	r.tap.Store(t)
 	return t
 }

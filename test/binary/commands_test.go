@@ -148,7 +148,7 @@ func TestVersion(t *testing.T) {
 	}
 	equal(t, report["platform"], runtime.GOOS+"/"+runtime.GOARCH)
 	equal(t, s.output("version"), "sublet "+report["version"]+" ("+report["go"]+", "+report["platform"]+")")
-	equal(t, s.output("--version"), "sublet "+report["version"])
+	equal(t, s.output("--version"), "sublet version "+report["version"])
 }
 
 func TestUsageErrors(t *testing.T) {
