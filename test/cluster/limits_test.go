@@ -8,6 +8,7 @@ import (
 	"github.com/sublet/sublet/internal/gatewaytest"
 	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/limit"
+	"github.com/sublet/sublet/internal/meter"
 	"github.com/sublet/sublet/internal/redistest"
 	"github.com/sublet/sublet/internal/upstream"
 )
@@ -95,4 +96,37 @@ func TestAQuietTenantSurvivesAFloodOnItsShard(t *testing.T) {
 	w.flood(quiet, "k", 300)
 	w.flood(w.login("shop"), "k", 5000)
 	quiet.Want("DBSIZE", ":300")
+}
+
+func TestEachShardHasItsOwnBoundOnWhatIsInFlight(t *testing.T) {
+	meters := new(meter.Registry)
+	w := start(t, func(s *gatewaytest.Setup) { s.Meters = meters })
+	w.login("shop").Want("SET k v", "+OK") // With a neighbour, the bound is 96.
+	var clients []*redistest.Client
+	for range 90 {
+		clients = append(clients, w.login("billing"))
+	}
+	request := ""
+	for _, tenant := range apart() {
+		clients[0].Want("SET t:"+tenant+":k 0", "+OK")
+		request += "INCR t:" + tenant + ":k\r\n"
+	}
+	for _, node := range w.Nodes {
+		node.Freeze()
+	}
+	for _, c := range clients {
+		c.Write(request)
+	}
+	for _, tenant := range apart() {
+		sent := &meters.App(keyspace.Name{Env: "prod", App: "billing"}).Tenant([]byte(tenant)).Commands
+		redistest.Eventually(t, "all to be sent", func() bool { return sent.Load() == 91 })
+	}
+	for _, node := range w.Nodes {
+		node.Thaw()
+	}
+	for _, c := range clients {
+		for range apart() {
+			w.equal(c.Receive().IsError(), false)
+		}
+	}
 }
