@@ -125,7 +125,7 @@ func TestEachShardHasItsOwnBoundOnWhatIsInFlight(t *testing.T) {
 		node.Thaw()
 	}
 	for _, c := range clients {
-		for range apart() {
+		for range 3 {
 			w.equal(c.Receive().IsError(), false)
 		}
 	}
