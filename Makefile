@@ -71,7 +71,7 @@ lint: $(DASHBOARD)/node_modules/.package-lock.json
 	@"$$CACHE/bin/golangci-lint" version 2>/dev/null | grep -qF ' $(LINT_VERSION:v%=%) ' || \
 		GOBIN="$$CACHE/bin" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 	"$$CACHE/bin/golangci-lint" run --build-tags frameworks,chaos
-	cd test/browser && "$$CACHE/bin/golangci-lint" run
+	for module in test/browser bench/library; do (cd $$module && go vet ./... && "$$CACHE/bin/golangci-lint" run) || exit; done
 
 cross:
 	GOOS=darwin GOARCH=arm64 go build ./...
