@@ -103,12 +103,17 @@ func (d *document) syntaxError(err error, text []byte) error {
 }
 
 // likelyCause names the slips that are hard to see, and that the YAML library
-// describes only by their effect. It may notice one a line late.
+// describes only by their effect. It may notice one only at the next line with content.
 func likelyCause(text []byte, line int) string {
 	lines := strings.Split(strings.TrimPrefix(string(text), "\ufeff"), "\n")
-	for n := min(line, len(lines)); n >= max(line-1, 1); n-- {
+	first := min(line, len(lines)) - 1
+	for first > 1 && strings.HasPrefix(strings.TrimSpace(lines[first-1])+"#", "#") {
+		first--
+	}
+	for n := min(line, len(lines)); n >= max(first, 1); n-- {
 		s := lines[n-1]
 		switch rest := strings.TrimLeft(s, " "); {
+		case n < line && strings.HasPrefix(strings.TrimLeft(rest, "\t")+"#", "#"):
 		case strings.HasPrefix(rest, "\t"):
 			return fmt.Sprintf("; line %d is indented with a tab, and YAML needs spaces", n)
 		case strings.HasPrefix(rest, "```"):

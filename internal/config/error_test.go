@@ -34,6 +34,7 @@ func TestErrorsGiveLineAndCauseButNoSecret(t *testing.T) {
 		{"apps:\n\tprod.auth: s3cret", 2, "line 2 is indented with a tab"},
 		{"\ufeff```yaml\n" + oneApp + "```", 1, "Markdown fence on line 1"},
 		{"version:\u00a01\n" + oneApp, 2, "line 1 holds a no-break space"},
+		{"version:\u00a0 1\n\n# Apps\n" + oneApp, 4, "line 1 holds a no-break space"},
 		{"future: 1\nversion: 2", 2, "upgrade sublet"},
 		{oneApp + "version: one", 2, "must be 1"},
 		{oneApp + "loops: 0", 2, "from 1 to"},
