@@ -1,6 +1,7 @@
 package redistest
 
 import (
+	"fmt"
 	"net"
 	"slices"
 	"strconv"
@@ -48,7 +49,9 @@ func StartCluster(t testing.TB, f Flavor, replicated bool, args ...string) *Clus
 	}
 	for i, client := range clients {
 		Eventually(t, "the Cluster to form", func() bool {
-			return strings.Contains(client.Do("CLUSTER", "INFO").Text, "cluster_state:ok") && strings.Count(client.Do("CLUSTER", "NODES").Text, "slave") == nodes-3 &&
+			known := client.Do("CLUSTER", "NODES").Text
+			replicas := strings.Count(known, "slave") - strings.Count(known, "slave -") // One that gossip told of has no primary yet, and gets no vote.
+			return strings.Contains(client.Do("CLUSTER", "INFO").Text, "cluster_state:ok") && replicas == nodes-3 &&
 				(i < 3 || strings.Contains(client.Do("INFO", "replication").Text, "master_link_status:up"))
 		})
 	}
@@ -169,6 +172,8 @@ func (c *Cluster) FailOver(slot int) {
 	c.t.Helper()
 	old := c.Owner(slot)
 	_, port, _ := net.SplitHostPort(old.Addr)
+	// A replica with a stale epoch loses the vote, and asks again only in four node timeouts.
+	Eventually(c.t, "the nodes to agree", c.agreed)
 	Eventually(c.t, "the failover", func() bool {
 		for _, node := range c.Nodes {
 			if !node.Running() {
@@ -181,4 +186,25 @@ func (c *Cluster) FailOver(slot int) {
 		}
 		return old.Do("ROLE").Elems[0].Text == "slave"
 	})
+}
+
+// agreed reports whether the running nodes see the same primaries, each with its own epoch and the same slots.
+func (c *Cluster) agreed() bool {
+	views := map[string]bool{}
+	for _, node := range c.Nodes {
+		if !node.Running() {
+			continue
+		}
+		byEpoch := map[string][]string{}
+		for line := range strings.Lines(node.Do("CLUSTER", "NODES").Text) {
+			if fields := strings.Fields(line); len(fields) > 8 {
+				if byEpoch[fields[6]] != nil {
+					return false
+				}
+				byEpoch[fields[6]] = append(fields[:1], fields[8:]...)
+			}
+		}
+		views[fmt.Sprint(byEpoch)] = true
+	}
+	return len(views) == 1
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sublet/sublet/internal/figure"
 	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/internal/resp"
 	"github.com/sublet/sublet/internal/survey"
 	"github.com/sublet/sublet/internal/view"
 )
@@ -144,13 +145,16 @@ func TestRecoveryFromAKnownColdStart(t *testing.T) {
 	s.configure(anyPort, anyAdmin, backends, billing("{}"))
 	p := s.serve()
 	readers, filler := p.tenant("acme"), p.login("prod.billing", "s3cret-billing")
+	var reads []byte
 	readAll := func() {
-		for i := range keys {
-			readers.Send("GET", key(i))
-		}
+		readers.Write(string(reads))
 		for range keys {
 			readers.Receive()
 		}
+	}
+	for i := range keys {
+		reads = resp.AppendCommand(reads, "GET", key(i))
+		readers.Want("PING", "+PONG") // This opens its window, so that the reads go in one burst.
 	}
 	began := time.Now()
 	readAll()
@@ -167,8 +171,9 @@ func TestRecoveryFromAKnownColdStart(t *testing.T) {
 		return got.Count > 0
 	})
 	// It cannot have ended before the fills, nor later than half a second of calm before now.
+	// A tick may cut off too few misses to be part of the burst.
 	least, most := loaded.Sub(missed).Seconds()-0.2, time.Since(began).Seconds()-0.3
-	if last := got.Last; !last.Recovered || last.Seconds < least || last.Seconds > most || last.Misses != keys {
+	if last := got.Last; !last.Recovered || last.Seconds < least || last.Seconds > most || last.Misses > keys || last.Misses <= keys-15 {
 		t.Errorf("got %+v, want %.2f to %.2f s", last, least, most)
 	}
 	t.Logf("a load of %v gave a recovery of %v s", load, got.Last.Seconds)
