@@ -56,7 +56,7 @@ func runAdopt(cmd *cobra.Command, t target, adoption migrate.Adoption, asJSON bo
 		return err
 	}
 	defer n.Close()
-	adoption.Open = t.open
+	adoption.Open = t.Open
 	report := adoptReport{Login: t.name.String(), DryRun: adoption.DryRun}
 	err = watched(cmd, n, 0, func(ctx context.Context) (err error) {
 		report.Intake, err = n.Adopt(ctx, adoption)

@@ -8,15 +8,15 @@ import (
 	"github.com/sublet/sublet/internal/config"
 	"github.com/sublet/sublet/internal/daemon"
 	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/space"
 	"github.com/sublet/sublet/internal/upstream"
 )
 
 // A target is the namespace that a command works in.
 type target struct {
+	*daemon.Attachment
+
 	cfg     *config.Config
 	name    keyspace.Name
-	open    space.Opener
 	console *upstream.Console // an operator's, to the namespace
 }
 
@@ -37,12 +37,11 @@ func inNamespace(cmd *cobra.Command, configPath, login string, job func(target) 
 	if t.cfg, err = config.Load(configPath); err != nil {
 		return err
 	}
-	var detach func()
-	if t.open, detach, err = daemon.Attach(cmd.Context(), t.cfg); err != nil {
+	if t.Attachment, err = daemon.Attach(cmd.Context(), t.cfg); err != nil {
 		return err
 	}
-	defer detach()
-	if t.console, err = t.open(cmd.Context(), t.name); err != nil {
+	defer t.Detach()
+	if t.console, err = t.Open(cmd.Context(), t.name); err != nil {
 		return err
 	}
 	defer t.console.Close()

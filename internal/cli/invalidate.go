@@ -30,12 +30,12 @@ func invalidateCommand(configPath *string) *cobra.Command {
 		}
 		return inNamespace(cmd, *configPath, args[0], func(t target) error {
 			r.App, r.Tenant = t.name.AppName().String(), t.name.Tenant
-			result, err := erase.Run(cmd.Context(), t.open, t.cfg.Directory, r)
+			result, err := erase.Run(cmd.Context(), t.Open, t.Copies, t.cfg.Directory, r)
 			switch {
 			case errors.As(err, new(erase.RequestError)):
 				return err
 			case err != nil:
-				return fmt.Errorf("only %s removed; run it again: %w", count(result.Removed, "key"), err)
+				return fmt.Errorf("only %s removed%s; run it again: %w", count(result.Removed, "key"), andOldCopies(result.OldCopies), err)
 			case *asJSON:
 				return printJSON(cmd, result)
 			}
@@ -44,7 +44,7 @@ func invalidateCommand(configPath *string) *cobra.Command {
 					return err
 				}
 			}
-			return printLine(cmd, "removed %s from %s", count(result.Removed, "key"), t.name)
+			return printLine(cmd, "removed %s from %s%s", count(result.Removed, "key"), t.name, andOldCopies(result.OldCopies))
 		})
 	}
 	return cmd

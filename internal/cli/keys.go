@@ -70,7 +70,7 @@ type keyList struct {
 
 func (l *keyList) fill(t target, pattern string, p *progress) error {
 	defer p.end()
-	return space.WalkOnce(t.console, pattern, func(keys []space.Key) error {
+	return space.WalkOnce(space.Live{Console: t.console}, pattern, func(keys []space.Key) error {
 		described, err := space.Describe(t.console, keys)
 		if err != nil {
 			return err

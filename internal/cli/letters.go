@@ -64,7 +64,7 @@ func replayLetters(cmd *cobra.Command, t target, ids []string, asJSON bool) erro
 	if !ok {
 		return fmt.Errorf("%s has no `invalidation` in the config", t.name)
 	}
-	applied, failed, err := worker.Replay(cmd.Context(), t.open, t.name, &settings.Rules, ids)
+	applied, failed, err := worker.Replay(cmd.Context(), t.Open, t.name, &settings.Rules, ids)
 	if err == nil && len(failed) > 0 {
 		err = fmt.Errorf("%s still cannot be applied; mend the rules, or use `sublet dead-letters drop`", count(len(failed), "letter"))
 	}

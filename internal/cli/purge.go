@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sublet/sublet/internal/purge"
+	"github.com/sublet/sublet/internal/space"
 	"github.com/sublet/sublet/internal/units"
 )
 
@@ -21,7 +22,9 @@ type purgeReport struct {
 	Pattern string     `json:"pattern,omitempty"`
 	Found   purge.Plan `json:"found"`
 	Deleted int        `json:"deleted"`
-	Purged  bool       `json:"purged"` // false if it was not confirmed, or was cut short
+	// OldCopies is what was deleted, besides, where a move had left it.
+	OldCopies []space.Tally `json:"old_copies,omitempty"`
+	Purged    bool          `json:"purged"` // false if it was not confirmed, or was cut short
 }
 
 func purgeCommand(configPath *string) *cobra.Command {
@@ -48,7 +51,10 @@ func purgeCommand(configPath *string) *cobra.Command {
 			if err := t.mustBeLogin(); err != nil {
 				return err
 			}
-			job := &purge.Job{Open: t.open, Console: t.console, Name: t.name, Policy: t.cfg.Directory.Policy(t.name), Pattern: pattern, Whole: len(args) == 1}
+			job := &purge.Job{
+				Open: t.Open, Copies: t.Copies, Console: t.console,
+				Name: t.name, Policy: t.cfg.Directory.Policy(t.name), Pattern: pattern, Whole: len(args) == 1,
+			}
 			return runPurge(cmd, job, opts)
 		})
 	}
@@ -61,7 +67,7 @@ func runPurge(cmd *cobra.Command, job *purge.Job, opts purgeOptions) (err error)
 		report.Pattern = job.Pattern
 	}
 	p := startProgress(cmd.ErrOrStderr())
-	report.Found, err = job.Survey(func(found int) { p.set("searching %s: %s so far", job.Name, units.Count(found, "key")) })
+	report.Found, err = job.Survey(cmd.Context(), func(found int) { p.set("searching %s: %s so far", job.Name, units.Count(found, "key")) })
 	if p.end(); err != nil {
 		return fmt.Errorf("nothing was deleted: %w", err)
 	}
@@ -75,7 +81,7 @@ func runPurge(cmd *cobra.Command, job *purge.Job, opts purgeOptions) (err error)
 		err = confirmName(cmd, report.Login)
 	}
 	if err == nil && !opts.dryRun {
-		report.Deleted, err = deleteWithProgress(cmd, job, report.Found.Keys)
+		err = deleteWithProgress(cmd, job, &report)
 		report.Purged = err == nil
 	}
 	switch {
@@ -84,19 +90,31 @@ func runPurge(cmd *cobra.Command, job *purge.Job, opts purgeOptions) (err error)
 	case !report.Purged:
 		return err
 	}
-	return printLine(cmd, "Deleted %s from %s.", units.Count(report.Deleted, "key"), job.Name)
+	return printLine(cmd, "Deleted %s from %s%s.", units.Count(report.Deleted, "key"), job.Name, andOldCopies(report.OldCopies))
 }
 
-func deleteWithProgress(cmd *cobra.Command, job *purge.Job, expected int) (int, error) {
+func deleteWithProgress(cmd *cobra.Command, job *purge.Job, report *purgeReport) (err error) {
 	p := startProgress(cmd.ErrOrStderr())
 	defer p.end()
-	deleted, err := job.Run(cmd.Context(), func(deleted int) {
-		p.set("deleting: %s of %s", units.Number(deleted), units.Count(max(deleted, expected), "key"))
+	report.Deleted, err = job.Run(cmd.Context(), func(deleted int) {
+		p.set("deleting: %s of %s", units.Number(deleted), units.Count(max(deleted, report.Found.Keys), "key"))
 	})
-	if err != nil {
-		err = fmt.Errorf("the purge stopped after %s; run it again: %w", units.Count(deleted, "key"), err)
+	if err == nil {
+		report.OldCopies, err = job.PurgeCopies(cmd.Context())
 	}
-	return deleted, err
+	if err != nil {
+		return fmt.Errorf("the purge stopped after %s%s; run it again: %w", units.Count(report.Deleted, "key"), andOldCopies(report.OldCopies), err)
+	}
+	return nil
+}
+
+// andOldCopies goes on from a number of keys.
+func andOldCopies(copies []space.Tally) string {
+	var text strings.Builder
+	for _, c := range copies {
+		fmt.Fprintf(&text, ", and %s from the old copy on %s", units.Number(c.Keys), c.Backend)
+	}
+	return text.String()
 }
 
 func printPlan(out io.Writer, job *purge.Job, plan purge.Plan) error {
@@ -110,10 +128,13 @@ func printPlan(out io.Writer, job *purge.Job, plan purge.Plan) error {
 	if plan.Tenants > 0 {
 		fmt.Fprintf(table, " across %s", units.Count(plan.Tenants, "tenant"))
 	}
-	if job.Whole {
+	if fmt.Fprint(table, andOldCopies(plan.OldCopies)); job.Whole {
 		fmt.Fprint(table, ", and any stored scripts and functions")
 	}
 	fmt.Fprintln(table, ".")
+	if plan.Obstacle != "" {
+		fmt.Fprintf(table, "It cannot be complete yet: %s.\n", cell(plan.Obstacle))
+	}
 	if plan.Keys == 0 {
 		return table.Flush()
 	}

@@ -10,24 +10,36 @@ import (
 	"github.com/sublet/sublet/internal/upstream"
 )
 
-// Attach lets a command work in the namespaces, through a gateway of its own that
-// has no listeners. It needs no running gateway, except to run the private Redis.
-func Attach(ctx context.Context, cfg *config.Config) (open space.Opener, detach func(), err error) {
+// An Attachment lets a command work in the namespaces, through a gateway of its own that has no listeners.
+type Attachment struct{ d *daemon }
+
+// Attach needs no running gateway, except to run the private Redis.
+func Attach(ctx context.Context, cfg *config.Config) (*Attachment, error) {
 	d := &daemon{Options: Options{Role: OnlyWorker, Logger: slog.New(slog.DiscardHandler)}, cfg: cfg}
 	if err := d.startDataPlane(ctx); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	d.applyToGateway(cfg)
 	d.gateway.AwaitProbes(ctx)
-	open = func(ctx context.Context, name keyspace.Name) (*upstream.Console, error) {
-		if err := d.gateway.ReadyFor(name); err != nil {
-			return nil, err
-		}
-		return d.gateway.Operate(ctx, name)
+	return &Attachment{d}, nil
+}
+
+// Open is a space.Opener.
+func (a *Attachment) Open(ctx context.Context, name keyspace.Name) (*upstream.Console, error) {
+	if err := a.d.gateway.ReadyFor(name); err != nil {
+		return nil, err
 	}
-	return open, func() {
-		ended, end := context.WithCancel(ctx)
-		end()
-		d.gateway.Shutdown(ended)
-	}, nil
+	return a.d.operate(ctx, name)
+}
+
+// Copies is a space.Copies.
+func (a *Attachment) Copies(ctx context.Context, name keyspace.Name, visit func(space.Copy) error) error {
+	return a.d.copies(ctx, name, visit)
+}
+
+// Detach ends the gateway.
+func (a *Attachment) Detach() {
+	ended, end := context.WithCancel(context.Background())
+	end()
+	a.d.gateway.Shutdown(ended)
 }

@@ -17,9 +17,10 @@ import (
 	"github.com/sublet/sublet/internal/gateway"
 	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/meter"
+	"github.com/sublet/sublet/internal/migrate"
 	"github.com/sublet/sublet/internal/quota"
+	"github.com/sublet/sublet/internal/space"
 	"github.com/sublet/sublet/internal/supervise"
-	"github.com/sublet/sublet/internal/tenant"
 	"github.com/sublet/sublet/internal/upstream"
 	"github.com/sublet/sublet/internal/view"
 	"github.com/sublet/sublet/internal/watch"
@@ -65,20 +66,20 @@ const (
 // daemon belongs to the goroutine that called Run, except for what ready reads.
 type daemon struct {
 	Options
-	cfg       *config.Config
-	private   *supervise.Server  // if this process runs it
-	located   supervise.Endpoint // of the private Redis, whoever runs it
-	worker    *worker.Worker
-	directory atomic.Pointer[tenant.Directory]
-	gateway   *gateway.Gateway
-	doors     map[config.Address]*door
-	admin     *adminListener
-	meters    meter.Registry
-	watcher   *watch.Watcher
-	views     *view.Service
-	token     atomic.Value // a string
-	phase     atomic.Int32
-	serving   sync.WaitGroup
+	cfg      *config.Config
+	private  *supervise.Server  // if this process runs it
+	located  supervise.Endpoint // of the private Redis, whoever runs it
+	worker   *worker.Worker
+	settings atomic.Pointer[migrate.Settings]
+	gateway  *gateway.Gateway
+	doors    map[config.Address]*door
+	admin    *adminListener
+	meters   meter.Registry
+	watcher  *watch.Watcher
+	views    *view.Service
+	token    atomic.Value // a string
+	phase    atomic.Int32
+	serving  sync.WaitGroup
 }
 
 // Run serves until it is told to stop, and returns when the drain is over.
@@ -192,11 +193,19 @@ func (d *daemon) operate(ctx context.Context, name keyspace.Name) (*upstream.Con
 	return d.gateway.Operate(ctx, name)
 }
 
+// copies connects to the backends only for an app that has been in a move.
+func (d *daemon) copies(ctx context.Context, name keyspace.Name, visit func(space.Copy) error) error {
+	if !d.gateway.HasMoves(name.AppName()) {
+		return nil
+	}
+	return d.settings.Load().EachCopy(ctx, name, visit)
+}
+
 func (d *daemon) erase(ctx context.Context, r erase.Request) (erase.Result, error) {
 	if phase(d.phase.Load()) == starting {
 		return erase.Result{}, errors.New("the gateway is starting")
 	}
-	return erase.Run(ctx, d.operate, d.directory.Load(), r)
+	return erase.Run(ctx, d.operate, d.copies, d.settings.Load().Directory, r)
 }
 
 // reload does everything that can fail before it changes anything.
@@ -248,7 +257,7 @@ func (d *daemon) backends(cfg *config.Config) map[string]upstream.Endpoint {
 }
 
 func (d *daemon) applyToGateway(cfg *config.Config) {
-	d.directory.Store(cfg.Directory)
+	d.settings.Store(&migrate.Settings{Directory: cfg.Directory, Backends: d.backends(cfg), Timeout: cfg.Timeouts.Backend})
 	d.gateway.Apply(gateway.Config{
 		Directory:      cfg.Directory,
 		Backends:       d.backends(cfg),

@@ -43,6 +43,8 @@ type Request struct {
 type Result struct {
 	Removed int         `json:"removed"`
 	Keys    []space.Key `json:"keys"` // the first MaxListed
+	// OldCopies is what was removed, besides, where a move had left it.
+	OldCopies []space.Tally `json:"old_copies,omitempty"`
 }
 
 // A RequestError is the caller's mistake. Nothing was deleted.
@@ -82,16 +84,16 @@ func (r *Request) check(directory *tenant.Directory) (keyspace.Name, error) {
 type job struct {
 	Request
 
-	console *upstream.Console
-	policy  *tenant.Policy
-	rules   rule.Set
-	tags    map[string]bool
-	result  Result
+	store  space.Store
+	policy *tenant.Policy
+	rules  rule.Set
+	tags   map[string]bool
+	result Result
 }
 
 // Run carries out a request. With an error, the result is what had been deleted
 // by then, and the request can be made again.
-func Run(ctx context.Context, open space.Opener, directory *tenant.Directory, r Request) (Result, error) {
+func Run(ctx context.Context, open space.Opener, copies space.Copies, directory *tenant.Directory, r Request) (Result, error) {
 	j := &job{Request: r, tags: map[string]bool{}, result: Result{Keys: []space.Key{}}}
 	name, err := r.check(directory)
 	if err != nil {
@@ -99,27 +101,44 @@ func Run(ctx context.Context, open space.Opener, directory *tenant.Directory, r 
 	}
 	j.policy = directory.Policy(name)
 	j.rules.Streams = j.policy.Rules(name).Exempt
-	if j.console, err = open(ctx, name); err != nil {
+	console, err := open(ctx, name)
+	if err != nil {
 		return j.result, err
 	}
-	defer j.console.Close()
-	keys := make([]space.Key, len(r.Keys))
-	for i, key := range r.Keys {
-		keys[i] = space.Key{DB: r.DB, Name: key}
-	}
+	defer console.Close()
 	for _, tag := range r.Tags {
 		j.tags[tag] = true
 	}
-	if err = j.remove(keys); err == nil && (r.All || len(r.Tags) > 0) {
-		if err = j.outdate(); err == nil {
-			err = space.Walk(j.console, "*", j.sift)
-		}
+	j.store = space.Live{Console: console}
+	if err := j.run(func() error { return j.outdate(console) }); err != nil {
+		return j.result, err
 	}
+	// The copies come last, so that a move which begins later has nothing to bring them.
+	err = copies(ctx, name, space.Tallied(&j.result.OldCopies, func(c space.Copy) (int, error) {
+		old := *j
+		old.store, old.result = c, Result{}
+		err := old.run(func() error { return nil })
+		return old.result.Removed, err
+	}))
 	return j.result, err
 }
 
+func (j *job) run(beforePass func() error) error {
+	keys := make([]space.Key, len(j.Keys))
+	for i, key := range j.Keys {
+		keys[i] = space.Key{DB: j.DB, Name: key}
+	}
+	if err := j.remove(keys, j.note); err != nil || (!j.All && len(j.Tags) == 0) {
+		return err
+	}
+	if err := beforePass(); err != nil {
+		return err
+	}
+	return j.store.Walk("*", j.sift)
+}
+
 // outdate comes before the pass, so that no load that began earlier can land behind it.
-func (j *job) outdate() error {
+func (j *job) outdate(console *upstream.Console) error {
 	var batch space.Batch
 	if batch.OutdateTags(j.DB, "", j.Tags); j.All {
 		batch.CancelLoads("")
@@ -127,7 +146,7 @@ func (j *job) outdate() error {
 			batch.Add(db, nil, "DEL", entry.EpochKey)
 		}
 	}
-	return batch.Run(j.console)
+	return batch.Run(console)
 }
 
 // sift deletes those of some keys that the request covers.
@@ -146,32 +165,27 @@ func (j *job) sift(keys []space.Key) error {
 		}
 	}
 	for size := firstLook; len(unknown) > 0; size = entry.MaxHead {
-		var batch space.Batch
 		var again []space.Key
 		var refusal error
-		for _, key := range unknown {
-			batch.Add(key.DB, func(frame []byte) {
-				head, _, isString := resp.CutBulk(frame)
-				if err := space.Refusal(frame); !isString && err != nil && !strings.HasPrefix(err.Error(), "WRONGTYPE") {
-					refusal = err
-				}
-				switch tags, isEntry, whole := entry.Inspect(head); {
-				case !isEntry:
-				case j.All || slices.ContainsFunc(tags, func(tag string) bool { return j.tags[tag] }):
-					doomed = append(doomed, key)
-				case !whole && size == firstLook:
-					again = append(again, key)
-				}
-			}, "GETRANGE", key.Name, "0", strconv.Itoa(size-1))
-		}
-		if err := batch.Run(j.console); err != nil || refusal != nil {
+		err := j.store.Each(unknown, func(key space.Key, frame []byte) {
+			head, _, isString := resp.CutBulk(frame)
+			if err := space.Refusal(frame); !isString && err != nil && !strings.HasPrefix(err.Error(), "WRONGTYPE") {
+				refusal = err
+			}
+			switch tags, isEntry, whole := entry.Inspect(head); {
+			case !isEntry:
+			case j.All || slices.ContainsFunc(tags, func(tag string) bool { return j.tags[tag] }):
+				doomed = append(doomed, key)
+			case !whole && size == firstLook:
+				again = append(again, key)
+			}
+		}, "GETRANGE", "0", strconv.Itoa(size-1))
+		if err != nil || refusal != nil {
 			return errors.Join(err, refusal)
 		}
 		unknown = again
 	}
-	var batch space.Batch
-	batch.Unlink(records)
-	return errors.Join(j.remove(doomed), batch.Run(j.console))
+	return errors.Join(j.remove(doomed, j.note), j.remove(records, func(space.Key) {}))
 }
 
 func (j *job) shielded(key string) bool {
@@ -182,23 +196,24 @@ func (j *job) shielded(key string) bool {
 }
 
 // remove uses DEL, because UNLINK answers before a large value is freed.
-func (j *job) remove(keys []space.Key) (refusal error) {
+func (j *job) remove(keys []space.Key, removed func(space.Key)) (refusal error) {
 	for some := range slices.Chunk(keys, 512) {
-		var batch space.Batch
-		for _, key := range some {
-			batch.Add(key.DB, func(frame []byte) {
-				if resp.IsError(frame) {
-					refusal = space.Refusal(frame)
-				} else if resp.Integer(frame) > 0 {
-					if j.result.Removed++; j.result.Removed <= MaxListed {
-						j.result.Keys = append(j.result.Keys, key)
-					}
-				}
-			}, "DEL", key.Name)
-		}
-		if err := batch.Run(j.console); err != nil || refusal != nil {
+		err := j.store.Each(some, func(key space.Key, frame []byte) {
+			if resp.IsError(frame) {
+				refusal = space.Refusal(frame)
+			} else if resp.Integer(frame) > 0 {
+				removed(key)
+			}
+		}, "DEL")
+		if err != nil || refusal != nil {
 			return errors.Join(err, refusal)
 		}
 	}
 	return nil
+}
+
+func (j *job) note(removed space.Key) {
+	if j.result.Removed++; j.result.Removed <= MaxListed {
+		j.result.Keys = append(j.result.Keys, removed)
+	}
 }

@@ -216,3 +216,13 @@ func (g *Gateway) Home(name keyspace.Name) string {
 	v := g.view.Load()
 	return v.placement.Home(name, v.directory.Configured)
 }
+
+// HasMoves reports whether an app, or any of its tenants, has ever begun a move.
+func (g *Gateway) HasMoves(app keyspace.Name) bool {
+	for name := range g.watcher.View().Moves {
+		if name.AppName() == app {
+			return true
+		}
+	}
+	return false
+}

@@ -202,48 +202,63 @@ func (n *Namespace) hasLeft(b *backend) error {
 
 var errRecordsChanged = errors.New("a move in the app has begun since")
 
-// Delete removes a remnant, and returns how many keys that was.
-func (n *Namespace) Delete(ctx context.Context, r *Remnant) (deleted int, err error) {
-	// A move to the backend leaves its record there, and then cuts this process off.
-	unchanged := func() error {
-		records, err := placement.Read(placement.Through(r.on.Client))
+// keepFromMovers makes a backend's client fail once a move that is later than the known
+// ones has begun there. Such a move leaves its record, and then cuts this process off.
+func (n *Namespace) keepFromMovers(b *backend, known map[keyspace.Name]placement.Record) error {
+	b.Close()
+	b.Connected = func() error {
+		records, err := placement.Read(placement.Through(b.Client))
 		if err != nil {
 			return err
 		}
 		for name, record := range records.Moves {
-			if known := r.records[name]; name.AppName() == n.name.AppName() && record.Number > known.Number {
+			if name.AppName() == n.name.AppName() && record.Number > known[name].Number {
 				return errRecordsChanged
 			}
 		}
 		return nil
 	}
-	r.on.Close()
-	r.on.Connected = unchanged
+	return b.Refresh()
+}
+
+func (b *backend) batch() *batch {
+	return (&side{label: "backend " + b.name, cluster: b.Servers().Cluster, pipeline: b.Pipeline}).batch()
+}
+
+// sweep is scan for a visit that counts its deletes. A scan misses keys whose slot migrates
+// meanwhile, so on a Cluster it goes round until nothing more is deleted.
+func sweep(b *backend, pattern string, deleted *int, visit func(names []string) error) error {
+	for {
+		before := *deleted
+		if err := scan(b.Client, pattern, visit); err != nil || *deleted == before || !b.Servers().Cluster {
+			return err
+		}
+	}
+}
+
+// Delete removes a remnant, and returns how many keys that was.
+func (n *Namespace) Delete(ctx context.Context, r *Remnant) (keys int, err error) {
 	defer func() { r.on.Connected = nil }()
-	if err := r.on.Refresh(); err != nil {
+	if err := n.keepFromMovers(r.on, r.records); err != nil {
 		return 0, err
 	}
-	b := (&side{label: "backend " + r.Backend, cluster: r.on.Servers().Cluster, pipeline: r.on.Pipeline}).batch()
-	// A scan misses keys whose slot migrates meanwhile, so on a Cluster one must find none.
-	for again := true; again && err == nil; {
-		again = false
-		err = scan(r.on.Client, r.renaming.pattern(), func(names []string) error {
-			for _, p := range r.renaming.pairs(names) {
-				_, isKey := r.renaming.key(p.from)
-				b.add(p.from, func(frame []byte) {
-					if again = again || (b.side.cluster && integer(frame) > 0); isKey {
-						deleted += int(integer(frame))
-					}
-				}, "UNLINK", p.from)
-			}
-			n.Report(Progress{Deleting, deleted})
-			return cmp.Or(b.run(), context.Cause(ctx))
-		})
-	}
+	b, deleted := r.on.batch(), 0
+	err = sweep(r.on, r.renaming.pattern(), &deleted, func(names []string) error {
+		for _, p := range r.renaming.pairs(names) {
+			_, isKey := r.renaming.key(p.from)
+			b.add(p.from, func(frame []byte) {
+				if deleted += int(integer(frame)); isKey {
+					keys += int(integer(frame))
+				}
+			}, "UNLINK", p.from)
+		}
+		n.Report(Progress{Deleting, keys})
+		return cmp.Or(b.run(), context.Cause(ctx))
+	})
 	if err != nil {
-		return deleted, err
+		return keys, err
 	}
 	libraries := n.shelf(r.renaming.scope, r.on)
 	libraries.inUse = libraries.inUse || len(r.Spared) > 0
-	return deleted, libraries.stock(nil)
+	return keys, libraries.stock(nil)
 }

@@ -147,6 +147,11 @@ func (n *Namespace) homeOf(name keyspace.Name) string {
 	return n.view.Home(name, n.settings.Directory.Configured)
 }
 
+func (n *Namespace) livesOn(name keyspace.Name, b *backend) bool {
+	home := n.backends[n.homeOf(name)]
+	return home == b || (home != nil && home.is(b.ids))
+}
+
 // Own is Home, but "" for a tenant that is with its app.
 func (n *Namespace) Own() string { return n.view.Own(n.name, n.settings.Directory.Configured) }
 
@@ -185,7 +190,7 @@ func (n *Namespace) scope() *scope {
 func (n *Namespace) shelf(s *scope, b *backend) *shelf {
 	sh := &shelf{scope: s, client: b.Client}
 	for _, name := range n.family() {
-		if home := n.backends[n.homeOf(name)]; !s.covers(name) && (home == b || (home != nil && home.is(b.ids))) {
+		if !s.covers(name) && n.livesOn(name, b) {
 			sh.inUse, sh.appHere = true, sh.appHere || name.Tenant == ""
 		}
 	}

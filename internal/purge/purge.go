@@ -3,6 +3,7 @@
 package purge
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -20,9 +21,10 @@ import (
 // keysPerCommand keeps each delete short.
 const keysPerCommand = 256
 
-// A Job is one purge. Call Survey, and then Run.
+// A Job is one purge. Call Survey, Run and PurgeCopies, in that order.
 type Job struct {
 	Open    space.Opener
+	Copies  space.Copies
 	Console *upstream.Console // to Name
 	Name    keyspace.Name
 	Policy  *tenant.Policy
@@ -84,6 +86,24 @@ func (j *Job) Run(ctx context.Context, progress func(deleted int)) (deleted int,
 		return deleted, err
 	}
 	return deleted, j.dropAllCode(ctx)
+}
+
+// PurgeCopies does the same to what moves have left of the namespace. It comes after Run,
+// so that a move which begins later has nothing to bring them.
+func (j *Job) PurgeCopies(ctx context.Context) (deleted []space.Tally, err error) {
+	err = j.Copies(ctx, j.Name, space.Tallied(&deleted, func(c space.Copy) (n int, refusal error) {
+		err := c.Walk(j.Pattern, func(keys []space.Key) error {
+			err := c.Each(keys, func(_ space.Key, frame []byte) {
+				n, refusal = n+int(resp.Integer(frame)), cmp.Or(refusal, space.Refusal(frame))
+			}, "UNLINK")
+			return cmp.Or(err, refusal)
+		})
+		if err != nil || !j.Whole {
+			return n, err
+		}
+		return n, c.DropCode()
+	}))
+	return deleted, err
 }
 
 func (j *Job) cancelLoads(batch *space.Batch, tenant string) {

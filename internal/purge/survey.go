@@ -2,6 +2,7 @@ package purge
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"slices"
 	"strings"
@@ -20,6 +21,10 @@ type Plan struct {
 	Bytes   int64   `json:"bytes"`
 	Tenants int     `json:"tenants"` // how many of an app's lose keys
 	Groups  []Group `json:"groups"`  // the most keys first
+	// OldCopies are the keys that go besides, where a move has left them.
+	OldCopies []space.Tally `json:"old_copies,omitempty"`
+	// Obstacle says why a copy may be out of reach. It does not hold back the rest.
+	Obstacle string `json:"obstacle,omitempty"`
 }
 
 // A Group is the keys of one context in one database, over all tenants.
@@ -47,10 +52,10 @@ type survey struct {
 }
 
 // Survey changes nothing. progress gets the number of keys found so far.
-func (j *Job) Survey(progress func(found int)) (Plan, error) {
+func (j *Job) Survey(ctx context.Context, progress func(found int)) (Plan, error) {
 	s := survey{groups: map[groupName]*Group{}, losers: map[string]bool{}}
 	j.tenants = map[string]bool{}
-	err := space.WalkOnce(j.Console, j.Pattern, func(keys []space.Key) error {
+	err := space.WalkOnce(space.Live{Console: j.Console}, j.Pattern, func(keys []space.Key) error {
 		described, err := space.Describe(j.Console, keys)
 		for _, d := range described {
 			tenant, rest := j.owner(d.Name)
@@ -60,6 +65,19 @@ func (j *Job) Survey(progress func(found int)) (Plan, error) {
 		progress(s.Keys)
 		return err
 	})
+	if err != nil {
+		return Plan{}, err
+	}
+	err = j.Copies(ctx, j.Name, space.Tallied(&s.OldCopies, func(c space.Copy) (n int, err error) {
+		err = space.WalkOnce(c, j.Pattern, func(keys []space.Key) error {
+			n += len(keys)
+			return nil
+		})
+		return n, err
+	}))
+	if err != nil {
+		s.Obstacle = err.Error()
+	}
 	s.Tenants, s.Groups = len(s.losers), []Group{}
 	for group := range maps.Values(s.groups) {
 		s.Groups = append(s.Groups, *group)
@@ -67,7 +85,7 @@ func (j *Job) Survey(progress func(found int)) (Plan, error) {
 	slices.SortFunc(s.Groups, func(a, b Group) int {
 		return cmp.Or(b.Keys-a.Keys, a.DB-b.DB, strings.Compare(a.Context, b.Context))
 	})
-	return s.Plan, err
+	return s.Plan, nil
 }
 
 func (j *Job) note(tenant string) {

@@ -10,10 +10,10 @@ import (
 )
 
 // WalkOnce is Walk, but gives no key twice. For that it keeps a digest of each.
-func WalkOnce(c *upstream.Console, pattern string, visit func([]Key) error) error {
+func WalkOnce(s Store, pattern string, visit func([]Key) error) error {
 	seen := map[[2]uint64]struct{}{}
 	seed1, seed2 := maphash.MakeSeed(), maphash.MakeSeed()
-	return Walk(c, pattern, func(keys []Key) error {
+	return s.Walk(pattern, func(keys []Key) error {
 		fresh := keys[:0]
 		for _, key := range keys {
 			digest := [2]uint64{maphash.Comparable(seed1, key), maphash.Comparable(seed2, key)}

@@ -20,6 +20,7 @@ import (
 	"github.com/sublet/sublet/internal/meter"
 	"github.com/sublet/sublet/internal/quota"
 	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/internal/space"
 	"github.com/sublet/sublet/internal/worker"
 )
 
@@ -316,7 +317,7 @@ func TestErase(t *testing.T) {
 		removes := func(r erase.Request, want ...string) {
 			w.Helper()
 			r.App, r.Tenant = "prod.billing", "acme"
-			result, err := erase.Run(w.Context(), w.gateway.Operate, w.cfg.Directory, r)
+			result, err := erase.Run(w.Context(), w.gateway.Operate, noCopies, w.cfg.Directory, r)
 			w.must(err)
 			for _, key := range result.Keys {
 				w.direct.Want("EXISTS "+keyspace.Name{Env: "prod", App: "billing", Tenant: "acme"}.Prefix(key.DB).Join(key.Name), ":0")
@@ -336,15 +337,17 @@ func TestErase(t *testing.T) {
 		w.acme.Want("EXISTS session:1 invoice:plain list:jobs", ":3")
 		w.globex.Want("EXISTS invoice:11 invoice:12 invoice:21 invoice:31", ":4")
 
-		result, err := erase.Run(w.Context(), w.gateway.Operate, w.cfg.Directory, erase.Request{App: "prod.billing", All: true})
+		result, err := erase.Run(w.Context(), w.gateway.Operate, noCopies, w.cfg.Directory, erase.Request{App: "prod.billing", All: true})
 		if w.must(err); result.Removed != 0 {
 			w.Errorf("the app's own cache is empty, but %v was removed", result.Keys)
 		}
 		for _, r := range []erase.Request{{}, {Keys: []string{"invoice:1"}}, {Tenant: "a:b", All: true}, {DB: 16, All: true}} {
 			r.App = "prod.billing"
-			if _, err := erase.Run(w.Context(), w.gateway.Operate, w.cfg.Directory, r); err == nil {
+			if _, err := erase.Run(w.Context(), w.gateway.Operate, noCopies, w.cfg.Directory, r); err == nil {
 				w.Errorf("%+v was accepted", r)
 			}
 		}
 	})
 }
+
+func noCopies(context.Context, keyspace.Name, func(space.Copy) error) error { return nil }

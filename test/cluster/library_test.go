@@ -17,6 +17,7 @@ import (
 	"github.com/sublet/sublet/internal/rule"
 	"github.com/sublet/sublet/internal/source"
 	"github.com/sublet/sublet/internal/source/stream"
+	"github.com/sublet/sublet/internal/space"
 	"github.com/sublet/sublet/internal/tenant"
 	"github.com/sublet/sublet/internal/worker"
 )
@@ -122,8 +123,8 @@ func TestInvalidation(t *testing.T) {
 		pool.Want(fmt.Sprintf("MGET t:%s:k t:%[1]s:list:1 t:%[1]s:other", name), `[nil nil "v"]`)
 		value, _ := cache.Get(sublet.WithTenant(t.Context(), name), 1)
 		w.equal(value, int64(1))
-		result, err := erase.Run(t.Context(), w.gateway.Operate, directory, erase.Request{App: "prod.billing", Tenant: name, All: true})
-		w.equal(fmt.Sprint(result, err), "{1 [{0 invoice:1}]} <nil>")
+		result, err := erase.Run(t.Context(), w.gateway.Operate, noCopies, directory, erase.Request{App: "prod.billing", Tenant: name, All: true})
+		w.equal(fmt.Sprint(result, err), "{1 [{0 invoice:1}] []} <nil>")
 	}
 }
 
@@ -146,6 +147,8 @@ func TestInvalidationOfSpreadKeys(t *testing.T) {
 	c.Want("KEYS list:*", `["list:1:a"]`)
 	directory, err := tenant.NewDirectory([]tenant.App{*auth})
 	w.must(err)
-	result, err := erase.Run(t.Context(), w.gateway.Operate, directory, erase.Request{App: "prod.auth", Keys: []string{"a", "b", "c"}, Tags: []string{"x"}, All: true})
-	w.equal(fmt.Sprint(result, err), "{1 [{0 c}]} <nil>")
+	result, err := erase.Run(t.Context(), w.gateway.Operate, noCopies, directory, erase.Request{App: "prod.auth", Keys: []string{"a", "b", "c"}, Tags: []string{"x"}, All: true})
+	w.equal(fmt.Sprint(result, err), "{1 [{0 c}] []} <nil>")
 }
+
+func noCopies(context.Context, keyspace.Name, func(space.Copy) error) error { return nil }
