@@ -75,6 +75,18 @@ func (g host) Agrees(name keyspace.Name, r placement.Record) bool {
 	return strings.Join(staying, " ") == r.Staying && (layout == "" || layout == policy.Layout(true).String())
 }
 
+func (g host) Placed(app keyspace.Name, backends []string) (tenants []keyspace.Name) {
+	directory := g.view.Load().directory
+	if policy := directory.Policy(app); policy != nil {
+		for _, tenant := range policy.Elsewhere() {
+			if name := (keyspace.Name{Env: app.Env, App: app.App, Tenant: tenant}); slices.Contains(backends, directory.Configured(name)) {
+				tenants = append(tenants, name)
+			}
+		}
+	}
+	return tenants
+}
+
 // refresh gives the workers a new view, and waits until they have it. change may
 // replace the parts that come from the Config.
 func (g *Gateway) refresh(change func(*view)) {

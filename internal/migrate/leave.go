@@ -103,7 +103,7 @@ type Remnant struct {
 	Stock
 	// Only means that the namespace has no keys where it lives.
 	Only bool `json:"only_copy"`
-	// Spared are tenants that the app's move left out, and that the config now has with the app.
+	// Spared are tenants that have had a backend of their own, and that the config now has with the app.
 	Spared []string `json:"spared,omitempty"`
 
 	on       *backend
@@ -152,10 +152,16 @@ func (n *Namespace) copiedInVain(tenant string, b *backend) bool {
 		n.view.Moves[n.tenant(tenant)].Number == 0 && err == nil && home.name == last.From
 }
 
-// leftOut returns the tenants that seem to be with the app, though only the config says so, and a move did not take them along.
+// leftOut returns the tenants that seem to be with the app, though only the config says so:
+// a move did not take them along, or a gateway has served them from a backend since.
 func (n *Namespace) leftOut(b *backend) []string {
 	app := n.name.AppName()
 	tenants := strings.Fields(n.view.Moves[app].Staying + " " + b.records.Moves[app].Staying)
+	for name, number := range b.records.Placed {
+		if name.AppName() == app && number >= b.records.Moves[app].Number {
+			tenants = append(tenants, name.Tenant)
+		}
+	}
 	slices.Sort(tenants)
 	return slices.DeleteFunc(slices.Compact(tenants), func(tenant string) bool {
 		return n.view.Moves[n.tenant(tenant)].Number > 0 || n.settings.Directory.Configured(n.tenant(tenant)) != ""

@@ -2,9 +2,11 @@ package placement
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"maps"
+	"strconv"
 	"sync"
 	"time"
 
@@ -161,6 +163,13 @@ func (r *reader) answer() time.Duration {
 		}
 		if closely = closely || done; done && record.State == Copying && r.copy.Moves[name].Number > 0 {
 			r.watcher.logger.Warn("a move's pause was given up, since its mover has gone silent", "login", name.String())
+		}
+	}
+	for name, number := range r.watcher.claims(r.Post) {
+		_, err := r.console.Call("HSET", Key, placedStem+name.String(), strconv.Itoa(number), versionField, rand.Text())
+		if err != nil && !isRefusal(err) {
+			r.disconnect()
+			return retryEvery
 		}
 	}
 	if answers != r.named {

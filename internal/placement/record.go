@@ -6,6 +6,8 @@
 //	version        a token that changes with every other field
 //	move:<login>   a Record as JSON, on both backends of the login's last move
 //	layout:<app>   on a Cluster, the layout in which the app's keys are stored
+//	placed:<login> the number of the app's last move during or after which a gateway's
+//	               config put that tenant here, with no move of its own
 //
 // A move goes through these states. The source's record decides each step, by
 // compare-and-set; any other copy only follows it.
@@ -25,6 +27,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"strconv"
 	"strings"
 
 	"github.com/sublet/sublet/internal/keyspace"
@@ -37,6 +40,7 @@ const Key = keyspace.PlacementKey
 const (
 	versionField = "version"
 	moveStem     = "move:"
+	placedStem   = "placed:"
 	layoutStem   = keyspace.LayoutStem
 )
 
@@ -109,6 +113,7 @@ func (r Record) text() string {
 type Copy struct {
 	Moves   map[keyspace.Name]Record
 	Layouts map[keyspace.Name]string
+	Placed  map[keyspace.Name]int
 
 	version string
 	texts   map[keyspace.Name]string // as stored, also for those that cannot be read
@@ -123,7 +128,7 @@ func Read(call Caller) (*Copy, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", Key, err)
 	}
-	c := &Copy{Moves: map[keyspace.Name]Record{}, Layouts: map[keyspace.Name]string{}, texts: map[keyspace.Name]string{}}
+	c := &Copy{Moves: map[keyspace.Name]Record{}, Layouts: map[keyspace.Name]string{}, Placed: map[keyspace.Name]int{}, texts: map[keyspace.Name]string{}}
 	for pairs := reply.Elems; len(pairs) > 1; pairs = pairs[2:] {
 		field, text := pairs[0].Text, pairs[1].Text
 		_, login, _ := strings.Cut(field, ":")
@@ -133,6 +138,8 @@ func Read(call Caller) (*Copy, error) {
 		case err != nil:
 		case strings.HasPrefix(field, layoutStem):
 			c.Layouts[name] = text
+		case strings.HasPrefix(field, placedStem):
+			c.Placed[name], _ = strconv.Atoi(text)
 		case strings.HasPrefix(field, moveStem):
 			var r Record
 			if c.texts[name] = text; json.Unmarshal([]byte(text), &r) == nil && r.Number > 0 {

@@ -34,6 +34,8 @@ type Host interface {
 	Rests(name keyspace.Name) bool
 	// Agrees reports whether a move copies just the keys that the gateway would look for on its target.
 	Agrees(name keyspace.Name, r Record) bool
+	// Placed returns an app's tenants to which the config gives one of some backends.
+	Placed(app keyspace.Name, backends []string) []keyspace.Name
 }
 
 // A Watcher is one gateway's reading of all its backends' records.
@@ -140,6 +142,26 @@ func (w *Watcher) answers(p *Post) (answers string, closely bool, repairs map[ke
 	slices.Sort(all)
 	maps.DeleteFunc(p.seen, func(name keyspace.Name, s sighting) bool { return view.Moves[name] != s.record })
 	return strings.Join(all, ""), closely, repairs
+}
+
+// claims returns the placed: fields that a backend lacks. Without them, a command with another
+// config would take those tenants' keys for a part of their app's old copy.
+func (w *Watcher) claims(p *Post) map[keyspace.Name]int {
+	w.mu.Lock()
+	view, names, stored := w.view, p.names, p.copy
+	w.mu.Unlock()
+	claims := map[keyspace.Name]int{}
+	for app, r := range view.Moves {
+		if app.Tenant != "" || stored.Moves[app].Number == 0 {
+			continue
+		}
+		for _, name := range w.host.Placed(app, names) {
+			if view.Moves[name].Number == 0 && stored.Placed[name] < r.Number {
+				claims[name] = r.Number
+			}
+		}
+	}
+	return claims
 }
 
 // A Post watches one backend's records.

@@ -4,6 +4,7 @@ package binary_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/sublet/sublet/internal/placement"
@@ -69,6 +70,29 @@ func TestTenantThatStaysIsNotLostToAnotherConfig(t *testing.T) {
 	equal(t, fmt.Sprint(e.main.keys("prod:*")), "[prod:billing:t:acme:k]")
 	app.Want("FCALL fetch 1 t:acme:k", `"stays"`)
 	app.Want("GET t:globex:k", `"moves"`)
+}
+
+func TestTenantPlacedAfterAMoveIsNotLostToAnotherConfig(t *testing.T) {
+	e := twoServers(t)
+	e.billingOn("main", "")
+	p := e.serve()
+	all(t, p.as("billing"), "SET t:globex:k moves")
+	e.move("billing", "big")
+	e.billingOn("big", "main")
+	p.reload(strings.Split(e.read("sublet.yaml"), "\n")...)
+	acme := p.as("billing.acme")
+	acme.Want("SET k new", "+OK")
+	redistest.Eventually(t, "the gateway's claim", func() bool { return e.main.do("HEXISTS", placement.Key, "placed:prod.billing.acme").Int() == 1 })
+
+	e.billingOn("big", "")
+	e.refuses("do not both say", deleteFromMain("billing.acme")...)
+	contains(t, e.output(deleteFromMain("billing")...), "their keys on main are kept: acme.")
+	equal(t, e.main.has("prod:*"), "[prod:billing:t:acme:k]")
+	acme.Want("GET k", `"new"`)
+
+	e.billingOn("big", "main")
+	e.move("billing.acme", "big", "--delete-old") // Its own record ends the claim.
+	equal(t, e.main.has("prod:*"), "[]")
 }
 
 func TestMoveRefusesAnotherLayoutThanTheGateways(t *testing.T) {
