@@ -195,8 +195,8 @@ func (d *daemon) operate(ctx context.Context, name keyspace.Name) (*upstream.Con
 
 // copies connects to the backends only for an app that has been in a move.
 func (d *daemon) copies(ctx context.Context, name keyspace.Name, visit func(space.Copy) error) error {
-	if !d.gateway.HasMoves(name.AppName()) {
-		return nil
+	if moved, err := d.gateway.HasMoves(ctx, name); !moved {
+		return err
 	}
 	return d.settings.Load().EachCopy(ctx, name, visit)
 }

@@ -229,12 +229,21 @@ func (g *Gateway) Home(name keyspace.Name) string {
 	return v.placement.Home(name, v.directory.Configured)
 }
 
-// HasMoves reports whether an app, or any of its tenants, has ever begun a move.
-func (g *Gateway) HasMoves(app keyspace.Name) bool {
-	for name := range g.watcher.View().Moves {
-		if name.AppName() == app {
-			return true
+// HasMoves reports whether a namespace's app, or any tenant of that, has ever begun a move. It
+// reads the records where the namespace lives, since a mover copies before gateways know of it.
+func (g *Gateway) HasMoves(ctx context.Context, name keyspace.Name) (bool, error) {
+	if v := g.view.Load(); v.directory.Policy(name) != nil {
+		b, _ := v.home(name)
+		ctx, cancel := context.WithTimeout(ctx, 3*b.Timeout()) // After a reload, the post may be gone.
+		defer cancel()
+		if err := b.post.Vouch(ctx); err != nil {
+			return false, fmt.Errorf("look for moves of %s: %w", name, err)
 		}
 	}
-	return false
+	for moved := range g.watcher.View().Moves {
+		if moved.AppName() == name.AppName() {
+			return true, nil
+		}
+	}
+	return false, nil
 }

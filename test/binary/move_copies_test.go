@@ -112,3 +112,12 @@ func TestDeletionSaysWhenACopyIsOutOfReach(t *testing.T) {
 	e.configure(anyPort, "backends: {big: '"+e.big.url+"'}", "apps: {prod.auth: {password: s3cret, backend: big}}")
 	e.output("invalidate", "prod.auth", "--key", "k:3")
 }
+
+func TestInvalidationNoticesAMoveThatHasJustBegun(t *testing.T) {
+	e := twoServers(t)
+	e.configure(append(e.config(movingApps), anyAdmin)...)
+	p := e.serve()
+	all(t, p.as("auth"), numbered(1500, "SET k:# #")...)
+	e.freezeWhen("auth", placement.Copying, func() bool { return e.big.do("EXISTS", "prod:auth:k:1").Int() == 1 }).kill()
+	contains(t, p.call("POST", "/api/v1/invalidate", "s3cret-token", `{"app": "prod.auth", "keys": ["k:1"]}`), "big has a partial copy")
+}
