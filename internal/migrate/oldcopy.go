@@ -51,8 +51,12 @@ func (n *Namespace) mayHaveCopy(b *backend) (bool, error) {
 		if !n.related(name) {
 			continue
 		}
-		if carried := name == n.name || name.Tenant != "" || n.Own() == ""; carried && r.To == b.name && !r.Settled() {
-			return false, fmt.Errorf("%s has a partial copy, since %w", b.name, unsettled(name, r))
+		if carried := name == n.name || name.Tenant != "" || n.Own() == ""; carried && !r.Settled() {
+			if target := n.backends[r.To]; target == b {
+				return false, fmt.Errorf("%s has a partial copy, since %w", b.name, unsettled(name, r))
+			} else if target != nil && target.is(b.ids) { // The target's own name gives the error.
+				return false, nil
+			}
 		}
 		// Only a backend itself remembers a move before the last.
 		earlier := (b.fault != nil && r.Number > 1) || (b.fault == nil && b.records.Moves[name].Number > 0)

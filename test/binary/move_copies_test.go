@@ -121,3 +121,12 @@ func TestInvalidationNoticesAMoveThatHasJustBegun(t *testing.T) {
 	e.freezeWhen("auth", placement.Copying, func() bool { return e.big.do("EXISTS", "prod:auth:k:1").Int() == 1 }).kill()
 	contains(t, p.call("POST", "/api/v1/invalidate", "s3cret-token", `{"app": "prod.auth", "keys": ["k:1"]}`), "big has a partial copy")
 }
+
+func TestDeletionLeavesAMovesTargetAloneUnderAnyName(t *testing.T) {
+	e := twoServers(t)
+	e.configure(anyPort, "timeouts: {backend: 60s}", fmt.Sprintf("backends: {main: '%s', big: '%[2]s', alias: '%[2]s'}", e.main.url, e.big.url), movingApps)
+	all(t, e.serve().as("auth"), numbered(1500, "SET k:# #")...)
+	e.freezeWhen("auth", placement.Copying, func() bool { return e.big.do("EXISTS", "prod:auth:k:1").Int() == 1 }).kill()
+	e.refuses("big has a partial copy", "invalidate", "prod.auth", "--key", "k:1")
+	equal(t, e.big.has("*:k:1"), "[prod:auth:k:1]")
+}
