@@ -122,7 +122,7 @@ func (n *Namespace) Remnant(ctx context.Context, backend string) (r *Remnant, er
 			return nil, fmt.Errorf("no record says which backend %s has left: name it with --from", n.name)
 		}
 	}
-	r = &Remnant{Backend: backend, records: n.familyRecords()}
+	r = &Remnant{Backend: backend, records: n.view.Moves}
 	if r.on, err = n.backend(backend); err != nil {
 		return nil, err
 	}
@@ -166,14 +166,6 @@ func (n *Namespace) leftOut(b *backend) []string {
 	return slices.DeleteFunc(slices.Compact(tenants), func(tenant string) bool {
 		return n.view.Moves[n.tenant(tenant)].Number > 0 || n.settings.Directory.Configured(n.tenant(tenant)) != ""
 	})
-}
-
-func (n *Namespace) familyRecords() map[keyspace.Name]placement.Record {
-	records := map[keyspace.Name]placement.Record{}
-	for _, name := range n.family() {
-		records[name] = n.view.Moves[name]
-	}
-	return records
 }
 
 func (n *Namespace) hasLeft(b *backend) error {

@@ -31,7 +31,7 @@ func (s Settings) EachCopy(ctx context.Context, name keyspace.Name, visit func(s
 		b := n.backends[backend]
 		may, err := n.mayHaveCopy(b)
 		if may {
-			if err = n.keepFromMovers(b, n.familyRecords()); err == nil {
+			if err = n.keepFromMovers(b, n.view.Moves); err == nil {
 				err = visit(&oldCopy{ctx: ctx, n: n, on: b, space: name.In(n.layoutOn(b))})
 			}
 			if err != nil {
@@ -46,9 +46,11 @@ func (s Settings) EachCopy(ctx context.Context, name keyspace.Name, visit func(s
 // mayHaveCopy goes by the records. Its error is for a copy that cannot be worked on.
 func (n *Namespace) mayHaveCopy(b *backend) (bool, error) {
 	visited, away := false, !n.livesOn(n.name, b)
-	for _, name := range n.family() {
-		r := n.view.Moves[name]
-		if !n.related(name) {
+	for _, name := range n.family()[1:] {
+		away = away || (n.related(name) && !n.livesOn(name, b))
+	}
+	for name, r := range n.view.Moves { // The family lacks the tenants of an app that no longer has any.
+		if name.AppName() != n.name.AppName() || !n.related(name) {
 			continue
 		}
 		if carried := name == n.name || name.Tenant != "" || n.Own() == ""; carried && !r.Settled() {
@@ -61,7 +63,6 @@ func (n *Namespace) mayHaveCopy(b *backend) (bool, error) {
 		// Only a backend itself remembers a move before the last.
 		earlier := (b.fault != nil && r.Number > 1) || (b.fault == nil && b.records.Moves[name].Number > 0)
 		visited = visited || earlier || r.From == b.name || r.To == b.name
-		away = away || (name.Tenant != "" && !n.livesOn(name, b))
 	}
 	if visited && away && b.fault != nil {
 		return false, fmt.Errorf("backend %s may have an old copy; if it is gone for good, take it out of `backends`: %w", b.name, b.fault)

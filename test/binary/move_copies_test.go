@@ -130,3 +130,14 @@ func TestDeletionLeavesAMovesTargetAloneUnderAnyName(t *testing.T) {
 	e.refuses("big has a partial copy", "invalidate", "prod.auth", "--key", "k:1")
 	equal(t, e.big.has("*:k:1"), "[prod:auth:k:1]")
 }
+
+func TestDeletionReachesCopiesOfAnAppThatHadTenants(t *testing.T) {
+	e := twoServers(t)
+	e.main.do("MSET", "prod:billing:k", "v", "prod:billing:t:acme:k", "v")
+	e.move("billing.acme", "big", "--delete-old")
+	e.move("billing.acme", "main")
+	e.configure(e.config("apps: {prod.billing: {password: s3cret}}")...)
+	contains(t, e.output("purge", "prod.billing", "t:*", "--yes"), "and 1 from the old copy on big.")
+	e.move("billing", "big")
+	contains(t, e.output("invalidate", "prod.billing", "--key", "k"), "and 1 from the old copy on main")
+}
