@@ -257,6 +257,6 @@ func (n *Namespace) Delete(ctx context.Context, r *Remnant) (keys int, err error
 		return keys, err
 	}
 	libraries := n.shelf(r.renaming.scope, r.on)
-	libraries.inUse = libraries.inUse || len(r.Spared) > 0
+	libraries.inUse = libraries.inUse || len(n.leftOut(r.on)) > 0
 	return keys, libraries.stock(nil)
 }

@@ -77,6 +77,7 @@ func TestTenantPlacedAfterAMoveIsNotLostToAnotherConfig(t *testing.T) {
 	e.billingOn("main", "")
 	p := e.serve()
 	all(t, p.as("billing"), "SET t:globex:k moves")
+	install(p.as("billing"))
 	e.move("billing", "big")
 	e.billingOn("big", "main")
 	p.reload(strings.Split(e.read("sublet.yaml"), "\n")...)
@@ -89,6 +90,8 @@ func TestTenantPlacedAfterAMoveIsNotLostToAnotherConfig(t *testing.T) {
 	contains(t, e.output(deleteFromMain("billing")...), "their keys on main are kept: acme.")
 	equal(t, e.main.has("prod:*"), "[prod:billing:t:acme:k]")
 	acme.Want("GET k", `"new"`)
+	e.output(deleteFromMain("billing.globex")...)
+	p.as("billing").Want("FCALL fetch 1 t:acme:k", `"new"`)
 
 	e.billingOn("big", "main")
 	e.move("billing.acme", "big", "--delete-old") // Its own record ends the claim.
