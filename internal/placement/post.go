@@ -2,7 +2,6 @@ package placement
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"maps"
@@ -166,7 +165,11 @@ func (r *reader) answer() time.Duration {
 		}
 	}
 	for name, number := range r.watcher.claims(r.Post) {
-		_, err := r.console.Call("HSET", Key, placedStem+name.String(), strconv.Itoa(number), versionField, rand.Text())
+		old := ""
+		if stored, ok := r.copy.Placed[name]; ok {
+			old = strconv.Itoa(stored)
+		}
+		_, err := swap(r.console.Call, placedStem+name.String(), old, strconv.Itoa(number)) // A full server refuses HSET.
 		if err != nil && !isRefusal(err) {
 			r.disconnect()
 			return retryEvery

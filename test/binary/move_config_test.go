@@ -116,3 +116,13 @@ func TestMoveRefusesAnotherLayoutThanTheGateways(t *testing.T) {
 	e.refuses("in the layout pinned, and this config asks for spread", moveArgs("auth", "main", "--delete-old")...)
 	c.Want("GET k", `"v"`)
 }
+
+func TestTenantIsPlacedOnABackendThatIsFull(t *testing.T) {
+	e := twoServers(t)
+	e.main.do("SET", "prod:billing:t:acme:k", "v")
+	e.move("billing", "big")
+	e.main.do("CONFIG", "SET", "maxmemory", "1")
+	e.billingOn("big", "main")
+	e.serve()
+	redistest.Eventually(t, "the gateway's claim", func() bool { return e.main.do("HEXISTS", placement.Key, "placed:prod.billing.acme").Int() == 1 })
+}
