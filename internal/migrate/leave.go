@@ -223,15 +223,18 @@ func (b *backend) batch() *batch {
 	return (&side{label: "backend " + b.name, cluster: b.Servers().Cluster, pipeline: b.Pipeline}).batch()
 }
 
+const maxSweeps = 8
+
 // sweep is scan for a visit that counts its deletes. A scan misses keys whose slot migrates
 // meanwhile, so on a Cluster it goes round until nothing more is deleted.
 func sweep(b *backend, pattern string, deleted *int, visit func(names []string) error) error {
-	for {
+	for range maxSweeps {
 		before := *deleted
 		if err := scan(b.Client, pattern, visit); err != nil || *deleted == before || !b.Servers().Cluster {
 			return err
 		}
 	}
+	return errors.New("keys keep appearing: stop whatever writes there round the gateway, or let a resharding end")
 }
 
 // Delete removes a remnant, and returns how many keys that was.

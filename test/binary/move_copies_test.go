@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sublet/sublet"
+	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/placement"
 	"github.com/sublet/sublet/internal/redistest"
 )
@@ -140,4 +141,22 @@ func TestDeletionReachesCopiesOfAnAppThatHadTenants(t *testing.T) {
 	contains(t, e.output("purge", "prod.billing", "t:*", "--yes"), "and 1 from the old copy on big.")
 	e.move("billing", "big")
 	contains(t, e.output("invalidate", "prod.billing", "--key", "k"), "and 1 from the old copy on main")
+}
+
+func TestPurgeEndsThoughAnOldCopyIsWrittenTo(t *testing.T) {
+	t.Parallel()
+	e := newEstate(t, clustered(t, redistest.Default(t)), plain(t))
+	const key = "prod:{auth}:k"
+	e.main.do("SET", key, "v")
+	e.move("auth", "big")
+	// The writer is never absent for as long as a pass over these takes.
+	e.main.cluster.Owner(keyspace.Slot(key)).Do("EVAL", "for i = 1, 100000 do redis.call('set', '{auth}' .. i, 'v') end", "0")
+	direct := redistest.Dial(t, e.main.cluster.Owner(keyspace.Slot(key)).Addr)
+	purge := e.launch("purge", "prod.auth", "--yes")
+	for i, deadline := 0, time.Now().Add(redistest.Patience); !purge.ended(); i++ {
+		if direct.Do("SET", fmt.Sprint(key, i), "v"); time.Now().After(deadline) {
+			t.Fatal("the purge does not end")
+		}
+	}
+	contains(t, purge.output.String(), "keys keep appearing")
 }
