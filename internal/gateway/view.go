@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -171,6 +172,21 @@ func (v *view) home(name keyspace.Name) (*backend, error) {
 	return b, dispute
 }
 
+// homes returns the backends of a namespace and of any tenants in it.
+func (v *view) homes(name keyspace.Name) (homes []*backend) {
+	app := v.apps[name.AppName()]
+	if app == nil {
+		return nil
+	}
+	for _, tenant := range append([]string{name.Tenant}, app.apart...) {
+		b, _ := v.home(keyspace.Name{Env: name.Env, App: name.App, Tenant: cmp.Or(name.Tenant, tenant)})
+		if !slices.Contains(homes, b) {
+			homes = append(homes, b)
+		}
+	}
+	return homes
+}
+
 // limitsOn returns the limits of the apps that have keys on a backend. Those of a
 // namespace that is arriving, or has left, are counted and never evicted.
 func (v *view) limitsOn(b *backend) map[keyspace.Name]limit.App {
@@ -232,11 +248,10 @@ func (g *Gateway) Home(name keyspace.Name) string {
 // HasMoves reports whether a namespace's app, or any tenant of that, has ever begun a move. It
 // reads the records where the namespace lives, since a mover copies before gateways know of it.
 func (g *Gateway) HasMoves(ctx context.Context, name keyspace.Name) (bool, error) {
-	if v := g.view.Load(); v.directory.Policy(name) != nil {
-		b, _ := v.home(name)
-		ctx, cancel := context.WithTimeout(ctx, 3*b.Timeout()) // After a reload, the post may be gone.
-		defer cancel()
-		if err := b.post.Vouch(ctx); err != nil {
+	for _, b := range g.view.Load().homes(name) {
+		bounded, cancel := context.WithTimeout(ctx, 3*b.Timeout()) // After a reload, the post may be gone.
+		err := b.post.Vouch(bounded)
+		if cancel(); err != nil {
 			return false, fmt.Errorf("look for moves of %s: %w", name, err)
 		}
 	}

@@ -85,7 +85,7 @@ func (j *Job) Survey(ctx context.Context, progress func(found int)) (Plan, error
 	slices.SortFunc(s.Groups, func(a, b Group) int {
 		return cmp.Or(b.Keys-a.Keys, a.DB-b.DB, strings.Compare(a.Context, b.Context))
 	})
-	return s.Plan, nil
+	return s.Plan, context.Cause(ctx)
 }
 
 func (j *Job) note(tenant string) {
