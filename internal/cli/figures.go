@@ -26,12 +26,14 @@ func observing(cmd *cobra.Command, configPath string, job func(*view.Service, sp
 	if err != nil {
 		return err
 	}
-	views, open, detach, err := daemon.Observe(cmd.Context(), cfg)
+	attached, err := daemon.Attach(cmd.Context(), cfg)
 	if err != nil {
 		return err
 	}
-	defer detach()
-	return job(views, open)
+	defer attached.Detach()
+	views := attached.Observe(cmd.Context())
+	defer views.Close()
+	return job(views, attached.Open)
 }
 
 // unanswered says why no process answered, if none did.

@@ -2,14 +2,10 @@ package daemon
 
 import (
 	"context"
-	"log/slog"
 	"time"
 
 	"github.com/sublet/sublet/internal/advice"
 	"github.com/sublet/sublet/internal/config"
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/space"
-	"github.com/sublet/sublet/internal/upstream"
 	"github.com/sublet/sublet/internal/view"
 	"github.com/sublet/sublet/internal/watch"
 )
@@ -34,27 +30,9 @@ func (d *daemon) applyToViews(ctx context.Context, cfg *config.Config, wait time
 	d.views.Apply(ctx, next)
 }
 
-// Observe lets a command ask the running gateways and workers for their figures,
-// and work in the namespaces as Attach does.
-func Observe(ctx context.Context, cfg *config.Config) (views *view.Service, open space.Opener, detach func(), err error) {
-	d := &daemon{Options: Options{Role: OnlyWorker, Logger: slog.New(slog.DiscardHandler)}, cfg: cfg}
-	if err := d.startDataPlane(ctx); err != nil {
-		return nil, nil, nil, err
-	}
-	d.applyToGateway(cfg)
-	d.gateway.AwaitProbes(ctx)
-	open = func(ctx context.Context, name keyspace.Name) (*upstream.Console, error) {
-		if err := d.gateway.ReadyFor(name); err != nil {
-			return nil, err
-		}
-		return d.operate(ctx, name)
-	}
-	d.views = view.Start(view.Options{Open: open})
-	d.applyToViews(ctx, cfg, 3*time.Second)
-	return d.views, open, func() {
-		d.views.Close()
-		ended, end := context.WithCancel(ctx)
-		end()
-		d.gateway.Shutdown(ended)
-	}, nil
+// Observe lets a command ask the running gateways and workers for their figures. Close it before Detach.
+func (a *Attachment) Observe(ctx context.Context) *view.Service {
+	a.d.views = view.Start(view.Options{Open: a.Open})
+	a.d.applyToViews(ctx, a.d.cfg, 3*time.Second)
+	return a.d.views
 }
