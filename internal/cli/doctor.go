@@ -11,9 +11,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sublet/sublet/internal/config"
+	"github.com/sublet/sublet/internal/daemon"
 	"github.com/sublet/sublet/internal/doctor"
 	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/supervise"
 	"github.com/sublet/sublet/internal/units"
 	"github.com/sublet/sublet/internal/upstream"
 )
@@ -116,14 +116,11 @@ func choosePatients(cmd *cobra.Command, url, configPath string, opts doctor.Opti
 	if err != nil {
 		return nil, err
 	}
-	backends := cfg.Backends
-	if opts.Private = cfg.Private != nil; opts.Private {
-		e, err := supervise.Locate(cfg.Private.Dir)
-		if err != nil {
-			return nil, fmt.Errorf("%w; or name another Redis with --redis", err)
-		}
-		backends = map[string]upstream.Endpoint{config.DefaultBackend: {Network: e.Network, Address: e.Address, Password: e.Password}}
+	backends, err := daemon.Backends(cfg)
+	if err != nil {
+		return nil, fmt.Errorf("%w; or name another Redis with --redis", err)
 	}
+	opts.Private = cfg.Private != nil
 	var patients []patient
 	for _, name := range slices.Sorted(maps.Keys(backends)) {
 		p := patient{name: name, endpoint: backends[name], options: opts}

@@ -15,11 +15,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sublet/sublet/internal/config"
+	"github.com/sublet/sublet/internal/daemon"
 	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/migrate"
-	"github.com/sublet/sublet/internal/supervise"
 	"github.com/sublet/sublet/internal/units"
-	"github.com/sublet/sublet/internal/upstream"
 )
 
 // openNamespace connects straight to the backends on which a namespace may live.
@@ -27,15 +26,11 @@ func openNamespace(ctx context.Context, cfg *config.Config, name keyspace.Name) 
 	if os.Getenv("GOGC") == "" { // A copy keeps little and drops much, so collecting would take half its time.
 		debug.SetGCPercent(400)
 	}
-	settings := migrate.Settings{Directory: cfg.Directory, Backends: cfg.Backends, Timeout: cfg.Timeouts.Backend}
-	if cfg.Private != nil {
-		e, err := supervise.Locate(cfg.Private.Dir)
-		if err != nil {
-			return nil, err
-		}
-		settings.Backends = map[string]upstream.Endpoint{config.DefaultBackend: {Network: e.Network, Address: e.Address, Password: e.Password}}
+	backends, err := daemon.Backends(cfg)
+	if err != nil {
+		return nil, err
 	}
-	return migrate.Open(ctx, settings, name)
+	return migrate.Open(ctx, migrate.Settings{Directory: cfg.Directory, Backends: backends, Timeout: cfg.Timeouts.Backend}, name)
 }
 
 // watched runs a job that shows its progress towards total keys, if that is known. The

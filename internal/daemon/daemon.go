@@ -252,7 +252,22 @@ func (d *daemon) backends(cfg *config.Config) map[string]upstream.Endpoint {
 	if cfg.Private == nil {
 		return cfg.Backends
 	}
-	e := d.located
+	return privateBackends(d.located)
+}
+
+// Backends returns a config's backends, or else the private Redis that another process runs.
+func Backends(cfg *config.Config) (map[string]upstream.Endpoint, error) {
+	if cfg.Private == nil {
+		return cfg.Backends, nil
+	}
+	e, err := supervise.Locate(cfg.Private.Dir)
+	if err != nil {
+		return nil, err
+	}
+	return privateBackends(e), nil
+}
+
+func privateBackends(e supervise.Endpoint) map[string]upstream.Endpoint {
 	return map[string]upstream.Endpoint{config.DefaultBackend: {Network: e.Network, Address: e.Address, Password: e.Password}}
 }
 
