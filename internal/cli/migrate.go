@@ -1,11 +1,8 @@
 package cli
 
 import (
-	"bufio"
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/signal"
 	"runtime/debug"
@@ -63,17 +60,4 @@ func watched(cmd *cobra.Command, n *migrate.Namespace, total int, job func(conte
 		})
 	}
 	return job(ctx)
-}
-
-// confirm waits for a line of standard input that says yes.
-func confirm(cmd *cobra.Command) error {
-	fmt.Fprint(cmd.ErrOrStderr(), "Go ahead? [y/N] ")
-	line, err := bufio.NewReader(io.LimitReader(cmd.InOrStdin(), 1024)).ReadString('\n')
-	if err != nil || !interactive(cmd.InOrStdin()) { // No echo has ended the line.
-		fmt.Fprintln(cmd.ErrOrStderr())
-	}
-	if answer := strings.ToLower(strings.TrimSpace(line)); answer != "y" && answer != "yes" {
-		return errors.New("nothing was changed: answer y, or pass --yes")
-	}
-	return nil
 }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
 	"io"
@@ -153,20 +152,4 @@ func printPlan(out io.Writer, job *purge.Job, plan purge.Plan) error {
 	}
 	fmt.Fprintln(table)
 	return table.Flush()
-}
-
-// confirmName waits for a line of standard input that is the login's name.
-func confirmName(cmd *cobra.Command, login string) error {
-	fmt.Fprintf(cmd.ErrOrStderr(), "This cannot be undone. Type %s to go ahead: ", login)
-	line, err := bufio.NewReader(io.LimitReader(cmd.InOrStdin(), 1024)).ReadString('\n')
-	if err != nil || !interactive(cmd.InOrStdin()) { // No echo has ended the line.
-		fmt.Fprintln(cmd.ErrOrStderr())
-	}
-	switch strings.TrimSpace(line) {
-	case login:
-		return nil
-	case "":
-		return errors.New("nothing was deleted: type the name, send it on standard input, or pass --yes")
-	}
-	return fmt.Errorf("nothing was deleted: that is not %s", login)
 }
