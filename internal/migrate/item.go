@@ -82,14 +82,14 @@ func (s *side) survey(pairs []pair) ([]*item, error) {
 		items[i], it.name, it.twin = it, p.from, p.to
 		b.add(it.name, func(frame []byte) { it.kind = string(frame[1 : len(frame)-2]) }, "TYPE", it.name)
 		if s.measures {
-			b.add(it.name, func(frame []byte) { it.size = integer(frame) }, "MEMORY", "USAGE", it.name)
+			b.add(it.name, func(frame []byte) { it.size = resp.Integer(frame) }, "MEMORY", "USAGE", it.name)
 		}
 		command := "PEXPIRETIME"
 		if !s.expiryTimes {
 			command = "PTTL"
 		}
 		b.add(it.name, func(frame []byte) {
-			switch n := integer(frame); {
+			switch n := resp.Integer(frame); {
 			case n == -2:
 				it.kind = kindNone
 			case n >= 0 && s.expiryTimes:
@@ -107,7 +107,7 @@ func (s *side) survey(pairs []pair) ([]*item, error) {
 			continue
 		}
 		b.try(it.name, func(frame []byte) bool {
-			if it.size = integer(frame); it.kind != kindString {
+			if it.size = resp.Integer(frame); it.kind != kindString {
 				it.size *= guessedElement
 			}
 			it.size += int64(len(it.name)) + guessedElement/2
@@ -115,14 +115,6 @@ func (s *side) survey(pairs []pair) ([]*item, error) {
 		}, formOf(it.kind).length, it.name)
 	}
 	return items, b.run()
-}
-
-// integer returns 0 for a reply of any other type.
-func integer(frame []byte) int64 {
-	if frame[0] != ':' {
-		return 0
-	}
-	return resp.Integer(frame)
 }
 
 // twins returns items as the other side would ask for them.

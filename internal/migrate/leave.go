@@ -11,6 +11,7 @@ import (
 
 	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/placement"
+	"github.com/sublet/sublet/internal/resp"
 	"github.com/sublet/sublet/internal/upstream"
 )
 
@@ -248,8 +249,8 @@ func (n *Namespace) Delete(ctx context.Context, r *Remnant) (keys int, err error
 		for _, p := range r.renaming.pairs(names) {
 			_, isKey := r.renaming.key(p.from)
 			b.add(p.from, func(frame []byte) {
-				if deleted += int(integer(frame)); isKey {
-					keys += int(integer(frame))
+				if deleted += int(resp.Integer(frame)); isKey {
+					keys += int(resp.Integer(frame))
 				}
 			}, "UNLINK", p.from)
 		}

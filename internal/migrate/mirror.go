@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sublet/sublet/internal/resp"
 	"github.com/sublet/sublet/internal/upstream"
 )
 
@@ -112,7 +113,7 @@ func (m *mirror) sweep() (found int, err error) {
 		for _, p := range m.reversed().pairs(names) {
 			found++
 			b.add(p.to, func(frame []byte) {
-				if integer(frame) == 0 {
+				if resp.Integer(frame) == 0 {
 					m.dirty[p.to] = struct{}{}
 				}
 			}, "EXISTS", p.to)

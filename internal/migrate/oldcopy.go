@@ -10,6 +10,7 @@ import (
 
 	"github.com/sublet/sublet/internal/glob"
 	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/resp"
 	"github.com/sublet/sublet/internal/script"
 	"github.com/sublet/sublet/internal/space"
 )
@@ -110,7 +111,7 @@ func (c *oldCopy) Each(keys []space.Key, then func(space.Key, []byte), command s
 		stored := c.space.Prefix(key.DB).Join(key.Name)
 		b.try(stored, func(frame []byte) bool {
 			if then(key, frame); command == "DEL" || command == "UNLINK" {
-				c.deleted += int(integer(frame))
+				c.deleted += int(resp.Integer(frame))
 			}
 			return true
 		}, append([]string{command, stored}, args...)...)
@@ -123,7 +124,7 @@ func (c *oldCopy) DropCode() error {
 	err := sweep(c.on, script.RecordStem+"*"+whole.name.AppName().String()+"*", &c.deleted, func(names []string) error {
 		for _, stored := range names {
 			if owner, ok := script.OwnerOfRecord(stored); ok && whole.covers(owner) && !c.n.livesOn(owner, c.on) {
-				b.add(stored, func(frame []byte) { c.deleted += int(integer(frame)) }, "UNLINK", stored)
+				b.add(stored, func(frame []byte) { c.deleted += int(resp.Integer(frame)) }, "UNLINK", stored)
 			}
 		}
 		return cmp.Or(b.run(), context.Cause(c.ctx))

@@ -211,7 +211,7 @@ func (s *streamCopy) prune() error {
 	}
 	var surplus int
 	s.b.try(s.name, func(frame []byte) bool {
-		surplus = int(integer(frame)) - s.want.length
+		surplus = int(resp.Integer(frame)) - s.want.length
 		return replaced(frame)
 	}, "XLEN", s.name)
 	err := s.b.run()
