@@ -162,6 +162,22 @@ func (n *Namespace) tenant(name string) keyspace.Name {
 	return keyspace.Name{Env: n.name.Env, App: n.name.App, Tenant: name}
 }
 
+// ownerOf returns whose one of the namespace's keys is: its own, or a tenant's.
+func (n *Namespace) ownerOf(key string) keyspace.Name {
+	if n.name.Tenant != "" {
+		return n.name
+	}
+	return n.tenant(n.tenantOf(key))
+}
+
+// tenantOf returns whose a key is, as the app sees it.
+func (n *Namespace) tenantOf(key string) string {
+	if tenant, _, ok := keyspace.CutTenant([]byte(key)); ok && n.policy.Tenanted() {
+		return string(tenant)
+	}
+	return ""
+}
+
 // family returns the app, and those of its tenants that have or have had a backend of their own.
 func (n *Namespace) family() []keyspace.Name {
 	names := map[keyspace.Name]bool{n.name.AppName(): true}

@@ -82,13 +82,7 @@ type oldCopy struct {
 
 func (c *oldCopy) Backend() string { return c.on.name }
 
-func (c *oldCopy) has(key string) bool {
-	owner := c.n.name
-	if tenant, _, ok := keyspace.CutTenant([]byte(key)); ok && owner.Tenant == "" && c.n.policy.Tenanted() {
-		owner.Tenant = string(tenant)
-	}
-	return !c.n.livesOn(owner, c.on)
-}
+func (c *oldCopy) has(key string) bool { return !c.n.livesOn(c.n.ownerOf(key), c.on) }
 
 func (c *oldCopy) Walk(pattern string, visit func([]space.Key) error) error {
 	return sweep(c.on, c.space.Everything(), &c.deleted, func(names []string) error {

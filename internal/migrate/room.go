@@ -24,19 +24,8 @@ func (a *adopter) newRoom() *room {
 	return &room{adopter: a, coming: map[string]int64{}, loads: map[string]*load{}}
 }
 
-// tenantOf returns whose a key is, as the app sees it.
-func (r *room) tenantOf(key string) string {
-	if tenant, _, ok := keyspace.CutTenant([]byte(key)); ok && r.policy.Tenanted() {
-		return string(tenant)
-	}
-	return ""
-}
-
 func (r *room) add(it *item) {
-	owner := r.name
-	if owner.Tenant == "" {
-		owner.Tenant = r.tenantOf(it.twin)
-	}
+	owner := r.ownerOf(it.twin)
 	b, err := r.backend(r.homeOf(owner))
 	if err != nil {
 		r.fault = err
