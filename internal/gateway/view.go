@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -173,14 +172,18 @@ func (v *view) home(name keyspace.Name) (*backend, error) {
 }
 
 // homes returns the backends of a namespace and of any tenants in it.
-func (v *view) homes(name keyspace.Name) (homes []*backend) {
+func (v *view) homes(name keyspace.Name) []*backend {
 	app := v.apps[name.AppName()]
 	if app == nil {
 		return nil
 	}
-	for _, tenant := range append([]string{name.Tenant}, app.apart...) {
-		b, _ := v.home(keyspace.Name{Env: name.Env, App: name.App, Tenant: cmp.Or(name.Tenant, tenant)})
-		if !slices.Contains(homes, b) {
+	own, _ := v.home(name)
+	homes := []*backend{own}
+	if name.Tenant != "" {
+		return homes
+	}
+	for _, tenant := range app.apart {
+		if b, _ := v.home(keyspace.Name{Env: name.Env, App: name.App, Tenant: tenant}); !slices.Contains(homes, b) {
 			homes = append(homes, b)
 		}
 	}
