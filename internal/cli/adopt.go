@@ -68,7 +68,7 @@ func runAdopt(cmd *cobra.Command, t target, adoption migrate.Adoption, asJSON bo
 	case err != nil:
 		return err
 	case asJSON:
-		err = printInertJSON(cmd, report)
+		err = printJSON(cmd, report)
 	default:
 		err = printLine(cmd, "%s", describeIntake(report))
 	}

@@ -74,7 +74,7 @@ func doctorCommand(configPath *string) *cobra.Command {
 		}
 		report, failure := examine(cmd, patients)
 		if *asJSON {
-			err = printInertJSON(cmd, report)
+			err = printJSON(cmd, report)
 		} else {
 			err = printAudits(cmd.OutOrStdout(), report.Backends, patients)
 		}

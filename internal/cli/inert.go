@@ -34,7 +34,7 @@ func inertJSON(v any, indent string) ([]byte, error) {
 	return text, nil
 }
 
-func printInertJSON(cmd *cobra.Command, v any) error {
+func printJSON(cmd *cobra.Command, v any) error {
 	text, err := inertJSON(v, "  ")
 	if err == nil {
 		_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s\n", text)

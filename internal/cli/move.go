@@ -126,7 +126,7 @@ func (r *moveRun) run() (err error) {
 	}
 	if r.asJSON && (err == nil || r.report.Moved) {
 		r.report.Login, r.report.Backend, r.report.DryRun = r.name.String(), r.n.Home(), r.dryRun
-		return errors.Join(err, printInertJSON(r.cmd, r.report))
+		return errors.Join(err, printJSON(r.cmd, r.report))
 	}
 	return err
 }

@@ -85,7 +85,7 @@ func runPurge(cmd *cobra.Command, job *purge.Job, opts purgeOptions) (err error)
 	}
 	switch {
 	case opts.asJSON:
-		return errors.Join(err, printInertJSON(cmd, report))
+		return errors.Join(err, printJSON(cmd, report))
 	case !report.Purged:
 		return err
 	}

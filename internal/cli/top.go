@@ -38,7 +38,7 @@ func topCommand(configPath *string) *cobra.Command {
 				return err
 			}
 			if *asJSON {
-				return printInertJSON(cmd, s)
+				return printJSON(cmd, s)
 			}
 			if out, ok := cmd.OutOrStdout().(*os.File); ok && !*once && interactive(out) && term.IsTerminal(int(out.Fd())) {
 				return (&screen{out: out, views: views, search: *search, snapshot: s}).run(cmd.Context(), *every)

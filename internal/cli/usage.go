@@ -46,7 +46,7 @@ func usageCommand(configPath *string) *cobra.Command {
 				return err
 			}
 			if *asJSON {
-				return printInertJSON(cmd, report)
+				return printJSON(cmd, report)
 			}
 			p := newPage(cmd.OutOrStdout())
 			report.print(p)

@@ -70,6 +70,8 @@ func TestSynchronousInvalidation(t *testing.T) {
 	direct := redistest.Dial(t, redis.Addr)
 	direct.Want("MSET prod:billing:t:acme:a,b v prod:billing:t:acme:c v prod:billing:t:globex:c v", "+OK")
 	contains(t, s.output("invalidate", "prod.billing.acme", "--key", "a,b", "--key", "none"), "db0  a,b\nremoved 1 key from prod.billing.acme")
+	direct.Do("SET", "prod:billing:t:acme:\u009b2J", "v")
+	contains(t, s.output("invalidate", "prod.billing.acme", "--key", "\u009b2J", "--json"), `"key": "\u009b2J"`)
 	s.refuses("say what to delete", "invalidate", "prod.billing.acme")
 	s.refuses("no app prod.other", "invalidate", "prod.other", "--all")
 
