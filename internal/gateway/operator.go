@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -144,8 +143,8 @@ func (s *session) findTenants(cursor string) {
 	p.visit = func(*place, []found) bool { return false }
 	p.others = func(_ *place, stored []byte) {
 		note(script.OwnerOfRecord(string(stored)))
-		if key, ok := bytes.CutPrefix(stored, []byte(shield.Record(""))); ok {
-			for _, owner := range keyspace.Owners(key) {
+		if key, ok := shield.KeyOf(string(stored)); ok {
+			for _, owner := range keyspace.Owners([]byte(key)) {
 				note(owner, true)
 			}
 		}
