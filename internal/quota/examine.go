@@ -143,7 +143,11 @@ func Check(ctx context.Context, endpoint upstream.Endpoint, apps map[string]limi
 		return nil
 	}
 	defer console.Close()
-	if s, err := examine(console, ":"+keyspace.TagOf(0)); err == nil {
+	tag := ""
+	if servers.Cluster {
+		tag = ":" + keyspace.TagOf(0)
+	}
+	if s, err := examine(console, tag); err == nil {
 		return s.lacks(apps)
 	}
 	return nil
