@@ -94,12 +94,6 @@ func Letters(console *upstream.Console, visit func([]Letter) error) error {
 	}
 }
 
-// CountLetters returns how many dead letters an app has.
-func CountLetters(console *upstream.Console) (int, error) {
-	reply, err := console.Call("XLEN", lettersKey)
-	return reply.Int(), err
-}
-
 // Drop removes letters, and returns how many there were.
 func Drop(console *upstream.Console, ids []string) (int, error) {
 	reply, err := console.Call(lettersCommand(append([]string{"drop"}, ids...)...)...)
