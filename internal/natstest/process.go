@@ -10,9 +10,8 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
-	"time"
 
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/internal/proctest"
 )
 
 // A Process is a throwaway server on a loopback port.
@@ -20,8 +19,7 @@ type Process struct {
 	Addr, URL string
 
 	program, dir string
-	cmd          *exec.Cmd
-	done         chan struct{}
+	child        proctest.Child
 }
 
 // Launch is Start for use outside a test. The caller must Close the process.
@@ -53,58 +51,30 @@ func (p *Process) create(settings []string) (err error) {
 }
 
 func (p *Process) start(port string) error {
-	log, err := os.Create(filepath.Join(p.dir, "log"))
-	if err != nil {
-		return err
-	}
-	defer log.Close()
-	cmd, done := exec.Command(p.program, "--config", "nats.conf", "--addr", "127.0.0.1", "--port", port), make(chan struct{})
-	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = p.dir, log, log, tied()
-	if err := cmd.Start(); err != nil {
-		return err
-	}
-	p.cmd, p.done = cmd, done
-	go func() {
-		_ = cmd.Wait()
-		close(done)
-	}()
+	cmd := exec.Command(p.program, "--config", "nats.conf", "--addr", "127.0.0.1", "--port", port)
+	cmd.Dir, cmd.SysProcAttr = p.dir, tied()
 	listening := regexp.MustCompile(`client connections on (\S+)\s`)
-	for deadline := time.Now().Add(redistest.Patience); time.Now().Before(deadline); {
-		select {
-		case <-done:
-			text, _ := os.ReadFile(log.Name())
-			return fmt.Errorf("the server exited: %s", text)
-		case <-time.After(5 * time.Millisecond):
+	return p.child.Start(cmd, os.Kill, func(log []byte) bool {
+		found := listening.FindSubmatch(log)
+		if found == nil || !bytes.Contains(log, []byte("Server is ready")) {
+			return false
 		}
-		text, _ := os.ReadFile(log.Name())
-		if found := listening.FindSubmatch(text); found != nil && bytes.Contains(text, []byte("Server is ready")) {
-			p.Addr, p.URL = string(found[1]), "nats://"+string(found[1])
-			return nil
-		}
-	}
-	p.Kill()
-	return errors.New("the server never became ready")
+		p.Addr, p.URL = string(found[1]), "nats://"+string(found[1])
+		return true
+	})
 }
 
 // Kill ends the server at once, and waits until it is gone.
-func (p *Process) Kill() {
-	if p.cmd != nil {
-		_ = p.cmd.Process.Kill()
-		<-p.done
-	}
-}
+func (p *Process) Kill() { p.child.Kill() }
 
 // Restart kills the server if it runs, and starts it on the same address.
-func (p *Process) Restart() (err error) {
+func (p *Process) Restart() error {
 	p.Kill()
 	_, port, _ := net.SplitHostPort(p.Addr)
-	// Some outgoing connection may hold the port for a moment.
-	for deadline := time.Now().Add(redistest.Patience); time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
-		if err = p.start(port); err == nil {
-			return nil
-		}
+	if err := proctest.Retry(func() error { return p.start(port) }); err != nil {
+		return fmt.Errorf("restart NATS: %w", err)
 	}
-	return fmt.Errorf("restart NATS: %w", err)
+	return nil
 }
 
 // Close ends the server and deletes its data.

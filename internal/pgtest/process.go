@@ -10,11 +10,9 @@ import (
 	"os/exec"
 	"path/filepath"
 	"syscall"
-	"time"
-)
 
-// patience bounds waits that only a broken server makes long.
-const patience = 60 * time.Second
+	"github.com/sublet/sublet/internal/proctest"
+)
 
 // A Process is a throwaway server on a loopback port. It never syncs, so what it
 // has committed survives its own crash but not the machine's.
@@ -26,8 +24,7 @@ type Process struct {
 	bin, dir string
 	settings []string
 	owner    *syscall.SysProcAttr
-	cmd      *exec.Cmd
-	done     chan struct{}
+	child    proctest.Child
 }
 
 // Launch is Start for use outside a test. The caller must Close the process.
@@ -110,56 +107,22 @@ func (p *Process) start() error {
 	for _, setting := range append([]string{"unix_socket_directories=", "fsync=off", "full_page_writes=off", "shared_buffers=32MB"}, p.settings...) {
 		args = append(args, "-c", setting)
 	}
-	log, err := os.Create(filepath.Join(p.dir, "log"))
-	if err != nil {
-		return err
-	}
-	defer log.Close()
-	cmd, done := p.command("postgres", args...), make(chan struct{})
-	cmd.Stdout, cmd.Stderr = log, log
-	if err := cmd.Start(); err != nil {
-		return err
-	}
-	p.cmd, p.done = cmd, done
-	go func() {
-		_ = cmd.Wait()
-		close(done)
-	}()
-	for deadline := time.Now().Add(patience); time.Now().Before(deadline); {
-		select {
-		case <-done:
-			text, _ := os.ReadFile(log.Name())
-			return fmt.Errorf("the server exited: %s", text)
-		case <-time.After(5 * time.Millisecond):
-		}
-		if text, _ := os.ReadFile(log.Name()); bytes.Contains(text, []byte("ready to accept connections")) {
-			return nil
-		}
-	}
-	p.Kill()
-	return errors.New("the server never became ready")
+	// On SIGQUIT all its processes exit without writing anything. SIGKILL would reach only the first of them.
+	return p.child.Start(p.command("postgres", args...), syscall.SIGQUIT, func(log []byte) bool {
+		return bytes.Contains(log, []byte("ready to accept connections"))
+	})
 }
 
-// Kill crashes the server, and waits until it is gone. On SIGQUIT all its processes
-// exit without writing anything, so the next start recovers from the WAL. SIGKILL
-// would reach only the first of them.
-func (p *Process) Kill() {
-	if p.cmd != nil {
-		_ = p.cmd.Process.Signal(syscall.SIGQUIT)
-		<-p.done
-	}
-}
+// Kill crashes the server, and waits until it is gone. The next start recovers from the WAL.
+func (p *Process) Kill() { p.child.Kill() }
 
 // Restart crashes the server if it runs, and starts it on the same address.
-func (p *Process) Restart() (err error) {
+func (p *Process) Restart() error {
 	p.Kill()
-	// Some outgoing connection may hold the port for a moment.
-	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
-		if err = p.start(); err == nil {
-			return nil
-		}
+	if err := proctest.Retry(p.start); err != nil {
+		return fmt.Errorf("restart PostgreSQL: %w", err)
 	}
-	return fmt.Errorf("restart PostgreSQL: %w", err)
+	return nil
 }
 
 // Close ends the server and deletes its data.
