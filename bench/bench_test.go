@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sublet/sublet/bench/internal/stat"
 	"github.com/sublet/sublet/internal/redistest"
 )
 
@@ -60,7 +61,7 @@ func TestRatiosCompareWithinARound(t *testing.T) {
 	var r result
 	r.figures[twemproxy] = []float64{100, 10, 40, 20}
 	r.figures[gateway] = []float64{100, 40, 80, 60}
-	if got := median(r.ratios(gateway)); got != 2.5 {
+	if got := stat.Median(r.ratios(gateway)); got != 2.5 {
 		t.Errorf("the median of 1, 4, 2 and 3 came out as %v", got)
 	}
 }

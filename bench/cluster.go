@@ -13,6 +13,8 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
+
+	"github.com/sublet/sublet/bench/internal/stat"
 )
 
 const (
@@ -71,8 +73,8 @@ func compareCluster(ctx context.Context, o options, out io.Writer) error {
 			}
 			ratios = append(ratios, cpu[1][round]/cpu[0][round])
 		}
-		fmt.Fprintf(table, "%s\t%.2f µs\t%.2f µs\t%.2fx\t%.2f-%.2f\tat most %.2fx: %s\n", load.title, median(cpu[0]), median(cpu[1]),
-			median(ratios), slices.Min(ratios), slices.Max(ratios), clusterTarget, verdict(median(ratios) <= clusterTarget))
+		fmt.Fprintf(table, "%s\t%.2f µs\t%.2f µs\t%.2fx\t%.2f-%.2f\tat most %.2fx: %s\n", load.title, stat.Median(cpu[0]), stat.Median(cpu[1]),
+			stat.Median(ratios), slices.Min(ratios), slices.Max(ratios), clusterTarget, stat.Verdict(stat.Median(ratios) <= clusterTarget))
 	}
 	return table.Flush()
 }

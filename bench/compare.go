@@ -4,8 +4,9 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"slices"
 	"time"
+
+	"github.com/sublet/sublet/bench/internal/stat"
 )
 
 // A result is what the rounds of one workload showed.
@@ -19,16 +20,7 @@ type result struct {
 
 // ratios gives a route's figure in each round as a multiple of twemproxy's in the same round.
 func (r result) ratios(via route) []float64 {
-	ratios := slices.Clone(r.figures[via])
-	for round := range ratios {
-		ratios[round] /= r.figures[twemproxy][round]
-	}
-	return ratios
-}
-
-func median(values []float64) float64 {
-	sorted := slices.Sorted(slices.Values(values))
-	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+	return stat.Ratios(r.figures[via], r.figures[twemproxy])
 }
 
 // order gives the routes in the order of one round.

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sublet/sublet/bench/internal/stat"
 	"github.com/sublet/sublet/internal/resp"
 )
 
@@ -114,7 +115,7 @@ func measureLatency(ctx context.Context, at endpoint, w workload, requests int) 
 		}
 		micros[i] = microseconds(time.Since(sent))
 	}
-	return sample{perSecond: float64(requests) / time.Since(start).Seconds(), figure: median(micros)}, nil
+	return sample{perSecond: float64(requests) / time.Since(start).Seconds(), figure: stat.Median(micros)}, nil
 }
 
 func microseconds(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }

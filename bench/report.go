@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"text/tabwriter"
+
+	"github.com/sublet/sublet/bench/internal/stat"
 )
 
 // describeSetup prints what is measured and where. It is also the check that every program is installed.
@@ -42,13 +44,6 @@ func printRound(w io.Writer, r result, round int) {
 	fmt.Fprintln(w)
 }
 
-func verdict(met bool) string {
-	if met {
-		return "met"
-	}
-	return "MISSED"
-}
-
 func printResults(w io.Writer, results []result) {
 	if len(results) == 0 {
 		return
@@ -60,15 +55,15 @@ func printResults(w io.Writer, results []result) {
 		if r.timesLatency() {
 			bound = "at most"
 		}
-		fmt.Fprintf(table, "%s\t%.2fx\t%.3fx\t%.2f-%.2f\t%s %.2fx: %s\n", r.workload, median(r.ratios(direct)),
-			median(ratios), slices.Min(ratios), slices.Max(ratios), bound, r.target, verdict(r.meets(median(ratios))))
+		fmt.Fprintf(table, "%s\t%.2fx\t%.3fx\t%.2f-%.2f\t%s %.2fx: %s\n", r.workload, stat.Median(r.ratios(direct)),
+			stat.Median(ratios), slices.Min(ratios), slices.Max(ratios), bound, r.target, stat.Verdict(r.meets(stat.Median(ratios))))
 	}
 
 	fmt.Fprintln(table, "\nMedians\tRedis\ttwemproxy\tsublet")
 	for _, r := range results {
 		fmt.Fprint(table, r.workload)
 		for via := range routes {
-			fmt.Fprint(table, "\t", r.format(median(r.figures[via])))
+			fmt.Fprint(table, "\t", r.format(stat.Median(r.figures[via])))
 		}
 		fmt.Fprintln(table)
 	}
@@ -83,7 +78,7 @@ func printResults(w io.Writer, results []result) {
 func printIdle(w io.Writer, f footprint) {
 	fmt.Fprintf(w, "\nsublet's RSS: %.1f MiB with no clients, %.1f MiB with %d idle and logged in", f.before, f.after, f.clients)
 	if f.clients == idleTargetClients {
-		fmt.Fprintf(w, "; target under %d MiB: %s", idleTargetMiB, verdict(f.after < idleTargetMiB))
+		fmt.Fprintf(w, "; target under %d MiB: %s", idleTargetMiB, stat.Verdict(f.after < idleTargetMiB))
 	}
 	fmt.Fprintln(w)
 }
@@ -96,23 +91,23 @@ func printScripts(w io.Writer, results []scriptResult) {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "\nRedis's time in a script\tPlain\tWrapped\tAdded\tRatio\tIts range\tTarget")
 	for _, r := range results {
-		added := median(r.each(func(plain, wrapped cost) float64 { return wrapped.script - plain.script }))
+		added := stat.Median(r.each(func(plain, wrapped cost) float64 { return wrapped.script - plain.script }))
 		ratios := r.each(func(plain, wrapped cost) float64 { return wrapped.script / plain.script })
-		target := fmt.Sprintf("%.2fx: %s", r.maxRatio, verdict(median(ratios) <= r.maxRatio))
+		target := fmt.Sprintf("%.2fx: %s", r.maxRatio, stat.Verdict(stat.Median(ratios) <= r.maxRatio))
 		if r.maxAdded > 0 {
-			target = fmt.Sprintf("%+.0f µs: %s", r.maxAdded, verdict(added <= r.maxAdded))
+			target = fmt.Sprintf("%+.0f µs: %s", r.maxAdded, stat.Verdict(added <= r.maxAdded))
 		}
 		fmt.Fprintf(table, "%s\t%.2f µs\t%.2f µs\t%+.2f µs\t%.3fx\t%.2f-%.2f\tat most %s\n", r.title,
-			median(r.each(func(plain, _ cost) float64 { return plain.script })),
-			median(r.each(func(_, wrapped cost) float64 { return wrapped.script })),
-			added, median(ratios), slices.Min(ratios), slices.Max(ratios), target)
+			stat.Median(r.each(func(plain, _ cost) float64 { return plain.script })),
+			stat.Median(r.each(func(_, wrapped cost) float64 { return wrapped.script })),
+			added, stat.Median(ratios), slices.Min(ratios), slices.Max(ratios), target)
 	}
 
 	fmt.Fprintln(table, "\nRedis's whole CPU, with I/O\tPlain\tWrapped")
 	for _, r := range results {
 		fmt.Fprintf(table, "%s\t%.2f µs\t%.2f µs\n", r.title,
-			median(r.each(func(plain, _ cost) float64 { return plain.process })),
-			median(r.each(func(_, wrapped cost) float64 { return wrapped.process })))
+			stat.Median(r.each(func(plain, _ cost) float64 { return plain.process })),
+			stat.Median(r.each(func(_, wrapped cost) float64 { return wrapped.process })))
 	}
 	_ = table.Flush()
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/sublet/sublet/bench/internal/stat"
 	"github.com/sublet/sublet/internal/resp"
 )
 
@@ -33,10 +34,10 @@ func (r *rig) drain(ctx context.Context, table io.Writer) error {
 			rates[at] = append(rates[at], float64(r.backlog)/took.Seconds())
 		}
 	}
-	each := ratios(rates[1], rates[0])
-	fmt.Fprintf(table, "Deleting %d keys\tKeys/s\nPipelined DELs\t%.0f\nOne worker, from a stream's backlog\t%.0f\n", r.backlog, median(rates[0]), median(rates[1]))
+	each := stat.Ratios(rates[1], rates[0])
+	fmt.Fprintf(table, "Deleting %d keys\tKeys/s\nPipelined DELs\t%.0f\nOne worker, from a stream's backlog\t%.0f\n", r.backlog, stat.Median(rates[0]), stat.Median(rates[1]))
 	fmt.Fprintf(table, "The worker drains at %.3f of the rate of pipelined DELs (rounds: %.3f to %.3f); the target is at least %.3f: %s\n",
-		median(each), slices.Min(each), slices.Max(each), drainTarget, verdict(median(each) >= drainTarget))
+		stat.Median(each), slices.Min(each), slices.Max(each), drainTarget, stat.Verdict(stat.Median(each) >= drainTarget))
 	return nil
 }
 

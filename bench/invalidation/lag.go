@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/sublet/sublet/bench/internal/stat"
 )
 
 const (
@@ -45,11 +47,11 @@ func (r *rig) lag(ctx context.Context, table io.Writer) error {
 	}
 	fmt.Fprintln(table, "From publication to deletion\tp50\tp99\tp99 / DEL's\tEvents/s")
 	for i, t := range all {
-		fmt.Fprintf(table, "%s\t%.2f ms\t%.2f ms\t%.1f\t%.0f\n", routes[i].name, median(t.p50), median(t.p99), median(ratios(t.p99, all[0].p99)), median(t.rate))
+		fmt.Fprintf(table, "%s\t%.2f ms\t%.2f ms\t%.1f\t%.0f\n", routes[i].name, stat.Median(t.p50), stat.Median(t.p99), stat.Median(stat.Ratios(t.p99, all[0].p99)), stat.Median(t.rate))
 	}
-	each := ratios(all[1].p99, all[0].p99)
+	each := stat.Ratios(all[1].p99, all[0].p99)
 	fmt.Fprintf(table, "Streams' p99 is %.1f times a direct DEL's (rounds: %.1f to %.1f); the target is at most %d: %s\n",
-		median(each), slices.Min(each), slices.Max(each), lagTarget, verdict(median(each) <= lagTarget))
+		stat.Median(each), slices.Min(each), slices.Max(each), lagTarget, stat.Verdict(stat.Median(each) <= lagTarget))
 	return r.client.ConfigSet(ctx, "notify-keyspace-events", "").Err()
 }
 
@@ -106,7 +108,7 @@ func (r *rig) lagTurn(ctx context.Context, via route, into *timings) error {
 	for n := warmUp; n < events; n++ {
 		lags = append(lags, 1000*done[n].Sub(sent[n]).Seconds())
 	}
-	into.p50, into.p99 = append(into.p50, quantile(lags, .5)), append(into.p99, quantile(lags, .99))
+	into.p50, into.p99 = append(into.p50, stat.Quantile(lags, .5)), append(into.p99, stat.Quantile(lags, .99))
 	into.rate = append(into.rate, float64(len(lags)-1)/sent[events-1].Sub(sent[warmUp]).Seconds())
 	if via.settled == nil {
 		return nil

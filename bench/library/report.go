@@ -6,6 +6,8 @@ import (
 	"runtime"
 	"slices"
 	"text/tabwriter"
+
+	"github.com/sublet/sublet/bench/internal/stat"
 )
 
 // A sample is one round of one contender.
@@ -25,11 +27,6 @@ func (r results) series(name string, f figure) (values []float64) {
 		values = append(values, f(s))
 	}
 	return values
-}
-
-func median(values []float64) float64 {
-	sorted := slices.Sorted(slices.Values(values))
-	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }
 
 func report(out io.Writer, server string, p plan, all []contender, r results) error {
@@ -55,10 +52,10 @@ func report(out io.Writer, server string, p plan, all []contender, r results) er
 			if c.hitsOnly {
 				fmt.Fprint(w, "\t-")
 			} else {
-				fmt.Fprintf(w, "\t%.2f", median(r.series(c.name, f)))
+				fmt.Fprintf(w, "\t%.2f", stat.Median(r.series(c.name, f)))
 			}
 		}
-		fmt.Fprintf(w, "\t%.0f\n", median(r.series(c.name, hitRate)))
+		fmt.Fprintf(w, "\t%.0f\n", stat.Median(r.series(c.name, hitRate)))
 	}
 
 	fmt.Fprintln(w, "\nratio, round by round\tmedian\trange\ttarget")
@@ -88,7 +85,7 @@ func (t target) report(w io.Writer, r results) {
 	for round, theirs := range r.series(t.rival, t.figure) {
 		ratios[round] /= theirs
 	}
-	ratio, verdict := median(ratios), "MISSED"
+	ratio, verdict := stat.Median(ratios), "MISSED"
 	if (t.side == atMost && ratio <= t.bound) || (t.side == atLeast && ratio >= t.bound) {
 		verdict = "met"
 	}

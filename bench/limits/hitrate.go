@@ -12,6 +12,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/sublet/sublet/bench/internal/stat"
 )
 
 const (
@@ -56,7 +58,7 @@ func hitRate(ctx context.Context, o options, table io.Writer) error {
 	fmt.Fprintf(table, "A cache of %d MB, read aside: Zipf %.2f over %d keys of 1 KB\n", cacheSize/mb, zipfExponent, cacheKeys)
 	fmt.Fprintln(table, "Cache\tKeys held\tHit rate\tAgainst Redis\tTarget within 3 points")
 	fmt.Fprintf(table, "Private Redis\t%d\t%.1f%%\t\t\n", keys[0], rates[0])
-	fmt.Fprintf(table, "Tenant at its limit\t%d\t%.1f%%\t%+.1f\t%s\n", keys[1], rates[1], rates[1]-rates[0], verdict(rates[1] >= rates[0]-3))
+	fmt.Fprintf(table, "Tenant at its limit\t%d\t%.1f%%\t%+.1f\t%s\n", keys[1], rates[1], rates[1]-rates[0], stat.Verdict(rates[1] >= rates[0]-3))
 	exact := play(trace, exactLRU(keys[0]), func(time.Duration) {})
 	fmt.Fprintf(table, "Exact LRU, computed\t%d\t%.1f%%\t%+.1f\t\n", keys[0], exact, exact-rates[0])
 	return nil

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 	"time"
+
+	"github.com/sublet/sublet/bench/internal/stat"
 )
 
 // idle measures all its cases over the same seconds, each on a Redis of its own. The first has no gateway.
@@ -51,7 +53,7 @@ func idle(ctx context.Context, o options, table io.Writer) error {
 	fmt.Fprintf(table, "%s\t%.2f%%\t\t\n", cases[0].title, cases[0].percent)
 	for _, c := range cases[1:] {
 		added := c.percent - cases[0].percent
-		fmt.Fprintf(table, "%s\t%.2f%%\t%+.2f%%\t%s\n", c.title, c.percent, added, verdict(added < 1))
+		fmt.Fprintf(table, "%s\t%.2f%%\t%+.2f%%\t%s\n", c.title, c.percent, added, stat.Verdict(added < 1))
 	}
 	return nil
 }

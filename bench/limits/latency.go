@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/sublet/sublet/bench/internal/stat"
 )
 
 // A route is how a quiet client and its neighbour reach Redis, with the figures of each round.
@@ -43,16 +45,13 @@ func latency(ctx context.Context, o options, table io.Writer) error {
 	fmt.Fprintln(table, "A quiet client's GET beside a flood of SETs: 50 connections, pipeline 200")
 	fmt.Fprintln(table, "Flood\tIts rate\tQuiet reads\tp50\tp99\tRatio\tIts range\tTarget 0.4x")
 	for i, via := range routes {
-		fmt.Fprintf(table, "%s\t%.0fk/s\t%d\t%.2f ms\t%.2f ms\t", via.title, median(via.flood)/1000, via.reads, median(via.p50), median(via.p99))
+		fmt.Fprintf(table, "%s\t%.0fk/s\t%d\t%.2f ms\t%.2f ms\t", via.title, stat.Median(via.flood)/1000, via.reads, stat.Median(via.p50), stat.Median(via.p99))
 		if i == 0 {
 			fmt.Fprintln(table, "\t\t")
 			continue
 		}
-		ratios := make([]float64, o.rounds)
-		for round := range ratios {
-			ratios[round] = via.p99[round] / routes[0].p99[round]
-		}
-		fmt.Fprintf(table, "%.2fx\t%.2f-%.2f\t%s\n", median(ratios), slices.Min(ratios), slices.Max(ratios), verdict(median(ratios) <= 0.4))
+		ratios := stat.Ratios(via.p99, routes[0].p99)
+		fmt.Fprintf(table, "%.2fx\t%.2f-%.2f\t%s\n", stat.Median(ratios), slices.Min(ratios), slices.Max(ratios), stat.Verdict(stat.Median(ratios) <= 0.4))
 	}
 	return nil
 }
@@ -82,7 +81,7 @@ func (via *route) measure(r *rig, direct *client) {
 		millis = append(millis, 1000*time.Since(sent).Seconds())
 	}
 	via.flood = append(via.flood, (writes()-before)/time.Since(start).Seconds())
-	via.p50, via.p99, via.reads = append(via.p50, quantile(millis, 0.5)), append(via.p99, quantile(millis, 0.99)), via.reads+len(millis)
+	via.p50, via.p99, via.reads = append(via.p50, stat.Quantile(millis, 0.5)), append(via.p99, stat.Quantile(millis, 0.99)), via.reads+len(millis)
 
 	flood.kill()
 	r.await("the flood to end", func() bool {

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 	"time"
+
+	"github.com/sublet/sublet/bench/internal/stat"
 )
 
 // A population is keys that are there before the gateway starts, dealt evenly to tenants of prod.billing.
@@ -47,7 +49,7 @@ func ledger(ctx context.Context, o options, table io.Writer) error {
 			return fmt.Errorf("%+v: %w", p, err)
 		}
 		title, n := fmt.Sprintf("%d keys", p.keys), float64(p.keys)
-		target := verdict((f.live-empty.live)/n <= 100)
+		target := stat.Verdict((f.live-empty.live)/n <= 100)
 		if p.tenants > 1 {
 			title, n, target = fmt.Sprintf("%d tenants of %d keys", p.tenants, p.keys/p.tenants), float64(p.tenants), ""
 		}

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/sublet/sublet/bench/internal/stat"
 )
 
 const quietKeys = 9500 // 10 MB
@@ -57,8 +59,8 @@ func printSurvival(table io.Writer, f flood, outcomes map[setting][]outcome) {
 		kept, failed, wait = min(kept, got.kept), failed+f.writes-got.written, max(wait, got.longestWait)
 	}
 	fmt.Fprintf(table, "%s\t%d\t%d\t%s\t%.0f\t%.0f\t%.2fx\t%.2f-%.2f\t%s\t%.1f%%\t%s\n", f.title, outcomes[unguarded][0].kept,
-		kept, verdict(kept == quietKeys), median(rates), median(baselines), median(ratios), slices.Min(ratios), slices.Max(ratios),
-		verdict(median(ratios) >= 0.5), 100*float64(failed)/float64(f.writes*len(rates)), wait.Round(time.Millisecond))
+		kept, stat.Verdict(kept == quietKeys), stat.Median(rates), stat.Median(baselines), stat.Median(ratios), slices.Min(ratios), slices.Max(ratios),
+		stat.Verdict(stat.Median(ratios) >= 0.5), 100*float64(failed)/float64(f.writes*len(rates)), wait.Round(time.Millisecond))
 }
 
 func survive(r *rig, f flood, s setting) outcome {

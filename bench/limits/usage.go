@@ -7,6 +7,8 @@ import (
 	"math"
 	"strings"
 	"time"
+
+	"github.com/sublet/sublet/bench/internal/stat"
 )
 
 // A shape is 10 MB or more of one kind of data, beside which Redis's own buffers are small.
@@ -45,7 +47,7 @@ func usage(ctx context.Context, o options, table io.Writer) error {
 			return fmt.Errorf("%s: %w", s.title, err)
 		}
 		off := 100 * (reported/truth - 1)
-		fmt.Fprintf(table, "%s\t%d\t%.1f MB\t%.1f MB\t%+.1f%%\t%s\n", s.title, s.keys, truth/mb, reported/mb, off, verdict(math.Abs(off) <= 10))
+		fmt.Fprintf(table, "%s\t%d\t%.1f MB\t%.1f MB\t%+.1f%%\t%s\n", s.title, s.keys, truth/mb, reported/mb, off, stat.Verdict(math.Abs(off) <= 10))
 	}
 	return nil
 }
