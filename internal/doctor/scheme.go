@@ -56,16 +56,15 @@ func (s *scheme) isEnv(env []byte) bool {
 
 // stem returns the length of the env:app: that starts a key, or 0.
 func (s *scheme) stem(key []byte) int {
-	env, rest, _ := bytes.Cut(key, []byte(":"))
-	segment, _, closed := bytes.Cut(rest, []byte(":"))
-	if !closed || !s.isEnv(env) {
+	stem, _, rest, ok := keyspace.Split(key)
+	env, app, _ := bytes.Cut(stem, []byte(":"))
+	if !ok || !s.isEnv(env) {
 		return 0
 	}
-	app, db, numbered := bytes.Cut(segment, []byte("@"))
 	if s.cluster && len(app) > 2 && app[0] == '{' && app[len(app)-1] == '}' {
 		app = app[1 : len(app)-1]
 	}
-	if !validPart(app) || (numbered && !validDatabase(db)) {
+	if !validPart(app) {
 		return 0
 	}
 	if !slices.ContainsFunc(app, isLetter) && !s.stems[string(env)+":"+string(app)] {
@@ -74,15 +73,11 @@ func (s *scheme) stem(key []byte) int {
 	if !s.envs[string(env)] {
 		s.envs[string(env)] = true
 	}
-	return len(env) + len(segment) + 2
+	return len(key) - len(rest)
 }
 
 func validPart(part []byte) bool {
 	return len(part) > 0 && len(part) <= 64 && !slices.ContainsFunc(part, func(c byte) bool { return !isLetter(c) && !isDigit(c) && c != '_' && c != '-' })
-}
-
-func validDatabase(digits []byte) bool {
-	return (len(digits) == 1 && '1' <= digits[0] && digits[0] <= '9') || (len(digits) == 2 && digits[0] == '1' && '0' <= digits[1] && digits[1] <= '5')
 }
 
 func isLetter(c byte) bool { return (c|0x20)-'a' <= 'z'-'a' }
