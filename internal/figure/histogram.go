@@ -39,14 +39,6 @@ func (h *Histogram) Weight() (sum float64) {
 	return sum
 }
 
-// Seconds estimates all the latencies added up.
-func (h *Histogram) Seconds() (sum float64) {
-	for i, n := range h {
-		sum += float64(n) * Bound(i) * 0.84 // the middle of a bucket
-	}
-	return sum
-}
-
 // Quantile returns seconds, or 0 if the histogram is empty.
 func (h *Histogram) Quantile(q float64) float64 {
 	rank := q * h.Weight()
