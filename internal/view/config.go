@@ -5,12 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/sublet/sublet/internal/advice"
 	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/limit"
-	"github.com/sublet/sublet/internal/meter"
 	"github.com/sublet/sublet/internal/upstream"
 	"github.com/sublet/sublet/internal/watch"
 )
@@ -73,13 +71,9 @@ type place struct {
 }
 
 func (c *layout) find(login string) (place, error) {
-	base, other := strings.CutSuffix(login, "."+meter.Other)
-	name, err := keyspace.Parse(base)
+	name, err := watch.ParseLogin(login)
 	if err != nil {
 		return place{}, fmt.Errorf("%w: %w", ErrUnknown, err)
-	}
-	if other {
-		name.Tenant = meter.Other
 	}
 	switch app := c.app(name.AppName().String()); {
 	case app == nil:

@@ -126,15 +126,22 @@ func (w *Watcher) Find(s Search) (found Found) {
 	return found
 }
 
-func (w *Watcher) lookup(login string) *track {
+// ParseLogin is keyspace.Parse, but also reads the login that meter.Other has in a list.
+func ParseLogin(login string) (keyspace.Name, error) {
 	base, other := strings.CutSuffix(login, "."+meter.Other)
 	name, err := keyspace.Parse(base)
+	if err == nil && other {
+		name.Tenant = meter.Other
+	}
+	return name, err
+}
+
+func (w *Watcher) lookup(login string) *track {
+	name, err := ParseLogin(login)
 	a := w.apps[name.AppName()]
 	switch {
 	case err != nil || a == nil:
 		return nil
-	case other:
-		name.Tenant = meter.Other
 	case name.Tenant == "":
 		return &a.whole
 	}
