@@ -178,7 +178,7 @@ func (s *Service) Memory(login string) (survey.Result, error) {
 // Contexts returns the last whole survey of each app, and has old ones renewed at a slow pace.
 func (s *Service) Contexts() map[string][]survey.Context {
 	contexts := map[string][]survey.Context{}
-	for _, app := range s.layout().Apps {
+	for _, app := range s.config.Load().Apps {
 		name, _ := keyspace.Parse(app.Login)
 		if result := s.scraped.Get(name, app.Limits.Tenanted, 0); result.Done {
 			contexts[app.Login] = result.Contexts

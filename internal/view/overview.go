@@ -86,7 +86,7 @@ func (s *Service) Overview(ctx context.Context, history bool) (Overview, error) 
 
 // Backends returns the backends in order.
 func (s *Service) Backends() []Backend {
-	backends, all := s.layout().Backends, []Backend{}
+	backends, all := s.config.Load().Backends, []Backend{}
 	for _, name := range slices.Sorted(maps.Keys(backends)) {
 		facts := backends[name].Facts()
 		b := Backend{Name: name, Policy: facts.Info["maxmemory_policy"], Persists: advice.Persists(facts)}
