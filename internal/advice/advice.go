@@ -5,7 +5,6 @@ package advice
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -68,7 +67,7 @@ func Needs(app *App, backend string, facts *upstream.Facts) (all []Advice) {
 			"To spare the disk and the forks, "+move(app.Login, "that does not persist")+".",
 			"Its config has needs.persistence: false.", how))
 	}
-	if older(facts.Info["redis_version"], needs.Version) && older(facts.Info["valkey_version"], needs.Version) {
+	if upstream.Older(facts.Info, needs.Version) {
 		all = append(all, app.advise(Version, backend, "It needs a newer server than its backend.",
 			"Upgrade the backend, or "+move(app.Login, "of that version")+".",
 			"Its config has needs.version: "+needs.Version+".", is(backend, facts)))
@@ -98,17 +97,6 @@ func persistence(facts *upstream.Facts) (persists bool, how string) {
 		return false, `The backend has appendonly no, and save "".`
 	}
 	return false, "The backend has no append-only file, and will not say whether it takes snapshots."
-}
-
-func older(version, than string) bool {
-	numbers := func(version string) (all []int) {
-		for part := range strings.SplitSeq(version, ".") {
-			n, _ := strconv.Atoi(part)
-			all = append(all, n)
-		}
-		return all
-	}
-	return than != "" && slices.Compare(numbers(version), numbers(than)) < 0
 }
 
 // Commands advises on those that an app's clients have sent, and its backend still lacks.

@@ -91,21 +91,10 @@ func (s *server) lacks(apps map[string]limit.App) error {
 		add(s.leaseFault != "" && app.Any(func(l limit.Limits) bool { return l.Ops > 0 }), "has a limit on ops, which gateways share, but %s"+fix, s.leaseFault)
 		add(app.Needs.Persistence && s.info["aof_enabled"] != "1" && !s.snapshots,
 			"needs persistence, but the backend shows neither an append-only file nor snapshots: set `appendonly yes` there")
-		add(older(s.info["redis_version"], app.Needs.Version) && older(s.info["valkey_version"], app.Needs.Version),
+		add(upstream.Older(s.info, app.Needs.Version),
 			"needs version %s, but the backend is %s: upgrade it, or use another", app.Needs.Version, s.info["redis_version"])
 	}
 	return errors.Join(errs...)
-}
-
-func older(version, than string) bool {
-	numbers := func(version string) (all []int) {
-		for part := range strings.SplitSeq(version, ".") {
-			n, _ := strconv.Atoi(part)
-			all = append(all, n)
-		}
-		return all
-	}
-	return than != "" && slices.Compare(numbers(version), numbers(than)) < 0
 }
 
 func (s *server) warn(logger *slog.Logger, apps map[string]limit.App, unfit error) {

@@ -87,6 +87,19 @@ func ParseInfo(text string) map[string]string {
 	return info
 }
 
+// Older reports whether a server's INFO shows no version, Redis's or Valkey's, as new as than, which may be empty.
+func Older(info map[string]string, than string) bool {
+	numbers := func(version string) (all []int) {
+		for part := range strings.SplitSeq(version, ".") {
+			n, _ := strconv.Atoi(part)
+			all = append(all, n)
+		}
+		return all
+	}
+	older := func(field string) bool { return slices.Compare(numbers(info[field]), numbers(than)) < 0 }
+	return than != "" && older("redis_version") && older("valkey_version")
+}
+
 func parseSettings(reply resp.Value) map[string]string {
 	settings := map[string]string{}
 	for i := 0; i+1 < len(reply.Elems); i += 2 {
