@@ -9,9 +9,10 @@ import (
 	"io"
 	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/spf13/cobra"
+
+	"github.com/sublet/sublet/internal/figure"
 )
 
 // Main runs the command line args, and returns the exit status.
@@ -82,19 +83,7 @@ func printable(s string) string {
 }
 
 // cell is printable for a user's text that must stay on its line and in its column.
-func cell(s string) string {
-	var b strings.Builder
-	for len(s) > 0 {
-		r, size := utf8.DecodeRuneInString(s)
-		if strconv.IsGraphic(r) && (r != utf8.RuneError || size > 1) {
-			b.WriteRune(r)
-		} else {
-			b.WriteString(strings.Trim(strconv.Quote(s[:size]), `"`))
-		}
-		s = s[size:]
-	}
-	return b.String()
-}
+func cell(s string) string { return figure.Text(s) }
 
 // count returns "1 key" or "2 keys".
 func count(n int, noun string) string {
