@@ -51,7 +51,7 @@ func usualEnv(env []byte) bool {
 }
 
 func (s *scheme) isEnv(env []byte) bool {
-	return s.envs[string(env)] || (len(s.envs) < maxEnvs && validPart(env) && usualEnv(env))
+	return s.envs[string(env)] || (len(s.envs) < maxEnvs && keyspace.ValidPart(env) && usualEnv(env))
 }
 
 // stem returns the length of the env:app: that starts a key, or 0.
@@ -64,7 +64,7 @@ func (s *scheme) stem(key []byte) int {
 	if s.cluster && len(app) > 2 && app[0] == '{' && app[len(app)-1] == '}' {
 		app = app[1 : len(app)-1]
 	}
-	if !validPart(app) {
+	if !keyspace.ValidPart(app) {
 		return 0
 	}
 	if !slices.ContainsFunc(app, isLetter) && !s.stems[string(env)+":"+string(app)] {
@@ -74,10 +74,6 @@ func (s *scheme) stem(key []byte) int {
 		s.envs[string(env)] = true
 	}
 	return len(key) - len(rest)
-}
-
-func validPart(part []byte) bool {
-	return len(part) > 0 && len(part) <= 64 && !slices.ContainsFunc(part, func(c byte) bool { return !isLetter(c) && !isDigit(c) && c != '_' && c != '-' })
 }
 
 func isLetter(c byte) bool { return (c|0x20)-'a' <= 'z'-'a' }

@@ -49,6 +49,9 @@ func Parse(login string) (Name, error) {
 // ValidTenant reports whether tenant can name a tenant.
 func ValidTenant(tenant string) bool { return valid(tenant, maxTenant, true) }
 
+// ValidPart reports whether part has the form of an environment's or an app's name.
+func ValidPart(part []byte) bool { return valid(part, maxPart, false) }
+
 // valid admits no colon, @ or pattern character. So no prefix starts another
 // namespace's, and a prefix joined to a pattern matches only itself.
 func valid[T string | []byte](part T, limit int, dots bool) bool {
