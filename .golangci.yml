@@ -176,6 +176,7 @@ linters:
             - {pkg: github.com/sublet/sublet/internal/gatewaytest, desc: it is for tests}
             - {pkg: github.com/sublet/sublet/internal/pgtest, desc: it is for tests}
             - {pkg: github.com/sublet/sublet/internal/natstest, desc: it is for tests}
+            - {pkg: github.com/sublet/sublet/internal/proctest, desc: it is for tests}
 
 formatters:
   enable:
