@@ -7,16 +7,20 @@ import (
 	"github.com/sublet/sublet/internal/keyspace"
 )
 
-const readBits = 1 << 23
+// A bucket holds the 16-bit marks of the last four keys that were read, of those that hash to it.
+const (
+	readBuckets = 1 << 17
+	markBits    = 16
+)
 
-// Reads remembers, roughly, which keys have been read. The backend's own clock of
-// a key's last use counts whole seconds, and a small cache under load turns over
-// faster than that. The zero value remembers nothing until Enable.
+// Reads remembers about the last half million keys that were read. The backend's own
+// clock of a key's last use counts whole seconds, and a small cache under load turns
+// over faster than that. The zero value remembers nothing until Enable.
 type Reads struct{ table atomic.Pointer[readTable] }
 
 type readTable struct {
-	seed  maphash.Seed
-	words [readBits / 32]atomic.Uint32
+	seed    maphash.Seed
+	buckets [readBuckets]atomic.Uint64
 }
 
 // Enable starts or stops the remembering.
@@ -31,9 +35,19 @@ func (r *Reads) Enable(on bool) {
 // Enabled reports whether Note does anything.
 func (r *Reads) Enabled() bool { return r.table.Load() != nil }
 
-func (t *readTable) locate(app keyspace.Name, tenant uint64, key []byte) (*atomic.Uint32, uint32) {
-	at := (maphash.String(t.seed, app.App)*3 + tenant*5 + maphash.Bytes(t.seed, key)) % readBits
-	return &t.words[at/32], 1 << (at % 32)
+func (t *readTable) locate(app keyspace.Name, tenant uint64, key []byte) (bucket *atomic.Uint64, mark uint16) {
+	hash := maphash.String(t.seed, app.App)*3 + tenant*5 + maphash.Bytes(t.seed, key)
+	return &t.buckets[hash%readBuckets], max(uint16(hash/readBuckets), 1)
+}
+
+// without returns a bucket's marks less one, with no gap where that was.
+func without(marks uint64, mark uint16) (rest uint64, found bool) {
+	for at := 0; marks>>at != 0; at += markBits {
+		if uint16(marks>>at) == mark {
+			return marks>>(at+markBits)<<at | marks&(1<<at-1), true
+		}
+	}
+	return marks, false
 }
 
 // Note notes a read of a key, as a login names it.
@@ -46,8 +60,11 @@ func (r *Reads) Note(login keyspace.Name, pooled bool, key []byte) {
 	if tenant, rest, ok := keyspace.CutTenant(key); pooled && ok {
 		owner, key = maphash.Bytes(t.seed, tenant), rest
 	}
-	if word, bit := t.locate(login, owner, key); word.Load()&bit == 0 {
-		word.Or(bit)
+	for bucket, mark := t.locate(login, owner, key); ; {
+		marks := bucket.Load()
+		if _, found := without(marks, mark); found || bucket.CompareAndSwap(marks, marks<<markBits|uint64(mark)) {
+			return
+		}
 	}
 }
 
@@ -57,6 +74,10 @@ func (r *Reads) Take(owner keyspace.Name, key []byte) bool {
 	if t == nil {
 		return false
 	}
-	word, bit := t.locate(owner, maphash.String(t.seed, owner.Tenant), key)
-	return word.Load()&bit != 0 && word.And(^bit)&bit != 0
+	for bucket, mark := t.locate(owner, maphash.String(t.seed, owner.Tenant), key); ; {
+		marks := bucket.Load()
+		if rest, found := without(marks, mark); !found || bucket.CompareAndSwap(marks, rest) {
+			return found
+		}
+	}
 }
