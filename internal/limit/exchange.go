@@ -158,7 +158,8 @@ func (b *Book) Apply(grant *Grant, version int, answers bool) {
 		unseen := max(max(b.backend.overdrawn(), g.app.overdrawn())-b.held, 0)
 		leaf.Pass = max(leaf.Pass-unseen, 0)
 		if r := &g.runs; answers && r.sent > 0 {
-			r.price, r.window, r.sent = max(leaf.RunCost, r.price/2), min(max(r.window, 2*r.sent), maxRuns), 0
+			// The price falls slowly, since a round's runs seem free if the one before saw their growth.
+			r.price, r.window, r.sent = max(leaf.RunCost, r.price*7/8), min(max(r.window, 2*r.sent), maxRuns), 0
 		}
 		g.omitted = false
 		g.show(leaf)

@@ -62,3 +62,34 @@ func TestWhatWaitingTransactionsHoldDoesNotSpoilAPass(t *testing.T) {
 	pass()
 	admit(t, g, rest, Go)
 }
+
+// The leader may see the growth from some scripts before their report, which then seems to have cost nothing.
+func TestOneCheapRoundDoesNotLetTwiceTheScriptsIn(t *testing.T) {
+	const cost, fitting = 100 << 10, 40
+	g, _ := fullBackend()
+	round := func(seen int64) (admitted int) {
+		grant := &Grant{Bounded: true, Room: fitting * cost}
+		for _, w := range g.book.Report() {
+			grant.Leaves = append(grant.Leaves, LeafGrant{Login: w.Login, RunCost: seen})
+		}
+		for g.book.Apply(grant, g.book.Version(), true); ; admitted++ {
+			charge, verdict := g.Admit(Cost{Runs: 1, Kinds: 1, Script: true}, patient{})
+			if verdict != Go {
+				return admitted
+			}
+			charge.Settle()
+		}
+	}
+	for range 10 {
+		round(cost)
+	}
+	if usual, next := round(cost), round(0); usual != fitting || next > fitting+fitting/6 {
+		t.Errorf("with room for %d scripts, %d were let in, and then %d", fitting, usual, next)
+	}
+	for range 40 {
+		round(0)
+	}
+	if cheap := round(0); cheap != maxRuns {
+		t.Errorf("only %d scripts that stay cheap are let in at once", cheap)
+	}
+}
