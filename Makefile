@@ -65,6 +65,7 @@ $(DASHBOARD)/node_modules/.package-lock.json: $(DASHBOARD)/package-lock.json
 	@scripts/install.sh npm
 	cd $(DASHBOARD) && npm ci
 
+lint: export GOGC := 400
 lint: $(DASHBOARD)/node_modules/.package-lock.json
 	cd $(DASHBOARD) && npm run --silent check
 	go vet -tags frameworks,chaos ./...
@@ -73,9 +74,11 @@ lint: $(DASHBOARD)/node_modules/.package-lock.json
 	"$$CACHE/bin/golangci-lint" run --build-tags frameworks,chaos
 	for module in test/browser bench/library; do (cd $$module && go vet ./... && "$$CACHE/bin/golangci-lint" run) || exit; done
 
+# Nothing built here is run, so the compiler skips inlining and debug data, which nearly halves its time.
+cross: export GOGC := 400
 cross:
-	GOOS=darwin GOARCH=arm64 go build ./...
-	GOOS=windows GOARCH=amd64 go build ./...
+	GOOS=darwin GOARCH=arm64 go build -gcflags 'all=-l -dwarf=false' ./...
+	GOOS=windows GOARCH=amd64 go build -gcflags 'all=-l -dwarf=false' ./...
 
 fuzz:
 	go test -run '^$$' -fuzz '^FuzzRequest$$' -fuzztime $(FUZZTIME) -fuzzminimizetime 2s ./internal/resp
