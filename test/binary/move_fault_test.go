@@ -3,6 +3,7 @@
 package binary_test
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/placement"
@@ -228,16 +230,32 @@ func TestGatewayThatLacksTheTargetStopsTheMove(t *testing.T) {
 
 func TestMoveGivesUpOnALargeKeyThatKeepsChanging(t *testing.T) {
 	e := twoServers(t)
-	p := e.serve()
-	c := p.as("auth")
-	all(t, c, numbered(40, "RPUSH hot"+strings.Repeat(" element", 2500))...)
-	all(t, c, "RPUSH hot "+strings.Repeat("x", 1<<20))
-	mover, pushed := e.launch("move", "prod.auth", "--to", "big", "--yes", "--max-pause", "10ms"), 100_001
-	redistest.Eventually(t, "the mover to give up", func() bool {
-		pushed++
-		c.Want("RPUSH hot more", fmt.Sprint(":", pushed))
-		return mover.ended()
+	// Whenever the key is on its way to the target, it changes, and more time passes than a pause may take.
+	held, ended := make(chan chan struct{}), t.Context().Done()
+	e.big.url = "redis://" + redistest.Relay(t, e.big.servers[0].Addr, func(sent []byte) bool {
+		if bytes.Contains(sent, []byte("prod:auth:hot")) {
+			release := make(chan struct{})
+			select {
+			case held <- release:
+				<-release
+			case <-ended:
+			}
+		}
+		return true
 	})
+	e.configure(e.config(movingApps)...)
+	c := e.serve().as("auth")
+	c.Want("RPUSH hot "+strings.Repeat("x", 1<<19), ":1")
+	mover := e.launch("move", "prod.auth", "--to", "big", "--yes", "--max-pause", "10ms")
+	for length := 1; !mover.ended(); {
+		select {
+		case release := <-held:
+			length++
+			c.Want("RPUSH hot more", fmt.Sprint(":", length))
+			time.AfterFunc(11*time.Millisecond, func() { close(release) })
+		case <-mover.done:
+		}
+	}
 	contains(t, mover.output.String(), `never got quiet enough to switch within 10ms: the key "prod:auth:hot" has`)
 	equal(t, e.main.record("prod.auth").State, placement.Copying)
 	e.big.servers[0].Kill()

@@ -4,8 +4,6 @@ package invalidation
 
 import (
 	"bytes"
-	"io"
-	"net"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -14,8 +12,7 @@ import (
 	"github.com/sublet/sublet/internal/redistest"
 )
 
-// A relay is the network between the workers and Redis. It can hold a command back,
-// which lets a fault strike at a known point instead of by luck.
+// A relay is the network between the workers and Redis. It can hold a command back.
 type relay struct {
 	addr  string
 	armed atomic.Pointer[trap]
@@ -30,49 +27,12 @@ type trap struct {
 }
 
 func startRelay(t *testing.T, target string) *relay {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = listener.Close() })
-	r := &relay{addr: listener.Addr().String()}
-	go func() {
-		for {
-			worker, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			go r.carry(worker, target, t.Context().Done())
-		}
-	}()
+	r, ended := new(relay), t.Context().Done()
+	r.addr = redistest.Relay(t, target, func(sent []byte) bool {
+		armed := r.armed.Load()
+		return armed == nil || !bytes.Contains(sent, armed.bait) || armed.lets(ended)
+	})
 	return r
-}
-
-func (r *relay) carry(worker net.Conn, target string, ended <-chan struct{}) {
-	defer worker.Close()
-	redis, err := net.Dial("tcp", target)
-	if err != nil {
-		return
-	}
-	defer redis.Close()
-	go func() {
-		defer worker.Close()
-		_, _ = io.Copy(worker, redis)
-	}()
-	const overlap = 128 // A key may lie across two reads.
-	for buf := make([]byte, overlap+64<<10); ; {
-		n, err := worker.Read(buf[overlap:])
-		if err != nil {
-			return
-		}
-		if t := r.armed.Load(); t != nil && bytes.Contains(buf[:overlap+n], t.bait) && !t.lets(ended) {
-			return
-		}
-		if _, err := redis.Write(buf[overlap : overlap+n]); err != nil {
-			return
-		}
-		copy(buf, buf[n:overlap+n])
-	}
 }
 
 func (r *relay) trap(key string) *trap {

@@ -1,0 +1,54 @@
+package redistest
+
+import (
+	"context"
+	"io"
+	"net"
+	"testing"
+)
+
+// Relay returns an address that stands for the network in front of a server, so that something can
+// happen at a known point instead of by luck. What a client sends waits for lets, which sees it
+// with the bytes just before it, and ends the connection by returning false.
+func Relay(t testing.TB, server string, lets func(sent []byte) bool) string {
+	t.Helper()
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = listener.Close() })
+	go func() {
+		for {
+			client, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			go carry(client, server, lets)
+		}
+	}()
+	return listener.Addr().String()
+}
+
+func carry(client net.Conn, addr string, lets func([]byte) bool) {
+	defer client.Close()
+	server, err := new(net.Dialer).DialContext(context.Background(), "tcp", addr)
+	if err != nil {
+		return
+	}
+	defer server.Close()
+	go func() {
+		defer client.Close()
+		_, _ = io.Copy(client, server)
+	}()
+	const overlap = 128 // A key may lie across two reads.
+	for buf := make([]byte, overlap+64<<10); ; {
+		n, err := client.Read(buf[overlap:])
+		if err != nil || !lets(buf[:overlap+n]) {
+			return
+		}
+		if _, err := server.Write(buf[overlap : overlap+n]); err != nil {
+			return
+		}
+		copy(buf, buf[n:overlap+n])
+	}
+}
