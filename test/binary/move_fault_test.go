@@ -245,17 +245,18 @@ func TestMoveGivesUpOnALargeKeyThatKeepsChanging(t *testing.T) {
 	})
 	e.configure(e.config(movingApps)...)
 	c := e.serve().as("auth")
-	c.Want("RPUSH hot "+strings.Repeat("x", 1<<19), ":1")
-	mover := e.launch("move", "prod.auth", "--to", "big", "--yes", "--max-pause", "10ms")
-	for length := 1; !mover.ended(); {
+	c.Want("RPUSH hot "+strings.Repeat("x", 2<<20), ":1")
+	mover, pushed := e.launch("move", "prod.auth", "--to", "big", "--yes", "--max-pause", "10ms"), 1
+	redistest.Eventually(t, "the mover to give up", func() bool {
 		select {
 		case release := <-held:
-			length++
-			c.Want("RPUSH hot more", fmt.Sprint(":", length))
+			pushed++
+			c.Want("RPUSH hot more", fmt.Sprint(":", pushed))
 			time.AfterFunc(11*time.Millisecond, func() { close(release) })
-		case <-mover.done:
+		default:
 		}
-	}
+		return mover.ended()
+	})
 	contains(t, mover.output.String(), `never got quiet enough to switch within 10ms: the key "prod:auth:hot" has`)
 	equal(t, e.main.record("prod.auth").State, placement.Copying)
 	e.big.servers[0].Kill()
