@@ -65,7 +65,9 @@ $(DASHBOARD)/node_modules/.package-lock.json: $(DASHBOARD)/package-lock.json
 	@scripts/install.sh npm
 	cd $(DASHBOARD) && npm ci
 
-lint: export GOGC := 400
+# The compiler is quicker when it collects garbage less often.
+lint cross: export GOGC := 400
+
 lint: $(DASHBOARD)/node_modules/.package-lock.json
 	cd $(DASHBOARD) && npm run --silent check
 	go vet -tags frameworks,chaos ./...
@@ -74,8 +76,7 @@ lint: $(DASHBOARD)/node_modules/.package-lock.json
 	"$$CACHE/bin/golangci-lint" run --build-tags frameworks,chaos
 	for module in test/browser bench/library; do (cd $$module && go vet ./... && "$$CACHE/bin/golangci-lint" run) || exit; done
 
-# Nothing built here is run, so the compiler skips inlining and debug data, which nearly halves its time.
-cross: export GOGC := 400
+# Nothing built here is run, so the compiler skips inlining and debug data.
 cross:
 	GOOS=darwin GOARCH=arm64 go build -gcflags 'all=-l -dwarf=false' ./...
 	GOOS=windows GOARCH=amd64 go build -gcflags 'all=-l -dwarf=false' ./...
