@@ -69,7 +69,7 @@ linters:
         decisions:
           list-mode: lax
           files:
-            - "**/internal/{command,tenant,limit,rewrite,script,shield,rule}/**"
+            - "**/internal/{command,tenant,limit,share,rewrite,script,shield,rule}/**"
             - "!$test"
           allow:
             - github.com/sublet/sublet/internal/resp
@@ -81,6 +81,7 @@ linters:
             - github.com/sublet/sublet/internal/command
             - github.com/sublet/sublet/internal/tenant
             - github.com/sublet/sublet/internal/limit
+            - github.com/sublet/sublet/internal/share
             - github.com/sublet/sublet/internal/rewrite
             - github.com/sublet/sublet/internal/script
             - github.com/sublet/sublet/internal/shield
@@ -104,6 +105,7 @@ linters:
             - github.com/sublet/sublet/internal/command
             - github.com/sublet/sublet/internal/tenant
             - github.com/sublet/sublet/internal/limit
+            - github.com/sublet/sublet/internal/share
             - github.com/sublet/sublet/internal/rewrite
             - github.com/sublet/sublet/internal/script
             - github.com/sublet/sublet/internal/shield

@@ -27,18 +27,20 @@ type Book struct {
 	others atomic.Pointer[[]*Book]
 	kick   chan struct{}
 
-	mu       sync.Mutex
-	apps     map[keyspace.Name]*appGate
-	version  int
-	backend  credit
-	bounded  bool // the backend has a maxmemory, or may have
-	down     bool
-	gateways int64
-	dirty    []*Gate
-	reported int // how many of dirty the last report covered
-	waiters  map[Waiter]struct{}
-	held     int64 // what the waiters have been admitted, and have not sent
-	hints    map[string]struct{}
+	mu         sync.Mutex
+	apps       map[keyspace.Name]*appGate
+	version    int
+	backend    credit
+	bounded    bool // the backend has a maxmemory, or may have
+	down       bool
+	gateways   int64
+	equalShare int64 // an app's, or 0
+	exposure   string
+	dirty      []*Gate
+	reported   int // how many of dirty the last report covered
+	waiters    map[Waiter]struct{}
+	held       int64 // what the waiters have been admitted, and have not sent
+	hints      map[string]struct{}
 }
 
 // A Waiter is told when a write that had to wait should try again.
@@ -93,6 +95,8 @@ type Gate struct {
 	listed   bool // in Book.dirty
 	omitted  bool // by the whole grant that is being applied, so far
 	idle     int  // sweeps without use
+
+	overhead overhead
 
 	last   LeafGrant
 	shown  struct{ Bytes, Keys int64 } // its part of the totals

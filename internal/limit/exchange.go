@@ -21,11 +21,12 @@ type Written struct {
 
 // A Grant is the leader's word on the room that is left, for all gateways together.
 type Grant struct {
-	Gateways int64       `json:"g"`
-	Bounded  bool        `json:"m,omitempty"` // the backend has a maxmemory
-	Room     int64       `json:"r,omitempty"`
-	Apps     []AppGrant  `json:"a,omitempty"`
-	Leaves   []LeafGrant `json:"l,omitempty"`
+	Gateways   int64       `json:"g"`
+	Bounded    bool        `json:"m,omitempty"` // the backend has a maxmemory
+	Room       int64       `json:"r,omitempty"`
+	EqualShare int64       `json:"e,omitempty"` // of one app
+	Apps       []AppGrant  `json:"a,omitempty"`
+	Leaves     []LeafGrant `json:"l,omitempty"`
 }
 
 // An AppGrant is the room that an app's tenants share.
@@ -126,7 +127,7 @@ func (b *Book) Apply(grant *Grant, version int, answers bool) {
 	if version != b.version {
 		return
 	}
-	b.gateways, b.bounded = max(grant.Gateways, 1), grant.Bounded
+	b.gateways, b.bounded, b.equalShare = max(grant.Gateways, 1), grant.Bounded, grant.EqualShare
 	set := func(c *credit, capped bool, room int64) {
 		if c.capped, c.room = capped, (room+b.gateways-1)/b.gateways; answers {
 			c.sent = 0

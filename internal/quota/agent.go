@@ -158,6 +158,9 @@ func (a *agent) run(ctx context.Context, joined func()) (err error) {
 		return errors.Join(unfit, &UnfitError{server.leaseFault})
 	}
 	server.warn(a.logger, config, unfit)
+	if server.maxmemory > 0 {
+		a.book.SetExposure(server.ledgerFault)
+	}
 	if a.inbox, err = listen(ctx, a.node, a.name, a.channel); err != nil {
 		return err
 	}

@@ -338,6 +338,7 @@ func (l *leader) grant() *limit.Grant {
 	}
 	if g.Bounded {
 		m := backendMarks(l.maxmemory)
+		g.EqualShare = m.soft / int64(max(len(l.apps), 1))
 		if g.Room = m.room(l.used+passes, allEvict); !l.allTracked() { // Nobody can be made to give way yet.
 			g.Room = min(g.Room, max(m.soft-l.used, 0))
 		}
