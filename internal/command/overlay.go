@@ -37,7 +37,11 @@ func (t *Table) classifyGrowth() {
 		if spec.Is(DenyOOM) && strings.HasSuffix(spec.Name, "store") {
 			spec.Flags |= Opaque
 		}
+		if spec.Class == Data && spec.Group != "keyspace" && !spec.Is(DenyOOM) {
+			spec.Flags |= Returns
+		}
 	}
+	t.each("dump sort sort_ro georadius georadiusbymember eval eval_ro evalsha evalsha_ro fcall fcall_ro", func(s *Spec) { s.Flags |= Returns })
 	t.each("lmove blmove rpoplpush brpoplpush smove rename renamenx move", func(s *Spec) { s.Flags |= Grows | Moves })
 	t.each("eval evalsha fcall restore bitop sort georadius georadiusbymember pfadd pfmerge", func(s *Spec) { s.Flags |= Grows | Opaque })
 	t.each("script|load", func(s *Spec) { s.Flags |= Grows })

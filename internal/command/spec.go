@@ -38,6 +38,7 @@ const (
 	Grows       // may take memory, and so is refused when a namespace has none
 	Moves       // gives a value a new name, which takes memory only for that name
 	Opaque      // how much, its arguments do not say
+	Returns     // its reply may hold stored values
 	Alone       // needs more than one step, so cannot run in a transaction
 )
 

@@ -47,7 +47,7 @@ func (s *session) execute(args [][]byte, size int) bool {
 		return false
 	}
 	s.sample(spec, args, s.pending.Len() > owed)
-	s.scriptRead, s.behind = scriptRead{}, 0
+	s.scriptRead, s.behind, s.reply.room = scriptRead{}, 0, nil
 	if s.tracking != nil && s.tx == nil && (spec == nil || !strings.HasPrefix(spec.Name, "client|")) {
 		s.tracking.caching = false
 	}
@@ -246,11 +246,11 @@ func (s *session) send(alone bool) bool {
 	if (r.Blocks && s.mayBeResending()) || !s.route(alone || r.Blocks || size > largeRequest) {
 		return false
 	}
-	if s.book().Gated() {
-		if admitted, result := s.afford(r.Spec, r.Args); !admitted {
-			return result
-		}
-		s.noteUse()
+	if admitted, result := s.afford(r.Spec, r.Args); !admitted {
+		return result
+	}
+	if size > hugeRequest {
+		s.own.Spent = true
 	}
 	if len(s.ns.policy.Shield()) > 0 && s.sendShielded(r.Spec) {
 		return true

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/limit"
 	"github.com/sublet/sublet/internal/ring"
 )
 
@@ -42,6 +43,11 @@ type track struct {
 	ns   *namespace
 	load int
 	busy *int // how many of its app's tracks to that shard have a load
+
+	// What is known of the shard's replies, for as long as it has that book.
+	book    *limit.Book
+	replies *limit.AppReplies
+	rooms   *replyRooms
 }
 
 type trackKey struct {
@@ -167,5 +173,20 @@ func (ns *namespace) nextStep() {
 			next.s.route(false)
 			next.take()
 		}
+	}
+}
+
+// pace slows a client down to its limit on ops. The command has gone out; it is
+// the next that waits.
+func (s *session) pace(login bool) {
+	if delay := s.ns.gate.Tenant(s.w.owner).Pace(time.Now(), login); delay > 0 {
+		s.charged.Slowed.Add(1)
+		s.parked = true
+		time.AfterFunc(delay, func() {
+			s.w.loop.Post(func() {
+				s.parked = false
+				s.wake()
+			})
+		})
 	}
 }

@@ -30,11 +30,12 @@ type credit struct {
 	bill    bill          // for a scattered command
 	verdict limit.Verdict // for a script: whether it may add data
 
+	reply expectedReply
+
 	waiting  bool
 	sized    bool
-	size     int64 // of the key that the current command copies or extends
+	size     int64 // of the key that the current command copies or extends, or its channel's audience
 	waitFrom time.Duration
-	waitLast time.Duration
 }
 
 // sizes remembers the lengths of strings for the time between two grants. Nothing
@@ -54,8 +55,27 @@ func (s *session) gate() *limit.Gate {
 }
 
 // cost prices the worker's request. It reports false if the command must wait
-// while the backend is asked for the size of a key.
-func (s *session) cost(spec *command.Spec, args [][]byte) (limit.Cost, bool) {
+// while the backend is asked for a size.
+func (s *session) cost(spec *command.Spec, args [][]byte) (c limit.Cost, ok bool) {
+	ok = true
+	switch {
+	case spec.Is(command.Grows):
+		c, ok = s.writeCost(spec, args)
+	case spec.Class == command.Channel && len(args) == 3 && len(args[2]) > smallExtent:
+		c, ok = s.publishCost(spec, args)
+	}
+	// The backend reads a large argument into a buffer, takes another as large for the next, and keeps a
+	// copy in a collection. A string takes over the first buffer.
+	if size := s.w.request.Size(s.scope()); size > largeRequest {
+		c.Buffer += limit.Allocated(int64(size))
+		if spec.Group != "string" || c.Bytes == 0 || spec.Name == "append" || spec.Name == "setrange" {
+			c.Buffer += limit.Allocated(int64(size))
+		}
+	}
+	return c, ok
+}
+
+func (s *session) writeCost(spec *command.Spec, args [][]byte) (limit.Cost, bool) {
 	prefix := s.w.request.Plan(s.scope()).Prefix
 	c := limit.CostOf(spec, args, prefix.Len())
 	if c.Move || c.Script {
@@ -64,6 +84,7 @@ func (s *session) cost(spec *command.Spec, args [][]byte) (limit.Cost, bool) {
 	extent, copies := limit.Extent(spec, args), spec.Syntax == command.Copy
 	if extent <= smallExtent && !copies {
 		c.Bytes += extent
+		s.noteWrite(c.Least + extent)
 		return c, true
 	}
 	key, known := prefix.Join(string(args[1])), &s.ns.sizes
@@ -83,9 +104,13 @@ func (s *session) cost(spec *command.Spec, args [][]byte) (limit.Cost, bool) {
 	switch {
 	case ok && copies:
 		c.Bytes += size
+		c.Least += size
+		s.noteWrite(size)
 	case ok:
 		growth := max(extent-size, 0)
-		c.Bytes += growth + min(growth, 1<<20) + growth/4 // A string that grows gets room to spare.
+		c.Bytes += limit.Allocated(growth + min(growth, 1<<20)) // A string that grows gets room to spare.
+		c.Least += growth
+		s.noteWrite(extent)
 	case s.route(len(key) > largeRequest):
 		s.askSize(key, copies, known.lengths)
 	}
@@ -98,7 +123,8 @@ func (s *session) askSize(key string, whole bool, lengths map[string]int64) {
 		request = resp.AppendCommand(nil, "MEMORY", "USAGE", key, "SAMPLES", "1000")
 	}
 	s.ask(request, 1, func(frame []byte) []byte {
-		if s.size, s.sized = resp.Integer(frame), true; bytes.HasPrefix(frame, []byte("-WRONGTYPE")) {
+		s.size, s.sized = resp.Integer(frame), true
+		if bytes.HasPrefix(frame, []byte("-WRONGTYPE")) {
 			s.size = math.MaxInt32 // The command will fail too, and needs no room.
 		} else if !whole && len(key) <= maxLabel {
 			lengths[key] = s.size
@@ -107,15 +133,43 @@ func (s *session) askSize(key string, whole bool, lengths map[string]int64) {
 	})
 }
 
+// publishCost prices a large message, which the backend copies for each subscriber.
+func (s *session) publishCost(spec *command.Spec, args [][]byte) (limit.Cost, bool) {
+	counter := map[string]string{"publish": "NUMSUB", "spublish": "SHARDNUMSUB"}[spec.Name]
+	if counter == "" || s.sized {
+		return limit.Cost{Buffer: s.size * int64(len(args[2]))}, true
+	}
+	if s.route(len(args[1])+len(args[2]) > largeRequest) {
+		channel := s.w.request.Plan(s.scope()).Prefix.Join(string(args[1]))
+		s.ask(resp.AppendCommand(nil, "PUBSUB", counter, channel), 1, func(frame []byte) []byte {
+			s.size, s.sized = 0, true
+			if counts := resp.Decode(frame).Elems; len(counts) == 2 {
+				s.size = int64(counts[1].Int())
+			}
+			return nil
+		})
+	}
+	return limit.Cost{}, false
+}
+
 // afford admits the worker's request. If it may not run, the result is what the
 // caller returns: true once it has been refused, or false if it must wait.
 func (s *session) afford(spec *command.Spec, args [][]byte) (admitted, result bool) {
-	if !spec.Is(command.Grows) || !s.book().Gated() {
+	if !s.book().Gated() {
 		return true, true
+	}
+	s.noteUse()
+	reply := s.expectedReply()
+	if !s.awaitReplyRoom(reply) {
+		return false, false
 	}
 	c, ok := s.cost(spec, args)
 	if !ok {
 		return false, false
+	}
+	c.Buffer += reply.beyondRoom
+	if c == (limit.Cost{}) {
+		return true, true
 	}
 	s.charge, admitted, result = s.admitCost(spec, s.gate(), c)
 	return admitted, result
@@ -123,19 +177,20 @@ func (s *session) afford(spec *command.Spec, args [][]byte) (admitted, result bo
 
 func (s *session) admitCost(spec *command.Spec, gate *limit.Gate, c limit.Cost) (charge limit.Charge, admitted, result bool) {
 	charge, verdict := gate.Admit(c, s.w)
-	now := s.w.now
-	if verdict != limit.Wait {
-		s.waiting = false
-	} else if !s.waiting || now-s.waitLast > time.Second {
-		s.waiting, s.waitFrom = true, now
+	if verdict == limit.Wait && !s.waiting {
+		s.waiting, s.waitFrom = true, s.w.now
 		s.charged.Delayed.Add(1)
 	}
-	switch s.waitLast = now; {
-	case verdict == limit.Go || (verdict == limit.Tight && c.Move):
-	case verdict == limit.Wait && now-s.waitFrom <= maxMemoryWait: // After that, the rest of a pipeline fails at once.
-		s.parked, s.sized, s.w.needy = true, s.sized && spec.Syntax == command.Copy, append(s.w.needy, s)
+	if verdict == limit.Wait && s.w.now-s.waitFrom <= maxMemoryWait {
+		s.parked, s.w.needy = true, append(s.w.needy, s)
+		s.sized = s.sized && (spec.Syntax == command.Copy || spec.Class == command.Channel)
 		return charge, false, false
-	case c.Script: // It may well only read or delete.
+	}
+	// Once one command has waited in vain, those that came with it fail at once.
+	s.waiting = verdict == limit.Wait && s.more
+	switch {
+	case verdict == limit.Go || (verdict == limit.Tight && c.Move):
+	case c.Script && (c.Buffer == 0 || verdict == limit.Tight): // It may well only read or delete.
 		if verdict != limit.Tight {
 			verdict = limit.Full
 		}
@@ -167,14 +222,14 @@ func (c *credit) release() {
 	for _, charge := range c.charges {
 		charge.Settle()
 	}
-	c.charge, c.charges, c.bill, c.verdict, c.sized = limit.Charge{}, nil, bill{}, limit.Go, false
+	c.charge, c.charges, c.bill, c.verdict, c.sized, c.size = limit.Charge{}, nil, bill{}, limit.Go, false, 0
 }
 
 // noteUse tells the leader what it cannot learn from the backend about the
 // worker's request: that a key was read, or that a stream's groups may have grown.
 func (s *session) noteUse() {
 	switch r := &s.w.request; {
-	case r.Spec.Is(command.ReadOnly):
+	case r.Spec.Is(command.ReadOnly | command.Opaque):
 		s.noteReads()
 	case r.Spec.Group == "stream" && r.Spec.Name != "xadd":
 		for key := range r.Keys {
@@ -194,19 +249,26 @@ func (s *session) noteReads() {
 // queueCost adds the worker's request to what the transaction will cost. Its
 // results are those of afford.
 func (s *session) queueCost(spec *command.Spec, args [][]byte) (admitted, result bool) {
-	if !spec.Is(command.Grows) || !s.book().Gated() {
+	if !s.book().Gated() {
 		return true, true
 	}
 	c, ok := s.cost(spec, args)
-	gate := s.gate()
-	switch {
-	case !ok:
+	if !ok {
 		return false, false
-	case !c.Script && !c.Move && gate.Full():
+	}
+	reply := s.expectedReply()
+	s.tx.reply.add(reply)
+	c.Buffer += reply.beyondRoom
+	if c == (limit.Cost{}) {
+		return true, true
+	}
+	gate := s.gate()
+	if c.Bytes > 0 && !c.Script && !c.Move && gate.Full() {
 		s.charged.OutOfMemory.Add(1)
 		return false, s.refuse(spec, errOOM)
 	}
-	if s.tx.moved = s.tx.moved || c.Move || c.Script; spec.Syntax != command.Copy {
+	s.tx.moved = s.tx.moved || c.Move || c.Script
+	if spec.Syntax != command.Copy {
 		s.tx.written += c.Bytes
 	}
 	s.tx.add(gate, c)
@@ -240,19 +302,4 @@ func (s *session) affordAll(spec *command.Spec, b *bill) (admitted, result bool)
 		delete(b.costs, gate)
 	}
 	return true, true
-}
-
-// pace slows a client down to its limit on ops. The command has gone out; it is
-// the next that waits.
-func (s *session) pace(login bool) {
-	if delay := s.ns.gate.Tenant(s.w.owner).Pace(time.Now(), login); delay > 0 {
-		s.charged.Slowed.Add(1)
-		s.parked = true
-		time.AfterFunc(delay, func() {
-			s.w.loop.Post(func() {
-				s.parked = false
-				s.wake()
-			})
-		})
-	}
 }

@@ -43,6 +43,7 @@ type pending struct {
 	results *results // for EXEC, how to treat each element of the last reply
 	charge  limit.Charge
 	charges []limit.Charge // for a transaction
+	reply   expectedReply
 	timing  timing
 	track   *track
 	load    int
@@ -72,6 +73,7 @@ func (s *session) expect(size int) *pending {
 func (s *session) expectWrite(size int) *pending {
 	p := s.expect(size)
 	p.charge, p.charges, s.charge, s.charges = s.charge, s.charges, limit.Charge{}, nil
+	s.takeReplyRoom(p)
 	return p
 }
 
@@ -89,6 +91,7 @@ func (s *session) retire(p *pending) {
 		charge.Settle()
 	}
 	p.track.add(-p.load)
+	p.reply.release()
 }
 
 func (s *session) backlogged() bool { return s.conn.Buffered()+s.queued >= maxBacklog }
@@ -196,6 +199,7 @@ func (s *session) complete() {
 		ns := p.track.ns
 		ns.replyLoad = (ns.replyLoad + p.got>>10) / 2
 	}
+	p.reply.got += int64(p.got)
 	p.got, s.begun = 0, false
 	if p.replies--; p.replies > 0 {
 		return

@@ -9,6 +9,9 @@ import (
 // other clients' commands do not queue behind its bytes.
 const largeRequest = 512 << 10
 
+// hugeRequest is the size from which that link is then closed, since the backend would keep a buffer as large for it.
+const hugeRequest = 4 << 20
+
 // route picks the link for the next command: the session's own if it has or
 // needs one, and otherwise the shared one. It reports false if the command must
 // wait, because replies are still due on another link and could be overtaken.

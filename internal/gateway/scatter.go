@@ -72,6 +72,9 @@ func (s *session) scatter(spec *command.Spec, args [][]byte) bool {
 			visit(p)
 		}
 	}
+	if s.book().Gated() && !s.awaitReplyRoom(s.expectedReply()) {
+		return false
+	}
 	if spec.Is(command.Grows) {
 		if s.bill.costs == nil {
 			s.bill.costs = map[*limit.Gate]limit.Cost{}
@@ -101,6 +104,7 @@ func (s *session) scatter(spec *command.Spec, args [][]byte) bool {
 		s.ask(s.w.request.Append(nil, s.scope()), 1, func(frame []byte) []byte { return g.take(p, frame) })
 	})
 	last := s.pending.Back()
+	s.takeReplyRoom(last)
 	last.charges, last.holds, s.charges, s.held = s.charges, true, nil, true
 	return true
 }

@@ -37,6 +37,7 @@ type transaction struct {
 	bill
 	written, copied int64
 	moved           bool
+	reply           expectedReply
 	tenant          []byte // whose server it goes to
 	spoiled         bool
 	suspect         bool // it runs a script of an owner on probation
@@ -117,7 +118,7 @@ func (s *session) exec(spec *command.Spec, _ [][]byte) bool {
 	case s.watchLost:
 		s.abort(string(s.proto.AppendNullArray(nil)))
 		return true
-	case !s.route(tx.size+tx.grows > largeRequest || tx.suspect):
+	case !s.route(tx.size+tx.grows > largeRequest || tx.suspect), !s.awaitReplyRoom(tx.reply):
 		return false
 	}
 	if admitted, result := s.affordAll(spec, &tx.bill); !admitted {

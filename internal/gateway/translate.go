@@ -39,9 +39,6 @@ func (s *session) translate(h *handler, spec *command.Spec, args [][]byte) bool 
 	if len(s.ns.policy.Shield()) > 0 {
 		s.cancelLoads(s.cancellation())
 	}
-	if s.book().Gated() && spec.Is(command.ReadOnly|command.Opaque) {
-		s.noteReads()
-	}
 	t := h.translate(s, spec, args)
 	if t.request == nil {
 		s.answer(t.reply)

@@ -8,6 +8,7 @@ import (
 	"github.com/sublet/sublet/internal/command"
 	"github.com/sublet/sublet/internal/entry"
 	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/limit"
 	"github.com/sublet/sublet/internal/loop"
 	"github.com/sublet/sublet/internal/rewrite"
 	"github.com/sublet/sublet/internal/script"
@@ -49,6 +50,7 @@ type worker struct {
 	unfilled       unfilled
 	needy          []*session        // their writes wait for a grant
 	busy           map[trackKey]*int // see track
+	replyRooms     map[*limit.Book]*replyRooms
 	lastLane       *namespace
 	contendedUntil time.Duration
 
@@ -74,6 +76,7 @@ func newWorker(g *Gateway) (*worker, error) {
 		operated:   map[keyspace.Name]*namespace{},
 		barriers:   map[keyspace.Name]*bool{},
 		hubs:       map[hubKey]*hub{},
+		replyRooms: map[*limit.Book]*replyRooms{},
 		busy:       map[trackKey]*int{},
 		library:    map[*entry.Script]*script.Script{},
 		seed:       maphash.MakeSeed(), deltas: map[uint64]*delta{}, waits: map[string]*waitQueue{},
@@ -133,6 +136,7 @@ func (w *worker) apply(next *view) {
 		}
 		w.sites[b] = t
 	}
+	w.pruneReplyRooms()
 	for _, t := range old {
 		t.Retire()
 		w.retired = append(w.retired, t)

@@ -2,9 +2,6 @@ package limit
 
 import "cmp"
 
-// maxRuns is the most commands of unknown cost that a namespace runs between two measurements.
-const maxRuns = 4096
-
 // smallMoves is how much of moves a namespace may run ahead of any grant.
 const smallMoves = 32 << 10
 
@@ -27,7 +24,7 @@ const (
 type Charge struct {
 	gate         *Gate
 	bytes, price int64 // the second is the part that is for runs
-	runs         int64
+	buffer, runs int64
 }
 
 // Gated reports whether writes must be admitted at all.
@@ -41,14 +38,18 @@ func (g *Gate) Epoch() int64 { return g.book.epoch.Load() + g.app.moves.Load() }
 func (g *Gate) Moved() { g.app.moves.Add(1) }
 
 // Bytes returns the size of the charge.
-func (c Charge) Bytes() int64 { return c.bytes }
+func (c Charge) Bytes() int64 { return c.bytes + c.buffer }
 
 // bound returns the usage from which the gate is full, or 0 if it cannot be.
 func (g *Gate) bound() int64 {
 	if !g.last.Stuck {
 		return 0
 	}
-	return min(cmp.Or(g.last.Limit, g.app.ceiling), cmp.Or(g.app.ceiling, g.last.Limit))
+	ceiling := g.app.ceiling
+	if g.app.config.Tenanted && g.name.Tenant == "" {
+		ceiling = g.app.sharedCeiling
+	}
+	return min(cmp.Or(g.last.Limit, ceiling), cmp.Or(ceiling, g.last.Limit))
 }
 
 func (g *Gate) full() bool {
@@ -60,7 +61,19 @@ func (g *Gate) full() bool {
 func (g *Gate) Full() bool {
 	g.book.mu.Lock()
 	defer g.book.mu.Unlock()
-	return g.full()
+	if !g.full() {
+		return false
+	}
+	g.noteRefusal()
+	return true
+}
+
+// noteRefusal has the leader told of a refusal, unless that is for the gate's own limit.
+func (g *Gate) noteRefusal() {
+	if g.last.Limit == 0 || g.last.Bytes < g.last.Limit {
+		g.refused = true
+		g.book.list(g)
+	}
 }
 
 // Admit decides on a write. After Wait, the waiter is told when to ask again.
@@ -71,14 +84,16 @@ func (g *Gate) Admit(c Cost, waiter Waiter) (Charge, Verdict) {
 	g.idle = 0
 	r := &g.runs
 	if c.Kinds&^r.kinds != 0 {
-		r.kinds, r.window = r.kinds|c.Kinds, 1
+		r.kinds, r.window = r.kinds|c.Kinds, b.firstWindow()
 	}
-	charge := Charge{gate: g, price: c.Runs * r.price, runs: c.Runs}
+	charge := Charge{gate: g, price: c.Runs * r.price, buffer: c.Buffer, runs: c.Runs}
 	charge.bytes = c.Bytes + charge.price
 	verdict := g.judge(c, charge.bytes)
 	switch verdict {
 	case Go, Tight:
-		g.open, g.app.open, b.backend.open = g.open+charge.bytes, g.app.open+charge.bytes, b.backend.open+charge.bytes
+		g.open += charge.bytes
+		g.app.open += charge.bytes
+		b.backend.open += charge.bytes + charge.buffer
 		r.open += c.Runs
 		return charge, verdict
 	case Wait:
@@ -94,45 +109,68 @@ func (g *Gate) Admit(c Cost, waiter Waiter) (Charge, Verdict) {
 	return Charge{}, verdict
 }
 
+// judge decides on a command that may keep size bytes.
 func (g *Gate) judge(c Cost, size int64) Verdict {
-	r, verdict := &g.runs, Go
+	verdict, all := Go, size+c.Buffer+c.Held
+	smallMove := c.Move && g.used()+size < smallMoves
 	switch {
-	case g.full():
+	case size > 0 && g.full():
 		g.fullAt = cmp.Or(g.fullAt, g.last.Bytes)
 		if (!c.Script && !c.Move) || g.last.Bytes > g.fullAt+g.fullAt/16+64<<10 {
+			g.noteRefusal()
 			return Full
 		}
-		if verdict = Tight; g.used() > g.fullAt/32+32<<10 {
+		if g.used() > g.fullAt/32+32<<10 {
 			return Wait
 		}
-	case g.limits.Memory > 0 && c.Bytes*4/5 > g.limits.Memory: // Even without the allowance for rounding.
+		verdict = Tight
+	case g.limits.Memory > 0 && c.Least > g.limits.Memory:
 		return Full
-	case c.Move && g.used()+size < smallMoves:
-		return Go
-	case g.last.TooBig > 0 && size+c.Held >= g.last.TooBig:
+	case smallMove:
+	case g.last.TooBig > 0 && all >= g.last.TooBig:
+		g.refused = true
 		g.book.list(g) // The next grant lifts the refusal.
 		return Full
+	case size == 0:
 	case g.capped && g.used() >= g.room: // As in Redis, the write that crosses the limit is let in.
 		return Wait
 	default:
 		g.fullAt = 0
 	}
-	switch running := r.open + r.done + r.sent; {
-	case c.Move && g.used()+size < smallMoves:
-	case c.Runs > 0 && running > 0 && running+c.Runs > r.window:
+	switch {
+	case smallMove:
+	case !g.runs.allow(c.Runs):
 		return Wait
-	case size <= g.last.Pass:
-		g.last.Pass -= size
-	case !g.app.fits(size) || !g.book.backend.fits(size):
+	case size+c.Buffer <= g.last.Pass:
+		g.last.Pass -= size + c.Buffer
+	case !g.takeRoom(size, c.Buffer):
 		if verdict == Tight && g.used() == 0 {
 			return Full
 		}
-		if all := size + c.Held; (g.app.capped && all > g.app.room) || (g.book.backend.capped && all > g.book.backend.room) {
-			g.want = max(g.want, all)
+		if (g.app.exceeds(size+c.Held) || g.book.backend.exceeds(all)) && all > g.want.Need {
+			g.want = Want{Need: all, Least: c.Least + size - c.Bytes + c.Held, Buffer: c.Buffer}
 		}
 		return Wait
 	}
 	return verdict
+}
+
+// takeRoom reports whether a command fits what the gate shares with others: its app's credit, and the backend's.
+func (g *Gate) takeRoom(size, buffer int64) bool {
+	backend := &g.book.backend
+	if size > 0 && !g.app.fits(size) && !g.app.lends(g.used()+size) {
+		return false
+	}
+	size += buffer
+	if backend.fits(size) {
+		return true
+	}
+	// An app of many tenants must leave the other apps some of the reserve too.
+	if !backend.lends(g.used()+size) || g.app.borrowed+size > backend.left() {
+		return false
+	}
+	g.app.borrowed += size
+	return true
 }
 
 // Settle notes that the write has run, or never will. It does nothing for a zero Charge.
@@ -147,6 +185,7 @@ func (c Charge) Settle() {
 	for _, level := range [...]*credit{&g.credit, &g.app.credit, &b.backend} {
 		level.open, level.done = level.open-c.bytes, level.done+c.bytes
 	}
+	b.backend.open -= c.buffer
 	r.open, r.done, r.priced = r.open-c.runs, r.done+c.runs, r.priced+c.price
 	b.list(g)
 	if g.low() || g.app.low() || b.backend.low() || 2*r.done > r.window || len(b.waiters) > 0 {
@@ -169,7 +208,7 @@ func (b *Book) nudge() {
 
 // changed has all waiting writes try again.
 func (b *Book) changed() {
-	gated := b.bounded
+	gated := b.granted.Bounded
 	for _, a := range b.apps {
 		gated = gated || a.boundsMemory
 	}

@@ -15,10 +15,13 @@ import (
 // Writes are admitted on credit. The gateway reports what it has written, the
 // leader measures the backend and grants the room that is left, and a write
 // waits whenever the bytes not yet measured would not fit this gateway's share of
-// that room: at the backend, at the app, or at the namespace itself.
+// that room: at the backend, at the app, or at the namespace itself. Until a grant
+// says more, a namespace has the room that its last known usage leaves.
 type Book struct {
 	// Reads tells the leader which keys this gateway's clients have read.
 	Reads Reads
+	// Replies tells how large the reply to a read may be.
+	Replies Replies
 
 	meters *meter.Registry
 	gated  atomic.Bool
@@ -27,51 +30,32 @@ type Book struct {
 	others atomic.Pointer[[]*Book]
 	kick   chan struct{}
 
-	mu         sync.Mutex
-	apps       map[keyspace.Name]*appGate
-	version    int
-	backend    credit
-	bounded    bool // the backend has a maxmemory, or may have
-	down       bool
-	gateways   int64
-	equalShare int64 // an app's, or 0
-	exposure   string
-	dirty      []*Gate
-	reported   int // how many of dirty the last report covered
-	waiters    map[Waiter]struct{}
-	held       int64 // what the waiters have been admitted, and have not sent
-	hints      map[string]struct{}
+	mu       sync.Mutex
+	apps     map[keyspace.Name]*appGate
+	version  int
+	backend  credit
+	granted  BackendGrant
+	lastUsed int64 // the backend's memory, when it was last looked at
+	down     bool
+	gateways int64
+	exposure string
+	dirty    []*Gate
+	reported int // how many of dirty the last report covered
+	waiters  map[Waiter]struct{}
+	held     int64 // what the waiters have been admitted, and have not sent
+	hints    map[string]struct{}
 }
 
 // A Waiter is told when a write that had to wait should try again.
 type Waiter interface{ Retry() }
-
-// A credit is the room at one level, and the bytes that have been set against it.
-type credit struct {
-	room   int64 // this gateway's share
-	capped bool  // without it, there is no bound
-	// Bytes move down this list, and are dropped when a grant has counted them.
-	open, done, sent int64
-}
-
-func (c *credit) used() int64          { return c.open + c.done + c.sent }
-func (c *credit) fits(size int64) bool { return !c.capped || c.used()+size <= c.room }
-func (c *credit) low() bool            { return c.capped && 2*c.used() > c.room }
-
-// overdrawn returns how much has been admitted beyond the room.
-func (c *credit) overdrawn() int64 {
-	if !c.capped {
-		return 0
-	}
-	return max(c.used()-c.room, 0)
-}
 
 type appGate struct {
 	credit
 
 	config                        App
 	boundsMemory, boundsTenantOps bool
-	ceiling                       int64 // on each tenant while memory is short; 0 for none
+	ceiling, sharedCeiling        int64 // see AppGrant
+	borrowed                      int64 // from the backend's reserve, since the last grant
 	bytes                         int64
 	keys                          int64
 	counted                       time.Time // up to when bytes and keys are whole
@@ -100,14 +84,11 @@ type Gate struct {
 
 	last   LeafGrant
 	shown  struct{ Bytes, Keys int64 } // its part of the totals
-	want   int64                       // the largest write that waits for more than a usual grant
-	fullAt int64                       // its usage when it was first refused
-	runs   struct {
-		open, done, sent int64
-		priced           int64 // the part of credit.done that is their price
-		price, window    int64
-		kinds            uint64
-	}
+	want   Want
+	fullAt int64 // its usage when it was first refused
+	// refused is set by a refusal for a fair share, until that is reported.
+	refused bool
+	runs    runs
 }
 
 // NewBook returns a book that puts no bound on memory until Expect.
@@ -143,7 +124,8 @@ func (b *Book) Configure(apps map[keyspace.Name]App) {
 			continue
 		}
 		if config.Pool() != a.config.Pool() {
-			a.capped, a.room, a.ceiling = config.Pool() > 0, 0, 0
+			a.capped, a.room = config.Pool() > 0, b.part(config.Pool()-a.bytes)
+			a.reserve, a.ceiling, a.sharedCeiling = 0, 0, 0
 		}
 		a.config, a.boundsMemory, changed = config, config.BoundsMemory(), true
 		a.boundsTenantOps = config.Tenanted && (config.Tenants.Ops > 0 || (&App{Overrides: config.Overrides}).Any(func(l Limits) bool { return l.Ops > 0 }))
@@ -180,13 +162,23 @@ func (b *Book) Version() int {
 
 func (g *Gate) configure() {
 	limits := g.app.config.Of(g.name.Tenant)
-	if limits.Memory != g.limits.Memory || limits.Eviction != g.limits.Eviction {
-		g.capped, g.room, g.last.Limit, g.last.Stuck = limits.Memory > 0, 0, 0, false
-	}
+	changed := limits.Memory != g.limits.Memory || limits.Eviction != g.limits.Eviction
 	g.limits = limits
+	if changed {
+		g.last.Limit, g.last.Stuck = 0, false
+		g.assumeRoom()
+	}
 	g.pace.setLimit(limits.Ops)
 	g.show(g.last)
 }
+
+// assumeRoom gives the gate the room that its last known usage leaves.
+func (g *Gate) assumeRoom() {
+	g.capped, g.room = g.limits.Memory > 0, g.book.part(g.limits.Memory-g.last.Bytes)
+}
+
+// part returns this book's part of some room that all gateways and shards may use at once.
+func (b *Book) part(room int64) int64 { return max(room, 0) / b.gateways / b.Shards() }
 
 // Gate returns the gate of a login, whose app must be configured.
 func (b *Book) Gate(name keyspace.Name) *Gate {
@@ -241,11 +233,14 @@ func (g *Gate) Tenant(tenant []byte) *Gate {
 
 // Sweep forgets the gates that hold nothing and have not been used since the last sweep.
 func (b *Book) Sweep() {
+	b.Replies.sweep()
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, a := range b.apps {
 		for tenant, g := range a.gates {
-			if g.idle++; g.idle > 1 && g.clients == 0 && g.used() == 0 && g.last.Keys == 0 && !g.listed && g.pace.next.Before(time.Now()) {
+			g.idle++
+			empty := g.used() == 0 && g.last.Keys == 0 && g.overhead.total() == 0
+			if g.idle > 1 && g.clients == 0 && empty && !g.listed && g.pace.next.Before(time.Now()) {
 				delete(a.gates, tenant)
 			}
 		}
@@ -309,7 +304,12 @@ func (b *Book) showCounted(name keyspace.Name, a *appGate) {
 // show makes a grant the gate's last, and brings the totals in line.
 func (g *Gate) show(grant LeafGrant) {
 	before := g.shown
-	if g.shown.Bytes, g.shown.Keys = 0, 0; g.app.config.Lives(g.name.Tenant) {
+	switch {
+	case !g.app.config.Lives(g.name.Tenant):
+		g.shown.Bytes, g.shown.Keys = 0, 0
+	case grant.Partial:
+		g.shown.Bytes, g.shown.Keys = max(before.Bytes, grant.Bytes), max(before.Keys, grant.Keys)
+	default:
 		g.shown.Bytes, g.shown.Keys = grant.Bytes, grant.Keys
 	}
 	bytes, keys := g.shown.Bytes-before.Bytes, g.shown.Keys-before.Keys

@@ -2,6 +2,7 @@ package limit
 
 import (
 	"bytes"
+	"math/bits"
 
 	"github.com/sublet/sublet/internal/command"
 	"github.com/sublet/sublet/internal/resp"
@@ -10,7 +11,11 @@ import (
 // A Cost is an estimate of the memory that a command will take. It may make a
 // writer wait; only measured memory ever evicts for a namespace's own limit.
 type Cost struct {
-	Bytes int64
+	// Bytes is about the most that it can take. Least is the size of its arguments,
+	// and only that can make it too large for a limit.
+	Bytes, Least int64
+	// Buffer is what the backend takes for as long as it reads the request or writes the reply.
+	Buffer int64
 	// Runs counts commands whose size says nothing of what they allocate. Each is
 	// priced at what the namespace's last ones were seen to cost.
 	Runs int64
@@ -29,22 +34,43 @@ type Cost struct {
 func (c *Cost) Add(other Cost) {
 	c.Script = other.Script && (c.Script || c.Bytes == 0)
 	c.Move = other.Move && (c.Move || c.Bytes == 0)
-	c.Bytes, c.Runs, c.Kinds = c.Bytes+other.Bytes, c.Runs+other.Runs, c.Kinds|other.Kinds
+	c.Bytes += other.Bytes
+	c.Least += other.Least
+	c.Buffer += other.Buffer
+	c.Runs += other.Runs
+	c.Kinds |= other.Kinds
+}
+
+// Allocated returns what the backend's allocator takes for a string. It has four sizes in each doubling.
+func Allocated(length int64) int64 {
+	if length == 0 {
+		return 0
+	}
+	const header = 10
+	step := int64(1) << max(bits.Len64(uint64(length+header))-3, 3)
+	return (length + header + step - 1) &^ (step - 1)
 }
 
 // CostOf prices a command that has the flag Grows, for keys with a prefix of that length.
 func CostOf(spec *command.Spec, args [][]byte, prefix int) Cost {
-	const perArgument = 32 // A key or an element has about twice this in headers.
-	size := prefix
+	const perKey, perElement, perPacked = 64, 24, 4
+	c := Cost{Bytes: int64(prefix) + perKey, Move: spec.Is(command.Moves)}
+	packed := spec.Group == "list" || spec.Group == "stream"
 	for _, arg := range args[1:] {
-		size += len(arg) + len(arg)/4 + perArgument // The allocator rounds up by at most a quarter.
+		length := int64(len(arg))
+		c.Least += length
+		if packed {
+			c.Bytes += length + length/4 + perPacked
+		} else {
+			c.Bytes += Allocated(length) + perElement
+		}
 	}
-	c := Cost{Bytes: int64(size), Move: spec.Is(command.Moves)}
 	if !spec.Is(command.Opaque) {
 		return c
 	}
 	kind := spec.ID
-	if c.Script = spec.Group == "scripting"; c.Script {
+	c.Script = spec.Group == "scripting"
+	if c.Script {
 		kind = len(args[1])
 		for _, b := range args[1][:min(len(args[1]), 64)] {
 			kind = kind*31 + int(b)

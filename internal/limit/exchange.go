@@ -2,7 +2,6 @@ package limit
 
 import (
 	"slices"
-	"time"
 
 	"github.com/sublet/sublet/internal/keyspace"
 )
@@ -10,84 +9,14 @@ import (
 // maxHints bounds the keys that wait to be named to the leader.
 const maxHints = 1024
 
-// A Written is one namespace's part of a gateway's report. It covers only
-// commands that the backend has answered, so the leader can see all their effects.
-type Written struct {
-	Login string `json:"n"`
-	Bytes int64  `json:"b,omitempty"` // without the price of runs
-	Runs  int64  `json:"r,omitempty"`
-	Want  int64  `json:"w,omitempty"` // the size of a write for which room must be made
-}
-
-// A Grant is the leader's word on the room that is left, for all gateways together.
-type Grant struct {
-	Gateways   int64       `json:"g"`
-	Bounded    bool        `json:"m,omitempty"` // the backend has a maxmemory
-	Room       int64       `json:"r,omitempty"`
-	EqualShare int64       `json:"e,omitempty"` // of one app
-	Apps       []AppGrant  `json:"a,omitempty"`
-	Leaves     []LeafGrant `json:"l,omitempty"`
-}
-
-// An AppGrant is the room that an app's tenants share.
-type AppGrant struct {
-	Login  string `json:"n"`
-	Pooled bool   `json:"p,omitempty"` // Room applies
-	Room   int64  `json:"r,omitempty"`
-	// Ceiling is each tenant's fair share while memory is short, and otherwise 0.
-	// 1 means that there is no room for anyone.
-	Ceiling int64 `json:"c,omitempty"`
-	// Whole means that the grant lists every gate of the app that holds anything.
-	Whole bool `json:"w,omitempty"`
-	// Live means that the figures follow each write. Otherwise Age is how long ago
-	// the count that they come from began, or 0 if none has ended.
-	Live bool          `json:"l,omitempty"`
-	Age  time.Duration `json:"g,omitempty"`
-}
-
-// counted returns the time before which all writes are in the app's figures.
-func (a *AppGrant) counted() time.Time {
-	switch {
-	case a.Live:
-		return time.Now().AddDate(100, 0, 0)
-	case a.Age > 0:
-		return time.Now().Add(-a.Age)
-	}
-	return time.Time{}
-}
-
-// A LeafGrant is the state of one gate.
-type LeafGrant struct {
-	Login string `json:"n"`
-	Bytes int64  `json:"b,omitempty"`
-	Keys  int64  `json:"k,omitempty"`
-	Limit int64  `json:"l,omitempty"`
-	Room  int64  `json:"r,omitempty"` // under Limit
-	Stuck bool   `json:"s,omitempty"` // it has nothing that may be evicted
-	// Pass is room set aside for a Want, and TooBig a Want that cannot be met.
-	Pass   int64 `json:"p,omitempty"`
-	TooBig int64 `json:"t,omitempty"`
-	// RunCost is what each of the reported runs was seen to take.
-	RunCost int64 `json:"c,omitempty"`
-}
-
 // Kick gets a value when a report should not wait.
 func (b *Book) Kick() <-chan struct{} { return b.kick }
 
-// Waiting reports whether any write waits for a grant.
-func (b *Book) Waiting() bool {
+// Expect gives the book what holds of the backend until the first grant.
+func (b *Book) Expect(backend BackendGrant) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return len(b.waiters) > 0
-}
-
-// Expect says whether the backend has a maxmemory. If so, writes wait for a first grant.
-func (b *Book) Expect(bounded bool) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if bounded != b.bounded {
-		b.bounded, b.backend.capped, b.backend.room = bounded, bounded, 0
-	}
+	b.applyBackend(backend)
 	b.down = false
 	b.changed()
 }
@@ -101,69 +30,51 @@ func (b *Book) Down() {
 }
 
 // Report returns what has been written and not yet counted, or nil. A report
-// repeats whatever no grant has answered, so one that is lost does no harm.
+// repeats the namespaces that no grant has answered, so one that is lost does no harm.
 func (b *Book) Report() []Written {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	var report []Written
-	send := func(c *credit) { c.sent, c.done = c.sent+c.done, 0 }
 	for _, g := range b.dirty {
 		r := &g.runs
-		report = append(report, Written{Login: g.name.String(), Bytes: g.done - r.priced, Runs: r.done, Want: g.want})
-		r.sent, r.done, r.priced, g.want = r.sent+r.done, 0, 0, 0
-		send(&g.credit)
-		send(&g.app.credit)
+		report = append(report, Written{
+			Login: g.name.String(), Bytes: g.done - r.priced, Runs: r.done, Want: g.want, Refused: g.refused,
+			Held: g.overhead.held.Load(), Stored: g.overhead.stored.Load(),
+		})
+		r.sent, r.done, r.priced = r.sent+r.done, 0, 0
+		g.want, g.refused, g.overhead.unsent = Want{}, false, false
+		g.send()
+		g.app.send()
 	}
-	send(&b.backend)
+	b.backend.send()
 	b.reported = len(b.dirty)
 	return report
 }
 
 // Apply takes in a grant, unless it was made for another version of the config.
 // answers says that it counts this gateway's last report.
-func (b *Book) Apply(grant *Grant, version int, answers bool) {
+func (b *Book) Apply(grant *Grant, version int, answers bool) (applied bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	b.Replies.learn(grant.Large)
 	if version != b.version {
-		return
+		return false
 	}
-	b.gateways, b.bounded, b.equalShare = max(grant.Gateways, 1), grant.Bounded, grant.EqualShare
-	set := func(c *credit, capped bool, room int64) {
-		if c.capped, c.room = capped, (room+b.gateways-1)/b.gateways; answers {
-			c.sent = 0
-		}
+	b.gateways = max(grant.Gateways, 1)
+	b.applyBackend(grant.BackendGrant)
+	for i := range grant.Apps {
+		b.openGrant(&grant.Apps[i])
 	}
-	set(&b.backend, grant.Bounded, grant.Room)
-	for _, app := range grant.Apps {
-		if name, err := keyspace.Parse(app.Login); err == nil && b.apps[name] != nil {
-			set(&b.apps[name].credit, app.Pooled, app.Room)
-			b.apps[name].ceiling = app.Ceiling
-			if app.Whole {
-				for _, g := range b.apps[name].gates {
-					g.room, g.omitted = 0, true
-				}
-			}
+	if answers {
+		b.backend.sent = 0
+		for _, g := range b.dirty[:b.reported] {
+			g.app.sent, g.app.borrowed = 0, 0
 		}
 	}
 	for _, leaf := range grant.Leaves {
-		name, err := keyspace.Parse(leaf.Login)
-		if err != nil || b.apps[name.AppName()] == nil {
-			continue
+		if name, err := keyspace.Parse(leaf.Login); err == nil && b.apps[name.AppName()] != nil {
+			b.gate(b.apps[name.AppName()], name).apply(leaf, answers)
 		}
-		g := b.gate(b.apps[name.AppName()], name)
-		set(&g.credit, leaf.Limit > 0, leaf.Room)
-		if !answers {
-			leaf.Pass, leaf.TooBig = 0, 0
-		}
-		// The leader may not have seen a write that went on an earlier pass, and so has given its room again.
-		unseen := max(max(b.backend.overdrawn(), g.app.overdrawn())-b.held, 0)
-		leaf.Pass = max(leaf.Pass-unseen, 0)
-		if r := &g.runs; answers && r.sent > 0 {
-			// The price falls slowly, since a round's runs seem free if the one before saw their growth.
-			r.price, r.window, r.sent = max(leaf.RunCost, r.price*7/8), min(max(r.window, 2*r.sent), maxRuns), 0
-		}
-		g.omitted = false
-		g.show(leaf)
 	}
 	for i := range grant.Apps {
 		b.closeGrant(&grant.Apps[i])
@@ -172,6 +83,51 @@ func (b *Book) Apply(grant *Grant, version int, answers bool) {
 		b.unlist()
 	}
 	b.changed()
+	return true
+}
+
+// own returns this gateway's share of some room.
+func (b *Book) own(room int64) int64 { return (max(room, 0) + b.gateways - 1) / b.gateways }
+
+func (b *Book) applyBackend(grant BackendGrant) {
+	b.granted, b.lastUsed = grant, grant.Used
+	b.backend.capped, b.backend.room, b.backend.reserve = grant.Bounded, b.own(grant.Room), b.own(grant.Reserve)
+	b.Replies.setBounds(grant, b.gateways)
+}
+
+func (b *Book) openGrant(grant *AppGrant) {
+	name, _ := keyspace.Parse(grant.Login)
+	a := b.apps[name]
+	if a == nil {
+		return
+	}
+	a.capped, a.room, a.reserve = grant.Capped, b.own(grant.Room), b.own(grant.Reserve)
+	a.ceiling, a.sharedCeiling = grant.Ceiling, grant.SharedCeiling
+	b.Replies.App(name).note(grant.Largest)
+	if !grant.Whole {
+		return
+	}
+	for _, g := range a.gates {
+		g.omitted = true
+		if g.overhead.total() > 0 { // The leader may be a new one.
+			g.reportOverhead()
+		}
+	}
+}
+
+func (g *Gate) apply(leaf LeafGrant, answers bool) {
+	b := g.book
+	g.capped, g.room, g.omitted = leaf.Limit > 0 || leaf.Capped, b.own(leaf.Room), false
+	if answers {
+		g.sent = 0
+		g.runs.learn(leaf.RunCost)
+	} else {
+		leaf.Pass, leaf.TooBig = 0, 0
+	}
+	// The leader may not have seen a write that went on an earlier pass, and so has given its room again.
+	unseen := max(max(b.backend.overdrawn(), g.app.overdrawn())-b.held, 0)
+	leaf.Pass = max(leaf.Pass-unseen, 0)
+	g.show(leaf)
 }
 
 // closeGrant follows the leaves, so that the meters never show as empty a gate that is not.
@@ -185,11 +141,32 @@ func (b *Book) closeGrant(grant *AppGrant) {
 		for _, g := range a.gates {
 			if g.omitted {
 				g.show(LeafGrant{})
+				g.assumeRoom()
 			}
 		}
 	}
 	a.counted = grant.counted()
 	b.showCounted(name, a)
+}
+
+// Coast stands in for a grant while the leader does not answer, given the memory that
+// the backend uses now. Whatever has been reported has taken no more than the backend has grown.
+func (b *Book) Coast(used int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	growth, step := max(used-b.granted.Used, 0), max(used-b.lastUsed, 0)
+	b.lastUsed = used
+	room := b.granted.Room - growth
+	b.backend.room, b.backend.reserve, b.backend.sent = b.own(room), b.own(b.granted.Reserve+min(room, 0)), 0
+	var runs int64
+	for _, g := range b.dirty {
+		runs += g.runs.sent
+	}
+	for _, g := range b.dirty {
+		g.sent, g.app.sent, g.app.borrowed = min(g.sent, growth), min(g.app.sent, growth), min(g.app.borrowed, growth)
+		g.runs.learn(step / max(runs, 1))
+	}
+	b.changed()
 }
 
 // unlist drops the gates that have nothing more to report.
@@ -198,7 +175,7 @@ func (b *Book) unlist() {
 	b.dirty = slices.DeleteFunc(b.dirty, func(g *Gate) bool {
 		reported--
 		gone := b.apps[g.name.AppName()] != g.app
-		g.listed = !gone && (reported < 0 || g.done+g.sent+g.want+g.last.Pass+g.last.TooBig > 0)
+		g.listed = !gone && (reported < 0 || g.done+g.sent+g.want.Need+g.last.Pass+g.last.TooBig > 0 || g.refused || g.overhead.unsent)
 		return !g.listed
 	})
 	b.reported = 0

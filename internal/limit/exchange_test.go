@@ -17,11 +17,11 @@ func (patient) Retry() {}
 func fullBackend() (g *Gate, pass func()) {
 	name, b := keyspace.Name{Env: "prod", App: "auth"}, NewBook(new(meter.Registry))
 	b.Configure(map[keyspace.Name]App{name: {}})
-	b.Expect(true)
+	b.Expect(BackendGrant{Bounded: true})
 	return b.Gate(name), func() {
-		grant := &Grant{Bounded: true}
+		grant := &Grant{BackendGrant: BackendGrant{Bounded: true}}
 		for _, w := range b.Report() {
-			grant.Leaves = append(grant.Leaves, LeafGrant{Login: w.Login, Pass: w.Want})
+			grant.Leaves = append(grant.Leaves, LeafGrant{Login: w.Login, Pass: w.Need})
 		}
 		b.Apply(grant, b.Version(), true)
 	}
@@ -68,7 +68,7 @@ func TestOneCheapRoundDoesNotLetTwiceTheScriptsIn(t *testing.T) {
 	const cost, fitting = 100 << 10, 40
 	g, _ := fullBackend()
 	round := func(seen int64) (admitted int) {
-		grant := &Grant{Bounded: true, Room: fitting * cost}
+		grant := &Grant{BackendGrant: BackendGrant{Bounded: true, Room: fitting * cost}}
 		for _, w := range g.book.Report() {
 			grant.Leaves = append(grant.Leaves, LeafGrant{Login: w.Login, RunCost: seen})
 		}
@@ -86,7 +86,7 @@ func TestOneCheapRoundDoesNotLetTwiceTheScriptsIn(t *testing.T) {
 	if usual, next := round(cost), round(0); usual != fitting || next > fitting+fitting/6 {
 		t.Errorf("with room for %d scripts, %d were let in, and then %d", fitting, usual, next)
 	}
-	for range 40 {
+	for range 50 {
 		round(0)
 	}
 	if cheap := round(0); cheap != maxRuns {

@@ -19,7 +19,10 @@ const (
 type overhead struct {
 	held, stored atomic.Int64
 	reported     atomic.Int64 // their sum
+	unsent       bool
 }
+
+func (o *overhead) total() int64 { return o.held.Load() + o.stored.Load() }
 
 // Allowance returns how much overhead of one kind the backend may keep for the namespace:
 // a sixteenth of its limit, or of an app's equal share of the backend, and at least 1 MiB.
@@ -27,12 +30,12 @@ func (g *Gate) Allowance() int64 {
 	g.book.mu.Lock()
 	defer g.book.mu.Unlock()
 	const none = math.MaxInt64
-	bound := min(cmp.Or(g.limits.Memory, none), cmp.Or(g.app.config.Pool(), none), cmp.Or(g.book.equalShare, none))
+	bound := min(cmp.Or(g.limits.Memory, none), cmp.Or(g.app.config.Pool(), none), cmp.Or(g.book.granted.EqualShare, none))
 	return max(bound/allowancePart, minAllowance)
 }
 
 // Hold changes what the backend keeps for the namespace's clients of this gateway, such
-// as watched and tracked names. The gateways' figures add up. The gate must have a client.
+// as watched and tracked names. The gateways' figures add up.
 func (g *Gate) Hold(change int64) {
 	g.overhead.held.Add(change)
 	g.noteOverhead()
@@ -47,12 +50,17 @@ func (g *Gate) SetStored(bytes int64) {
 
 func (g *Gate) noteOverhead() {
 	o := &g.overhead
-	now, reported := o.held.Load()+o.stored.Load(), o.reported.Load()
+	now, reported := o.total(), o.reported.Load()
 	if max(now-reported, reported-now) < overheadStep && (now > 0 || reported == 0) {
 		return
 	}
 	o.reported.Store(now)
 	g.book.mu.Lock()
 	defer g.book.mu.Unlock()
+	g.reportOverhead()
+}
+
+func (g *Gate) reportOverhead() {
+	g.overhead.unsent = true
 	g.book.list(g)
 }

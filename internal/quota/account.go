@@ -1,47 +1,24 @@
 package quota
 
 import (
-	"cmp"
-	"reflect"
-	"slices"
 	"time"
 
 	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/limit"
+	"github.com/sublet/sublet/internal/share"
 )
 
-// A coverage says how the leader knows an app's usage.
-type coverage uint8
+// totals are what an account adds to its app's figures.
+type totals struct {
+	held    share.Claim // measured: its keys and its overhead
+	claim   share.Claim // with what it is believed to hold beyond that
+	pending int64       // at most so much has yet to be measured
+}
 
-const (
-	counted  coverage = iota // by the census, now and then
-	building                 // its keys are being entered in the ledger
-	tracked                  // by the ledger, key by key
-)
-
-// An app is the leader's view of one app.
-type app struct {
-	name     keyspace.Name
-	configs  []limit.App // each gateway's that has the app
-	coverage coverage
-	allEvict bool  // any of its keys may be evicted
-	pool     int64 // the memory that its tenants share, or 0
-
-	accounts  map[string]*account
-	list      []*account
-	bytes     int64
-	elsewhere int64 // on a Cluster's other nodes
-	spread    bool  // each namespace is on all of those
-	stuck     int64 // the part of bytes that may not be evicted
-	unsettled int64
-	wanted    int64
-	ceiling   int64
-	building  map[string]int64 // what each tenant has written while the ledger is built
-
-	surveyed  bool      // the census has been through once
-	countedAt time.Time // when its last whole pass began
-	changed   bool
-	whole     bool // the next grant must list all its accounts
+func (t *totals) add(other totals, sign int64) {
+	t.held = t.held.Add(share.Claim{Size: sign * other.held.Size, Fixed: sign * other.held.Fixed})
+	t.claim = t.claim.Add(share.Claim{Size: sign * other.claim.Size, Fixed: sign * other.claim.Fixed})
+	t.pending += sign * other.pending
 }
 
 // An account is a tenant's keys, or those of an app that belong to no tenant.
@@ -56,121 +33,80 @@ type account struct {
 
 	queue       queue
 	bytes, keys int64
-	entries     int   // in the ledger
-	stuckBytes  int64 // its part of app.stuck
+	fixed       int64               // the part of bytes that may not be evicted
+	entries     int                 // in the ledger
+	overheads   map[string]overhead // by gateway
+	totals
 
-	// Large keys are measured exactly only now and then. Until all have been,
-	// what was written counts as unsettled, and nothing of the account is evicted.
+	// dirty are the keys that wait to be measured, and inDoubt is what they took before.
+	dirty   []id
+	inDoubt int64
+	// unsure are the large collections that have changed since they were last sampled deeply.
 	unsure    map[id]struct{}
-	unsettled int64
-	ran       bool // commands of unknown cost among them
-	urgent    bool
+	urgent    bool // one of them has changed much
 	settledAt time.Time
+	// unsettled is what has been written to any of those. Of that, unexplained is how much the backend has grown.
+	unsettled, unexplained int64
+	suspicion
+	sample sample // while its app is being built
 
 	// From one round to the next.
-	changed           bool
-	growth            growth
-	vanished          int
-	want, largestWant int64
-	tooBig, runCost   int64
+	changed  bool
+	growth   growth
+	vanished int
+	want     want
+	refused  bool
+	runCost  int64
+
+	evictionLogged, refusalLogged time.Time
 }
 
+// An overhead is one gateway's figures of an account's memory that is not keys.
+type overhead struct{ held, stored int64 }
+
+// overhead returns what the account is charged beyond its keys. Under a small limit that leaves it room for keys.
+func (a *account) overhead() int64 {
+	var held, stored int64
+	for _, o := range a.overheads {
+		held += o.held
+		stored = max(stored, o.stored)
+	}
+	if a.whole > 0 {
+		return min(held+stored, a.whole/4)
+	}
+	return held + stored
+}
+
+// stuck reports whether the account has nothing that may be evicted.
 func (a *account) stuck() bool {
-	return a.app.coverage == tracked && (a.limits.Eviction == limit.NoEviction || a.queue.head == 0)
+	switch {
+	case a.app.coverage == counted:
+		return false
+	case a.limits.Eviction == limit.NoEviction:
+		return true
+	}
+	return a.app.coverage == tracked && a.fixed == a.bytes
 }
 
-// configure brings the apps in line with all gateways' configs.
-func (l *leader) configure() error {
-	own, version := l.book.Config()
-	l.versions = map[string]int{l.name: version}
-	configs := map[string][]limit.App{}
-	add := func(apps map[string]limit.App) {
-		for login, config := range apps {
-			all := configs[login]
-			if len(all) == 0 || !reflect.DeepEqual(all[0], config) {
-				configs[login] = append(all, config)
-			}
-		}
+// sum returns the account's totals.
+func (a *account) sum(scanned float64) totals {
+	overhead := a.overhead()
+	t := totals{held: share.Claim{Size: a.bytes + overhead, Fixed: a.fixed + overhead}}
+	t.pending = a.unsettled + a.suspected
+	t.claim = t.held
+	t.claim.Size += a.unseen(scanned) + a.unexplained + a.suspected
+	if a.limits.Eviction == limit.NoEviction {
+		t.claim.Fixed = t.claim.Size
 	}
-	add(own)
-	for name, p := range l.peers {
-		l.versions[name] = p.version
-		add(p.config)
-	}
-	for _, a := range l.apps {
-		if all := configs[a.name.String()]; all == nil || all[0].Tenanted != a.configs[0].Tenanted || all[0].Layout != a.configs[0].Layout {
-			return errStartOver
-		}
-	}
-	for login, all := range configs {
-		name, err := keyspace.Parse(login)
-		if err != nil {
-			continue
-		}
-		stem := name.Stems()[0]
-		if l.apps[stem] == nil {
-			l.apps[stem] = &app{name: name, accounts: map[string]*account{}}
-			l.pinned[name.Stems()[1]] = l.apps[stem]
-		}
-		l.configureApp(l.apps[stem], all)
-	}
-	return nil
+	return t
 }
 
-func (l *leader) configureApp(a *app, configs []limit.App) {
-	a.configs, a.pool, a.whole, a.spread = configs, 0, true, l.node.Clustered() && configs[0].Layout == keyspace.Plain
-	unlimited := false
-	for _, config := range configs {
-		a.pool, unlimited = max(a.pool, config.Pool()), unlimited || config.Pool() == 0
+// unseen returns how much the account holds at least, beyond what a ledger that is being built has yet.
+func (a *account) unseen(scanned float64) int64 {
+	if a.app.coverage != building {
+		return 0
 	}
-	a.allEvict = !slices.ContainsFunc(configs, func(config limit.App) bool {
-		return cmp.Or(config.Limits.Eviction, limit.EvictionLike(l.policy)) != limit.AllKeys || config.Absent || config.Except != nil ||
-			config.Any(func(own limit.Limits) bool {
-				return len(own.Keep) > 0 || (own.Eviction != "" && own.Eviction != limit.AllKeys)
-			})
-	})
-	if unlimited {
-		a.pool = 0
-	}
-	requeue := false
-	for _, acct := range a.list {
-		before := acct.limits
-		acct.limits = l.limitsOf(acct)
-		requeue = requeue || before.Eviction != acct.limits.Eviction || !reflect.DeepEqual(before.Keep, acct.limits.Keep)
-		l.note(acct)
-	}
-	if requeue && a.coverage == tracked { // Keys that were set aside may now be evicted.
-		l.requeueApps(func(other *app) bool { return other == a })
-	}
-}
-
-func (l *leader) requeueApps(which func(*app) bool) {
-	l.ledger.requeueAll(func(index uint32) *queue {
-		if acct := l.accounts[index]; which(acct.app) {
-			return &acct.queue
-		}
-		return nil
-	})
-}
-
-func (l *leader) limitsOf(acct *account) (limits limit.Limits) {
-	// Gateways hear of a move at slightly different times.
-	configs := slices.DeleteFunc(slices.Clone(acct.app.configs), func(config limit.App) bool { return !config.Lives(acct.name.Tenant) })
-	if len(configs) == 0 {
-		configs = acct.app.configs
-	}
-	for i, config := range configs {
-		own := config.Of(acct.name.Tenant)
-		own.Eviction = cmp.Or(own.Eviction, limit.EvictionLike(l.policy))
-		if i > 0 {
-			own = limit.Safest(limits, own)
-		}
-		if limits = own; config.Tenanted != acct.app.configs[0].Tenanted { // They do not even agree on whose a key is.
-			limits.Eviction = limit.NoEviction
-		}
-	}
-	acct.whole = limits.Memory
-	return limits
+	return max(a.sample.atLeast(scanned)-a.bytes, 0)
 }
 
 func (l *leader) account(a *app, tenant []byte) *account {
@@ -192,42 +128,37 @@ func (l *leader) account(a *app, tenant []byte) *account {
 
 // closeIfEmpty forgets an account that holds nothing.
 func (l *leader) closeIfEmpty(acct *account) {
-	if acct.keys > 0 || acct.entries > 0 {
+	if acct.keys > 0 || acct.entries > 0 || len(acct.overheads) > 0 {
 		return
 	}
 	a, last := acct.app, len(acct.app.list)-1
-	a.unsettled -= acct.unsettled
+	a.add(acct.totals, -1)
 	a.list[acct.place], a.list[last].place = a.list[last], acct.place
 	a.list[last], a.list = nil, a.list[:last]
 	delete(a.accounts, acct.name.Tenant)
+	l.vacate(acct)
+}
+
+func (l *leader) vacate(acct *account) {
 	l.accounts[acct.index], l.vacant = nil, append(l.vacant, acct.index)
+	delete(l.behind, acct)
+	delete(l.suspects, acct)
 }
 
-// owner returns the app of a stored key, and its tenant, database and name there.
-func (l *leader) owner(stored []byte) (a *app, tenant []byte, db int, key []byte) {
-	stem, db, rest, ok := keyspace.Split(stored)
-	if a = cmp.Or(l.apps[string(stem)], l.pinned[string(stem)]); !ok || a == nil {
-		return nil, nil, 0, nil
-	}
-	if tenant, key, ok = a.configs[0].Layout.Cut(stem, rest, a.configs[0].Tenanted); !ok {
-		return nil, nil, 0, nil
-	}
-	return a, tenant, db, key
-}
-
-// note has the next grant carry an account.
+// note brings an account's totals up to date, and has the next grant carry it.
 func (l *leader) note(acct *account) {
-	stuck := int64(0)
-	if acct.stuck() {
-		stuck = acct.bytes
-	}
-	acct.app.stuck, acct.stuckBytes = acct.app.stuck+stuck-acct.stuckBytes, stuck
+	acct.app.add(acct.totals, -1)
+	acct.totals = acct.sum(l.build.scanned)
+	acct.app.add(acct.totals, 1)
 	if !acct.changed {
 		acct.changed, l.changed = true, append(l.changed, acct)
 	}
 }
 
-func (l *leader) add(acct *account, bytes, keys int64) {
-	acct.bytes, acct.keys, acct.app.bytes = acct.bytes+bytes, acct.keys+keys, acct.app.bytes+bytes
-	l.note(acct)
+// held returns the memory of all apps.
+func (l *leader) held() (bytes int64) {
+	for _, a := range l.apps {
+		bytes += a.held.Size
+	}
+	return bytes
 }

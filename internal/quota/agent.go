@@ -24,6 +24,7 @@ import (
 	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/limit"
 	"github.com/sublet/sublet/internal/meter"
+	"github.com/sublet/sublet/internal/share"
 	"github.com/sublet/sublet/internal/upstream"
 )
 
@@ -37,6 +38,10 @@ const (
 	// restAtLeast is the shortest time between two reports.
 	restAtLeast = time.Millisecond
 	sweepBeats  = 40
+	// coastAfter is how long a report waits for its answer, beyond some round trips, before the agent goes on without.
+	coastAfter = 100 * time.Millisecond
+	// joinWithin is how long a gateway's start waits for the figures of a whole ledger.
+	joinWithin = 300 * time.Millisecond
 )
 
 // channel is where agents talk. The 1 is the version of their messages and of the lease.
@@ -59,6 +64,8 @@ type message struct {
 	Grant    *limit.Grant     `json:"grant,omitempty"`
 	Answers  map[string]int64 `json:"answers,omitempty"`  // the serial of each report that the grant counts
 	Versions map[string]int   `json:"versions,omitempty"` // of each config that it follows
+	Exposure string           `json:"exposure,omitempty"`
+	Building bool             `json:"building,omitempty"` // the ledger is not whole yet
 }
 
 type peer struct {
@@ -85,7 +92,8 @@ type agent struct {
 	leader  *leader
 	// able is false if the backend lacks what a ledger needs.
 	able     bool
-	hasClock bool // it says when a key was last used
+	hasClock bool   // it says when a key was last used
+	fault    string // the exposure that follows from what it lacks
 
 	version   int  // of the config that the others have
 	introduce bool // they need it again
@@ -96,6 +104,11 @@ type agent struct {
 	renewed   time.Time
 	serial    int64
 	asked     time.Time // when the last report went out, if it has no answer
+	// unanswered is when the first report went out that has had none since.
+	unanswered time.Time
+	grantedBy  string
+	grantedAt  time.Time
+	informed   bool // a grant has come from a whole ledger
 }
 
 // Keep runs an agent until ctx ends. It calls ready once the first attempt to
@@ -135,6 +148,9 @@ func retryAfter(err error) time.Duration {
 	if errors.As(err, new(*UnfitError)) {
 		return 5 * time.Second
 	}
+	if errors.Is(err, errTooFull) {
+		return beatEvery
+	}
 	return 50 * time.Millisecond
 }
 
@@ -148,36 +164,40 @@ func (a *agent) run(ctx context.Context, joined func()) (err error) {
 	defer a.console.Close()
 	config, version := a.book.Config()
 	server, err := examine(a.console, a.tag)
+	if errors.Is(err, errTooFull) && !a.book.Front() {
+		a.expose(err.Error())
+	}
 	if err != nil {
 		return err
 	}
 	unfit := server.lacks(config)
-	a.hasClock = server.clockFault == ""
-	if a.able = server.ledgerFault == ""; server.leaseFault != "" {
-		a.book.Expect(false)
+	a.able, a.hasClock, a.fault = server.ledgerFault == "", server.clockFault == "", server.exposure()
+	if a.fault != "" && !a.book.Front() {
+		a.expose(a.fault)
+	}
+	if server.leaseFault != "" {
+		a.book.Expect(firstGrant(server.memory, false))
 		return errors.Join(unfit, &UnfitError{server.leaseFault})
 	}
 	server.warn(a.logger, config, unfit)
-	if server.maxmemory > 0 {
-		a.book.SetExposure(server.ledgerFault)
-	}
 	if a.inbox, err = listen(ctx, a.node, a.name, a.channel); err != nil {
 		return err
 	}
 	defer a.inbox.close()
-	a.book.Expect(server.maxmemory > 0 && a.able && !a.book.Front())
+	a.book.Expect(firstGrant(server.memory, server.memory.MaxMemory > 0 && a.able && !a.book.Front()))
 	a.version, a.introduce = version, true
 
 	timer := time.NewTimer(0)
 	defer timer.Stop()
-	for first := true; ; first = false {
+	for began := time.Now(); ; {
 		start := time.Now()
 		pause, err := a.step()
 		if err != nil {
 			return err
 		}
-		if first {
+		if joined != nil && (a.informed || a.book.Front() || time.Since(began) > joinWithin) {
 			joined()
+			joined = nil
 		}
 		timer.Reset(pause + max(restAtLeast-time.Since(start), 0))
 		select {
@@ -204,23 +224,42 @@ func (a *agent) step() (time.Duration, error) {
 		return 0, err
 	}
 	// A report is sent again if the leader that should have answered it has gone.
-	if a.leader != nil || a.asked.IsZero() || time.Since(a.asked) > beatEvery {
+	if a.leader != nil || a.asked.IsZero() || time.Since(a.asked) > a.patience() {
 		if err := a.report(); err != nil {
 			return 0, err
 		}
 	}
-	if a.leader == nil {
-		return reportEvery, nil
+	if a.leader != nil {
+		return a.leader.step()
 	}
-	return a.leader.step()
+	return reportEvery, a.coast()
+}
+
+// patience returns how long a leader that is well may take to answer.
+func (a *agent) patience() time.Duration { return coastAfter + 16*a.node.Facts().RoundTrip }
+
+// coast keeps writes going by what the backend says of itself, while the leader is silent.
+func (a *agent) coast() error {
+	if a.unanswered.IsZero() || time.Since(a.unanswered) < a.patience() || time.Since(a.grantedAt) < a.patience() || a.book.Front() {
+		return nil
+	}
+	info, err := a.console.Call("INFO", "memory")
+	if err == nil {
+		a.book.Coast(share.ReadInfo(upstream.ParseInfo(info.Text)).Used)
+	}
+	return err
 }
 
 func (a *agent) report() error {
 	report := a.book.Report()
-	if a.asked = (time.Time{}); report == nil {
+	if report == nil {
+		a.asked, a.unanswered = time.Time{}, time.Time{}
 		return nil
 	}
 	a.serial, a.asked = a.serial+1, time.Now()
+	if a.unanswered.IsZero() {
+		a.unanswered = a.asked
+	}
 	m := &message{From: a.name, Serial: a.serial, Report: report}
 	if a.leader != nil {
 		a.leader.reports = append(a.leader.reports, m)
@@ -333,7 +372,14 @@ func (a *agent) hear(m *message) {
 
 func (a *agent) accept(m *message) {
 	answers := m.Answers[a.name] == a.serial && !a.asked.IsZero()
-	if a.book.Apply(m.Grant, m.Versions[a.name], answers); answers {
-		a.asked = time.Time{}
+	if a.book.Apply(m.Grant, m.Versions[a.name], answers) && !m.Building {
+		a.informed = true
+	}
+	if answers {
+		a.asked, a.unanswered = time.Time{}, time.Time{}
+	}
+	a.grantedBy, a.grantedAt = m.From, time.Now()
+	if !a.book.Front() {
+		a.expose(m.Exposure)
 	}
 }

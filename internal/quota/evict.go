@@ -4,27 +4,34 @@ import (
 	"errors"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
-	"github.com/sublet/sublet/internal/glob"
 	"github.com/sublet/sublet/internal/limit"
 	"github.com/sublet/sublet/internal/meter"
 	"github.com/sublet/sublet/internal/resp"
 )
 
-// freshFor is how long after a round's start its figures may still evict.
-const freshFor = 250 * time.Millisecond
+const (
+	// freshFor is how long after a round's start its figures may still evict, beyond the round trips in between.
+	freshFor = 250 * time.Millisecond
+	// groupSize is how many keys one command evicts, and so how long the backend's other clients wait for it.
+	groupSize = 256
+)
+
+func (l *leader) freshFor() time.Duration { return freshFor + 16*l.node.Facts().RoundTrip }
 
 // What evictScript did with a key. Any other result is the key's new stamp: it
 // has been used since its last one, and gets another turn in the queue.
 const (
+	notTried   = -1
 	wasGone    = 0
 	wasEvicted = 1
 	hasNoTTL   = 2
 )
 
 // evictScript decides at the backend, at the moment of eviction, what the ledger
-// cannot know for sure: that this gateway still leads, that its figures are
+// cannot know for sure: that no other gateway leads, that its figures are
 // fresh, and that each key has a TTL if it must, and has not been used.
 //
 // ARGV is the lease, a key to touch if nothing may be evicted, the leader's name, a
@@ -33,7 +40,7 @@ const (
 // and one of them may have left.
 const evictScript = `#!lua flags=allow-oom,allow-cross-slot-keys
 local time = redis.call('time')
-if redis.pcall('get', ARGV[1]) ~= ARGV[3] or time[1] * 1e6 + time[2] > ARGV[4] + 0 then
+if (redis.pcall('get', ARGV[1]) or ARGV[3]) ~= ARGV[3] or time[1] * 1e6 + time[2] > ARGV[4] + 0 then
   if ARGV[2] ~= '' then redis.call('set', ARGV[2], '', 'px', 1) end
   return false
 end
@@ -68,64 +75,61 @@ type cut struct {
 // makeRoom evicts for whoever is over a limit or a fair share, and decides which
 // wants can be met.
 func (l *leader) makeRoom() error {
-	held := l.held()
-	foreign := l.foreign.observe(l.at, max(l.used-held, 0))
-	if len(l.unsure) > 0 { // Any rise may be theirs.
-		foreign = min(foreign, max(l.explained, 0))
-	}
-	l.share(foreign)
+	l.survey()
+	l.divide()
 	if l.refuseWants() {
-		l.share(foreign)
+		l.divide()
 	}
 	cuts := l.plan()
 	if len(cuts) > 0 && l.strangers > 0 { // Another gateway's config might forbid it.
 		l.postpone(cuts)
 		cuts = nil
 	}
-	evicting := len(cuts) > 0
+	held := l.held()
 	for len(cuts) > 0 {
 		var err error
 		if cuts, err = l.evictSome(cuts); err != nil {
 			return err
 		}
 	}
-	if l.used += l.held() - held; evicting {
-		l.share(foreign) // Some may have turned out to have nothing to give.
-	}
+	l.info.Used += l.held() - held
+	l.addUpExcess()
 	l.withholdWants()
 	return nil
-}
-
-// refuseWants turns down the writes that would not fit their account's share even
-// after eviction, so that nothing is evicted for them.
-func (l *leader) refuseWants() (refused bool) {
-	for _, acct := range l.changed {
-		if a := acct.app; acct.want > 0 && a.ceiling > 0 && acct.want+acct.stuckBytes > a.ceiling {
-			a.wanted, acct.tooBig, acct.want, refused = a.wanted-acct.want, acct.largestWant, 0, true
-		}
-	}
-	return refused
-}
-
-// withholdWants keeps waiting the writes for which there is no room yet.
-func (l *leader) withholdWants() {
-	m := backendMarks(l.maxmemory)
-	room := m.hard - l.used - l.outstanding()
-	for _, acct := range l.changed {
-		a := acct.app
-		// While the ledger is built, what is left above soft is for those who write little.
-		heavy := a.building[acct.name.Tenant] > (m.hard-m.soft)/16 && l.used+acct.want > m.soft
-		if (l.maxmemory > 0 && (acct.want > room || heavy)) || (a.pool > 0 && a.bytes+a.elsewhere+a.unsettled+a.wanted > poolMarks(a.pool).hard) {
-			a.wanted, acct.want = a.wanted-acct.want, 0
-		}
-		room -= acct.want
-	}
 }
 
 // postpone has the next round look at some accounts again, with fresh figures.
 func (l *leader) postpone(cuts []cut) {
 	for _, c := range cuts {
 		l.postponed, l.unfinished = append(l.postponed, c.account), true
+	}
+}
+
+// cutOf returns the size to which an account must keep.
+func (l *leader) cutOf(acct *account) cut {
+	c := cut{account: acct, to: min(acct.backendCeiling(0)-l.wantOfBackend(acct), acct.ceilingOf(acct.app.inPool)-acct.want.Least)}
+	if limit := acct.limits.Memory; limit > 0 && acct.held.Size > limit && limit-limit/64 < c.to {
+		c.to, c.forOwn = limit-limit/64, true
+	}
+	return c
+}
+
+// over returns how much must be evicted for sure: keys that have changed may take less than they did.
+func (c cut) over() int64 { return c.account.held.Size - c.account.inDoubt - c.to }
+
+// eachAtRisk visits the accounts that may be over a limit or a ceiling.
+func (l *leader) eachAtRisk(visit func(*account)) {
+	for _, a := range l.apps {
+		if a.short() {
+			for _, acct := range a.list {
+				visit(acct)
+			}
+		}
+	}
+	for _, acct := range l.changed {
+		if !acct.app.short() {
+			visit(acct)
+		}
 	}
 }
 
@@ -136,48 +140,44 @@ func (l *leader) plan() (cuts []cut) {
 		}
 	}
 	l.postponed = nil
-	consider := func(acct *account) {
-		c := cut{account: acct, to: unbounded}
-		if limit := acct.limits.Memory; limit > 0 && acct.bytes > limit {
-			c.to, c.forOwn = limit-limit/64, true
-		}
-		if ceiling := acct.app.ceiling; ceiling > 0 && ceiling-acct.want < c.to {
-			c.to, c.forOwn = ceiling-acct.want, false
-		}
-		switch {
-		case acct.bytes <= c.to || acct.stuck() || acct.app.coverage != tracked:
-		case len(acct.unsure) > 0:
-			acct.urgent = true
+	expiring := l.ledger.soonest < l.now() // No live key goes while expired ones are left.
+	l.eachAtRisk(func(acct *account) {
+		switch c := l.cutOf(acct); {
+		case acct.held.Size <= c.to || acct.fixed == acct.bytes || acct.app.coverage == counted:
+		case acct.urgent || expiring || c.over() <= 0:
 			l.postpone([]cut{c})
 		default:
 			cuts = append(cuts, c)
 		}
-	}
-	for _, a := range l.apps {
-		if a.ceiling > 0 {
-			for _, acct := range a.list {
-				consider(acct)
-			}
-		}
-	}
-	for _, acct := range l.changed {
-		if acct.app.ceiling == 0 {
-			consider(acct)
-		}
-	}
+	})
 	return cuts
 }
 
+// addUpExcess sets how much memory the backend's writers must wait for.
+func (l *leader) addUpExcess() {
+	var excess int64
+	for _, a := range l.apps {
+		excess += a.pending
+	}
+	l.eachAtRisk(func(acct *account) {
+		size := acct.held.Size + acct.unseen(l.build.scanned)
+		over := size + l.wantOfBackend(acct) - acct.backendCeiling(0)
+		if acct.limits.Eviction != limit.NoEviction && over > 0 {
+			excess += min(over, size-acct.held.Fixed)
+		}
+	})
+	l.division.excess = excess
+}
+
 // pick takes the coldest keys off an account's queue, up to a size or a number.
-func (l *leader) pick(acct *account, size int64, victims []id) []id {
-	for reprieves := 4 * batchSize; size > 0 && acct.queue.head != 0 && len(victims) < batchSize && reprieves > 0; {
+func (l *leader) pick(acct *account, size int64, victims []id, most int) []id {
+	for reprieves := 4 * most; size > 0 && acct.queue.head != 0 && len(victims) < most && reprieves > 0; {
 		i := acct.queue.head
 		e := l.ledger.at(i)
-		name := l.ledger.names.get(e.name)
-		switch l.ledger.unqueue(&acct.queue, i); {
-		case slices.ContainsFunc(acct.limits.Keep, func(pattern string) bool { return glob.Match(pattern, string(name)) }):
-			reprieves--
-		case l.book.Reads.Take(acct.name, name):
+		l.ledger.unqueue(&acct.queue, i)
+		switch {
+		case e.flags&dirty != 0: // It is queued again once it has been measured.
+		case l.book.Reads.Take(acct.name, l.ledger.names.get(e.name)):
 			l.ledger.requeue(&acct.queue, i)
 			e.stamp = max(e.stamp, l.freshStamp())
 			reprieves--
@@ -191,56 +191,63 @@ func (l *leader) pick(acct *account, size int64, victims []id) []id {
 // evictSome evicts one batch, and returns the cuts that remain.
 func (l *leader) evictSome(cuts []cut) ([]cut, error) {
 	var victims []id
-	causes, served := map[*account]bool{}, 0
-	for ; served < len(cuts) && len(victims) < batchSize; served++ {
+	causes, served, most := map[*account]bool{}, 0, l.batchSize()/2
+	for ; served < len(cuts) && len(victims) < most; served++ {
 		c := cuts[served]
-		victims, causes[c.account] = l.pick(c.account, c.account.bytes-c.to, victims), c.forOwn
+		victims, causes[c.account] = l.pick(c.account, c.over(), victims, most), c.forOwn
 	}
 	victims, err := l.spareUsed(victims)
 	if err != nil {
 		return nil, err
 	}
-	checked := l.sortByCheck(victims)
-	results, err := l.runEviction(victims, checked)
+	results, err := l.runEviction(victims)
 	if err != nil {
 		return nil, err
 	}
-	for n, i := range victims {
+	for n, i := range slices.Backward(victims) {
 		acct := l.accounts[l.ledger.at(i).account]
-		switch {
-		case results == nil:
-			back := victims[len(victims)-1-n]
-			l.ledger.unpick(&l.accounts[l.ledger.at(back).account].queue, back)
-		case results[n] == wasEvicted && causes[acct]:
-			l.counters(acct).EvictedByQuota.Add(1)
-			l.forget(i)
-		case results[n] == wasEvicted:
-			l.counters(acct).EvictedByShare.Add(1)
-			l.forget(i)
-		case results[n] == wasGone:
-			l.forget(i)
-		case results[n] != hasNoTTL: // One without stays out of the queue until it changes.
-			l.ledger.at(i).stamp = uint32(results[n])
-			l.ledger.requeue(&acct.queue, i)
-		}
+		l.takeResult(acct, i, results[n], causes[acct])
 	}
 	rest := cuts[served:]
 	for _, c := range cuts[:served] {
-		if l.note(c.account); c.account.bytes > c.to && !c.account.stuck() {
+		if c.over() > 0 && c.account.queue.head != 0 {
 			rest = append(rest, c)
 		}
 	}
-	if (results == nil && len(victims) > 0) || time.Since(l.at) > freshFor/2 {
+	if slices.Contains(results, notTried) || time.Since(l.at) > l.freshFor()/2 {
 		l.postpone(rest)
+		l.unfinished = true
 		return nil, nil
 	}
 	return rest, nil
 }
 
+func (l *leader) takeResult(acct *account, i id, result int64, forOwn bool) {
+	switch {
+	case result == notTried:
+		l.ledger.unpick(&acct.queue, i)
+	case result == wasEvicted && forOwn:
+		l.counters(acct).EvictedByQuota.Add(1)
+		l.forget(i)
+	case result == wasEvicted:
+		l.logEviction(acct)
+		l.counters(acct).EvictedByShare.Add(1)
+		l.forget(i)
+	case result == wasGone:
+		l.forget(i)
+	case result == hasNoTTL:
+		l.ledger.setDeadline(i, 0)
+		l.classify(i)
+	default:
+		l.ledger.at(i).stamp = uint32(result)
+		l.ledger.requeue(&acct.queue, i)
+	}
+}
+
 // needsScript reports whether a key must be evicted by evictScript, and not by a plain UNLINK.
 func (l *leader) needsScript(e *entry) bool {
-	brimming := l.maxmemory > 0 && l.used > l.maxmemory-l.maxmemory/32 // A full server queues no transaction.
-	return l.lfu() || brimming || l.node.Clustered() || l.accounts[e.account].limits.Eviction == limit.Volatile
+	full := l.info.MaxMemory > 0 && brimming(l.info) // A full server queues no transaction.
+	return l.lfu() || full || l.node.Clustered() || l.accounts[e.account].limits.Eviction == limit.Volatile
 }
 
 // spareUsed gives another turn to the victims that have been used since their stamp,
@@ -268,7 +275,8 @@ func (l *leader) spareUsed(victims []id) ([]id, error) {
 			return false
 		}
 		e, seconds := l.ledger.at(i), idle[0]
-		if idle = idle[1:]; seconds < 0 || int64(now)-seconds <= int64(e.stamp) {
+		idle = idle[1:]
+		if seconds < 0 || int64(now)-seconds <= int64(e.stamp) {
 			return false
 		}
 		e.stamp = now - uint32(seconds)
@@ -277,63 +285,63 @@ func (l *leader) spareUsed(victims []id) ([]id, error) {
 	}), nil
 }
 
-// sortByCheck moves to the front the victims that need the script, and counts them.
-func (l *leader) sortByCheck(victims []id) (checked int) {
-	unchecked := l.idle[:0]
+// runEviction sorts the victims, and returns a result for each.
+//
+// Those that need no check go in a transaction that the script vetoes by touching a watched
+// key. That is cheaper than Lua, and keeps them out of the feed: NOLOOP does not
+// cover what a script deletes.
+func (l *leader) runEviction(victims []id) ([]int64, error) {
+	results := slices.Repeat([]int64{notTried}, len(victims))
+	if len(victims) == 0 || l.book.Version() != l.versions[l.name] { // A reload may have changed the policies.
+		return results, nil
+	}
+	var checked, unchecked []id
 	for _, i := range victims {
 		if l.needsScript(l.ledger.at(i)) {
-			victims[checked], checked = i, checked+1
+			checked = append(checked, i)
 		} else {
 			unchecked = append(unchecked, i)
 		}
 	}
-	l.idle = unchecked
-	copy(victims[checked:], unchecked)
-	return checked
-}
-
-// runEviction returns a result for each victim, or nil if it is too late to evict any.
-//
-// The unchecked go in a transaction that the script vetoes by touching a watched
-// key. That is cheaper than Lua, and keeps them out of the feed: NOLOOP does not
-// cover what a script deletes.
-func (l *leader) runEviction(victims []id, checked int) (results []int64, err error) {
-	if len(victims) == 0 || l.book.Version() != l.versions[l.name] { // A reload may have changed the policies.
-		return nil, nil
+	copy(victims[copy(victims, checked):], unchecked)
+	request, count := l.request[:0], 0
+	for group := range slices.Chunk(checked, groupSize) {
+		request = l.appendEviction(request, group)
+		count++
 	}
-	request, replies := l.request[:0], 1
-	if checked < len(victims) {
-		request, replies = resp.AppendCommand(request, "WATCH", vetoKey(), l.leaseKey()), 5
-	}
-	request = l.appendEviction(request, victims[:checked])
-	if checked < len(victims) {
-		request = resp.AppendBulk(resp.AppendArray(resp.AppendCommand(request, "MULTI"), 1+len(victims)-checked), "UNLINK")
-		for _, i := range victims[checked:] {
+	for group := range slices.Chunk(unchecked, groupSize) {
+		request = l.appendEviction(resp.AppendCommand(request, "WATCH", vetoKey(), l.leaseKey()), nil)
+		request = resp.AppendBulk(resp.AppendArray(resp.AppendCommand(request, "MULTI"), 1+len(group)), "UNLINK")
+		for _, i := range group {
 			request = l.appendKey(request, i)
 		}
 		request = resp.AppendCommand(request, "EXEC")
+		count += 5
 	}
 	l.request = request
-	var refusal error
-	late := false
-	err = l.console.Pipeline(request, replies, func(frame []byte) {
-		if resp.IsError(frame) && refusal == nil {
-			refusal = errors.New("evict: " + resp.Decode(frame).Text)
-		}
-		late = late || resp.IsNull(frame)
-		for n, values := resp.Elements(frame); n > 0; n-- {
-			frame, values = resp.Cut(values)
-			results = append(results, resp.Integer(frame))
-		}
-	})
-	if err = errors.Join(err, refusal); err != nil || late { // Any that the script did evict come by the feed.
+	var replies []resp.Value
+	if err := l.console.Pipeline(request, count, func(frame []byte) { replies = append(replies, resp.Decode(frame)) }); err != nil {
 		return nil, err
 	}
-	if len(results) > checked { // Which of the unchecked keys had already gone is no matter.
-		removed := results[checked]
-		for results = results[:checked]; len(results) < len(victims); removed-- {
-			results = append(results, min(max(removed, wasGone), wasEvicted))
+	for _, reply := range replies {
+		// A server that has filled up since the round began refuses the transaction. The next round uses the script.
+		if reply.IsError() && !strings.HasPrefix(reply.Text, "OOM ") && !strings.HasPrefix(reply.Text, "EXECABORT ") {
+			return nil, errors.New("evict: " + reply.Text)
 		}
+	}
+	for group := range slices.Chunk(results[:len(checked)], groupSize) {
+		for n, result := range replies[0].Elems {
+			group[n] = int64(result.Int())
+		}
+		replies = replies[1:]
+	}
+	for group := range slices.Chunk(results[len(checked):], groupSize) {
+		if exec := replies[4].Elems; len(exec) == 1 { // Which of the keys had already gone is no matter.
+			for n := range group {
+				group[n] = min(max(int64(exec[0].Int()-n), wasGone), wasEvicted)
+			}
+		}
+		replies = replies[5:]
 	}
 	return results, nil
 }
@@ -350,7 +358,7 @@ func (l *leader) appendEviction(request []byte, victims []id) []byte {
 	if l.node.Clustered() {
 		veto = ""
 	}
-	for _, arg := range []string{"EVAL", evictScript, "0", l.leaseKey(), veto, l.name, strconv.FormatInt(l.clock+freshFor.Microseconds(), 10), clock} {
+	for _, arg := range []string{"EVAL", evictScript, "0", l.leaseKey(), veto, l.name, strconv.FormatInt(l.clock+l.freshFor().Microseconds(), 10), clock} {
 		request = resp.AppendBulk(request, arg)
 	}
 	for _, i := range victims {

@@ -1,6 +1,7 @@
 package quota
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -8,12 +9,12 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/limit"
+	"github.com/sublet/sublet/internal/share"
 	"github.com/sublet/sublet/internal/upstream"
 )
 
@@ -22,10 +23,13 @@ type UnfitError struct{ Reason string }
 
 func (e *UnfitError) Error() string { return e.Reason }
 
+// errTooFull is for the servers that take no subscriber while they are over their maxmemory.
+var errTooFull = errors.New("the backend is over its maxmemory, and refuses SUBSCRIBE until it is not: delete some keys, or raise maxmemory")
+
 // A server is what a backend can do for limits. A fault names what it refuses.
 type server struct {
 	info                                map[string]string
-	maxmemory                           int64
+	memory                              share.Info
 	snapshots                           bool
 	leaseFault, ledgerFault, clockFault string
 }
@@ -39,7 +43,7 @@ func examine(console *upstream.Console, tag string) (*server, error) {
 	if s.info["loading"] == "1" {
 		return nil, errors.New("it is loading its data")
 	}
-	s.maxmemory, _ = strconv.ParseInt(s.info["maxmemory"], 10, 64)
+	s.memory = share.ReadInfo(s.info)
 	absent := keyspace.Record("quota", "1", "probe") + tag
 	for _, probe := range []struct {
 		fault   *string
@@ -49,6 +53,8 @@ func examine(console *upstream.Console, tag string) (*server, error) {
 		{&s.leaseFault, "EVAL with writes, and PUBSUB", []string{"EVAL", "#!lua flags=allow-oom\nredis.call('pubsub', 'numsub') redis.call('time') return redis.call('unlink', KEYS[1])", "1", absent}},
 		{&s.leaseFault, "PUBLISH", []string{"PUBLISH", absent, ""}},
 		{&s.ledgerFault, "MEMORY USAGE", []string{"MEMORY", "USAGE", absent}},
+		{&s.ledgerFault, "PTTL", []string{"PTTL", absent}},
+		{&s.ledgerFault, "TYPE", []string{"TYPE", absent}},
 		{&s.ledgerFault, "SCAN", []string{"SCAN", "0", "COUNT", "1", "MATCH", absent}},
 		{&s.ledgerFault, "CLIENT TRACKING", []string{"CLIENT", "TRACKING", "OFF"}},
 		{&s.ledgerFault, "CLIENT ID", []string{"CLIENT", "ID"}},
@@ -60,6 +66,9 @@ func examine(console *upstream.Console, tag string) (*server, error) {
 		reply, err := console.Do(probe.command...)
 		if err != nil || strings.HasPrefix(reply.Text, "BUSY ") || strings.HasPrefix(reply.Text, "CLUSTERDOWN ") || redirected(reply.Text) {
 			return nil, errors.Join(err, errors.New("it does not answer"))
+		}
+		if strings.HasPrefix(reply.Text, "OOM ") {
+			return nil, errTooFull
 		}
 		if reply.IsError() && *probe.fault == "" {
 			*probe.fault = "the backend refuses " + probe.needs
@@ -81,10 +90,7 @@ func (s *server) lacks(apps map[string]limit.App) error {
 			}
 		}
 		const fix = ": allow that for the gateway's user, or use another backend, or remove the limit"
-		fault := s.leaseFault
-		if fault == "" {
-			fault = s.ledgerFault
-		}
+		fault := cmp.Or(s.leaseFault, s.ledgerFault)
 		add(fault != "" && app.BoundsMemory(), "has a memory limit, but %s"+fix, fault)
 		add(s.clockFault != "" && app.Any(func(l limit.Limits) bool { return l.Memory > 0 && l.Eviction != limit.NoEviction }),
 			"evicts its coldest keys, but %s"+fix, s.clockFault)
@@ -97,15 +103,24 @@ func (s *server) lacks(apps map[string]limit.App) error {
 	return errors.Join(errs...)
 }
 
+// exposure says why the server's memory cannot be shared out, or "" if it can, or has no bound.
+func (s *server) exposure() string {
+	fault := cmp.Or(s.leaseFault, s.ledgerFault)
+	switch {
+	case s.info["maxmemory"] == "":
+		return "the backend does not say how much memory it has: give each app a `limits.memory`"
+	case fault != "" && s.memory.MaxMemory > 0:
+		return fault + ": allow that for the gateway's user"
+	}
+	return ""
+}
+
 func (s *server) warn(logger *slog.Logger, apps map[string]limit.App, unfit error) {
 	if unfit != nil {
 		logger.Error("the backend cannot keep a configured promise", "error", unfit)
 	}
-	if s.maxmemory == 0 {
+	if s.memory.MaxMemory == 0 {
 		return
-	}
-	if s.ledgerFault != "" {
-		logger.Warn("namespaces are not protected from each other's memory use", "error", s.ledgerFault)
 	}
 	for name, app := range apps {
 		guarded := app.Any(func(l limit.Limits) bool { return l.Eviction == limit.NoEviction || len(l.Keep) > 0 })

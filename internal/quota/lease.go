@@ -14,10 +14,11 @@ func (a *agent) leaseKey() string { return keyspace.Record("quota", "1", "leader
 func vetoKey() string { return keyspace.Record("quota", "1", "veto") }
 
 // leaseScript takes or renews the lease, also when memory is full. A holder that
-// no longer hears its own channel has died, and need not be waited for.
+// no longer hears its own channel has died, and need not be waited for. A full backend
+// may have evicted the lease: its holder is then taken to be the last that this agent has heard.
 const leaseScript = `#!lua flags=allow-oom
-local holder = redis.call('get', KEYS[1])
-if holder and holder ~= ARGV[1] and redis.call('pubsub', 'numsub', holder)[2] > 0 then return 0 end
+local holder = redis.call('get', KEYS[1]) or ARGV[2]
+if holder ~= ARGV[1] and redis.call('pubsub', 'numsub', holder)[2] > 0 then return 0 end
 redis.call('set', KEYS[1], ARGV[1], 'px', 2000)
 return 1`
 
@@ -28,8 +29,13 @@ func (a *agent) contend() (err error) {
 	if a.tag, err = localTag(a.node); err != nil {
 		return err
 	}
-	held, err := a.console.Call("EVAL", leaseScript, "1", a.leaseKey(), a.name)
-	switch a.renewed = time.Now(); {
+	holder := a.name
+	if a.leader == nil && time.Since(a.grantedAt) < 3*idleRound {
+		holder = a.grantedBy
+	}
+	held, err := a.console.Call("EVAL", leaseScript, "1", a.leaseKey(), a.name, holder)
+	a.renewed = time.Now()
+	switch {
 	case redirected(held.Text) && held.IsError(): // The lease's slot is migrating, and another is chosen when it has gone.
 	case err != nil:
 		return err

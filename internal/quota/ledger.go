@@ -3,6 +3,7 @@ package quota
 import (
 	"bytes"
 	"hash/maphash"
+	"iter"
 	"slices"
 )
 
@@ -17,6 +18,7 @@ const (
 	queued             // is in its account's eviction queue
 	written            // since it was last measured
 	known              // has been measured, and counts as a key
+	fixed              // may not be evicted
 )
 
 // An entry is one key. It holds no pointer, so the collector never walks the ledger.
@@ -27,6 +29,7 @@ type entry struct {
 	hash       uint32
 	size       uint32 // in units of sizeUnit
 	stamp      uint32 // the second of its last known use, or its LFU count
+	deadline   tick   // when it expires, or 0
 	name       nameRef
 	db         uint8
 	flags      entryFlags
@@ -46,9 +49,12 @@ type ledger struct {
 	top     id // the highest id in use or free
 	free    id
 	count   int
+	expiries
 }
 
-func newLedger() *ledger { return &ledger{seed: maphash.MakeSeed(), buckets: make([]id, 1<<10)} }
+func newLedger() *ledger {
+	return &ledger{seed: maphash.MakeSeed(), buckets: make([]id, 1<<10), expiries: expiries{soonest: never}}
+}
 
 func (l *ledger) at(i id) *entry { return &l.pages[i/pageSize][i%pageSize] }
 
@@ -105,6 +111,7 @@ func (l *ledger) remove(i id) {
 	}
 	*link = e.chain
 	l.names.remove(e.name)
+	l.setDeadline(i, 0)
 	*e, l.free = entry{chain: l.free}, i
 	l.count--
 }
@@ -153,16 +160,20 @@ func (l *ledger) unpick(q *queue, i id) {
 	q.head = i
 }
 
-// requeueAll queues the measured entries of some accounts in the order of their stamps.
-func (l *ledger) requeueAll(queueOf func(account uint32) *queue) {
-	order := make([]uint64, 0, l.count)
+// byStamp yields those of the measured entries that which picks, the coldest first.
+func (l *ledger) byStamp(which func(*entry) bool) iter.Seq[id] {
+	var order []uint64
 	l.each(func(i id, e *entry) {
-		if e.flags&known != 0 && queueOf(e.account) != nil {
+		if e.flags&known != 0 && which(e) {
 			order = append(order, uint64(e.stamp)<<32|uint64(i))
 		}
 	})
 	slices.Sort(order)
-	for _, item := range order {
-		l.requeue(queueOf(l.at(id(item)).account), id(item))
+	return func(yield func(id) bool) {
+		for _, item := range order {
+			if !yield(id(item)) {
+				return
+			}
+		}
 	}
 }

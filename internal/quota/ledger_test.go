@@ -41,16 +41,3 @@ func TestLedgerAgreesWithAPlainList(t *testing.T) {
 		t.Fatal("accounts or databases share an entry")
 	}
 }
-
-func TestLevel(t *testing.T) {
-	claims := []claim{{size: 10}, {size: 50, floor: 50}, {size: 100}}
-	for _, c := range []struct {
-		capacity int64
-		floors   bool
-		want     int64
-	}{{160, false, unbounded}, {130, false, 70}, {90, false, 40}, {15, false, 5}, {90, true, 30}, {40, true, 0}} {
-		if got := level(claims, c.capacity, c.floors); got != c.want {
-			t.Errorf("%+v: got %d", c, got)
-		}
-	}
-}

@@ -5,53 +5,65 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sublet/sublet/internal/glob"
+	"github.com/sublet/sublet/internal/limit"
 	"github.com/sublet/sublet/internal/resp"
 )
 
 const (
-	// batchSize is how many keys go to the backend at once, and so how long its
-	// other clients wait behind the leader.
-	batchSize = 256
 	// keyOverhead is what MEMORY USAGE leaves out: a key's share of the hash tables.
 	keyOverhead = 24
 	// A key that looks smaller than largeSize has fewer elements than firstSamples,
 	// so its figure is exact. A sample of a larger one can be wrong many times over.
 	largeSize    = 16 << 10
 	firstSamples = "1000"
-	// Measuring a large collection exactly blocks the backend. That is done when a
-	// quick sample has moved by 1/driftPart, when room is short, or after settleEvery,
-	// and is followed by exactRest times as long without.
-	quickSamples = "5"
-	driftPart    = 20
-	settleEvery  = time.Minute
-	exactRest    = 3
+	// nearBatch is how many keys are measured in one exchange with a backend that is near. It
+	// reads a pipeline 16 KiB at a time, so the length of one does not hold up its other clients.
+	nearBatch = 2048
+	farBatch  = 16384
 	// auditSize is how many keys are measured again in each idle round, in case
 	// they have changed without the feed saying so.
 	auditSize = 64
 )
 
-// A large is what is known of a large key beyond its entry.
-type large struct{ sample int64 } // the quick figure when it was last measured exactly
+// batchSize returns how many keys are worth a round trip.
+func (l *leader) batchSize() int {
+	return min(nearBatch+int(l.node.Facts().RoundTrip/time.Microsecond), farBatch)
+}
 
+// A recheck goes round the ledger, and has its keys measured again.
+type recheck struct {
+	at   id
+	left id // to be done at once, and not at the audit's pace
+	last time.Time
+}
+
+// takeFeed has the keys measured that have changed or expired, and a few more.
 func (l *leader) takeFeed() {
 	l.spare = l.inbox.takeChanged(l.spare)
 	for names := l.spare; len(names) > 0; {
-		var stored []byte
-		var ok bool
-		if stored, names, ok = resp.CutBulk(names); !ok {
+		stored, rest, ok := resp.CutBulk(names)
+		if !ok {
 			break
 		}
 		l.touch(stored, true)
+		names = rest
 	}
-	if time.Since(l.lastAudit) < idleRound {
-		return
+	l.ledger.expired(l.now(), 4*l.batchSize(), l.enlist)
+
+	r := &l.recheck
+	count := min(r.left, id(l.batchSize()))
+	r.left -= count
+	if time.Since(r.last) >= idleRound {
+		count, r.last = max(count, min(auditSize, l.ledger.top)), time.Now()
 	}
-	l.lastAudit = time.Now()
-	for range min(auditSize, int(l.ledger.top)) {
-		if l.audited = l.audited%l.ledger.top + 1; l.ledger.at(l.audited).flags&live != 0 {
-			l.enlist(l.audited)
+	for range count {
+		r.at = r.at%l.ledger.top + 1
+		if l.ledger.at(r.at).flags&live != 0 {
+			l.enlist(r.at)
 		}
 	}
+	l.unfinished = l.unfinished || r.left > 0 || l.ledger.soonest <= l.now()
 }
 
 func (l *leader) touchAll(keys [][]byte) {
@@ -60,27 +72,29 @@ func (l *leader) touchAll(keys [][]byte) {
 	}
 }
 
-// touch has a key measured. used says that it has just been written.
-func (l *leader) touch(stored []byte, used bool) id {
+// touch returns a key's entry, or 0 if the ledger is not for it. A key that is new there,
+// or that has just been written, is measured.
+func (l *leader) touch(stored []byte, wasWritten bool) (i id, fresh bool) {
 	a, tenant, db, key := l.owner(stored)
 	if a == nil || a.coverage == counted {
-		return 0
+		return 0, false
 	}
 	acct, before := l.account(a, tenant), l.ledger.count
-	i := l.ledger.find(acct.index, db, key)
-	if l.ledger.count > before {
+	i = l.ledger.find(acct.index, db, key)
+	fresh = l.ledger.count > before
+	if fresh {
 		acct.entries++
 		l.book.Reads.Take(acct.name, key) // The miss that led to this write was no use of it.
-	} else if !used {
-		return 0
 	}
-	if used {
+	if wasWritten {
 		l.ledger.at(i).stamp = l.freshStamp()
 		l.ledger.at(i).flags |= written
+		l.ledger.unqueue(&acct.queue, i)
 	}
-	l.ledger.requeue(&acct.queue, i)
-	l.enlist(i)
-	return i
+	if fresh || wasWritten {
+		l.enlist(i)
+	}
+	return i, fresh
 }
 
 func (l *leader) freshStamp() uint32 {
@@ -91,10 +105,17 @@ func (l *leader) freshStamp() uint32 {
 }
 
 func (l *leader) enlist(i id) {
-	if e := l.ledger.at(i); e.flags&dirty == 0 {
-		e.flags |= dirty
-		l.dirty = append(l.dirty, i)
+	e := l.ledger.at(i)
+	if e.flags&dirty != 0 {
+		return
 	}
+	acct := l.accounts[e.account]
+	if len(acct.dirty) == 0 {
+		l.behind[acct] = struct{}{}
+	}
+	e.flags |= dirty
+	acct.dirty = append(acct.dirty, i)
+	acct.inDoubt += int64(e.size) * sizeUnit
 }
 
 // appendKey appends an entry's stored name as an argument.
@@ -126,205 +147,158 @@ func (l *leader) ask(replies int) ([]int64, error) {
 		}
 		l.numbers = append(l.numbers, n)
 	})
-	if l.request = l.request[:0]; cap(l.request) > 1<<20 {
+	l.request = l.request[:0]
+	if cap(l.request) > 8<<20 {
 		l.request = nil
 	}
 	return l.numbers, errors.Join(err, refusal)
 }
 
-// measure brings the dirty keys up to date.
+// measure brings dirty keys up to date. An account that has very many gets only some done in
+// each round, so that it alone waits for them.
 func (l *leader) measure() error {
-	all := l.dirty
-	l.dirty = l.idle[:0]
-	for batch := range slices.Chunk(all, batchSize) {
+	most := max(2*l.batchSize()/max(len(l.behind), 1), 64)
+	batch := l.batch[:0]
+	for acct := range l.behind {
+		count := min(len(acct.dirty), most)
+		if count > 0 && len(acct.unsure) == 0 {
+			acct.unsettled -= acct.unsettled / int64(len(acct.dirty)) * int64(count)
+		}
+		batch = append(batch, acct.dirty[:count]...)
+		acct.dirty = acct.dirty[count:]
+		if len(acct.dirty) == 0 {
+			acct.dirty = nil
+		} else {
+			l.unfinished = true
+		}
+	}
+	l.batch = batch
+	return l.measureKeys(batch)
+}
+
+// measureKeys measures keys that have been taken off their accounts' dirty lists.
+func (l *leader) measureKeys(all []id) error {
+	for batch := range slices.Chunk(all, l.batchSize()) {
 		l.request = l.request[:0]
 		for _, i := range batch {
 			samples := firstSamples
-			if l.larges[i] != nil {
+			if l.larges.collections[i] != nil {
 				samples = quickSamples
 			}
-			l.request = l.appendUsage(l.request, i, samples)
+			// PTTL comes first, as it removes a key that has expired.
+			l.request = l.appendUsage(l.appendKey(append(l.request, "*2\r\n$4\r\nPTTL\r\n"...), i), i, samples)
 		}
-		sizes, err := l.ask(len(batch))
+		numbers, err := l.ask(2 * len(batch))
 		if err != nil {
 			return err
 		}
-		if sizes, err = l.addTTLs(batch, sizes); err != nil {
-			return err
-		}
+		var grown []id
 		for n, i := range batch {
-			l.record(i, sizes[n])
+			if l.record(i, numbers[2*n], numbers[2*n+1]) {
+				grown = append(grown, i)
+			}
+		}
+		if err := l.findCollections(grown); err != nil {
+			return err
 		}
 		if err := l.renewIfDue(); err != nil {
 			return err
 		}
 	}
-	if l.idle = all; cap(all) > 1<<18 {
-		l.idle = nil
-	}
 	return nil
 }
 
-// addTTLs adds what MEMORY USAGE leaves out for a TTL, to the keys that are so
-// small that it matters.
-func (l *leader) addTTLs(batch []id, sizes []int64) ([]int64, error) {
-	var small []int
-	for n, size := range sizes {
-		if size > 0 && size < 16*l.ttlOverhead {
-			small, l.request = append(small, n), l.appendKey(append(l.request, "*2\r\n$4\r\nPTTL\r\n"...), batch[n])
-		}
-	}
-	if len(small) == 0 {
-		return sizes, nil
-	}
-	sizes = slices.Clone(sizes)
-	ttls, err := l.ask(len(small))
-	for n, ttl := range ttls {
-		if ttl > 0 {
-			sizes[small[n]] += l.ttlOverhead
-		}
-	}
-	return sizes, err
-}
-
-func (l *leader) record(i id, size int64) {
+// record takes a key's replies to PTTL and MEMORY USAGE. It reports whether the key may have become a large collection.
+func (l *leader) record(i id, ttl, size int64) (grown bool) {
 	e := l.ledger.at(i)
-	acct, big, wasWritten := l.accounts[e.account], l.larges[i], e.flags&written != 0
+	acct, wasWritten := l.accounts[e.account], e.flags&written != 0
+	acct.inDoubt -= int64(e.size) * sizeUnit
 	e.flags &^= dirty | written
-	switch {
-	case size < 0:
+	if size < 0 {
 		acct.vanished++
 		l.forget(i)
-		return
-	case big == nil && size < largeSize:
+		return false
+	}
+	l.ledger.setDeadline(i, l.deadlineOf(ttl))
+	c := l.larges.collections[i]
+	if c != nil {
+		l.noteChange(acct, i, c, size, wasWritten)
+	} else {
 		l.resize(i, size)
+	}
+	l.classify(i)
+	return c == nil && size >= largeSize
+}
+
+// resize takes what MEMORY USAGE would give for a key, if it were exact.
+func (l *leader) resize(i id, size int64) {
+	e := l.ledger.at(i)
+	if e.deadline != 0 {
+		size += l.ttlOverhead
+	}
+	units := uint32(min((size+keyOverhead+sizeUnit/2)/sizeUnit, 1<<32-1))
+	if units == e.size {
 		return
-	case big == nil:
-		l.larges[i], acct.urgent = new(large), true
-		l.resize(i, size)
-	case max(size-big.sample, big.sample-size) > big.sample/driftPart:
-		acct.urgent = true
-	case !wasWritten:
-		return
 	}
-	if acct.unsure == nil {
-		acct.unsure = map[id]struct{}{}
-	}
-	if len(acct.unsure) == 0 {
-		acct.settledAt = l.at
-	}
-	acct.unsure[i], l.unsure[acct] = struct{}{}, struct{}{}
+	acct := l.accounts[e.account]
+	acct.growth.add(l.at, (int64(units)-int64(e.size))*sizeUnit)
+	l.count(acct, e, -1)
+	e.size, e.flags = units, e.flags|known
+	l.count(acct, e, 1)
+	l.nameIfLarge(i)
 	l.note(acct)
 }
 
-func (l *leader) resize(i id, size int64) {
-	e := l.ledger.at(i)
-	acct, units, keys := l.accounts[e.account], uint32(min((size+keyOverhead+sizeUnit/2)/sizeUnit, 1<<32-1)), int64(0)
+// count adds an entry to its account's figures, or with a sign of -1 takes it out.
+func (l *leader) count(acct *account, e *entry, sign int64) {
 	if e.flags&known == 0 {
-		keys = 1
-	} else if units == e.size && acct.stuck() == (acct.stuckBytes > 0) {
 		return
 	}
-	growth := (int64(units) - int64(e.size)) * sizeUnit
-	e.size, e.flags = units, e.flags|known
-	acct.growth.add(l.at, growth)
-	l.add(acct, growth, keys)
+	bytes := int64(e.size) * sizeUnit
+	acct.bytes += sign * bytes
+	acct.keys += sign
+	acct.app.sizes.add(bytes, sign)
+	if e.flags&fixed != 0 {
+		acct.fixed += sign * bytes
+	}
+	if e.flags&dirty != 0 {
+		acct.inDoubt += sign * bytes
+	}
 }
 
-// forget takes a key that is gone out of the ledger.
-func (l *leader) forget(i id) {
+// classify puts a measured key in its account's queue if it may be evicted, and otherwise among the fixed bytes.
+func (l *leader) classify(i id) {
 	e := l.ledger.at(i)
-	acct, keys := l.accounts[e.account], int64(0)
-	if e.flags&known != 0 {
-		keys = 1
+	acct := l.accounts[e.account]
+	stays := acct.limits.Eviction == limit.NoEviction || (acct.limits.Eviction == limit.Volatile && e.deadline == 0)
+	for _, pattern := range acct.limits.Keep {
+		stays = stays || glob.Match(pattern, string(l.ledger.names.get(e.name)))
 	}
-	l.ledger.unqueue(&acct.queue, i)
-	l.add(acct, -int64(e.size)*sizeUnit, -keys)
-	if l.larges[i] != nil {
-		delete(l.larges, i)
-		delete(acct.unsure, i)
-	}
-	acct.entries--
-	l.ledger.remove(i)
-}
-
-// settle measures exactly the large keys of the accounts whose figures must be sure.
-func (l *leader) settle() error {
-	start, held := time.Now(), l.held()
-	// What a script adds to a large key shows in no report, and maybe in no sample.
-	l.explained = min(l.explained, l.used-held)
-	unexplained := l.used-held-l.explained > max(held/100, 256<<10)
-	for acct := range l.unsure {
-		acct.urgent = acct.urgent || (unexplained && acct.ran)
-		if len(acct.unsure) > 0 {
-			if !l.mustBeSure(acct) {
-				continue
-			}
-			if start.Before(l.nextExact) {
-				l.unfinished = true
-				continue
-			}
-			if err := l.measureExactly(acct); err != nil {
-				return err
-			}
-		}
-		acct.app.unsettled -= acct.unsettled
-		acct.unsettled, acct.urgent, acct.ran, acct.unsure = 0, false, false, nil
-		delete(l.unsure, acct)
+	if stays != (e.flags&fixed != 0) {
+		l.count(acct, e, -1)
+		e.flags ^= fixed
+		l.count(acct, e, 1)
 		l.note(acct)
 	}
-	if len(l.unsure) == 0 || (unexplained && !l.unfinished) {
-		l.explained = l.used - l.held()
+	switch {
+	case stays:
+		l.ledger.unqueue(&acct.queue, i)
+	case e.flags&(queued|written) == 0:
+		l.ledger.requeue(&acct.queue, i)
 	}
-	if spent := time.Since(start); spent > time.Millisecond {
-		l.nextExact = time.Now().Add(exactRest * spent)
-	}
-	return nil
 }
 
-// held returns the memory of all apps' keys.
-func (l *leader) held() (bytes int64) {
-	for _, a := range l.apps {
-		bytes += a.bytes
-	}
-	return bytes
-}
-
-func (l *leader) mustBeSure(acct *account) bool {
-	a := acct.app
-	crowded := acct.limits.Memory > 0 && acct.bytes+2*acct.unsettled >= acct.limits.Memory
-	crowded = crowded || (a.pool > 0 && a.bytes+a.elsewhere+2*a.unsettled >= poolMarks(a.pool).soft)
-	// A sample can miss a few huge elements, but what was written for them is known.
-	return acct.urgent || crowded || acct.unsettled > acct.bytes/driftPart+largeSize || l.at.Sub(acct.settledAt) > settleEvery
-}
-
-func (l *leader) measureExactly(acct *account) error {
-	ids := make([]id, 0, len(acct.unsure))
-	for i := range acct.unsure {
-		ids = append(ids, i)
-	}
-	for batch := range slices.Chunk(ids, batchSize/8) {
-		l.request = l.request[:0]
-		for _, i := range batch {
-			l.request = l.appendUsage(l.appendUsage(l.request, i, quickSamples), i, "0")
-		}
-		sizes, err := l.ask(2 * len(batch))
-		if err != nil {
-			return err
-		}
-		for n, i := range batch {
-			if sample, size := sizes[2*n], sizes[2*n+1]; size >= 0 { // The feed will report one that has just gone.
-				if l.larges[i].sample = sample; size < largeSize {
-					delete(l.larges, i)
-				}
-				l.resize(i, size)
-			}
-		}
-		if err := l.renewIfDue(); err != nil {
-			return err
-		}
-	}
-	return nil
+// forget takes a key that is gone out of the ledger. It must not be on a dirty list.
+func (l *leader) forget(i id) {
+	e := l.ledger.at(i)
+	acct := l.accounts[e.account]
+	l.ledger.unqueue(&acct.queue, i)
+	l.count(acct, e, -1)
+	l.dropCollection(acct, i)
+	delete(l.larges.named, i)
+	acct.entries--
+	l.ledger.remove(i)
+	l.note(acct)
 }
 
 // blameEvictions shares the backend's own evictions among the accounts whose keys
@@ -336,15 +310,16 @@ func (l *leader) blameEvictions() {
 		vanished += int64(acct.vanished)
 	}
 	left := min(l.evictions, vanished)
-	if l.evictions -= left; vanished == 0 && !l.inbox.hasChanges() {
+	l.evictions -= left
+	if vanished == 0 && !l.inbox.hasChanges() {
 		l.evictions = 0 // They were no app's.
 	}
 	for _, acct := range l.changed {
 		if acct.vanished > 0 {
-			share := left * int64(acct.vanished) / vanished
-			left, vanished, acct.vanished = left-share, vanished-int64(acct.vanished), 0
-			if share > 0 {
-				l.counters(acct).EvictedByRedis.Add(uint64(share))
+			part := left * int64(acct.vanished) / vanished
+			left, vanished, acct.vanished = left-part, vanished-int64(acct.vanished), 0
+			if part > 0 {
+				l.counters(acct).EvictedByRedis.Add(uint64(part))
 			}
 		}
 	}

@@ -3,7 +3,6 @@ package quota
 import (
 	"time"
 
-	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/limit"
 )
 
@@ -20,12 +19,11 @@ type pass struct {
 func (l *leader) notePasses(reports []*message) {
 	for _, m := range reports {
 		for _, w := range m.Report {
-			if w.Want == 0 || len(l.peers) == 0 {
+			if w.Need == 0 || len(l.peers) == 0 {
 				continue
 			}
-			name, _ := keyspace.Parse(w.Login)
-			if a := l.apps[name.Stems()[0]]; a != nil && l.account(a, []byte(name.Tenant)).want > 0 {
-				l.passes[m.From] = pass{l.passes[m.From].bytes + w.Want, l.at.Add(passFor)}
+			if acct := l.accountOf(w.Login); acct != nil && acct.want.Need > 0 {
+				l.passes[m.From] = pass{l.passes[m.From].bytes + w.Need - w.Buffer, l.at.Add(passFor)}
 			}
 		}
 	}
@@ -33,7 +31,8 @@ func (l *leader) notePasses(reports []*message) {
 
 func (l *leader) usePass(gateway string, w limit.Written) {
 	p := l.passes[gateway]
-	if p.bytes -= w.Bytes; p.bytes > 0 && w.Runs == 0 && w.Want == 0 {
+	p.bytes -= w.Bytes
+	if p.bytes > 0 && w.Runs == 0 && w.Need == 0 {
 		l.passes[gateway] = p
 	} else {
 		delete(l.passes, gateway) // If it wants more, it allows for its own.

@@ -2,10 +2,12 @@ package quota
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/limit"
+	"github.com/sublet/sublet/internal/share"
 	"github.com/sublet/sublet/internal/upstream"
 )
 
@@ -40,15 +42,9 @@ func (l *leader) followSlots() {
 		return
 	}
 	l.recheckAt = time.Time{}
-	for i := id(1); i <= l.ledger.top; i++ {
-		if l.ledger.at(i).flags&live != 0 {
-			l.enlist(i)
-		}
-	}
-	for _, a := range l.apps {
-		if a.coverage != counted {
-			l.build = []byte("0")
-		}
+	l.recheck.left = l.ledger.top
+	if len(l.followed) > 0 {
+		l.startBuild()
 	}
 }
 
@@ -73,18 +69,39 @@ func (l *leader) weighOthers() {
 			continue
 		}
 		elsewhere := l.book.BytesElsewhere(a.name)
-		if a.changed, a.elsewhere = a.changed || elsewhere != a.elsewhere, elsewhere; !a.spread {
+		a.changed, a.elsewhere = a.changed || elsewhere != a.elsewhere, elsewhere
+		if !a.spread {
 			continue
 		}
 		held := map[string]int64{}
 		l.book.Elsewhere(a.name, func(tenant string, bytes int64, _ bool) { held[tenant] += bytes })
 		for _, acct := range a.list {
-			if part := partOf(acct.whole, acct.bytes, held[acct.name.Tenant], shards, acct.limits.Eviction); part != acct.limits.Memory {
+			if part := partOf(acct.whole, acct.held.Size, held[acct.name.Tenant], shards, acct.limits.Eviction); part != acct.limits.Memory {
 				acct.limits.Memory = part
 				l.note(acct)
 			}
 		}
 	}
+}
+
+// addElsewhere adds to an app's claims those on the other nodes.
+func (l *leader) addElsewhere(a *app, claims *share.App) {
+	if a.elsewhere == 0 || claims.Total().Size+a.elsewhere <= share.PoolMarks(a.pool).Soft {
+		return
+	}
+	each := slices.Clone(claims.Each())
+	l.book.Elsewhere(a.name, func(tenant string, bytes int64, stuck bool) {
+		claim := share.Claim{Size: bytes}
+		if stuck {
+			claim.Fixed = bytes
+		}
+		if tenant == "" {
+			claims.Own = claims.Own.Add(claim)
+			return
+		}
+		claims.Tenants, each = claims.Tenants.Add(claim), append(each, claim)
+	})
+	claims.Each = func() []share.Claim { return each }
 }
 
 // partOf returns one node's part of a spread namespace's limit. Each node may fill

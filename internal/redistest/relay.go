@@ -12,6 +12,11 @@ import (
 // with the bytes just before it, and ends the connection by returning false.
 func Relay(t testing.TB, server string, lets func(sent []byte) bool) string {
 	t.Helper()
+	return listen(t, func(client net.Conn) { carry(client, server, lets) })
+}
+
+func listen(t testing.TB, serve func(client net.Conn)) string {
+	t.Helper()
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
@@ -23,7 +28,7 @@ func Relay(t testing.TB, server string, lets func(sent []byte) bool) string {
 			if err != nil {
 				return
 			}
-			go carry(client, server, lets)
+			go serve(client)
 		}
 	}()
 	return listener.Addr().String()

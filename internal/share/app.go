@@ -43,7 +43,7 @@ func (a *App) split(share int64, m Marks) Ceilings {
 	}
 	own := a.ownCeiling(share, m)
 	taken, tenants := a.Own.at(own), a.Each()
-	tenant := level(tenants, m.Soft-taken)
+	tenant := level(tenants, m.squeeze()-taken)
 	if a.Tenants.Fixed > 0 || a.Own.Fixed > 0 {
 		tenant = max(tenant, sparingLevel(tenants, m.Firm-taken))
 	}
@@ -56,7 +56,7 @@ func (a *App) ownCeiling(share int64, m Marks) int64 {
 	fixed := a.Own.Fixed
 	halves := []Claim{{Size: a.Own.Size - fixed}, a.Tenants}
 	equal := fixed + min(equalLevel(halves, share-fixed), share-fixed)
-	possible := fixed + min(level(halves, m.Soft-fixed), m.Soft-fixed-a.Tenants.Fixed)
+	possible := fixed + min(level(halves, m.squeeze()-fixed), m.squeeze()-fixed-a.Tenants.Fixed)
 	return min(equal, max(possible, sparingLevel([]Claim{a.Own, a.Tenants}, m.Firm)))
 }
 

@@ -18,6 +18,9 @@ type Claim struct {
 // Add returns the sum of two claims.
 func (c Claim) Add(other Claim) Claim { return Claim{c.Size + other.Size, c.Fixed + other.Fixed} }
 
+// Without returns the claim less a part of it.
+func (c Claim) Without(part Claim) Claim { return Claim{c.Size - part.Size, c.Fixed - part.Fixed} }
+
 // at returns what is left of the claim once it has been cut down to a level.
 func (c Claim) at(level int64) int64 { return max(min(c.Size, level), c.Fixed) }
 
@@ -71,6 +74,10 @@ type Marks struct {
 	// who hold little may go on to Firm. Writes run ahead of eviction as far as Hard.
 	Soft, Firm, Hard int64
 }
+
+// squeeze is where those within an equal share give way to those who cannot. It is above
+// Soft, or else what they gave up would let the others go on, again and again.
+func (m Marks) squeeze() int64 { return (m.Soft + m.Firm) / 2 }
 
 // PoolMarks are for an app's limit, which its tenants share.
 func PoolMarks(limit int64) Marks { return Marks{limit - limit/16, limit, limit + limit/16} }

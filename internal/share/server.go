@@ -16,6 +16,8 @@ type Server struct {
 	// Kept is what the apps held before their room shrank. Within their equal shares they
 	// keep it, or else an outside writer would take whatever they gave up, until they had nothing.
 	Kept int64
+	// Partial means that the apps have not been measured to the end, so that some of Outside may be theirs.
+	Partial bool
 }
 
 // An Allotment is what an app may hold on a server.
@@ -43,6 +45,9 @@ func (s *Server) Top() int64 {
 // EqualShare returns the share of each of some apps. The outside keys are one more claimant.
 func (s *Server) EqualShare(apps int) int64 {
 	usable, n := ServerMarks(s.MaxMemory-s.Overhead+s.Buffers).Soft, int64(max(apps, 1))
+	if s.Partial {
+		return usable / n
+	}
 	return max(usable/(n+1), (usable-s.Outside.Size)/n)
 }
 
@@ -81,10 +86,14 @@ func (s *Server) Divide(apps []App) []Allotment {
 		others, total := allReserved-reserved[i], apps[i].Total()
 		most := max(marks.Soft-others, min(equal, s.Top()-others), floor)
 		allotments[i].FixedTotal = most
-		claims[i] = Claim{total.Size, max(total.Fixed, min(apps[i].entitled(equal), most))}
+		claims[i] = Claim{total.Size, max(total.Fixed, min(apps[i].entitled(floorPart*floor), most))}
 	}
 	claims = append(claims, Claim{Size: s.Outside.Size - s.Outside.Fixed})
-	share := max(level(claims, marks.Soft), min(equal, level(claims, s.Top())), floor)
+	share := min(equalLevel(claims, marks.Soft), level(claims, marks.squeeze()))
+	share = max(share, min(equal, level(claims, s.Top())), floor)
+	if s.Partial {
+		share = max(share, equal)
+	}
 
 	for i := range apps {
 		allotments[i].divide(&apps[i], share, marks)

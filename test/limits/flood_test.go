@@ -1,7 +1,6 @@
 package limits
 
 import (
-	"slices"
 	"strings"
 	"testing"
 
@@ -55,15 +54,10 @@ func survives(t *testing.T, backend *redistest.Server, gateways []*gatewaytest.G
 	if f.prepare != nil {
 		clients[0].Do(f.prepare...)
 	}
-	oom := run(t, clients, f.rounds, f.depth, f.command, "TRYAGAIN") // The ledger may take a while to build.
+	oom := run(t, clients, f.rounds, f.depth, f.command)
 	if left, evicted := count(quiet, "k", quietKeys), number(direct, "evicted_keys"); left < quietKeys || evicted > 0 {
 		t.Errorf("%d of %d quiet keys are left, and the backend evicted %d", left, quietKeys, evicted)
 	}
-	// Until the ledger is built, any write may get TRYAGAIN. A backend that is under half full needs none.
-	redistest.Eventually(t, "the ledger", func() bool {
-		return number(direct, "used_memory") < 32*mb ||
-			slices.ContainsFunc(gateways, func(g *gatewaytest.Gateway) bool { return strings.Contains(g.Log(), "memory ledger built") })
-	})
 	if refused := write(t, quiet, "more", 200); refused > 0 {
 		t.Errorf("%d of the quiet tenant's writes were refused", refused)
 	}

@@ -1,0 +1,225 @@
+package gateway
+
+import (
+	"slices"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/sublet/sublet/internal/command"
+	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/limit"
+	"github.com/sublet/sublet/internal/ring"
+)
+
+// A reply takes the backend's memory until it has been sent, and a backend that is nearly full
+// would evict keys for that. So commands wait here while too many bytes of replies may be on their way.
+
+// leastReads is how many reads of ordinary keys may always be in flight, however many keys each names.
+const leastReads = 8
+
+// replyRooms are one worker's for one server. Reads of large keys have their own, and hold up no others.
+type replyRooms struct{ ordinary, large replyRoom }
+
+// A replyRoom lets commands go, in the order in which they came, while their replies fit a bound.
+type replyRoom struct {
+	w               *worker
+	replies         *limit.Replies
+	bound, inFlight int64
+	line            ring.Queue[waitingRead]
+	called          *session
+	woken           bool
+}
+
+type waitingRead struct {
+	s    *session
+	size int64
+}
+
+// An expectedReply is about the most that a command's reply can be.
+type expectedReply struct {
+	room *replyRoom // nil if it needs none
+	size int64
+	// beyondRoom is the size again if that is known to be more than the whole room. Room must then be made, as for a write.
+	beyondRoom int64
+	// The reply is noted for the large key and the kind of command, unless that is 0.
+	key  limit.KeyID
+	kind uint64
+	got  int64
+}
+
+// add makes e the reply of a transaction with one more command.
+func (e *expectedReply) add(other expectedReply) {
+	if other.room != nil && (e.room == nil || other.size > e.size) {
+		e.room, e.key, e.kind = other.room, other.key, other.kind
+	}
+	e.size += other.size
+}
+
+// replyTrack returns the current command's track, with what it knows of replies.
+func (s *session) replyTrack() *track {
+	t, book := s.track(), s.book()
+	if t.book == book {
+		return t
+	}
+	rooms := s.w.replyRooms[book]
+	if rooms == nil {
+		rooms = &replyRooms{replyRoom{w: s.w, replies: &book.Replies}, replyRoom{w: s.w, replies: &book.Replies}}
+		s.w.replyRooms[book] = rooms
+	}
+	t.book, t.replies, t.rooms = book, book.Replies.App(s.ns.name.AppName()), rooms
+	return t
+}
+
+func (w *worker) pruneReplyRooms() {
+	for book := range w.replyRooms {
+		used := false
+		for _, t := range w.sites {
+			used = used || slices.Contains(t.books, book)
+		}
+		if !used {
+			delete(w.replyRooms, book)
+		}
+	}
+}
+
+func (s *session) idOf(key []byte) limit.KeyID {
+	tenant := []byte(s.ns.name.Tenant)
+	if owner, rest, ok := keyspace.CutTenant(key); ok && s.ns.tenanted {
+		tenant, key = owner, rest
+	}
+	return limit.IDOf(s.ns.name, tenant, key)
+}
+
+// noteWrite notes the size of what the worker's request stores, since a read of it may come before the leader has seen it.
+func (s *session) noteWrite(size int64) {
+	t := s.replyTrack()
+	if t.book.Replies.Room() == 0 || !t.replies.NoteWrite(size) {
+		return
+	}
+	r := &s.w.request
+	if r.Spec.Syntax != command.Copy {
+		size /= int64(max(r.CountKeys(), 1))
+	}
+	if size >= t.book.Replies.LargeFrom() {
+		for key := range r.Keys {
+			t.book.Replies.NoteLarge(s.idOf(key), size)
+		}
+	}
+}
+
+// expectedReply weighs the reply to the worker's request.
+func (s *session) expectedReply() (e expectedReply) {
+	r := &s.w.request
+	if !r.Spec.Is(command.Returns) || r.Blocks {
+		return e
+	}
+	t := s.replyTrack()
+	replies := &t.book.Replies
+	bound, largest, largeFrom := replies.Room()/int64(len(s.w.g.workers)), t.replies.Largest(), replies.LargeFrom()
+	if bound == 0 {
+		return e
+	}
+	e.room, e.size = &t.rooms.ordinary, min(min(largest, largeFrom)*int64(max(r.CountKeys(), 1)), bound/leastReads)
+	if largest >= largeFrom {
+		s.weighLargeKeys(&e, t)
+	}
+	e.room.bound = bound
+	return e
+}
+
+func (s *session) weighLargeKeys(e *expectedReply, t *track) {
+	r, replies := &s.w.request, &t.book.Replies
+	kind, sure := replyKind(r.Spec, r.Args), int64(0)
+	for key := range r.Keys {
+		id := s.idOf(key)
+		size, seen := replies.Expect(id, kind)
+		if size == 0 {
+			continue
+		}
+		if kind == 0 || seen {
+			sure += size
+		}
+		if !seen || size >= replies.LargeFrom() {
+			e.room = &t.rooms.large
+		}
+		if e.kind == 0 || !seen {
+			e.key, e.kind = id, kind
+		}
+		e.size += size
+	}
+	if sure > replies.Room() && replies.Evicts() {
+		e.beyondRoom = sure
+	}
+}
+
+// replyKind tells apart the commands whose replies, on one key, differ much in size. It is 0 for those that give a whole string.
+func replyKind(spec *command.Spec, args [][]byte) uint64 {
+	switch {
+	case spec.Group == "string" && spec.Is(command.Lookup|command.LookupEach):
+		return 0
+	case spec.Group == "scripting":
+		return xxhash.Sum64(args[1]) | 1
+	}
+	kind := 2 * uint64(spec.ID+1)
+	for _, arg := range args[2:min(len(args), 6)] {
+		if text := string(arg); text == "-1" || text == "+" || text == "+inf" || text == "inf" { // A range that goes to the end.
+			return kind + 1
+		}
+	}
+	return kind
+}
+
+// awaitReplyRoom reports whether the current command may go, and otherwise puts the session in line.
+func (s *session) awaitReplyRoom(e expectedReply) bool {
+	r := e.room
+	if r == nil || ((r.line.Len() == 0 || r.called == s) && r.fits(e.size)) {
+		s.reply = e
+		return true
+	}
+	s.parked = true
+	*r.line.Push() = waitingRead{s, e.size}
+	r.callNext()
+	return false
+}
+
+// takeReplyRoom has the command that was just sent hold what it waited for.
+func (s *session) takeReplyRoom(p *pending) {
+	if s.reply.room != nil {
+		p.reply, s.reply.room = s.reply, nil
+		p.reply.room.inFlight += p.reply.size
+	}
+}
+
+func (e *expectedReply) release() {
+	r := e.room
+	if r == nil {
+		return
+	}
+	if e.kind != 0 && e.got > 0 {
+		r.replies.Saw(e.key, e.kind, e.got)
+	}
+	r.inFlight -= e.size
+	r.callNext()
+}
+
+func (r *replyRoom) fits(size int64) bool { return r.inFlight == 0 || r.inFlight+size <= r.bound }
+
+func (r *replyRoom) mayCall() bool { return r.line.Len() > 0 && r.fits(r.line.Front().size) }
+
+func (r *replyRoom) callNext() {
+	if !r.woken && r.mayCall() {
+		r.woken = true
+		r.w.loop.Defer(r)
+	}
+}
+
+// Run is for the loop.
+func (r *replyRoom) Run() {
+	for r.mayCall() {
+		r.called = r.line.Front().s
+		r.line.Pop()
+		r.called.parked = false
+		r.called.Run()
+	}
+	r.called, r.woken = nil, false
+}
