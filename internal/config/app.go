@@ -57,7 +57,7 @@ func (c *Config) readApp(login string, v value) (app App, err error) {
 		"backend":  into(&app.Backend, c.backendName),
 		"listen":   into(&app.Listen, value.localListener),
 		"contexts": into(&app.Contexts, value.contexts),
-		"deny":     into(&app.Deny, listOf(tenant.CheckDeny)),
+		"deny":     into(&app.Deny, listOf(severalCommands, tenant.CheckDeny)),
 		"tenants": func(v value) (err error) {
 			app.Tenants, err = v.tenants(c, &app.Limits)
 			return err
@@ -115,9 +115,18 @@ func (c *Config) backendName(v value) (string, error) {
 	return "", v.errorf("no backend is named %q; the backends are %s", name, choices)
 }
 
+// severalCommands lets a subcommand pass, as in "client kill".
+func severalCommands(text string) bool { return looksSeveral(text) && tenant.CheckDeny(text) != nil }
+
+// passwords is more lenient than other lists, since a password may hold anything: quotes
+// alone make it one, and so does coming from a variable.
 func (v value) passwords() ([]string, error) {
 	var list []string
 	err := v.items(func(item value) error {
+		written := item.node.Value
+		if !item.quoted() && (strings.Contains(written, ",") || strings.Contains(written, "} ${")) {
+			return item.errorf("looks like several passwords in one; %s, or quote a password that holds a comma", listForm("password"))
+		}
 		s, err := item.text()
 		list = append(list, s)
 		return err
@@ -129,7 +138,7 @@ func (v value) passwords() ([]string, error) {
 }
 
 func (v value) contexts() ([]string, error) {
-	list, err := listOf(tenant.CheckContext)(v)
+	list, err := listOf(looksSeveral, tenant.CheckContext)(v)
 	if err == nil && len(list) == 0 {
 		err = v.errorf("is empty, which would refuse every key; remove it to allow any")
 	}
@@ -141,7 +150,7 @@ func (v value) tenants(c *Config, limits *limit.App) (*tenant.Tenants, error) {
 	var overrides value
 	err := v.fields(fields{
 		"secret":    into(&t.Secret, value.text),
-		"shared":    into(&t.Shared, listOf(tenant.CheckShared)),
+		"shared":    into(&t.Shared, listOf(looksSeveral, tenant.CheckShared)),
 		"overrides": later(&overrides),
 		"limits":    into(&limits.Tenants, limitsUnder("")),
 	}, "secret")

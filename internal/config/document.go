@@ -120,6 +120,8 @@ func likelyCause(text []byte, line int) string {
 			return fmt.Sprintf("; remove the Markdown fence on line %d", n)
 		case strings.ContainsFunc(s, invisible):
 			return fmt.Sprintf("; line %d holds a no-break space or another invisible character", n)
+		case n == line && bareList(s) != "":
+			return "; " + bareList(s)
 		}
 	}
 	return ""

@@ -3,6 +3,7 @@ package config
 import (
 	"maps"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -79,7 +80,7 @@ func (app *App) readSource(v value) error {
 }
 
 func (v value) streamSource() (source.Spec, error) {
-	key, err := v.text()
+	key, err := v.single()
 	if err == nil && (strings.HasPrefix(key, keyspace.TenantMark) || strings.HasPrefix(key, keyspace.DeadLetters) || len(key) > 256) {
 		err = v.errorf("must be a key of the app itself, such as events: not a tenant's, and at most 256 bytes")
 	}
@@ -89,9 +90,9 @@ func (v value) streamSource() (source.Spec, error) {
 func (app *App) readRule(v value) error {
 	var r rule.Rule
 	err := v.fields(fields{
-		"event": into(&r.Events, listOf(func(string) error { return nil })),
+		"event": into(&r.Events, listOf(looksSeveral, func(string) error { return nil })),
 		"tenant": func(v value) error {
-			t, err := v.template(false)
+			t, err := v.tenantTemplate()
 			r.Tenant = &t
 			return err
 		},
@@ -114,8 +115,8 @@ func (app *App) readRule(v value) error {
 
 func templates(wild bool) func(value) ([]rule.Template, error) {
 	return func(v value) (list []rule.Template, err error) {
-		err = v.items(func(item value) error {
-			t, err := item.template(wild)
+		err = v.texts(severalTemplates, func(item value, text string) error {
+			t, err := item.template(text, wild)
 			list = append(list, t)
 			return err
 		})
@@ -123,11 +124,25 @@ func templates(wild bool) func(value) ([]rule.Template, error) {
 	}
 }
 
-func (v value) template(wild bool) (rule.Template, error) {
+// severalTemplates overlooks what is in braces, as in { id }.
+func severalTemplates(text string) bool {
+	return looksSeveral(regexp.MustCompile(`\{[^{}]*\}`).ReplaceAllString(text, ""))
+}
+
+func (v value) tenantTemplate() (rule.Template, error) {
 	text, err := v.text()
-	if err != nil {
+	switch {
+	case err != nil:
 		return rule.Template{}, err
+	case strings.Contains(text, "{{"):
+		return rule.Template{}, v.errorf(`a field has single braces, as in "{id}"; {{ stands for a brace itself, which no tenant's name holds`)
+	case severalTemplates(text):
+		return rule.Template{}, v.errorf(`must make one tenant's name, as "{id}" does; give each tenant its own rule`)
 	}
+	return v.template(text, false)
+}
+
+func (v value) template(text string, wild bool) (rule.Template, error) {
 	t, err := rule.Parse(text)
 	switch {
 	case err != nil:

@@ -17,7 +17,7 @@ func limitsUnder(inherited limit.Eviction) func(value) (limit.Limits, error) {
 		err = v.fields(fields{
 			"memory":      into(&l.Memory, sizeFrom(minMemory)),
 			"eviction":    into(&l.Eviction, value.eviction),
-			"keep":        into(&l.Keep, listOf(checkPattern)),
+			"keep":        into(&l.Keep, listOf(looksSeveral, checkPattern)),
 			"ops":         into(&l.Ops, between(1, 100_000_000)),
 			"connections": into(&l.Connections, between(1, 10_000_000)),
 		})

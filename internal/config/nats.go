@@ -61,7 +61,7 @@ func (v value) natsName() (string, error) {
 }
 
 func (v value) natsSubject() (string, error) {
-	subject, err := v.text()
+	subject, err := v.single()
 	if err != nil {
 		return "", err
 	}

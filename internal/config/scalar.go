@@ -1,7 +1,9 @@
 package config
 
 import (
+	"cmp"
 	"math"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -47,6 +49,9 @@ func (v value) expand(s string) (string, error) {
 	var out strings.Builder
 	for {
 		before, after, found := strings.Cut(s, "${")
+		if err := v.checkUnexpanded(before); err != nil {
+			return "", err
+		}
 		out.WriteString(before)
 		if !found {
 			return out.String(), nil
@@ -72,25 +77,20 @@ func (v value) expand(s string) (string, error) {
 	}
 }
 
-// listOf reads a list of texts that each pass check.
-func listOf(check func(string) error) func(value) ([]string, error) {
-	return func(v value) (list []string, err error) {
-		err = v.items(func(item value) error {
-			if item.node.Kind == yaml.MappingNode {
-				return item.errorf("must be text; quote an entry that ends in a colon")
-			}
-			s, err := item.text()
-			if err != nil {
-				return err
-			}
-			if err := check(s); err != nil {
-				return item.errorf("%v", err)
-			}
-			list = append(list, s)
-			return nil
-		})
-		return list, err
+// checkUnexpanded refuses text that names a variable as a shell, Kubernetes or Windows would.
+// Taken as written, it would make a password that anyone can guess. Only a variable that
+// is set counts, since a real password may hold a $. Shells always set the one named _.
+func (v value) checkUnexpanded(text string) error {
+	if !strings.ContainsAny(text, "$%") {
+		return nil
 	}
+	for _, match := range regexp.MustCompile(`\$(\w+)|\$\((\w+)\)|%(\w{3,})%`).FindAllStringSubmatch(text, -1) {
+		name := cmp.Or(match[1], match[2], match[3])
+		if _, set := v.doc.env(name); set && name != "_" {
+			return v.errorf(`an environment variable is read only in the form "${%s}"; if the text is meant as written, put it in a variable and read that`, name)
+		}
+	}
+	return nil
 }
 
 func (v value) filePath() (string, error) {

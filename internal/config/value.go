@@ -78,13 +78,14 @@ func (v value) child(name string, line int, node *yaml.Node) (value, error) {
 
 // fields reads a mapping whose field names are fixed.
 func (v value) fields(known fields, required ...string) error {
-	seen := map[string]bool{}
+	seen, previous := map[string]bool{}, ""
 	err := v.entries(func(name string, entry value) error {
 		read, ok := known[name]
 		if !ok {
-			return v.unknownField(name, entry, known)
+			return v.unknownField(name, previous, entry, known)
 		}
 		seen[name] = true
+		previous = name
 		return read(entry)
 	})
 	if err != nil {
@@ -98,10 +99,14 @@ func (v value) fields(known fields, required ...string) error {
 	return nil
 }
 
-func (v value) unknownField(name string, entry value, known fields) error {
+func (v value) unknownField(name, previous string, entry value, known fields) error {
 	choices := strings.Join(slices.Sorted(maps.Keys(known)), ", ")
 	// In {password: abc,def} the tail of the secret is a field with no value.
-	if !quotable(name) || isNull(entry.node) && v.node.Style&yaml.FlowStyle != 0 {
+	tail := isNull(entry.node) && v.node.Style&yaml.FlowStyle != 0
+	if form := listForm(previous); tail && form != "" {
+		return v.at(entry.line).errorf("unknown field after `%s`; %s. Put a space after each colon, and quote a value that holds a comma. The fields here are %s", previous, form, choices)
+	}
+	if tail || !quotable(name) {
 		return v.at(entry.line).errorf("unknown field; put a space after each colon, and quote a value that holds a comma. The fields here are %s", choices)
 	}
 	return v.at(entry.line).errorf("unknown field %q; the fields here are %s", name, choices)

@@ -3,6 +3,8 @@ package rule
 import (
 	"errors"
 	"fmt"
+	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -23,8 +25,21 @@ type part struct {
 }
 
 // Parse reads a template. {a.b} is a field, and {a?} one that may be missing or
-// null; * is a wildcard. {{, }} and ** stand for themselves.
+// null; * is a wildcard. {{, }} and ** stand for themselves, and so does the
+// text in {'text'}.
 func Parse(text string) (Template, error) {
+	t, err := parse(text)
+	if err != nil || slices.ContainsFunc(t.parts, func(p part) bool { return p.field != "" }) {
+		return t, err
+	}
+	// Other languages write a field {{id}}. Beside a real field, that is taken for a hash tag.
+	if match := regexp.MustCompile(`\{\{\s*\.?([\w.-]+\??)\s*\}\}`).FindStringSubmatch(text); match != nil {
+		return t, fmt.Errorf("a field has single braces: write {%[1]s}; or, for a name that really holds that text with its braces, {'{%[1]s}'}", match[1])
+	}
+	return t, nil
+}
+
+func parse(text string) (Template, error) {
 	var t Template
 	for text != "" {
 		at := strings.IndexAny(text, "{}*")
@@ -38,6 +53,10 @@ func Parse(text string) (Template, error) {
 		case len(text) > 1 && text[1] == text[0]:
 			t.addText(text[:1])
 			text = text[2:]
+		case strings.HasPrefix(text, "{'") && strings.Index(text[2:], "'}") > 0:
+			literal, rest, _ := strings.Cut(text[2:], "'}")
+			t.addText(literal)
+			text = rest
 		case text[0] == '*':
 			t.parts, t.wild, text = append(t.parts, part{}), true, text[1:]
 		default:
