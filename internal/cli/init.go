@@ -1,15 +1,21 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"math"
 	"os"
+	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sublet/sublet/internal/config"
+	"github.com/sublet/sublet/internal/figure"
+	"github.com/sublet/sublet/internal/limit"
+	"github.com/sublet/sublet/internal/upstream"
 )
 
 func initCommand(configPath *string) *cobra.Command {
@@ -17,7 +23,7 @@ func initCommand(configPath *string) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "init ENV.APP...",
 		Short:   "Write a configuration with fresh secrets",
-		Example: "  sublet init prod.auth prod.billing --tenants prod.billing --redis redis://127.0.0.1:6379",
+		Example: "  sublet init prod.auth prod.billing prod.pages --tenants prod.billing --cache prod.pages --redis redis://127.0.0.1:6379",
 		Args:    arity(1, math.MaxInt),
 	}
 	flags := cmd.Flags()
@@ -26,6 +32,7 @@ func initCommand(configPath *string) *cobra.Command {
 	flags.StringVar(&starter.Listen, "listen", config.DefaultListen, "the `address` for clients: HOST:PORT or unix:PATH")
 	flags.StringVar(&starter.AdminListen, "admin-listen", "127.0.0.1:6381", "the `address` for /healthz and /readyz")
 	flags.StringSliceVar(&starter.Tenants, "tenants", nil, "an `app` that has tenants; may be repeated")
+	flags.StringSliceVar(&starter.Caches, "cache", nil, "an `app` that is a cache, and gets allkeys-lru; may be repeated")
 
 	cmd.RunE = func(cmd *cobra.Command, apps []string) error {
 		if flags.Changed("redis") && starter.Redis == "" {
@@ -35,9 +42,14 @@ func initCommand(configPath *string) *cobra.Command {
 			return errors.New("--data-dir is for the private Redis, and --redis names another; give only one")
 		}
 		starter.Apps = apps
+		if _, err := starter.Render(*configPath); err != nil { // Before the backend is asked anything.
+			return blameFlag(err)
+		}
+		var reason string
+		starter.Eviction, reason = defaultEviction(cmd.Context(), starter.Redis)
 		text, err := starter.Render(*configPath)
 		if err != nil {
-			return blameFlag(err)
+			return err
 		}
 		if err := writeNew(*configPath, text); err != nil {
 			return err
@@ -46,9 +58,63 @@ func initCommand(configPath *string) *cobra.Command {
 		if cmd.Flags().Changed("config") {
 			option = " --config " + shellWord(*configPath)
 		}
-		return printLine(cmd, "Wrote %s. Next:\n  sublet serve%s\n  redis-cli -u \"$(sublet url %s%s)\"", *configPath, option, apps[0], option)
+		return printLine(cmd, "Wrote %s. When memory is short:\n%sNext:\n  sublet serve%s\n  redis-cli -u \"$(sublet url %s%s)\"",
+			*configPath, describeEvictions(&starter, reason), option, apps[0], option)
 	}
 	return cmd
+}
+
+// defaultEviction returns the policy of an app that is not named a cache, and a sentence that says why.
+// On a Redis that is in use it is the server's own, so that a cache there stays one.
+func defaultEviction(ctx context.Context, url string) (_ limit.Eviction, reason string) {
+	if url == "" {
+		return limit.NoEviction, "Apps not named by --cache keep every key."
+	}
+	policy, err := askPolicy(ctx, url)
+	if err != nil {
+		return limit.NoEviction, fmt.Sprintf("The Redis could not be asked for its maxmemory-policy (%s).\n"+
+			"So apps not named by --cache keep every key, even if they are caches there today.", figure.Text(err.Error()))
+	}
+	return limit.EvictionLike(policy), fmt.Sprintf("Apps not named by --cache follow the Redis, whose maxmemory-policy is %s.", figure.Text(policy))
+}
+
+func askPolicy(ctx context.Context, url string) (string, error) {
+	const patience = 3 * time.Second
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	endpoint, err := config.ParseURL(url)
+	if err != nil {
+		return "", err
+	}
+	client, err := upstream.Connect(ctx, endpoint, patience)
+	if err != nil {
+		return "", err
+	}
+	defer client.Close()
+	info, err := client.CallAt(client.Servers().Primaries[0].Address, "INFO", "memory")
+	if err != nil {
+		return "", err
+	}
+	policy := upstream.ParseInfo(info.Text)["maxmemory_policy"]
+	if policy == "" {
+		return "", errors.New("INFO leaves it out")
+	}
+	return policy, nil
+}
+
+// describeEvictions returns a line for each app's policy, and then how it was chosen.
+func describeEvictions(starter *config.Starter, reason string) string {
+	effects := map[limit.Eviction]string{
+		limit.AllKeys:    "loses its coldest keys",
+		limit.Volatile:   "loses its coldest keys that have a TTL",
+		limit.NoEviction: "gets OOM for writes, and loses no key",
+	}
+	var text strings.Builder
+	for _, app := range starter.Apps {
+		policy := starter.EvictionOf(app)
+		fmt.Fprintf(&text, "  %s %s (%s)\n", app, effects[policy], policy)
+	}
+	return text.String() + reason + " To change an app, edit its `eviction`.\n\n"
 }
 
 // blameFlag restates a fault in the unwritten file as one in the flag behind it.

@@ -1,13 +1,17 @@
 package config
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/sublet/sublet/internal/limit"
 )
 
 const (
@@ -41,6 +45,8 @@ backends:
 #   main: redis://127.0.0.1:6379`
 	starterApp = `  %s:
     password: %q # or a list, while you rotate it
+    # When memory is short, %s
+    limits: {eviction: %s}
     # contexts: [session, token] # refuse keys that start with anything else
     # deny: [KEYS, FLUSHDB, FLUSHALL]
 `
@@ -56,9 +62,11 @@ backends:
 // Starter describes a first configuration file.
 type Starter struct {
 	Apps        []string
-	Tenants     []string // those of Apps that have tenants
-	Redis       string   // a URL; empty for a private Redis
-	DataDir     string   // of the private Redis; may be empty
+	Tenants     []string       // those of Apps that have tenants
+	Caches      []string       // those of Apps that get allkeys-lru
+	Eviction    limit.Eviction // of the other apps; noeviction if empty
+	Redis       string         // a URL; empty for a private Redis
+	DataDir     string         // of the private Redis; may be empty
 	Listen      string
 	AdminListen string
 }
@@ -72,14 +80,35 @@ func (s Starter) Render(path string) ([]byte, error) {
 	}
 	text := fmt.Appendf(nil, starterHead, Version, literal(s.Listen), literal(s.AdminListen), rand.Text(), s.backend())
 	for _, app := range s.Apps {
-		if text = fmt.Appendf(text, starterApp, app, rand.Text()); slices.Contains(s.Tenants, app) {
+		policy := s.EvictionOf(app)
+		text = fmt.Appendf(text, starterApp, app, rand.Text(), evictionComment(policy), policy)
+		if slices.Contains(s.Tenants, app) {
 			text = fmt.Appendf(text, starterTenants, app, rand.Text())
 		}
 	}
-	if _, err := Parse(path, text, func(string) (string, bool) { return "", false }); err != nil {
+	if _, err := Parse(path, text, os.LookupEnv); err != nil {
 		return nil, err
 	}
 	return text, nil
+}
+
+// EvictionOf returns the policy that the file gives an app.
+func (s Starter) EvictionOf(app string) limit.Eviction {
+	if slices.Contains(s.Caches, app) {
+		return limit.AllKeys
+	}
+	return cmp.Or(s.Eviction, limit.NoEviction)
+}
+
+func evictionComment(policy limit.Eviction) string {
+	switch policy {
+	case limit.AllKeys:
+		return "its coldest keys go. For queues or sessions, write noeviction."
+	case limit.Volatile:
+		return "its coldest keys with a TTL go. For a cache, write allkeys-lru."
+	default:
+		return "no key goes and writes get OOM. For a cache, write allkeys-lru."
+	}
 }
 
 func (s Starter) backend() string {
@@ -105,6 +134,11 @@ func (s Starter) check() error {
 	for _, app := range s.Tenants {
 		if !slices.Contains(s.Apps, app) {
 			return fmt.Errorf("%q is to have tenants, but is not one of the apps", app)
+		}
+	}
+	for _, app := range s.Caches {
+		if !slices.Contains(s.Apps, app) {
+			return fmt.Errorf("%q is to be a cache, but is not one of the apps: %s", app, strings.Join(s.Apps, ", "))
 		}
 	}
 	if !utf8.ValidString(s.Redis + " " + s.DataDir + " " + s.Listen + " " + s.AdminListen) {
