@@ -21,6 +21,7 @@ func (v value) natsSource() (source.Spec, error) {
 		"stream":      into(&spec.Stream, value.natsName),
 		"subject":     into(&spec.Subject, value.natsSubject),
 		"durable":     into(&spec.Durable, value.natsName),
+		"exclusive":   into(&spec.Exclusive, value.boolean),
 		"credentials": into(&spec.Credentials, value.natsCredentials),
 		"tls": func(v value) error {
 			spec.TLS = &tls.Config{MinVersion: tls.VersionTLS12}

@@ -35,12 +35,12 @@ const natsStream = "url: 'nats://u:s3cret@127.0.0.1:4222, tls://localhost', stre
 
 func TestNATSSource(t *testing.T) {
 	ca, _ := redistest.Certificate(t)
-	c, err := loadNATS(t, natsStream+", subject: 'a.*.>', durable: d, credentials: user.creds, tls: {ca: '"+ca+"'}", natsStream, natsStream)
+	c, err := loadNATS(t, natsStream+", subject: 'a.*.>', durable: d, exclusive: true, credentials: user.creds, tls: {ca: '"+ca+"'}", natsStream, natsStream)
 	if err != nil {
 		t.Fatal(err)
 	}
 	s := c.Apps[0].Invalidation.Sources[0].(nats.Spec)
-	if s.Stream != "BILLING" || s.Subject != "a.*.>" || s.Durable != "d" || s.Credentials == nil || s.TLS.RootCAs == nil {
+	if s.Stream != "BILLING" || s.Subject != "a.*.>" || s.Durable != "d" || !s.Exclusive || s.Credentials == nil || s.TLS.RootCAs == nil {
 		t.Fatalf("got %+v", s)
 	}
 }

@@ -23,6 +23,7 @@ type Spec struct {
 	Stream      string
 	Subject     string // if set, only the messages that it matches are events
 	Durable     string // if set, the consumer's name
+	Exclusive   bool   // nobody else reads these messages, so they may be deleted
 	Credentials []byte // the text of a .creds file
 	TLS         *tls.Config
 }
@@ -61,7 +62,10 @@ func (b *broker) Close() {
 	}
 }
 
-// findStream also returns how far this process's clock is ahead of the server's.
+// findStream refuses a work queue that others may read, since an acknowledgement there deletes
+// the message. Under interest retention it stays until their consumers have acknowledged it too.
+//
+// It also returns how far this process's clock is ahead of the server's.
 // Servers before 2.10 do not tell their time, and are taken to agree.
 func (b *broker) findStream(ctx context.Context, l *link) (stream jetstream.Stream, skew time.Duration, err error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
@@ -71,6 +75,10 @@ func (b *broker) findStream(ctx context.Context, l *link) (stream jetstream.Stre
 		return nil, 0, fmt.Errorf("NATS has no stream %s; create it, as sublet never does", b.Stream)
 	case err != nil:
 		return nil, 0, fmt.Errorf("ask JetStream for the stream %s: %w", b.Stream, err)
+	}
+	if stream.CachedInfo().Config.Retention == jetstream.WorkQueuePolicy && !b.Exclusive {
+		return nil, 0, fmt.Errorf("the NATS stream %s is a work queue, so the worker would delete each message that it reads; "+
+			"use a stream with limits or interest retention, or set `exclusive: true` on this source if the messages are for sublet alone", b.Stream)
 	}
 	if now := stream.CachedInfo().TimeStamp; !now.IsZero() {
 		skew = time.Since(now)
