@@ -9,6 +9,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot reach backend {{ $labels.backend }}"
           description: Its clients get errors. The gateway's log has the cause.
+      - alert: SubletBackendUnprotected
+        expr: min by (backend) (sublet_backend_protected) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Memory protection does not hold on backend {{ $labels.backend }}"
+          description: An app there can lose keys or writes to its neighbours. The dashboard, `sublet top` and the log have the reason and the fix.
       - alert: SubletBackendEvicts
         expr: sum by (app) (rate(sublet_evicted_keys_total{cause="redis"}[5m])) > 0
         labels: {severity: critical}

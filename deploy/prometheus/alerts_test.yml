@@ -20,6 +20,21 @@ tests:
               summary: Only 10% of the reads of p.b hooli hit
               description: Check that it fills the keys that it reads, and that they are not being evicted.
 
+  - name: a backend that one gateway finds exposed
+    interval: 1m
+    input_series:
+      - {series: 'sublet_backend_protected{instance="a",backend="main"}', values: 1x20}
+      - {series: 'sublet_backend_protected{instance="b",backend="main"}', values: 0x20}
+      - {series: 'sublet_backend_protected{instance="a",backend="other"}', values: 1x20}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: SubletBackendUnprotected
+        exp_alerts:
+          - exp_labels: {backend: main, severity: warning}
+            exp_annotations:
+              summary: Memory protection does not hold on backend main
+              description: An app there can lose keys or writes to its neighbours. The dashboard, `sublet top` and the log have the reason and the fix.
+
   - name: every other alert fires
     interval: 1m
     input_series:

@@ -100,6 +100,9 @@ func (s *snapshot) summary() (lines colouredLines) {
 		if b.Error != "" {
 			lines.add(sgrRed, "%s", b.Error)
 		}
+		if b.Exposure != "" {
+			lines.add(sgrRed, "Backend %s is not protected: %s", b.Name, b.Exposure)
+		}
 	}
 	for _, source := range s.Invalidation {
 		if source.Trouble != "" {

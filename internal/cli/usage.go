@@ -164,6 +164,11 @@ func (u oneUsage) print(p page) {
 	r := &u.Namespace
 	p.line(sgrBold, r.Login+" on backend "+r.Backend)
 	p.line(scopeColour(&u.Scope), "Covers: "+u.Scope.Text+". Rates are of the last minute; totals are since each gateway started.")
+	if u.Exposure != "" {
+		p.line("", "")
+		p.line(sgrRed, "Backend "+r.Backend+" is not protected:")
+		p.paragraph("  ", u.Exposure)
+	}
 	for _, t := range r.Troubles {
 		_, colour := worstTrouble(&view.Row{Troubles: []figure.Trouble{t}})
 		p.line("", "")

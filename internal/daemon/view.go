@@ -20,7 +20,7 @@ func (d *daemon) startViews() {
 
 // applyToViews follows applyToGateway. It gives the backends as long as wait to carry a first message.
 func (d *daemon) applyToViews(ctx context.Context, cfg *config.Config, wait time.Duration) {
-	next := view.Config{Backends: d.gateway.Backends(), Homes: d.gateway.Homes}
+	next := view.Config{Backends: d.gateway.Backends(), Homes: d.gateway.Homes, Exposures: d.gateway.Exposures}
 	for _, app := range cfg.Apps {
 		limits := cfg.Directory.Policy(app.Name).Limits()
 		next.Apps = append(next.Apps, advice.App{Login: app.Name.String(), Limits: limits, Ephemeral: app.Ephemeral})

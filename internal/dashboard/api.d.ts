@@ -76,6 +76,7 @@ interface Frequent {
 interface Page {
   scope: Scope;
   namespace: Row;
+  exposure?: string;
   seen: boolean;
   hot_keys: Frequent[];
   commands: Frequent[];
@@ -115,6 +116,7 @@ interface Backend {
   maxmemory_bytes: number;
   maxmemory_policy: string;
   persists: boolean;
+  exposure?: string;
 }
 
 interface Overview {

@@ -17,7 +17,7 @@ const advicePatience = 3 * time.Second
 type shared struct {
 	views *view.Service
 
-	advice, contextMemory, contextKeys, up, memory, maxMemory *prometheus.Desc
+	advice, contextMemory, contextKeys, up, protected, memory, maxMemory *prometheus.Desc
 }
 
 func newShared(views *view.Service) *shared {
@@ -30,13 +30,14 @@ func newShared(views *view.Service) *shared {
 		contextMemory: describe("context_memory_bytes", "Memory by bounded context, tenants included, as of the last survey."+allGateways, "app", "context"),
 		contextKeys:   describe("context_keys", "Keys by bounded context, tenants included, as of the last survey."+allGateways, "app", "context"),
 		up:            describe("backend_up", "1 while the backend answers."+thisGateway, "backend"),
+		protected:     describe("backend_protected", "1 while memory protection holds on the backend. Otherwise the log and /api/v1/overview say why."+thisGateway, "backend"),
 		memory:        describe("backend_memory_bytes", "The backend's used_memory."+allGateways, "backend"),
 		maxMemory:     describe("backend_maxmemory_bytes", "The backend's maxmemory, or 0."+allGateways, "backend"),
 	}
 }
 
 func (c *shared) Describe(descs chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{c.advice, c.contextMemory, c.contextKeys, c.up, c.memory, c.maxMemory} {
+	for _, desc := range []*prometheus.Desc{c.advice, c.contextMemory, c.contextKeys, c.up, c.protected, c.memory, c.maxMemory} {
 		descs <- desc
 	}
 }
@@ -53,6 +54,13 @@ func (c *shared) Collect(metrics chan<- prometheus.Metric) {
 		emit(c.up, 1, b.Name)
 		emit(c.memory, b.Memory, b.Name)
 		emit(c.maxMemory, b.MaxMemory, b.Name)
+		switch {
+		case b.Protected == nil: // A worker keeps no accounts.
+		case *b.Protected:
+			emit(c.protected, 1, b.Name)
+		default:
+			emit(c.protected, 0, b.Name)
+		}
 	}
 	for app, contexts := range c.views.Contexts() {
 		for _, context := range contexts {

@@ -22,6 +22,8 @@ type Config struct {
 	Backends map[string]*upstream.Backend
 	// Homes returns the backend of every app, and of each tenant that does not live with its app.
 	Homes func() map[keyspace.Name]string
+	// Exposures says why memory protection does not hold, for each backend where it does not. Only a gateway knows.
+	Exposures func() map[string]string
 }
 
 // A layout is a Config, with where its namespaces live at one time.

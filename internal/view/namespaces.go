@@ -123,6 +123,8 @@ func shortlist(nominated [][]watch.Match, n int) (logins []string) {
 type Page struct {
 	Scope     Scope `json:"scope"`
 	Namespace Row   `json:"namespace"`
+	// Exposure says why memory protection does not hold on its backend, if it does not.
+	Exposure string `json:"exposure,omitempty"`
 	// Seen is false for a tenant that no process has figures for.
 	Seen     bool              `json:"seen"`
 	HotKeys  []figure.Frequent `json:"hot_keys"`
@@ -137,7 +139,7 @@ func (s *Service) Page(ctx context.Context, login string) (Page, error) {
 	if err != nil {
 		return Page{}, err
 	}
-	r, err := s.ask(ctx, question{Figures: []string{login}, Detail: login})
+	r, err := s.ask(ctx, question{Figures: []string{login}, Detail: login, Exposures: true})
 	if err != nil {
 		return Page{}, err
 	}
@@ -158,7 +160,7 @@ func (s *Service) Page(ctx context.Context, login string) (Page, error) {
 	f, seen := r.figures(login)
 	return Page{
 		Scope: r.scope, Namespace: s.row(&p, f), Seen: seen, History: newSeries(sum.History, sum.Since, r.second, f.KnownMemory()),
-		HotKeys: most(sum.Keys), Commands: most(sum.Commands), Refusals: most(sum.Refusals),
+		HotKeys: most(sum.Keys), Commands: most(sum.Commands), Refusals: most(sum.Refusals), Exposure: r.exposure(p.backend),
 	}, nil
 }
 

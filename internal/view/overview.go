@@ -35,6 +35,16 @@ type Backend struct {
 	MaxMemory int64  `json:"maxmemory_bytes"`
 	Policy    string `json:"maxmemory_policy"`
 	Persists  bool   `json:"persists"`
+	// Protected is whether memory protection holds. It is nil while the backend is down, or no gateway says.
+	Protected *bool `json:"protected"`
+	// Exposure says why it does not, and what to do.
+	Exposure string `json:"exposure,omitempty"`
+}
+
+func (b *Backend) setExposure(why string) {
+	if b.Error == "" {
+		b.Protected, b.Exposure = new(why == ""), why
+	}
 }
 
 // A Source is one source of events, over all workers. Its counts and lags are
@@ -57,7 +67,7 @@ type Source struct {
 // Overview returns the totals, with their history if that is wanted.
 func (s *Service) Overview(ctx context.Context, history bool) (Overview, error) {
 	config := s.layout()
-	q := question{Sources: true}
+	q := question{Sources: true, Exposures: true}
 	for _, app := range config.Apps {
 		q.Figures = append(q.Figures, app.Login)
 	}
@@ -74,6 +84,11 @@ func (s *Service) Overview(ctx context.Context, history bool) (Overview, error) 
 		total.Add(f)
 	}
 	o := Overview{Scope: r.scope, Total: measure(&total), Backends: s.Backends(), Invalidation: r.sources(config)}
+	if r.scope.Gateways > 0 {
+		for i := range o.Backends {
+			o.Backends[i].setExposure(r.exposure(o.Backends[i].Name))
+		}
+	}
 	if since := r.second; history {
 		for _, a := range r.all {
 			since = min(since, a.from.Started.Unix())
@@ -86,7 +101,8 @@ func (s *Service) Overview(ctx context.Context, history bool) (Overview, error) 
 
 // Backends returns the backends in order.
 func (s *Service) Backends() []Backend {
-	backends, all := s.config.Load().Backends, []Backend{}
+	config, all := s.config.Load(), []Backend{}
+	backends, exposures := config.Backends, config.Exposures()
 	for _, name := range slices.Sorted(maps.Keys(backends)) {
 		facts := backends[name].Facts()
 		b := Backend{Name: name, Policy: facts.Info["maxmemory_policy"], Persists: advice.Persists(facts)}
@@ -99,6 +115,9 @@ func (s *Service) Backends() []Backend {
 			used, _ := strconv.ParseInt(node.Facts().Info["used_memory"], 10, 64)
 			most, _ := strconv.ParseInt(node.Facts().Info["maxmemory"], 10, 64)
 			b.Memory, b.MaxMemory = b.Memory+used, b.MaxMemory+most
+		}
+		if s.options.Gateway {
+			b.setExposure(figure.Text(exposures[name]))
 		}
 		all = append(all, b)
 	}

@@ -57,7 +57,7 @@ func Start(options Options) *Service {
 		options: options, symptoms: figure.AllSymptoms(), noisy: map[string]advice.Advice{},
 		surveys: survey.NewCache(options.Open, survey.ForPeople()), scraped: survey.NewCache(options.Open, survey.ForScrapes()),
 	}
-	s.config.Store(&Config{Homes: func() map[keyspace.Name]string { return nil }})
+	s.config.Store(&Config{Homes: func() map[keyspace.Name]string { return nil }, Exposures: func() map[string]string { return nil }})
 	var ctx context.Context
 	ctx, s.stop = context.WithCancel(context.Background())
 	host, _ := os.Hostname()
@@ -109,6 +109,7 @@ type question struct {
 	Leaders   map[string]watch.Group `json:"leaders,omitempty"`
 	Sources   bool                   `json:"sources,omitempty"`
 	Findings  bool                   `json:"findings,omitempty"`
+	Exposures bool                   `json:"exposures,omitempty"`
 }
 
 type answer struct {
@@ -122,6 +123,7 @@ type answer struct {
 	Sources   []worker.Status            `json:"sources,omitempty"`
 	Lacks     []watch.Lack               `json:"lacks,omitempty"`
 	Noisy     []advice.Advice            `json:"noisy,omitempty"`
+	Exposures map[string]string          `json:"exposures,omitempty"`
 
 	from fleet.Member
 }
@@ -147,6 +149,9 @@ func (s *Service) answer(text json.RawMessage) any {
 	}
 	if q.Sources {
 		a.Sources = s.options.Sources()
+	}
+	if q.Exposures && s.options.Gateway {
+		a.Exposures = s.config.Load().Exposures()
 	}
 	if q.Findings {
 		a.Lacks, a.Noisy = w.Lacks(), s.remembered()
@@ -224,6 +229,14 @@ func (r *answers) history(name string) (sum figure.History) {
 		sum = sum.Merge(a.Histories[name])
 	}
 	return sum
+}
+
+// exposure returns the reason of any gateway that finds a backend exposed.
+func (r *answers) exposure(backend string) (why string) {
+	for _, a := range r.all {
+		why = max(why, a.Exposures[backend]) // The same one, in whatever order they answer.
+	}
+	return figure.Text(why)
 }
 
 func (r *answers) figures(login string) (sum *figure.Figures, known bool) {

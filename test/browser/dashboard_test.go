@@ -36,7 +36,7 @@ const (
 )
 
 func TestDashboard(t *testing.T) {
-	w, browser := newWorld(t), newBrowser(t)
+	w, browser := newWorld(t, privateConfig), newBrowser(t)
 	longName, hostileKey := strings.Repeat("long", 32), "t:acme:"+markup+"\x1b\u202e"+strings.Repeat("x", 200)
 	for _, command := range [][]string{
 		{"SET", hostileKey, strings.Repeat("v", 9000)}, {"SET", "t:acme:invoice:1", "v"}, {"SET", "t:" + longName + ":k", "v"},

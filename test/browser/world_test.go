@@ -19,7 +19,7 @@ const (
 	patience = 60 * time.Second
 	token    = "t0ken/with&odd=é"
 
-	config = `
+	privateConfig = `
 listen: 127.0.0.1:0
 admin: {listen: "127.0.0.1:0", token: "` + token + `"}
 apps:
@@ -30,7 +30,7 @@ apps:
 `
 )
 
-// A world is a gateway with a Redis of its own, and a client of it.
+// A world is a gateway, and a client of it.
 type world struct {
 	url     string
 	gateway *exec.Cmd
@@ -45,7 +45,7 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func newWorld(t *testing.T) *world {
+func newWorld(t *testing.T, config string) *world {
 	dir := t.TempDir()
 	program := filepath.Join(dir, "sublet")
 	if out, err := exec.Command("go", "build", "-C", "../..", "-o", program, "./cmd/sublet").CombinedOutput(); err != nil {

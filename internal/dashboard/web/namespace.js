@@ -4,7 +4,7 @@ import { Fragment, h } from "preact";
 import { chartGrid, charts } from "./chart.js";
 import * as format from "./format.js";
 import { Namespaces } from "./list.js";
-import { adviceCard, badge, bar, card, coverage, empty, failure, hrefOf, invalidationCard, severity, table, tile, tiles } from "./parts.js";
+import { adviceCard, badge, bar, card, coverage, empty, exposure, failure, hrefOf, invalidationCard, severity, table, tile, tiles } from "./parts.js";
 import { usePoll } from "./session.js";
 
 /** @param {string} name */
@@ -70,6 +70,7 @@ export function NamespacePage({ login }) {
       h("h1", null, login),
       h("span", { class: "note" }, `${kind} on backend ${row.backend} · ${format.keys(row.keys)}${row.eviction && ` · ${row.eviction}`}`),
       coverage(data.scope)),
+    exposure(row.backend, data.exposure),
     !data.seen && h("p", { class: "banner plain" }, row.keys === null ? "The gateways have no figures for this tenant." : "This tenant has no keys, and has sent nothing since the gateways started."),
     row.troubles.length > 0 && h("ul", { id: "troubles", class: "troubles" }, row.troubles.map((t) =>
       h("li", { key: t.reason, class: `card finding ${severity(t)}` }, h("h2", { class: "lead" }, t.text, badge(severity(t), severity(t))), h("p", { class: "note" }, t.fix)))),

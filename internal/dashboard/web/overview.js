@@ -4,7 +4,7 @@ import { Fragment, h } from "preact";
 import { chartGrid, charts } from "./chart.js";
 import * as format from "./format.js";
 import { Namespaces } from "./list.js";
-import { adviceCard, badge, bar, card, coverage, empty, failure, invalidationCard, link, severity, table, tiles } from "./parts.js";
+import { adviceCard, badge, bar, card, coverage, empty, exposure, failure, invalidationCard, link, severity, table, tiles } from "./parts.js";
 import { usePoll } from "./session.js";
 
 const shownTroubles = 6;
@@ -27,6 +27,8 @@ function headline({ backends, invalidation }, hurt) {
   const down = backends.filter((b) => b.error).length;
   if (down > 0) return `${format.counted(down, "backend")} down`;
   if (hurt > 0) return `${format.counted(hurt, "namespace")} in trouble`;
+  const exposed = backends.filter((b) => b.exposure).length;
+  if (exposed > 0) return `${format.counted(exposed, "backend")} not protected`;
   return invalidation.some((s) => s.trouble) ? "Invalidation is held up" : "No namespace is in trouble";
 }
 
@@ -34,7 +36,7 @@ function headline({ backends, invalidation }, hurt) {
 const backendCard = (backends) =>
   card("backends", "Backends", "As this gateway sees them",
     table([["Name", "name"], ["Server", ""], ["When full", "medium"], ["Memory", "number"]], backends.map((b) => [
-      b.name,
+      [b.name, b.exposure && [" ", badge("critical", "not protected")]],
       b.error ? badge("critical", b.error) : `${b.server} ${b.version}${b.persists ? ", persists" : ""}`,
       b.maxmemory_bytes ? b.maxmemory_policy : "no maxmemory",
       b.maxmemory_bytes ? [`${format.bytes(b.memory_bytes)} of ${format.bytes(b.maxmemory_bytes)}`, bar(b.memory_bytes / b.maxmemory_bytes)] : format.bytes(b.memory_bytes),
@@ -71,7 +73,7 @@ export function OverviewPage() {
       advice && advice.length > 0 && h("button", { type: "button", class: "badge info", onClick: () => document.getElementById("advice")?.scrollIntoView() },
         `Advice for ${format.counted(new Set(advice.map((a) => a.login)).size, "namespace")}`),
       coverage(data.scope)),
-    data.backends.map((b) => failure(b.error, false)),
+    data.backends.map((b) => failure(b.error, false) || exposure(b.name, b.exposure)),
     hurt.length > 0 && h("ul", { id: "troubles", class: "troubles" }, hurt.slice(0, shownTroubles).map(troubleCard)),
     failing && invalidationCard(data.invalidation),
     h("dl", { class: "card tiles" }, tiles(data.total)),

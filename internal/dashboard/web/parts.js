@@ -63,6 +63,10 @@ export const failure = (error, old) => error && h("p", { class: "banner", role: 
 /** Text in which commands stand between backticks. @param {string} text */
 export const prose = (text) => text.split("`").map((part, i) => (i % 2 ? h("code", null, part) : part));
 
+/** @param {string} backend @param {string | undefined} why */
+export const exposure = (backend, why) =>
+  why && h("p", { class: "banner exposure", role: "alert" }, h("strong", null, `Backend ${backend} is not protected: `), prose(why));
+
 /** @param {Advice[]} all */
 export const adviceCard = (all) =>
   card("advice", "Outgrown sharing", "Advice, with its evidence",
