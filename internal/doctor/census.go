@@ -87,11 +87,16 @@ func (c *census) add(samples []sample) {
 	}
 }
 
-func (c *census) count(key *sample) {
-	p, one := key.prefix, Tally{Keys: 1, Bytes: key.bytes}
+func (key *sample) tally() Tally {
+	one := Tally{Keys: 1, Bytes: key.bytes}
 	if key.expiring {
 		one.Expiring, one.ExpiringBytes = 1, key.bytes
 	}
+	return one
+}
+
+func (c *census) count(key *sample) {
+	p, one := key.prefix, key.tally()
 	c.total.add(one)
 	if p.add(one); key.tenant != nil {
 		key.tenant.add(one)

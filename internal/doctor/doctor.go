@@ -71,7 +71,7 @@ func Run(ctx context.Context, endpoint upstream.Endpoint, opts Options) (*Report
 			return nil, fmt.Errorf("%s: %w", n.endpoint.Address, err)
 		}
 	}
-	findings := slices.Concat(a.noMaxmemory(), a.evictionPolicy(), a.dangerousCommands(),
+	findings := slices.Concat(a.noMaxmemory(), a.evictionPolicy(), a.missingAccounting(), a.outsideKeysFill(), a.dangerousCommands(),
 		a.logicalDatabases(), a.keysOutsideScheme(), a.untenantedKeys(), a.noisyNamespaces())
 	slices.SortStableFunc(findings, func(x, y Finding) int { return cmp.Compare(y.Severity.Rank(), x.Severity.Rank()) })
 	return a.report(findings, time.Since(began)), nil

@@ -25,6 +25,9 @@ type node struct {
 	lacks     map[string]bool
 	databases map[int]Tally // only Keys and Expiring
 	users     []user        // nil if it would not list them
+	// Of what accounting needs, blocked is there for nobody, and forbidden not for this login.
+	blocked, forbidden []need
+	holdings           holdings
 }
 
 // connect opens and examines every node to audit.
@@ -95,7 +98,8 @@ func (a *audit) open(ctx context.Context, endpoint upstream.Endpoint) (*node, er
 		return nil, fmt.Errorf("cannot reach %s: %w", endpoint.Address, err)
 	}
 	n := &node{endpoint: endpoint, console: console, info: map[string]string{}, settings: map[string]string{}, lacks: map[string]bool{}}
-	for _, read := range []func(*node) error{a.readInfo, a.readSettings, a.readDatabases, a.readAccess} {
+	n.holdings.logins = map[string]bool{}
+	for _, read := range []func(*node) error{a.readInfo, a.readSettings, a.readDatabases, a.readAccess, a.readNeeds} {
 		if err := read(n); err != nil {
 			console.Close()
 			return nil, fmt.Errorf("%s: %w", endpoint.Address, err)

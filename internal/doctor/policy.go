@@ -60,7 +60,7 @@ func (c *contents) describeTTLs() string {
 func (a *audit) contents() (all, unmanaged contents) {
 	prefixes := a.census.sorted()
 	// Where a gateway is at work but its config is not at hand, its apps get the benefit of the doubt.
-	trusted := len(a.apps) == 0 && slices.ContainsFunc(prefixes, func(p *Prefix) bool { return p.Class == Records })
+	trusted := len(a.apps) == 0 && a.hasRecords()
 	for _, p := range prefixes {
 		if p.Class != Records {
 			all.take(p)

@@ -118,6 +118,7 @@ func (s *scanner) pass(ctx context.Context, db int) error {
 		if err != nil {
 			return err
 		}
+		s.hold(&s.node.holdings, s.samples)
 		s.census.add(s.samples)
 		if s.Progress != nil {
 			s.Progress(s.census.total.Keys, total)
