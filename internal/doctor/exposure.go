@@ -154,18 +154,18 @@ func (a *audit) outsideKeysFill() []Finding {
 			continue
 		}
 		info, server := n.memory()
-		apps, soft := max(len(a.apps), len(n.holdings.logins)), share.ServerMarks(info.MaxMemory).Soft
+		apps := max(len(a.apps), len(n.holdings.logins))
 		held := func() {
 			filled = append(filled, n)
 			d.fact("%sMemory is %s full, under %s. Keys of no app hold %s of its %s.", a.on(n),
 				units.Percent(min(info.Used, info.MaxMemory), info.MaxMemory), info.Policy, units.Bytes(server.Outside.Size), units.Bytes(info.MaxMemory))
 		}
 		switch {
-		case server.Evicts && info.Used > soft && server.Crowded(apps):
+		case server.Crowded(apps, info.Used):
 			held()
 			evicting = append(evicting, n)
 			d.fact("That is more than their share of %s, so the server's own eviction can reach any app's keys, whatever the app's policy.", units.Bytes(server.EqualShare(apps)))
-		case server.Overhead+server.Outside.Fixed > soft && server.Outside.Fixed > server.EqualShare(apps):
+		case server.Filled(apps, info.Used):
 			held()
 			d.fact("The server cannot evict them, which leaves %s for all the apps together.", units.Bytes(server.Size()))
 		}

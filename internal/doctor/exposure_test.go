@@ -52,6 +52,9 @@ func TestOutsideKeysThatFillAServer(t *testing.T) {
 		p.clears(unprotected)
 		p.fillTo(91, "post", "")
 		contains(t, p.finds(unprotected, doctor.Warning, evicts).Fix, "sublet adopt", "--take", "delete", "maxmemory 48mb", "maxmemory-policy noeviction")
+		p.Want("CONFIG SET maxmemory-policy noeviction", "+OK")
+		p.clears(unprotected) // The apps can still share what is left.
+		p.fillTo(98, "draft", "")
 		for _, policy := range []string{"noeviction", "volatile-lru"} {
 			p.Want("CONFIG SET maxmemory-policy "+policy, "+OK")
 			p.finds(unprotected, doctor.Warning, noRoom)

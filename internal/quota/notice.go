@@ -99,12 +99,11 @@ func (l *leader) exposure() string {
 	if d.Partial && l.build.underWay() { // It is not known yet whose the memory is.
 		return l.book.Exposure()
 	}
-	marks, used := share.ServerMarks(d.MaxMemory), l.info.Used-d.passing
+	marks, used := d.Marks(), l.info.Used-d.passing
 	if n.crowded || n.filled {
 		used += (marks.Hard - marks.Soft) / 8
 	}
-	n.crowded = d.Crowded(d.residents) && used > marks.Soft
-	n.filled = d.Outside.Fixed > d.EqualShare(d.residents) && d.MaxMemory-used < (d.MaxMemory-marks.Hard)/4
+	n.crowded, n.filled = d.Crowded(d.residents, used), d.Filled(d.residents, used)
 	switch {
 	case n.crowded:
 		return crowdedOut

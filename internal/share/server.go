@@ -124,9 +124,15 @@ func (t *Allotment) divide(app *App, share int64, marks Marks) {
 	t.Ceilings = app.split(share, Marks{Soft: soft, Firm: soft + int64(float64(share)*margin)})
 }
 
-// Crowded reports whether outside keys hold so much more than their share that the apps,
-// within theirs, can fill the server and have it evict.
-func (s *Server) Crowded(apps int) bool {
+// Crowded reports whether the server, with so much used, is near evicting the apps' keys itself: outside
+// keys hold so much more than their share that the apps can fill it within theirs.
+func (s *Server) Crowded(apps int, used int64) bool {
 	m := s.Marks()
-	return s.Outside.Size-s.Outside.Fixed-s.EqualShare(apps) > m.Hard-m.Soft
+	return used > ServerMarks(s.MaxMemory).Soft && s.Outside.Size-s.Outside.Fixed-s.EqualShare(apps) > m.Hard-m.Soft
+}
+
+// Filled reports whether outside keys that cannot be evicted leave the apps too little room to keep any floor free.
+func (s *Server) Filled(apps int, used int64) bool {
+	tiny := s.Size() < (s.MaxMemory-ServerMarks(s.MaxMemory).Hard)/2
+	return s.Outside.Fixed > s.EqualShare(apps) && (tiny || s.MaxMemory-used < (s.Size()-s.Marks().Hard)/4)
 }
