@@ -157,7 +157,9 @@ func (b *Book) Coast(used int64) {
 	growth, step := max(used-b.granted.Used, 0), max(used-b.lastUsed, 0)
 	b.lastUsed = used
 	room := b.granted.Room - growth
-	b.backend.room, b.backend.reserve, b.backend.sent = b.own(room), b.own(b.granted.Reserve+min(room, 0)), 0
+	// The reserve must last until there is a leader again. Each gateway sees what all have taken of it.
+	reserve := max(b.granted.Reserve, (b.granted.MaxMemory-b.granted.Used-b.granted.Room)/2)
+	b.backend.room, b.backend.reserve, b.backend.sent = b.own(room), max(reserve+min(room, 0), 0), 0
 	var runs int64
 	for _, g := range b.dirty {
 		runs += g.runs.sent
