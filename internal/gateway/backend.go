@@ -13,6 +13,7 @@ import (
 	"github.com/sublet/sublet/internal/limit"
 	"github.com/sublet/sublet/internal/meter"
 	"github.com/sublet/sublet/internal/placement"
+	"github.com/sublet/sublet/internal/script"
 	"github.com/sublet/sublet/internal/upstream"
 )
 
@@ -36,7 +37,8 @@ func serverOf(e upstream.Endpoint) server {
 type backend struct {
 	*upstream.Backend
 
-	post *placement.Post
+	scripts script.Places
+	post    *placement.Post
 	// front counts ops and connections, and also memory unless each of a Cluster's nodes has a book for that.
 	front *limit.Book
 

@@ -9,7 +9,6 @@ import (
 	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/resp"
 	"github.com/sublet/sublet/internal/script"
-	"github.com/sublet/sublet/internal/upstream"
 )
 
 const (
@@ -65,9 +64,18 @@ func (s *session) newRun() run {
 	return run{args: pin.Append(terms.Append(args, prefix.Join(pin.Stem), s.w.owner)), count: n - 2 + terms.Count() + script.PinCount}
 }
 
-func (r run) command(name string, subject []byte) []byte {
-	out := make([]byte, 0, len(name)+len(subject)+len(r.args)+3*resp.BulkOverhead)
-	return append(resp.AppendBulk(resp.AppendBulk(resp.AppendArray(out, 2+r.count), name), subject), r.args...)
+// command returns the whole command, with last after all other arguments.
+func (r run) command(name string, subject []byte, last ...[]byte) []byte {
+	size := len(name) + len(subject) + len(r.args) + 3*resp.BulkOverhead
+	for _, arg := range last {
+		size += len(arg) + resp.BulkOverhead
+	}
+	out := resp.AppendArray(make([]byte, 0, size), 2+r.count+len(last))
+	out = append(resp.AppendBulk(resp.AppendBulk(out, name), subject), r.args...)
+	for _, arg := range last {
+		out = resp.AppendBulk(out, arg)
+	}
+	return out
 }
 
 // findScript returns the script that an EVAL or EVALSHA means, or the error for it.
@@ -95,7 +103,8 @@ func (s *session) findScript(bySHA bool, args [][]byte) (script.Use, string) {
 
 // eval translates EVAL, EVALSHA and their read-only forms.
 //
-// Sending a digest is cheaper than sending the text, but fails if the backend has
+// A script that has no place in the backend's cache goes as text, to a runner. For the
+// others, sending a digest is cheaper than sending the text, but fails if the backend has
 // dropped the script. Sending the text after that keeps the client's order only
 // if no later command has gone out. So:
 //
@@ -103,7 +112,7 @@ func (s *session) findScript(bySHA bool, args [][]byte) (script.Use, string) {
 //     the backend itself can drop it. In a pipeline its client then gets
 //     NOSCRIPT, as it would from Redis.
 //   - EVAL, which must not fail so, goes by digest only if later commands can wait.
-//   - In a transaction, everything goes as text.
+//   - In a transaction, a script goes by digest only after it has gone as text.
 func (s *session) eval(spec *command.Spec, args [][]byte) translation {
 	bySHA, known := strings.HasPrefix(spec.Name, "evalsha"), libraryScript(spec, args)
 	var use script.Use
@@ -118,43 +127,70 @@ func (s *session) eval(spec *command.Spec, args [][]byte) translation {
 	if refusal != "" {
 		return failure(refusal)
 	}
+	call, cached := script.Call{Form: &use.Evaluated}, true
+	if bySHA && s.tx == nil {
+		call.Form = &use.Loaded
+	}
+	if known == nil {
+		call, cached = s.callFor(use.Script, call.Form)
+	}
+	if call.Form == nil {
+		s.dropNew(use)
+		return failure(errNoPlace)
+	}
 	textCommand, digestCommand := "EVAL", "EVALSHA"
 	if spec.Is(command.ReadOnly) {
 		textCommand, digestCommand = "EVAL_RO", "EVALSHA_RO"
 	}
-	run, owner, form, aim := s.newRun(), s.scriptOwner(), &use.Evaluated, s.aim
+	run, owner, aim := s.newRun(), s.scriptOwner(), s.aim
 	t, caching := translation{owner: owner}, s.tracking.wantsCaching()
 	if t.counters = s.charged; known == entry.Scripts().Read {
 		t.lookup = command.LookupEntry
 	}
+	var byDigest bool
 	switch {
-	case s.tx != nil || (!bySHA && (use.Unsaved || caching || s.pipelining())):
-		t.request, form = run.command(textCommand, form.Text), nil
+	case s.tx != nil:
+		s.tx.scripts.bytes += len(use.Evaluated.Text)
+		byDigest = (call.Sure || known != nil || use.Sound.Load()) && s.tx.scripts.repeats(textCommand, call.Digest)
+	case !cached:
 	case bySHA:
-		form = &use.Loaded
-		s.link.Preload(form.Digest, form.Text)
-		t.request = run.command(digestCommand, form.Digest[:])
-	default:
-		t.request, t.holds = run.command(digestCommand, form.Digest[:]), true
+		s.link.Preload(call.Digest, call.Text)
+		byDigest = true
+	case !caching && !s.pipelining():
+		byDigest, t.holds = true, true
 	}
-	t.onlyErrors, t.undo = !use.Unsaved, s.undoUse(use)
+	if byDigest {
+		t.request = run.command(digestCommand, call.Digest[:], call.Args...)
+	} else {
+		t.request = run.command(textCommand, call.Text, call.Args...)
+	}
+	mayMiss := byDigest && s.tx == nil
+	t.onlyErrors, t.undo = !use.Unsaved && (known != nil || use.Sound.Load()), s.undoUse(use)
 	t.then = func(frame []byte) []byte {
-		if form != nil && isNoScript(frame) {
+		if mayMiss && isNoScript(frame) {
 			s.link.ForgetScripts()
 			if s.pending.Len() == 1 && !caching { // A resent command would go without its CLIENT CACHING.
-				form = nil
-				s.resend(aim, run.command(textCommand, use.Evaluated.Text), owner)
+				mayMiss, call = false, use.Again(call)
+				s.resend(aim, run.command(textCommand, call.Text, call.Args...), owner)
 				return nil
 			}
 		}
-		if script.Rejected(frame) {
-			s.w.g.scripts.Drop(s.ns.name, use.Digest)
-		} else if use.Unsaved && s.w.g.scripts.Has(s.ns.name, use.Digest) { // A flush may have followed it.
-			s.tell(s.ns.recordAim(upstream.Script), s.ns.record().Save(use))
-		}
-		return s.w.keep(use.AppendReply(s.w.out, frame))
+		s.noteRun(use, frame)
+		return s.w.keep(call.AppendReply(s.w.out, frame, use.Digest))
 	}
 	return t
+}
+
+// noteRun deals with what the reply to a run shows of its script.
+func (s *session) noteRun(use script.Use, frame []byte) {
+	if !resp.IsError(frame) {
+		use.Sound.Store(true)
+	}
+	if script.Rejected(frame) {
+		s.w.g.scripts.Drop(s.ns.name, use.Digest)
+	} else if use.Unsaved {
+		s.ns.saveAside(use, s.proto, maxSaves)
+	}
 }
 
 func isNoScript(frame []byte) bool {

@@ -15,6 +15,8 @@ import (
 const (
 	maxLibraries    = 256
 	maxLibraryBytes = 32 << 20
+	// minLibraryRoom is what they may take of the backend under any memory limit.
+	minLibraryRoom = 1 << 20
 )
 
 // quoteLast is quote for an argument that ends its error, from which Redis trims line ends.
@@ -31,6 +33,7 @@ func (s *session) fcall(spec *command.Spec, args [][]byte) translation {
 	if refusal := s.scriptsHeldBack(); refusal != "" {
 		return failure(refusal)
 	}
+	s.w.g.lua.watch(s.ns.name, true)
 	name := s.ns.tag.Join(string(args[1]))
 	if keyCountError(args) != "" { // It stays wrong without the arguments, and the backend has the error for it.
 		return translation{request: resp.AppendCommand(nil, spec.Name, name, string(args[2])), treatment: s.untagging()}
@@ -40,6 +43,7 @@ func (s *session) fcall(spec *command.Spec, args [][]byte) translation {
 }
 
 func (s *session) functionDelete(_ *command.Spec, args [][]byte) translation {
+	s.w.g.lua.watch(s.ns.name, true)
 	return translation{request: resp.AppendCommand(nil, "FUNCTION", "DELETE", s.ns.tag.Join(string(args[2]))), everywhere: true}
 }
 
@@ -88,8 +92,8 @@ func (s *session) repeatEverywhere(t translation) translation {
 	return t
 }
 
-func (s *session) listLibraries(pattern string, withCode bool) []byte {
-	words := []string{"FUNCTION", "LIST", "LIBRARYNAME", s.ns.tag.Join(pattern)}
+func (ns *namespace) listLibraries(pattern string, withCode bool) []byte {
+	words := []string{"FUNCTION", "LIST", "LIBRARYNAME", ns.tag.Join(pattern)}
 	if withCode {
 		words = append(words, "WITHCODE")
 	}
@@ -111,13 +115,13 @@ func (s *session) functionList(_ *command.Spec, args [][]byte) translation {
 			pattern, named = string(rest[0]), true
 		}
 	}
-	t := translation{request: s.listLibraries(pattern, withCode)}
+	t := translation{request: s.ns.listLibraries(pattern, withCode)}
 	t.then = func(frame []byte) []byte { return s.ns.tag.AppendListing(nil, frame) }
 	return t
 }
 
 func (s *session) functionStats(*command.Spec, [][]byte) translation {
-	t := translation{request: s.listLibraries("*", false)}
+	t := translation{request: s.ns.listLibraries("*", false)}
 	t.then = func(frame []byte) []byte {
 		if resp.IsError(frame) {
 			return frame
@@ -138,7 +142,7 @@ func (s *session) functionStats(*command.Spec, [][]byte) translation {
 // next returns the reply, or asks for more and releases the session itself.
 func (s *session) withLibraries(withCode bool, next func(libraries []resp.Value) []byte) {
 	s.held = true
-	s.ask(s.listLibraries("*", withCode), 1, func(frame []byte) []byte {
+	s.ask(s.ns.listLibraries("*", withCode), 1, func(frame []byte) []byte {
 		if s.held = false; resp.IsError(frame) {
 			return frame
 		}
@@ -168,16 +172,13 @@ func (s *session) functionLoad(_ *command.Spec, args [][]byte) bool {
 		return true
 	}
 	s.withLibraries(true, func(libraries []resp.Value) []byte {
-		count, size := 1, len(wrapped)
-		for _, library := range libraries {
-			if library.Field("library_name").Text != s.ns.tag.Join(name) {
-				count, size = count+1, size+len(library.Field("library_code").Text)
-			}
-		}
-		if count > maxLibraries || size > maxLibraryBytes {
-			return resp.AppendError(nil, "ERR a namespace may hold at most 256 libraries and 32 MiB of them: delete some first")
+		s.ns.setLibraries(libraries)
+		stored := s.ns.tag.Join(name)
+		if refusal := s.ns.reserveLibrary(stored, len(wrapped)); refusal != "" {
+			return resp.AppendError(nil, refusal)
 		}
 		s.askEverywhere(resp.AppendCommand(nil, append(words, wrapped)...), resp.AppendCommand(nil, "FUNCTION", "LOAD", "REPLACE", wrapped), func(frame []byte) []byte {
+			s.ns.settleLibrary(stored, len(wrapped), !resp.IsError(frame))
 			if resp.IsError(frame) {
 				return []byte(s.ns.tag.Strip(string(frame)))
 			}
@@ -218,6 +219,9 @@ func (s *session) functionFlush(_ *command.Spec, args [][]byte) bool {
 				return nil
 			}
 			s.held = false
+			if !resp.IsError(reply) {
+				s.ns.setLibraries(nil)
+			}
 			return reply
 		}
 		for _, pool := range pools {

@@ -70,6 +70,7 @@ type Gateway struct {
 	meters    *meter.Registry
 	budget    budget
 	scripts   script.Cache
+	lua       luaAccounts
 	penalties penalties
 	view      atomic.Pointer[view]
 	viewMu    sync.Mutex // orders refresh

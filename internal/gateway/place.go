@@ -7,6 +7,7 @@ import (
 	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/limit"
 	"github.com/sublet/sublet/internal/rewrite"
+	"github.com/sublet/sublet/internal/script"
 	"github.com/sublet/sublet/internal/upstream"
 )
 
@@ -18,6 +19,9 @@ type site struct {
 	only  *limit.Book   // unless it is a Cluster
 	// reshaped is set while the view that changed its shape is being applied.
 	reshaped bool
+
+	scripts  *script.Places
+	observed *upstream.Facts // what scripts was last told
 }
 
 func (t *site) cluster() bool { return t.Shape().Cluster }

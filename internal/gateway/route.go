@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"github.com/sublet/sublet/internal/limit"
+	"github.com/sublet/sublet/internal/resp"
 	"github.com/sublet/sublet/internal/upstream"
 )
 
@@ -48,11 +49,13 @@ func (s *session) shared() *upstream.Link {
 }
 
 // aside returns a link for commands that keep no order with the session's.
-func (s *session) aside(aim upstream.Aim) *upstream.Link {
+func (s *session) aside(aim upstream.Aim) *upstream.Link { return aside(aim, s.proto) }
+
+func aside(aim upstream.Aim, proto resp.Proto) *upstream.Link {
 	if !aim.Fleet.Shape().Shifting {
-		return aim.Fleet.Pools()[0].Shared(s.proto)
+		return aim.Fleet.Pools()[0].Shared(proto)
 	}
-	link := upstream.NewSpan(s.proto, nil)
+	link := upstream.NewSpan(proto, nil)
 	link.Aim(aim)
 	return link
 }

@@ -11,6 +11,9 @@ import (
 	"github.com/sublet/sublet/internal/upstream"
 )
 
+// maxSaves bounds the steps in which a record makes room for one script.
+const maxSaves = 64
+
 // scriptRead is how far the current command has got with reading the namespace's record.
 type scriptRead struct {
 	scriptsRead bool
@@ -84,6 +87,9 @@ func (s *session) fetchScripts(digests, had []script.Digest) {
 		}
 		if from == script.Loaded {
 			cache.Sync(name, script.Stamp{Flushed: reply.Elems[0].Text, Born: reply.Elems[1].Text})
+			if reply.Elems[1].Text != "" {
+				s.w.g.lua.watch(name, false)
+			}
 			// A flush may have removed a script that was not asked for, and has been saved since.
 			if !s.reread && slices.ContainsFunc(had, func(d script.Digest) bool { return !cache.Has(name, d) }) {
 				s.scriptsRead, s.reread = false, true
@@ -104,27 +110,69 @@ func (s *session) scriptLoad(_ *command.Spec, args [][]byte) translation {
 	if err != nil {
 		return failure(err.Error())
 	}
-	t := translation{request: resp.AppendCommand(nil, []byte("SCRIPT"), []byte("LOAD"), use.Loaded.Text), holds: true, undo: s.undoUse(use)}
-	queued, saving := s.tx != nil, false
+	t := translation{request: s.checkCommand(use.Script), holds: true, undo: s.undoUse(use)}
+	if t.request == nil {
+		s.dropNew(use)
+		return failure(errNoPlace)
+	}
+	queued, saves := s.tx != nil, 0
 	t.then = func(frame []byte) []byte {
-		switch {
-		case saving: // Whatever came of that, this gateway can run the script.
-		case resp.IsError(frame):
+		if saves == 0 && resp.IsError(frame) {
 			if script.Rejected(frame) {
 				cache.Drop(name, use.Digest)
 			}
 			return frame
-		case queued && !cache.Has(name, use.Digest):
+		}
+		use.Sound.Store(true)
+		switch {
 		case queued:
-			s.tell(s.ns.recordAim(upstream.Script), s.ns.record().Save(use))
+			s.ns.saveAside(use, s.proto, maxSaves)
+		case saves > 0 && (!s.ns.noteSave(use, frame) || saves == maxSaves): // Whatever came of that, this gateway can run the script.
 		default: // The answer waits, so that the digest works at once through any gateway.
-			saving = true
-			s.resend(s.ns.recordAim(upstream.Script), s.ns.record().Save(use), nil)
-			return nil
+			if request := s.ns.saveCommand(use); request != nil {
+				saves++
+				s.resend(s.ns.recordAim(upstream.Script), request, nil)
+				return nil
+			}
 		}
 		return resp.AppendBulk(nil, use.Digest[:])
 	}
 	return t
+}
+
+// saveCommand returns the command that adds a script to the namespace's record, or nil if it has no room there.
+func (ns *namespace) saveCommand(use script.Use) []byte {
+	room := ns.reserveRecord(use)
+	if room < use.RecordSize() {
+		ns.w.g.scripts.NotSaved(ns.name, use.Digest)
+		return nil
+	}
+	return ns.record().Save(use, room)
+}
+
+// noteSave takes the reply to saveCommand, and reports whether that should be sent again.
+func (ns *namespace) noteSave(use script.Use, frame []byte) (again bool) {
+	sizes, unfinished, ok := script.ParseSizes(frame)
+	if !ok {
+		ns.w.g.scripts.NotSaved(ns.name, use.Digest)
+		return false
+	}
+	ns.setRecord(sizes)
+	return unfinished
+}
+
+// saveAside saves a script while its client goes on.
+func (ns *namespace) saveAside(use script.Use, proto resp.Proto, steps int) {
+	if !ns.w.g.scripts.Has(ns.name, use.Digest) { // A flush has followed it.
+		return
+	}
+	if request := ns.saveCommand(use); request != nil {
+		askAside(ns.recordAim(upstream.Script), proto, request, func(frame []byte) {
+			if ns.noteSave(use, frame) && steps > 1 {
+				ns.saveAside(use, proto, steps-1)
+			}
+		})
+	}
 }
 
 func (s *session) scriptExists(_ *command.Spec, args [][]byte) translation {
@@ -161,6 +209,7 @@ func (s *session) scriptFlush(_ *command.Spec, args [][]byte) translation {
 	}
 	request, stamp := s.ns.record().Flush()
 	s.w.g.scripts.Sync(s.ns.name, stamp)
+	s.ns.setRecord(script.Sizes{})
 	if s.aim = s.ns.recordAim(upstream.Script); s.tx != nil && s.ns.direct == nil { // The transaction may be another server's.
 		t, aim := translation{request: resp.AppendCommand(nil, "PING")}, s.aim
 		t.then = func([]byte) []byte {
@@ -172,10 +221,16 @@ func (s *session) scriptFlush(_ *command.Spec, args [][]byte) translation {
 	return translation{request: request, holds: true}
 }
 
-// undoUse returns what takes a script that has not been saved out of the cache.
+// undoUse returns what takes a script out of the cache, if this use put it there.
 func (s *session) undoUse(use script.Use) func() {
-	if !use.Unsaved {
+	if !use.New {
 		return nil
 	}
-	return func() { s.w.g.scripts.Drop(s.ns.name, use.Digest) }
+	return func() { s.dropNew(use) }
+}
+
+func (s *session) dropNew(use script.Use) {
+	if use.New {
+		s.w.g.scripts.Drop(s.ns.name, use.Digest)
+	}
 }

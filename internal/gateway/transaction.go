@@ -19,7 +19,6 @@ const (
 	// maxAnswers bounds the commands of one transaction that the gateway runs
 	// itself. All run at once, and a short one can have a long reply.
 	maxAnswers   = 10_000
-	maxGrowth    = 256 << 20 // bounds what sending its scripts as text adds to a transaction
 	preludeBytes = 16 << 10
 )
 
@@ -41,6 +40,7 @@ type transaction struct {
 	tenant          []byte // whose server it goes to
 	spoiled         bool
 	suspect         bool // it runs a script of an owner on probation
+	scripts         queuedScripts
 }
 
 func (tx *transaction) footprint() int { return cap(tx.commands) + tx.count*stepBytes }
@@ -131,7 +131,7 @@ func (s *session) exec(spec *command.Spec, _ [][]byte) bool {
 	}
 	b := s.newBatch(aim)
 	if s.charged = s.ns.counters; b == nil {
-		return s.refuse(spec, "ERR the scripts of one transaction may total at most 256 MiB")
+		return s.refuse(spec, s.tooLarge())
 	}
 	s.aim = aim
 	for _, cancellation := range b.cancellations {
@@ -241,7 +241,7 @@ func (s *session) newBatch(aim upstream.Aim) *batch {
 			request: resp.AppendCommand(nil, "EXISTS", keyspace.Anchor(aim.Slot)), treatment: treatment{then: func([]byte) []byte { return nil }},
 		}))
 	}
-	hidden := len(b.steps)
+	hidden, growth := len(b.steps), s.maxGrowth()
 	s.eachQueued(func(h *handler, spec *command.Spec, args [][]byte) {
 		next := step{answer: h.answer}
 		var fill translation
@@ -255,7 +255,7 @@ func (s *session) newBatch(aim upstream.Aim) *batch {
 			fill = s.shielded(true)
 		}
 		switch {
-		case len(b.commands)+b.answers > s.tx.size+maxGrowth:
+		case len(b.commands)+b.answers > s.tx.size+growth || s.tx.scripts.bytes > maxGrowth:
 			return
 		case h.answer != nil:
 			next.args, b.holds = slices.Clone(args), true

@@ -76,3 +76,23 @@ func (s *session) resend(aim upstream.Aim, request []byte, owner *scriptOwner) {
 func (s *session) tell(aim upstream.Aim, request []byte) {
 	s.aside(aim).Tell(upstream.Discard{}, request)
 }
+
+// askAside sends a command that no session waits for. A Fault arrives as an error reply.
+func askAside(aim upstream.Aim, proto resp.Proto, request []byte, then func(frame []byte)) {
+	aside(aim, proto).Tell(&collector{then: then}, request)
+}
+
+// A collector puts one reply together.
+type collector struct {
+	frame []byte
+	then  func(frame []byte)
+}
+
+func (c *collector) Reply(part []byte, last bool) {
+	c.frame = append(c.frame, part...)
+	if last {
+		c.then(c.frame)
+	}
+}
+
+func (c *collector) Unanswered(fault upstream.Fault) { c.then([]byte(fault)) }

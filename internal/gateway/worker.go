@@ -110,6 +110,7 @@ func (w *worker) tick() {
 		w.unfilled.forgetEarned(w.now)
 	}
 	w.retryWrites() // Some may have waited too long.
+	w.auditLua()
 	for _, t := range w.sites {
 		t.Tick(tick)
 	}
@@ -129,7 +130,7 @@ func (w *worker) apply(next *view) {
 	for b, state := range next.states {
 		t := old[b]
 		if delete(old, b); t == nil {
-			t = &site{Fleet: upstream.NewFleet(b.Backend, w.loop)}
+			t = &site{Fleet: upstream.NewFleet(b.Backend, w.loop), scripts: &b.scripts}
 		}
 		if t.reshaped, t.books, t.only = t.Update(state.shape, state.generation), state.books, nil; !t.cluster() {
 			t.only = b.front

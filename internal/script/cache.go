@@ -51,11 +51,13 @@ type shelf struct {
 	bytes  [2]int
 	stamp  Stamp
 	synced time.Time
+	failed bool // for some entry
 }
 
 type entry struct {
 	script *Script
 	saved  bool
+	failed bool // its save has, since the last Sync
 }
 
 // entrySize is about what an entry or a shelf costs by itself.
@@ -69,6 +71,8 @@ type Use struct {
 	// Unsaved means that the namespace's record may lack the script. Only one
 	// use reports it.
 	Unsaved bool
+	// New means that this use gave the namespace the script.
+	New bool
 }
 
 func (c *Cache) shelf(name keyspace.Name) *shelf {
@@ -120,6 +124,7 @@ func (c *Cache) Get(name keyspace.Name, digest Digest, globals string) (Use, boo
 	c.mu.Unlock()
 	if use.Globals != globals {
 		use, err := c.Put(name, []byte(use.Body), tier, globals, false)
+		use.New = false
 		return use, err == nil
 	}
 	return use, true
@@ -170,7 +175,7 @@ func (c *Cache) Put(name keyspace.Name, body []byte, tier Tier, globals string, 
 	s.tiers[tier][digest] = &entry{script: common.script, saved: true}
 	s.bytes[tier], c.size = s.bytes[tier]+len(body), c.size+entrySize
 	c.trim(name)
-	return Use{Script: common.script, Tier: tier, Unsaved: !saved}, nil
+	return Use{Script: common.script, Tier: tier, Unsaved: !saved, New: e == nil}, nil
 }
 
 func (c *Cache) remove(s *shelf, digest Digest) {
@@ -218,6 +223,17 @@ func (c *Cache) Drop(name keyspace.Name, digest Digest) {
 	c.remove(c.shelf(name), digest)
 }
 
+// NotSaved notes that the namespace's record did not take a script. The first use
+// after the next Sync tries again.
+func (c *Cache) NotSaved(name keyspace.Name, digest Digest) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s := c.shelf(name)
+	if e, _ := s.find(digest); e != nil {
+		e.failed, s.failed = true, true
+	}
+}
+
 // Due reports whether the namespace's record should be read again. Only one
 // caller is told so in each period.
 func (c *Cache) Due(name keyspace.Name, now time.Time) bool {
@@ -236,15 +252,16 @@ func (c *Cache) Sync(name keyspace.Name, stamp Stamp) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s := c.shelf(name)
+	lost := stamp.Born == "" || stamp.Born != s.stamp.Born
 	switch {
 	case stamp.Flushed != "" && stamp.Flushed != s.stamp.Flushed:
 		c.empty(s)
-	case stamp.Born == "" || stamp.Born != s.stamp.Born: // The record was lost, so it is filled again.
+	case lost || s.failed: // The record is filled again.
 		for _, tier := range s.tiers {
 			for _, e := range tier {
-				e.saved = false
+				e.saved, e.failed = e.saved && !e.failed && !lost, false
 			}
 		}
 	}
-	s.stamp = stamp
+	s.stamp, s.failed = stamp, false
 }

@@ -53,32 +53,70 @@ type Stamp struct {
 
 const (
 	recordSeconds = "604800"
-	saveScript    = `local tier, digest, body = KEYS[1], ARGV[1], ARGV[2]
-redis.call('hsetnx', KEYS[2], 'born', ARGV[5])
-if redis.call('hsetnx', tier, digest, body) == 1 then
-  local bytes = redis.call('hincrby', tier, 'bytes', #body)
-  for _ = 1, 20000 do
-    if bytes <= ARGV[4] + 0 and redis.call('hlen', tier) <= ARGV[3] + 3 then break end
+	// fieldSize is about what a script takes in a record, beyond its body. sizeFunction has it too.
+	fieldSize = 128
+	// sizeFunction starts the scripts that answer with Sizes. KEYS is the Record.
+	sizeFunction = `local function size(tier)
+  local bytes = tonumber(redis.call('hget', tier, 'bytes')) or 0
+  return bytes > 0 and bytes + 128 * redis.call('hlen', tier) or 0
+end
+`
+	measureScript = "#!lua flags=no-writes\n" + sizeFunction + "return {size(KEYS[1]), size(KEYS[2]), 0}"
+	// saveScript starts with a write that a full server refuses, so it then changes nothing. It
+	// makes room first, and stops after so few victims that it never holds the server for long.
+	saveScript = sizeFunction + `local tier, digest, body = KEYS[ARGV[1] + 1], ARGV[2], ARGV[3]
+local most, room, tries = ARGV[4] + 3, ARGV[5] - #body, 0
+redis.call('hsetnx', KEYS[2], 'born', ARGV[6])
+while redis.call('hexists', tier, digest) == 0 and tries < 128 do
+  if size(tier) <= room and redis.call('hlen', tier) < most then
+    redis.call('hset', tier, digest, body)
+    redis.call('hincrby', tier, 'bytes', #body)
+  else
     local victim = redis.call('hrandfield', tier)
-    if #victim == 40 and victim ~= digest then
-      bytes = redis.call('hincrby', tier, 'bytes', 0 - redis.call('hstrlen', tier, victim))
+    if #victim == 40 then
+      redis.call('hincrby', tier, 'bytes', 0 - redis.call('hstrlen', tier, victim))
       redis.call('hdel', tier, victim)
     end
+    tries = tries + 1
   end
 end
 redis.call('expire', tier, ` + recordSeconds + `)
-redis.call('expire', KEYS[2], ` + recordSeconds + `)`
+redis.call('expire', KEYS[2], ` + recordSeconds + `)
+return {size(KEYS[1]), size(KEYS[2]), 1 - redis.call('hexists', tier, digest)}`
+	// flushScript also does a bounded part of Lua's collection, since Redis 8 counts what runners have left behind.
 	flushScript = `redis.call('unlink', KEYS[1], KEYS[2])
 redis.call('hset', KEYS[2], 'flushed', ARGV[1])
 redis.call('expire', KEYS[2], ` + recordSeconds + `)
+for _ = 1, 2 do collectgarbage('step', 1024) end
 return {ok = 'OK'}`
 )
 
-// Save returns the command that adds a script, and evicts others to make room.
-func (r Record) Save(use Use) []byte {
+// Sizes are the bytes that each tier of a record takes.
+type Sizes [2]int64
+
+// ParseSizes reads the reply to Save or Measure. If unfinished, Save has only made some of the room that it needs.
+func ParseSizes(frame []byte) (sizes Sizes, unfinished, ok bool) {
+	reply := resp.Decode(frame).Elems
+	if len(reply) != 3 {
+		return sizes, false, false
+	}
+	return Sizes{int64(reply[0].Int()), int64(reply[1].Int())}, reply[2].Int() == 1, true
+}
+
+// RecordSize returns the bytes that the script takes in a record.
+func (s *Script) RecordSize() int64 { return int64(len(s.Body) + fieldSize) }
+
+// Measure returns the command that gives the record's Sizes.
+func (r Record) Measure() []byte {
+	return resp.AppendCommand(nil, "EVAL", measureScript, "2", r[Evaluated], r[Loaded])
+}
+
+// Save returns the command that adds a script, and evicts others so that its tier
+// takes at most room bytes. That must be at least the script's RecordSize.
+func (r Record) Save(use Use, room int64) []byte {
 	count, bytes := use.Tier.bounds()
-	return resp.AppendCommand(nil, "EVAL", saveScript, "2", r[use.Tier], r[Loaded],
-		string(use.Digest[:]), use.Body, strconv.Itoa(count), strconv.Itoa(bytes), rand.Text())
+	return resp.AppendCommand(nil, "EVAL", saveScript, "2", r[Evaluated], r[Loaded], strconv.Itoa(int(use.Tier)),
+		string(use.Digest[:]), use.Body, strconv.Itoa(count), strconv.FormatInt(min(room, int64(bytes))-fieldSize, 10), rand.Text())
 }
 
 // Flush returns the command that empties the record, and the stamp that it leaves.

@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"strings"
+	"sync/atomic"
 )
 
 // MaxSize bounds a script or a library. The largest that frameworks send are
@@ -42,7 +43,7 @@ type Form struct {
 	Digest Digest
 }
 
-// A Script is a client's script and what is sent in its place. It is never modified.
+// A Script is a client's script and what is sent in its place.
 type Script struct {
 	Body    string
 	Digest  Digest
@@ -50,50 +51,45 @@ type Script struct {
 	// Servers evict a script that first came by EVAL, even if SCRIPT LOAD brings
 	// it again. So the form for each differs, by a space.
 	Evaluated, Loaded Form
+	// Sound is set once a server has been seen to compile it. Nothing else ever changes.
+	Sound atomic.Bool
+
+	shebang  shebang
+	bodySize int // of what follows the prelude
 }
 
 // New wraps a script for a server with the given globals.
 func New(body, globals string) (*Script, error) {
-	shebang, code := "", body
 	if len(body) > MaxSize {
 		return nil, errTooLarge
 	}
+	first, code := shebang{check: "#!lua flags=no-writes\n", usual: true}, body
 	if strings.HasPrefix(body, "#!") {
-		var whole bool
-		if shebang, code, whole = strings.Cut(body, "\n"); !whole || strings.Contains(shebang, "\x00") {
+		line, rest, whole := strings.Cut(body, "\n")
+		if !whole || strings.Contains(line, "\x00") {
 			return nil, errors.New("ERR Invalid script shebang")
 		}
 		// The wrapper means nothing to another engine.
-		if engine := strings.Fields(shebang)[0]; !strings.EqualFold(engine, "#!lua") {
+		if engine := strings.Fields(line)[0]; !strings.EqualFold(engine, "#!lua") {
 			return nil, errors.New("ERR Unexpected engine in script shebang: " + engine[:min(len(engine), 128)])
 		}
-		shebang += "\n"
+		var err error
+		if first, err = parseShebang(line + "\n"); err != nil {
+			return nil, err
+		}
+		code = rest
 	}
-	loaded := []byte(shebang + wrap(code, globals) + " ")
+	wrapped, bodySize := wrap(code, globals)
+	loaded := []byte(first.line + wrapped + " ")
 	evaluated := loaded[:len(loaded)-1]
 	return &Script{
-		Body: body, Digest: Sum([]byte(body)), Globals: globals,
+		Body: body, Digest: Sum([]byte(body)), Globals: globals, shebang: first, bodySize: bodySize,
 		Evaluated: Form{evaluated, Sum(evaluated)}, Loaded: Form{loaded, Sum(loaded)},
 	}, nil
 }
 
 // Size returns about how much memory the script takes.
 func (s *Script) Size() int { return len(s.Body) + len(s.Loaded.Text) + 256 }
-
-// AppendReply appends the reply to a run of the script. An error names the
-// script, and must do so by the client's digest.
-func (s *Script) AppendReply(dst, frame []byte) []byte {
-	start := len(dst)
-	dst = append(dst, frame...)
-	if frame[0] == '-' {
-		for _, form := range []*Form{&s.Evaluated, &s.Loaded} {
-			if at := bytes.LastIndex(frame, form.Digest[:]); at >= 0 {
-				copy(dst[start+at:], s.Digest[:])
-			}
-		}
-	}
-	return dst
-}
 
 // Rejected reports whether a reply says that the server would not take a script at all.
 func Rejected(frame []byte) bool {

@@ -185,8 +185,9 @@ func (p *prelude) around(block string) string {
 
 // wrap confines the part of a script that follows its shebang line. globals
 // lists those that the server has, so that one unknown here is hidden too.
-func wrap(body, globals string) string {
+// It also returns how much of the text follows the prelude.
+func wrap(body, globals string) (text string, bodySize int) {
 	p := newPrelude(body, globals)
 	return p.around("local api,real,prefix,denied,allows,pin=redis,redis.pcall " +
-		builtin().lua["enter"] + " " + p.general() + " " + p.standIns())
+		builtin().lua["enter"] + " " + p.general() + " " + p.standIns()), len(p.body)
 }

@@ -11,7 +11,13 @@ import (
 )
 
 // GlobalsQuery is a script that returns the global names of a server's Lua, in order.
-const GlobalsQuery = "local names = {} for name in pairs(_G) do names[#names + 1] = name end table.sort(names) return names"
+// It names loadstring only if that works.
+const GlobalsQuery = `local names, compiles = {}, pcall(function() assert(loadstring('return true')()) end)
+for name in pairs(_G) do
+  if name ~= 'loadstring' or compiles then names[#names + 1] = name end
+end
+table.sort(names)
+return names`
 
 // A prober remembers what need not be asked twice on one connection.
 type prober struct {

@@ -1,0 +1,108 @@
+package gateway
+
+import (
+	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/script"
+)
+
+const (
+	// A server that evicts scripts keeps 500 of those that came by EVAL. Up to
+	// maxEvictable bytes each, that is bound enough.
+	maxEvictable = 16 << 10
+	// maxTexts is well under those 500.
+	maxTexts = 256
+	// Its scripts' text may add growthAllowances of the namespace's allowance to a transaction, up to maxGrowth.
+	growthAllowances = 8
+	maxGrowth        = 256 << 20
+
+	errNoPlace = "OOM this app's scripts have filled its part of the backend's script cache, and the backend's Lua has no " +
+		"loadstring to run others with. Pass values in ARGV instead of the script's text, and have the operator run SCRIPT FLUSH on the backend."
+)
+
+// places returns what decides on the backend's script cache.
+func (t *site) places() *script.Places {
+	if facts := t.Facts(); facts != t.observed {
+		t.observed = facts
+		t.scripts.Observe(facts.Info)
+	}
+	return t.scripts
+}
+
+// callFor returns how to run a script: in the given form if the backend may cache that,
+// and otherwise so that it does not stay there. The call has no form if there is no way.
+func (s *session) callFor(given *script.Script, form *script.Form) (call script.Call, cached bool) {
+	places, app := s.place().places(), s.ns.name.AppName()
+	switch {
+	case places.Has(form):
+	case !script.CanCompile(given.Globals):
+		if s.evicts(given) {
+			return script.Call{Form: &given.Evaluated}, false
+		}
+		if !places.Earn(app, form, true) {
+			return script.Call{}, false
+		}
+	case given.Sound.Load() && places.Earn(app, form, false):
+	case s.tx != nil:
+		return given.Packed(), false
+	default:
+		return given.Uncached(), false
+	}
+	return script.Call{Form: form}, true
+}
+
+// evicts reports whether the backend can be left to drop a script that comes by EVAL.
+func (s *session) evicts(given *script.Script) bool {
+	return s.facts().Info["evicted_scripts"] != "" && len(given.Evaluated.Text) <= maxEvictable
+}
+
+// checkCommand returns a command that fails if a script does not compile, or nil if there is no way.
+func (s *session) checkCommand(given *script.Script) []byte {
+	switch {
+	case script.CanCompile(given.Globals):
+		return given.Check()
+	case s.place().places().Earn(s.ns.name.AppName(), &given.Loaded, true):
+		return resp.AppendCommand(nil, []byte("SCRIPT"), []byte("LOAD"), given.Loaded.Text)
+	}
+	return nil
+}
+
+// queuedScripts is what a transaction has of scripts so far.
+type queuedScripts struct {
+	bytes int // of their wrapped text, however they are sent
+	// sent has the latest that have gone as text. Nothing can come between to flush them.
+	sent map[sentText]bool
+}
+
+type sentText struct {
+	command string
+	digest  script.Digest
+}
+
+// repeats reports whether the script has been sent, and otherwise takes it that it now is.
+func (q *queuedScripts) repeats(command string, digest script.Digest) bool {
+	text := sentText{command, digest}
+	if q.sent[text] {
+		return true
+	}
+	if q.sent == nil || len(q.sent) >= maxTexts {
+		q.sent = map[sentText]bool{}
+	}
+	q.sent[text] = true
+	return false
+}
+
+// tooLarge returns the refusal for a transaction that has passed a bound.
+func (s *session) tooLarge() string {
+	if s.maxGrowth() < maxGrowth && s.tx.scripts.bytes <= maxGrowth {
+		return "OOM the scripts of this transaction are too large for the namespace's memory: split it into smaller ones"
+	}
+	return "ERR the scripts of one transaction may total at most 256 MiB"
+}
+
+// maxGrowth bounds what the gateway may add to a transaction, which the backend must hold whole.
+func (s *session) maxGrowth() int {
+	if s.tx.grows == 0 || s.operator {
+		return maxGrowth
+	}
+	return int(min(growthAllowances*s.ns.homeBook().Gate(s.ns.name).Allowance(), maxGrowth))
+}
