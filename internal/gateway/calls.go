@@ -11,6 +11,8 @@ const (
 	maxEvictable = 16 << 10
 	// maxTexts is well under those 500.
 	maxTexts = 256
+	// maxRepeated is how many bytes of one script a transaction sends before that gets a place at any price.
+	maxRepeated = 1 << 20
 	// Its scripts' text may add growthAllowances of the namespace's allowance to a transaction, up to maxGrowth.
 	growthAllowances = 8
 	maxGrowth        = 256 << 20
@@ -30,7 +32,7 @@ func (t *site) places() *script.Places {
 
 // callFor returns how to run a script: in the given form if the backend may cache that,
 // and otherwise so that it does not stay there. The call has no form if there is no way.
-func (s *session) callFor(given *script.Script, form *script.Form) (call script.Call, cached bool) {
+func (s *session) callFor(given *script.Script, form *script.Form, bySHA bool) (call script.Call, cached bool) {
 	places, app := s.place().places(), s.ns.name.AppName()
 	switch {
 	case places.Has(form):
@@ -41,7 +43,7 @@ func (s *session) callFor(given *script.Script, form *script.Form) (call script.
 		if !places.Earn(app, form, true) {
 			return script.Call{}, false
 		}
-	case given.Sound.Load() && places.Earn(app, form, false):
+	case (bySHA || given.Sound.Load()) && places.Earn(app, form, s.tx != nil && s.tx.scripts.heavy(given)):
 	case s.tx != nil:
 		return given.Packed(), false
 	default:
@@ -71,6 +73,8 @@ type queuedScripts struct {
 	bytes int // of their wrapped text, however they are sent
 	// sent has the latest that have gone as text. Nothing can come between to flush them.
 	sent map[sentText]bool
+	// uncached has the bytes sent for each script that had no place.
+	uncached map[*script.Script]int
 }
 
 type sentText struct {
@@ -89,6 +93,17 @@ func (q *queuedScripts) repeats(command string, digest script.Digest) bool {
 	}
 	q.sent[text] = true
 	return false
+}
+
+// heavy counts a run of a script that has no place, and reports whether the earlier ones
+// have sent so much that it needs one now.
+func (q *queuedScripts) heavy(given *script.Script) bool {
+	if q.uncached == nil {
+		q.uncached = map[*script.Script]int{}
+	}
+	before := q.uncached[given]
+	q.uncached[given] += len(given.Body)
+	return before > maxRepeated
 }
 
 // tooLarge returns the refusal for a transaction that has passed a bound.

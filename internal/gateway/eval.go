@@ -132,7 +132,7 @@ func (s *session) eval(spec *command.Spec, args [][]byte) translation {
 		call.Form = &use.Loaded
 	}
 	if known == nil {
-		call, cached = s.callFor(use.Script, call.Form)
+		call, cached = s.callFor(use.Script, call.Form, bySHA)
 	}
 	if call.Form == nil {
 		s.dropNew(use)
@@ -151,7 +151,9 @@ func (s *session) eval(spec *command.Spec, args [][]byte) translation {
 	switch {
 	case s.tx != nil:
 		s.tx.scripts.bytes += len(use.Evaluated.Text)
-		byDigest = (call.Sure || known != nil || use.Sound.Load()) && s.tx.scripts.repeats(textCommand, call.Digest)
+		// If the text turns out not to compile, the digest gets NOSCRIPT, which is right only for EVALSHA.
+		safe := bySHA || call.Sure || known != nil || use.Sound.Load()
+		byDigest = safe && s.tx.scripts.repeats(textCommand, call.Digest)
 	case !cached:
 	case bySHA:
 		s.link.Preload(call.Digest, call.Text)

@@ -88,11 +88,29 @@ func TestScriptsAreAsInRedisHoweverTheyAreSent(t *testing.T) {
 				same("MULTI")
 				same("EVAL", body, "1", "k", "get")
 				same("EVAL", body, "1", "k", "get")
+				same("EVALSHA", digestOf(body), "1", "k", "get")
 				same("EXEC")
 				same("EVAL", body, "1", "k", "get")
 				same("SCRIPT", "LOAD", body)
 				same("EVALSHA", digestOf(body), "1", "k", "get")
 			}
+		}
+	})
+}
+
+// A queue library adds jobs in bulk like this.
+func TestATransactionSendsANewScriptOnlyAFewTimes(t *testing.T) {
+	eachLuaWorld(t, func(t *testing.T, w *luaWorld) {
+		const n = 500
+		body, before := numbered(7, 50*kb), number(w.direct, "total_net_input_bytes")
+		w.a.Want("MULTI", "+OK")
+		w.a.Do("EVAL", body, "0")
+		run(t, []*client{w.a}, n, 100, func(int) []string { return []string{"EVALSHA", digestOf(body), "0"} })
+		if results := w.a.Do("EXEC"); len(results.Elems) != n+1 || results.Elems[n].Int() != 7 {
+			t.Fatalf("got %.200s", results)
+		}
+		if sent := number(w.direct, "total_net_input_bytes") - before; sent > 2*mb {
+			t.Fatalf("the backend was sent %d bytes", sent)
 		}
 	})
 }
