@@ -178,6 +178,9 @@ func (s *session) eval(spec *command.Spec, args [][]byte) translation {
 			}
 		}
 		s.noteRun(use, frame)
+		if bySHA && !use.Sound.Load() && script.Rejected(frame) { // It followed the EVAL that has just failed.
+			return resp.AppendError(nil, s.noScript())
+		}
 		return s.w.keep(call.AppendReply(s.w.out, frame, use.Digest))
 	}
 	return t

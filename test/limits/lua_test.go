@@ -115,6 +115,17 @@ func TestATransactionSendsANewScriptOnlyAFewTimes(t *testing.T) {
 	})
 }
 
+func TestALargeScriptDisplacesManySmallOnes(t *testing.T) {
+	eachLuaWorld(t, func(t *testing.T, w *luaWorld) {
+		run(t, []*client{w.a}, 400, 100, func(i int) []string { return []string{"SCRIPT", "LOAD", numbered(i, 2*kb)} })
+		digest := w.a.Do("SCRIPT", "LOAD", numbered(-1, 900*kb)).Text
+		wantNumber(t, start(t, w.backend, luaLimits()).Login(t, "prod.auth"), -1, "EVALSHA", digest, "0")
+		if size := w.direct.Do("HGET", "sublet:scripts:1:{prod.auth}:loaded", "bytes").Int(); size > mb {
+			t.Fatalf("the record holds %d bytes", size)
+		}
+	})
+}
+
 func TestScriptsWorkOnAFullBackend(t *testing.T) {
 	eachLuaWorld(t, func(t *testing.T, w *luaWorld) {
 		loadAndRun(t, w.a, 1, 0, 1)
