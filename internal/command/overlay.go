@@ -44,7 +44,6 @@ func (t *Table) classifyGrowth() {
 	t.each("dump sort sort_ro georadius georadiusbymember eval eval_ro evalsha evalsha_ro fcall fcall_ro", func(s *Spec) { s.Flags |= Returns })
 	t.each("lmove blmove rpoplpush brpoplpush smove rename renamenx move", func(s *Spec) { s.Flags |= Grows | Moves })
 	t.each("eval evalsha fcall restore bitop sort georadius georadiusbymember pfadd pfmerge", func(s *Spec) { s.Flags |= Grows | Opaque })
-	t.each("script|load", func(s *Spec) { s.Flags |= Grows })
 }
 
 // each applies set to the commands named. "parent|*" names all subcommands.

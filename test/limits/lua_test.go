@@ -52,7 +52,9 @@ func wantNumber(t *testing.T, c *client, want int, command ...string) {
 
 func loadAndRun(t *testing.T, c *client, i, size, times int) {
 	t.Helper()
-	digest := c.Do("SCRIPT", "LOAD", numbered(i, size)).Text
+	digest := digestOf(numbered(i, size))
+	c.Send("SCRIPT", "LOAD", numbered(i, size))
+	c.Expect(`"` + digest + `"`)
 	for range times {
 		wantNumber(t, c, i, "EVALSHA", digest, "0")
 	}
