@@ -9,14 +9,17 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sublet/sublet/internal/config"
+	"github.com/sublet/sublet/internal/daemon"
 	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/migrate"
 	"github.com/sublet/sublet/internal/units"
+	"github.com/sublet/sublet/internal/upstream"
 )
 
 type adoptReport struct {
 	Login  string `json:"login"`
 	DryRun bool   `json:"dry_run"`
+	Take   bool   `json:"take"`
 	migrate.Intake
 }
 
@@ -26,15 +29,18 @@ func adoptCommand(configPath *string) *cobra.Command {
 		Short: "Copy an existing app's keys into a namespace",
 		Long: "Copy an existing app's keys into a namespace, from a logical database or an old prefix.\n" +
 			"It leaves the source alone, and replaces nothing: a key that is there with other contents is a\n" +
-			"conflict, and the exit status is then 2. Stop the app first, since later writes are not followed.",
-		Example: "  sublet adopt prod.auth --from redis://10.0.0.5/3\n  sublet adopt prod.shop --from redis://10.0.0.5 --prefix shop_database_ --dry-run",
-		Args:    arity(1, 1),
+			"conflict, and the exit status is then 2. Stop the app first, since later writes are not followed.\n" +
+			"It refuses if the keys would not fit. On the namespace's own server, --take renames them instead.",
+		Example: "  sublet adopt prod.auth --from redis://10.0.0.5/3\n  sublet adopt prod.shop --from redis://10.0.0.5 --prefix shop_database_ --dry-run\n" +
+			"  sublet adopt prod.auth --from redis://10.0.0.5/3 --take",
+		Args: arity(1, 1),
 	}
 	var adoption migrate.Adoption
 	from := cmd.Flags().String("from", "", "the `URL` of the Redis that has the keys; it may end in a database's number")
 	cmd.Flags().StringVar(&adoption.Prefix, "prefix", "", "take only the keys that start with this `text`, and take it off them")
 	cmd.Flags().IntVar(&adoption.DB, "db", 0, "the `number` of the namespace's database that gets the keys")
 	cmd.Flags().BoolVar(&adoption.DryRun, "dry-run", false, "only show what would be adopted")
+	cmd.Flags().BoolVar(&adoption.Take, "take", false, "rename the keys in place of copying them, if the source is the namespace's own server")
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if *from == "" {
@@ -45,19 +51,39 @@ func adoptCommand(configPath *string) *cobra.Command {
 		if adoption.Source, adoption.SourceDB, err = config.ParseSourceURL(*from); err != nil {
 			return fmt.Errorf("--from: %w", err)
 		}
-		return inNamespace(cmd, *configPath, args[0], func(t target) error { return runAdopt(cmd, t, adoption, *asJSON) })
+		return runAdopt(cmd, *configPath, args[0], adoption, *asJSON)
 	}
 	return cmd
 }
 
-func runAdopt(cmd *cobra.Command, t target, adoption migrate.Adoption, asJSON bool) error {
-	n, err := openNamespace(cmd.Context(), t.cfg, t.name)
+func runAdopt(cmd *cobra.Command, configPath, login string, adoption migrate.Adoption, asJSON bool) error {
+	name, err := keyspace.Parse(login)
+	if err != nil {
+		return err
+	}
+	cfg, err := config.Load(configPath)
+	if err != nil {
+		return err
+	}
+	n, err := openNamespace(cmd.Context(), cfg, name)
 	if err != nil {
 		return err
 	}
 	defer n.Close()
-	adoption.Open = t.Open
-	report := adoptReport{Login: t.name.String(), DryRun: adoption.DryRun}
+	// The gateway starts only when it is asked for: a backend that is full would evict for its connections.
+	var gateway *daemon.Attachment
+	adoption.Open = func(ctx context.Context, name keyspace.Name) (_ *upstream.Console, err error) {
+		if gateway, err = daemon.Attach(cmd.Context(), cfg); err != nil {
+			return nil, err
+		}
+		return gateway.Open(ctx, name)
+	}
+	defer func() {
+		if gateway != nil {
+			gateway.Detach()
+		}
+	}()
+	report := adoptReport{Login: name.String(), DryRun: adoption.DryRun, Take: adoption.Take}
 	err = watched(cmd, n, 0, func(ctx context.Context) (err error) {
 		report.Intake, err = n.Adopt(ctx, adoption)
 		return err
@@ -85,6 +111,12 @@ func describeIntake(r adoptReport) string {
 		verb = "Would adopt"
 	}
 	lines := []string{fmt.Sprintf("%s %s into %s.", verb, keysAndSize(r.Adopted, r.Bytes), r.Login)}
+	if r.Take && r.Adopted > 0 {
+		lines = append(lines, "They are renamed, and so leave the source.")
+	}
+	if r.Growth > 0 {
+		lines = append(lines, "Their new names and tables take up to "+units.Bytes(r.Growth)+" more.")
+	}
 	note := func(n int, what string) {
 		if n > 0 {
 			lines = append(lines, what+": "+units.Count(n, "key")+".")

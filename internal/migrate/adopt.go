@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/sublet/sublet/internal/glob"
 	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/placement"
 	"github.com/sublet/sublet/internal/space"
 	"github.com/sublet/sublet/internal/tenant"
 	"github.com/sublet/sublet/internal/upstream"
@@ -29,7 +31,10 @@ type Adoption struct {
 	Prefix   string // starts the keys to take, and is taken off them
 	DB       int    // the namespace's database that gets them
 	DryRun   bool
-	Open     space.Opener
+	// Take renames the keys on the namespace's own server.
+	Take bool
+	// Open is called at most once.
+	Open space.Opener
 }
 
 // A Finding is keys that need a person's attention, by their names in the namespace.
@@ -52,6 +57,8 @@ func (f *Finding) add(name string) {
 type Intake struct {
 	Adopted int   `json:"adopted"`
 	Bytes   int64 `json:"bytes"`
+	// Growth is the most that the backend grows by when the keys are renamed.
+	Growth int64 `json:"growth,omitempty"`
 	// Present keys were there already, with the same contents.
 	Present int `json:"present"`
 	// Skipped keys are the gateway's, or a namespace's, on a source that is a backend.
@@ -70,50 +77,71 @@ type adopter struct {
 	*copier
 	Adoption
 
-	source *upstream.Client
+	source    *upstream.Client
+	sourceIDs []string
 	// shared are the names of the backends that the source is. Its keys then lie among the namespaces'.
 	shared []string
+	home   *backend
 	rules  tenant.Rules
+	watch  *watch
+
 	intake Intake
+	roll   roll
+	// expected is what the source's figures said that the copied keys would take, and actual what they do.
+	// The last check allowed for the ratio scale.
+	expected, actual int64
+	scale            float64
 }
 
-// Adopt copies keys into the namespace. It writes nothing to the source, and replaces
-// no key. With an error it still returns what it has done.
+// Adopt copies or renames keys into the namespace. It replaces no key, and a copy writes
+// nothing to the source. With an error it still returns what it has done.
 func (n *Namespace) Adopt(ctx context.Context, adoption Adoption) (Intake, error) {
-	a := &adopter{Namespace: n, Adoption: adoption, rules: n.policy.Rules(n.name)}
+	a := &adopter{Namespace: n, Adoption: adoption, rules: n.policy.Rules(n.name), watch: newWatch(), scale: 1}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	if err := a.connect(ctx); err != nil {
 		return Intake{}, err
 	}
-	room := a.newRoom()
-	if err := a.walk(Measuring, func(items []*item) error { return a.assess(items, room) }); err != nil {
-		return Intake{}, err
-	}
-	if err := room.check(ctx); err != nil {
+	planned, err := a.plan(ctx, false)
+	if err != nil {
 		return Intake{}, err
 	}
 	if a.DryRun {
-		return a.intake, nil
+		return planned, nil
 	}
-	a.intake = Intake{}
-	err := a.walk(Copying, a.take)
+	a.watch.recheck = func() error {
+		_, err := a.plan(ctx, true)
+		return err
+	}
+	stage := Copying
+	if a.Take {
+		stage = Renaming
+		if err := placement.ClaimLayout(a.home.Client, a.appOn(a.home)); err != nil {
+			return Intake{}, err
+		}
+	}
+	a.intake = Intake{Skipped: planned.Skipped, Growth: planned.Growth}
+	if _, err = a.walk(stage, a.bring); err == nil {
+		err = a.verify()
+	}
 	return a.intake, err
 }
 
 func (a *adopter) connect(ctx context.Context) error {
-	from, err := a.connectSource(ctx)
-	if err != nil {
+	if a.Take { // A server that is full would evict for a second connection.
+		a.Close()
+	}
+	if err := a.connectSource(ctx); err != nil {
 		return fmt.Errorf("connect to the source: %w", err)
 	}
-	console, err := a.Open(ctx, a.name)
-	if err == nil {
-		_, err = console.Call("SELECT", strconv.Itoa(a.DB))
+	if err := a.beginWatch(ctx); err != nil {
+		return err
 	}
+	to, err := a.connectTarget(ctx)
 	if err != nil {
 		return err
 	}
-	to, err := consoleSide(a.name.String(), console)
+	from, err := backendSide("the source", a.source, a.watch)
 	if err != nil {
 		return err
 	}
@@ -122,29 +150,81 @@ func (a *adopter) connect(ctx context.Context) error {
 	return nil
 }
 
-func (a *adopter) connectSource(ctx context.Context) (_ *side, err error) {
-	if a.source, err = upstream.Connect(ctx, a.Source, a.settings.Timeout); err != nil {
-		return nil, err
+func (a *adopter) connectSource(ctx context.Context) (err error) {
+	if a.source, err = a.dial(ctx, a.Source); err != nil {
+		return err
 	}
-	if a.SourceDB != 0 {
-		if a.source.Servers().Cluster {
-			return nil, errors.New("it is a Cluster, which has only database 0")
-		}
-		a.source.Connected = func() error {
-			_, err := a.source.CallAt(a.source.Servers().Primaries[0].Address, "SELECT", strconv.Itoa(a.SourceDB))
-			return err
-		}
-	}
-	ids, err := identify(a.source)
-	if err != nil {
-		return nil, err
+	if a.sourceIDs, err = identify(a.source); err != nil {
+		return err
 	}
 	for _, b := range a.backends {
-		if a.SourceDB == 0 && b.is(ids) {
+		if a.SourceDB == 0 && b.is(a.sourceIDs) {
 			a.shared = append(a.shared, b.name)
 		}
 	}
-	return backendSide("the source", a.source)
+	return nil
+}
+
+// dial returns a client that works in the source's database.
+func (a *adopter) dial(ctx context.Context, endpoint upstream.Endpoint) (*upstream.Client, error) {
+	c, err := upstream.Connect(ctx, endpoint, a.settings.Timeout)
+	if err != nil || a.SourceDB == 0 {
+		return c, err
+	}
+	if c.Servers().Cluster {
+		return nil, errors.New("it is a Cluster, which has only database 0")
+	}
+	c.Connected = func() error {
+		_, err := c.CallAt(c.Servers().Primaries[0].Address, "SELECT", strconv.Itoa(a.SourceDB))
+		return err
+	}
+	return c, nil
+}
+
+// beginWatch comes before the first look at a key, since on a server that is full even that costs keys.
+func (a *adopter) beginWatch(ctx context.Context) (err error) {
+	if a.home, err = a.backend(a.Home()); err != nil {
+		return err
+	}
+	if a.Take {
+		return a.beginRenames(ctx)
+	}
+	for _, p := range a.source.Servers().Primaries {
+		a.watch.add("the source", a.source, p.Address)
+	}
+	for _, address := range a.home.primariesOf(a.name.In(a.appOn(a.home).Layout)) {
+		a.watch.add("backend "+a.home.name, a.home.Client, address)
+	}
+	return a.watch.begin(footing)
+}
+
+// connectTarget returns a side that takes the namespace's names, or for renames stored ones.
+func (a *adopter) connectTarget(ctx context.Context) (*side, error) {
+	if a.Take {
+		if err := placement.CheckLayout(a.home.Client, a.appOn(a.home)); err != nil {
+			return nil, err
+		}
+		return backendSide("backend "+a.home.name, a.home.Client, a.watch)
+	}
+	console, err := a.Open(ctx, a.name)
+	if err == nil {
+		_, err = console.Call("SELECT", strconv.Itoa(a.DB))
+	}
+	if err != nil {
+		return nil, err
+	}
+	return consoleSide(a.name.String(), console, a.watch)
+}
+
+func (a *adopter) appOn(b *backend) keyspace.Space {
+	return a.name.AppName().In(a.policy.Layout(b.Servers().Cluster))
+}
+
+// bare returns a key's name in the namespace.
+func (a *adopter) bare(it *item) string { return it.name[len(a.Prefix):] }
+
+func (a *adopter) storedOn(b *backend, key string) string {
+	return a.name.In(a.appOn(b).Layout).Prefix(a.DB).Join(key)
 }
 
 // draftOf returns a name that lies with a key in any layout: in its tenant, and its slot.
@@ -180,98 +260,160 @@ func (a *adopter) foreign(stored string) bool {
 	return len(keyspace.Owners([]byte(a.Prefix))) < len(owners)
 }
 
-// walk gives visit each of the source's keys once.
-func (a *adopter) walk(stage Stage, visit func([]*item) error) error {
-	seen := map[[2]uint64]struct{}{}
-	other := maphash.MakeSeed()
-	return scan(a.source, glob.Escape(a.Prefix)+"*", func(names []string) error {
+// walk gives visit each of the source's keys once, and counts those that are not the app's.
+func (a *adopter) walk(stage Stage, visit func([]*item) error) (skipped int, err error) {
+	done := 0
+	err = scanOnce(a.source, glob.Escape(a.Prefix)+"*", a.watch, func(names []string) error {
 		var pairs []pair
 		for _, name := range names {
-			before := len(seen)
-			switch seen[[2]uint64{maphash.String(a.seed, name), maphash.String(other, name)}] = struct{}{}; {
-			case len(seen) == before:
+			switch key := name[len(a.Prefix):]; {
 			case a.shared != nil && a.foreign(name):
-				a.intake.Skipped++
+				skipped++
+			case a.Take:
+				pairs = append(pairs, pair{name, a.storedOn(a.home, key)})
 			default:
-				pairs = append(pairs, pair{name, name[len(a.Prefix):]})
+				pairs = append(pairs, pair{name, key})
 			}
 		}
 		items, err := a.from.survey(pairs)
 		if err == nil {
 			err = visit(slices.DeleteFunc(items, (*item).gone))
 		}
-		a.Report(Progress{stage, len(seen) - a.intake.Skipped})
+		done += len(pairs)
+		a.Report(Progress{stage, done})
 		return cmp.Or(err, a.breathe())
 	})
+	return skipped, err
 }
 
-// sift returns the keys that the namespace lacks, and counts the others.
-func (a *adopter) sift(items []*item, compare bool) (fresh []*item, err error) {
+// sift returns the keys that the namespace lacks, and for each of the others what it has.
+func (a *adopter) sift(items []*item) (fresh []*item, taken map[*item]*item, err error) {
 	found, err := a.to.survey(twins(items))
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	var taken []*item
+	taken = map[*item]*item{}
 	for i, it := range items {
-		if a.checkReach(it.twin); found[i].kind == kindNone {
+		if found[i].kind == kindNone {
 			fresh = append(fresh, it)
-		} else if compare {
-			taken = append(taken, it)
+		} else {
+			taken[it] = found[i]
 		}
 	}
-	verdicts, err := a.compare(taken)
+	return fresh, taken, nil
+}
+
+// review counts the keys that are out of reach or taken, and returns the namespace's that are the same as the source's.
+func (a *adopter) review(intake *Intake, items []*item, taken map[*item]*item) (present []*item, err error) {
+	verdicts, err := a.compare(slices.Collect(maps.Keys(taken)))
 	if err != nil {
 		return nil, err
 	}
-	for _, it := range taken {
-		if verdicts[it] == identical || verdicts[it] == retimed {
-			a.intake.Present++
-		} else {
-			a.intake.Conflicts.add(it.twin)
+	for _, it := range items {
+		a.checkReach(intake, a.bare(it))
+		switch {
+		case taken[it] == nil:
+		case verdicts[it] == identical || verdicts[it] == retimed:
+			intake.Present++
+			present = append(present, taken[it])
+		default:
+			intake.Conflicts.add(a.bare(it))
 		}
 	}
-	return fresh, nil
+	return present, nil
 }
 
-func (a *adopter) checkReach(name string) {
+func (a *adopter) checkReach(intake *Intake, name string) {
 	key := []byte(name)
 	if _, err := a.rules.Tenant(key); !a.rules.Exempts(key) {
 		if err = cmp.Or(err, a.rules.CheckContext(key, false)); err != nil {
-			a.intake.Unreachable.add(name)
-			a.intake.Rule = cmp.Or(a.intake.Rule, err.Error())
+			intake.Unreachable.add(name)
+			intake.Rule = cmp.Or(intake.Rule, err.Error())
 		}
 	}
 }
 
-func (a *adopter) assess(items []*item, room *room) error {
-	fresh, err := a.sift(items, a.DryRun)
-	for _, it := range fresh {
+// bring puts some keys in place, and on the roll.
+func (a *adopter) bring(items []*item) error {
+	fresh, taken, err := a.sift(items)
+	if err != nil {
+		return err
+	}
+	present, err := a.review(&a.intake, items, taken)
+	if err != nil {
+		return err
+	}
+	expiries, err := a.to.firstExpiries(present)
+	if err != nil {
+		return err
+	}
+	for _, it := range present {
+		a.roll.add(it.name, expiries[it])
+	}
+	if expiries, err = a.from.firstExpiries(fresh); err != nil {
+		return err
+	}
+	place := a.copyIn
+	if a.Take {
+		place = a.rename
+	}
+	placed, err := place(fresh)
+	for _, it := range placed {
 		a.intake.Adopted++
 		a.intake.Bytes += it.size
-		room.add(it)
+		a.roll.add(it.twin, expiries[it])
 	}
-	return err
+	if err != nil || len(placed) == 0 {
+		return err
+	}
+	return cmp.Or(a.checkWitnesses(), a.checkEstimate())
 }
 
-func (a *adopter) take(items []*item) error {
-	fresh, err := a.sift(items, true)
-	if err == nil {
-		err = a.copy(fresh)
-	}
-	if err != nil {
-		return err
-	}
-	verdicts, err := a.compare(fresh)
-	if err != nil {
-		return err
-	}
-	for _, it := range fresh {
-		if verdicts[it] == different && !it.gone() {
-			a.intake.Changed.add(it.twin)
-		} else {
-			a.intake.Adopted++
-			a.intake.Bytes += it.size
+// copyIn returns the keys that have come out the same.
+func (a *adopter) copyIn(items []*item) (placed []*item, err error) {
+	for step := range a.watch.steps(items) {
+		for _, it := range step {
+			a.expected += it.size + lengthening(it.name, a.name.Prefix(a.DB).Join(it.twin))
+		}
+		if err := a.copy(step); err != nil {
+			return placed, err
+		}
+		verdicts, err := a.compare(step)
+		if err != nil {
+			return placed, err
+		}
+		for _, it := range step {
+			a.actual += it.size // It is now the larger of both sides'.
+			if verdicts[it] == different && !it.gone() {
+				a.intake.Changed.add(it.twin)
+			} else {
+				placed = append(placed, it)
+			}
 		}
 	}
-	return nil
+	return placed, nil
+}
+
+// verify finds every key in place, none new at the source, and no server that has evicted.
+func (a *adopter) verify() error {
+	a.watch.recheck = nil
+	if a.intake.Changed.Count == 0 {
+		_, err := a.walk(Checking, func(items []*item) error {
+			late, _, err := a.sift(items)
+			if err != nil {
+				return err
+			}
+			expiries, err := a.from.firstExpiries(late)
+			for it, expiry := range expiries {
+				if !passed(expiry) {
+					a.intake.Changed.add(a.bare(it))
+				}
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return cmp.Or(a.callRoll(), a.watch.read())
 }

@@ -40,11 +40,13 @@ func (c *copier) compare(items []*item) (map[*item]likeness, error) {
 			if it.deadline != other.deadline {
 				verdicts[it] = retimed
 			}
+			c.compared += it.size
+			c.swollen += other.size - it.size
 			it.size = max(it.size, other.size)
 			other.size, others[it], alike = it.size, other, append(alike, it)
 		}
 	}
-	for step := range steps(alike) {
+	for step := range c.to.watch.steps(alike) {
 		doubtful, err := c.compareDumps(step)
 		if err == nil {
 			err = c.compareContents(doubtful, others, verdicts)
@@ -72,6 +74,7 @@ func (c *copier) compareDumps(items []*item) (doubtful []*item, err error) {
 					}
 					return unavailable(frame)
 				}, "DUMP", name)
+				b.demand.replies += it.size
 			}
 		}
 		if err := b.run(); err != nil {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"hash/maphash"
 	"slices"
+	"strconv"
 
 	"github.com/sublet/sublet/internal/resp"
 )
@@ -34,6 +35,8 @@ type copier struct {
 	// grown are the streams whose entries at the target are known to have been the source's.
 	grown map[string]bool
 	seed  maphash.Seed
+	// compared is the size of the keys that both sides had, and swollen how much more they took at the target.
+	compared, swollen int64
 }
 
 func newCopier(from, to *side, breathe func() error) *copier {
@@ -48,7 +51,7 @@ func (c *copier) dumpable(it *item) bool {
 
 // copy makes the target's keys what the source's are. One that changes meanwhile may end up as anything.
 func (c *copier) copy(items []*item) error {
-	for step := range steps(items) {
+	for step := range c.to.watch.steps(items) {
 		var whole, pieced []*item
 		removals := c.to.batch()
 		for _, it := range step {
@@ -70,16 +73,30 @@ func (c *copier) copy(items []*item) error {
 		}
 		refused, err := c.restore(whole)
 		if err == nil {
-			err = c.rebuild(append(pieced, refused...))
+			pieced = append(pieced, refused...)
+			err = c.rebuild(pieced)
 		}
 		if err == nil {
 			err = c.breathe()
 		}
 		if err != nil {
+			c.dropDrafts(pieced)
 			return err
 		}
 	}
 	return nil
+}
+
+// dropDrafts gives back the room of keys that are half built. Those that it cannot reach expire.
+func (c *copier) dropDrafts(items []*item) {
+	if c.draft == nil {
+		return
+	}
+	b := c.to.batch()
+	for _, it := range items {
+		b.add(it.twin, nil, "UNLINK", c.into(it))
+	}
+	_ = b.run()
 }
 
 // restore copies by DUMP and RESTORE, and returns the keys for which that does not work.
@@ -112,9 +129,12 @@ func (c *copier) restore(items []*item) (refused []*item, err error) {
 					words = words[:5]
 				}
 				writes.try(it.twin, func(frame []byte) bool { return refusedWith(frame, "BUSYKEY") || refuse(it, frame) }, words...)
+				writes.demand.stored += it.size + keyOverhead + (inFlight-1)*int64(len(payload.Text))
+				writes.demand.keys++
 			}
 			return true
 		}, "DUMP", it.name)
+		reads.demand.replies += it.size
 	}
 	if err = reads.run(); err == nil {
 		err = writes.run()
@@ -141,6 +161,7 @@ func (c *copier) rebuild(items []*item) error {
 		if it.kind != kindStream {
 			paged = append(paged, it)
 			b.add(it.twin, nil, "UNLINK", c.into(it))
+			b.demand.keys++
 		} else if err := c.copyStream(it); err != nil {
 			return err
 		}
@@ -164,6 +185,10 @@ func (c *copier) write(b *batch, p *page) error {
 		return nil
 	}
 	name := c.into(p.item)
+	if p.kind == kindString && p.large() {
+		writeRange(b, name, p)
+		return nil
+	}
 	words := append([]string{formOf(p.kind).add, name}, p.words...)
 	if p.kind == kindSorted {
 		for member := range slices.Chunk(words[2:], 2) {
@@ -171,6 +196,7 @@ func (c *copier) write(b *batch, p *page) error {
 		}
 	}
 	b.add(name, nil, words...)
+	b.stores(p.item, words)
 	for i, deadline := range p.deadlines {
 		switch {
 		case deadline == 0:
@@ -181,6 +207,18 @@ func (c *copier) write(b *batch, p *page) error {
 		}
 	}
 	return nil
+}
+
+// writeRange gives a large string its whole length at once. One that is appended to takes up to twice the memory, and is copied again and again.
+func writeRange(b *batch, name string, p *page) {
+	text := p.words[0]
+	start := p.offset - len(text)
+	if start == 0 && p.length > 0 {
+		b.add(name, nil, "SETRANGE", name, strconv.Itoa(p.length-1), "\x00")
+		b.demand.stored += p.size
+	}
+	b.add(name, nil, "SETRANGE", name, strconv.Itoa(start), text)
+	b.demand.stored += (inFlight - 1) * int64(len(text))
 }
 
 // finish appends what follows a piece of a key.

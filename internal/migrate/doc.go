@@ -9,5 +9,8 @@
 //	  ^                              ^--------- busy, or too slow ----------'
 //	  '-- a lost connection, a flush or a change of shape
 //
+// Before anything is written, a load says whether the keys fit, by the arithmetic that serve
+// uses. Then a watch sizes each exchange by the room that is left, or stops the job.
+//
 // Nothing is kept but the placement record, so resuming is the same fresh pass.
 package migrate

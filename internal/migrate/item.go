@@ -2,18 +2,27 @@ package migrate
 
 import (
 	"iter"
+	"slices"
 	"time"
 
 	"github.com/sublet/sublet/internal/resp"
 )
 
 const (
-	// A key above largeKey goes in pieces, since DUMP blocks for as long as it takes.
-	largeKey = 1 << 20
-	// A stream above largeStream is kept up to date by what has changed in it.
-	largeStream = 256 << 10
+	// A key above largeKey goes in pieces, since DUMP blocks for as long as it takes. Such
+	// a stream is kept up to date by what has changed in it.
+	largeKey = 256 << 10
 	// bytesPerStep bounds the keys of one exchange.
-	bytesPerStep = 2 << 20
+	bytesPerStep = 512 << 10
+	// inFlight is how many times over a write's bytes may be on a server: read, parsed and stored.
+	inFlight = 3
+	// shortReply bounds a reply that is a number or a type.
+	shortReply = 16
+	// A collection that firstSamples elements put below doubtfulSize has no more than those. Any other
+	// may be far off, and is measured by moreSamples. All of a huge one would block the server.
+	firstSamples = "64"
+	doubtfulSize = 1 << 10
+	moreSamples  = "4096"
 	// guessedElement is the size of an element, where the server will not measure.
 	guessedElement = 128
 )
@@ -65,14 +74,20 @@ func formOf(kind string) form {
 
 func (it *item) opaque() bool { return formOf(it.kind) == form{} }
 
-func (it *item) large() bool {
-	return it.size > largeKey || (it.kind == kindStream && it.size > largeStream)
+func (it *item) large() bool { return it.size > largeKey }
+
+// spurt returns what a large collection may take at once while it is built, when its table doubles.
+func (it *item) spurt() int64 {
+	if !it.large() || it.kind == kindString || it.kind == kindList || it.kind == kindStream {
+		return 0
+	}
+	return it.size / 4
 }
 
 // gone reports whether the key is missing, or will be by the time anyone looks.
-func (it *item) gone() bool {
-	return it.kind == kindNone || (it.deadline != 0 && it.deadline <= time.Now().UnixMilli()+1)
-}
+func (it *item) gone() bool { return it.kind == kindNone || passed(it.deadline) }
+
+func passed(deadline int64) bool { return deadline != 0 && deadline <= time.Now().UnixMilli()+1 }
 
 // survey looks at keys without reading their contents.
 func (s *side) survey(pairs []pair) ([]*item, error) {
@@ -81,8 +96,9 @@ func (s *side) survey(pairs []pair) ([]*item, error) {
 		it := &all[i]
 		items[i], it.name, it.twin = it, p.from, p.to
 		b.add(it.name, func(frame []byte) { it.kind = string(frame[1 : len(frame)-2]) }, "TYPE", it.name)
+		b.demand.replies += 3 * shortReply
 		if s.measures {
-			b.add(it.name, func(frame []byte) { it.size = resp.Integer(frame) }, "MEMORY", "USAGE", it.name)
+			b.measure(it, firstSamples)
 		}
 		command := "PEXPIRETIME"
 		if !s.expiryTimes {
@@ -99,8 +115,11 @@ func (s *side) survey(pairs []pair) ([]*item, error) {
 			}
 		}, command, it.name)
 	}
-	if err := b.run(); err != nil || s.measures {
+	if err := b.run(); err != nil {
 		return items, err
+	}
+	if s.measures {
+		return items, s.measureCollections(items)
 	}
 	for _, it := range items {
 		if it.opaque() {
@@ -117,6 +136,25 @@ func (s *side) survey(pairs []pair) ([]*item, error) {
 	return items, b.run()
 }
 
+func (b *batch) measure(it *item, samples string) {
+	b.add(it.name, func(frame []byte) { it.size = max(resp.Integer(frame), 0) }, "MEMORY", "USAGE", it.name, "SAMPLES", samples)
+}
+
+// measureCollections looks closer, so that a few large elements do not slip into one DUMP.
+func (s *side) measureCollections(items []*item) error {
+	doubtful := slices.DeleteFunc(slices.Clone(items), func(it *item) bool { return it.kind == kindString || it.size < doubtfulSize })
+	b := s.batch()
+	for step := range s.watch.steps(doubtful) {
+		for _, it := range step {
+			b.measure(it, moreSamples)
+		}
+		if err := b.run(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // twins returns items as the other side would ask for them.
 func twins(items []*item) []pair {
 	pairs := make([]pair, len(items))
@@ -127,11 +165,11 @@ func twins(items []*item) []pair {
 }
 
 // steps cuts items into runs that are bounded in bytes.
-func steps(items []*item) iter.Seq[[]*item] {
+func (w *watch) steps(items []*item) iter.Seq[[]*item] {
 	return func(yield func([]*item) bool) {
 		for len(items) > 0 {
-			n, size := 1, items[0].size
-			for ; n < len(items) && size+items[n].size <= bytesPerStep; n++ {
+			n, size, most := 1, items[0].size, w.step()
+			for ; n < len(items) && size+items[n].size <= most; n++ {
 				size += items[n].size
 			}
 			if !yield(items[:n]) {

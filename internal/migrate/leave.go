@@ -57,7 +57,7 @@ func (n *Namespace) PlanSettle(ctx context.Context, on string) (Stock, error) {
 	if err != nil {
 		return Stock{}, err
 	}
-	return n.take(ctx, home, n.asOn(home), func(*item) {})
+	return n.take(ctx, home, n.asOn(home), nil, func(*item) {})
 }
 
 // maySettle minds no move whose source is down, since that can be neither finished nor rolled back.
@@ -137,7 +137,7 @@ func (n *Namespace) Remnant(ctx context.Context, backend string) (r *Remnant, er
 	for _, tenant := range r.Spared {
 		r.renaming.apart[tenant] = true
 	}
-	if r.Stock, err = n.take(ctx, r.on, r.renaming, func(*item) {}); err != nil || r.Keys == 0 {
+	if r.Stock, err = n.take(ctx, r.on, r.renaming, nil, func(*item) {}); err != nil || r.Keys == 0 {
 		return r, err
 	}
 	elsewhere, err := n.isOn(ctx, n.backends[n.Home()])

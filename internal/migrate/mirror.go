@@ -93,7 +93,7 @@ func (m *mirror) look(names []string) ([]*item, error) {
 // walk gives visit all the source's keys that are not dirty.
 func (m *mirror) walk(stage Stage, visit func([]*item) error) error {
 	done := 0
-	return scan(m.source, m.pattern(), func(names []string) error {
+	return scanWatched(m.source, m.pattern(), m.copier.from.watch, func(names []string) error {
 		items, err := m.look(names)
 		done += len(items)
 		if err == nil {

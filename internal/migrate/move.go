@@ -30,7 +30,7 @@ const (
 )
 
 var (
-	errReshaped = errors.New("a backend has changed shape, restarted, evicted keys or lost the move's record")
+	errReshaped = errors.New("a backend has changed shape, restarted or lost the move's record")
 	errNotQuiet = errors.New("the namespace never got quiet enough to switch")
 )
 
@@ -48,6 +48,7 @@ type mover struct {
 	plan    *Plan
 	move    *placement.Move
 	mirror  *mirror
+	watch   *watch
 	shape   string // see describe
 	outcome Outcome
 
@@ -62,7 +63,8 @@ func (n *Namespace) Move(ctx context.Context, p *Plan, longest time.Duration) (O
 	if p.From == p.To {
 		return Outcome{}, n.mend()
 	}
-	m := &mover{Namespace: n, plan: p, allowed: min(firstPause, longest), longest: longest}
+	m := &mover{Namespace: n, plan: p, watch: newWatch(), allowed: min(firstPause, longest), longest: longest}
+	m.watch.recheck = func() error { return m.recheck(ctx) }
 	defer func() {
 		p.target.Connected = nil
 		if m.move != nil { // The backends may be out of reach by now.
@@ -111,7 +113,7 @@ func passing(err error) bool {
 		code, _, _ := strings.Cut(refusal.Text, " ")
 		return slices.Contains([]string{"LOADING", "BUSY", "CLUSTERDOWN", "TRYAGAIN", "MOVED", "ASK", "READONLY", "MASTERDOWN", "UNBLOCKED"}, code)
 	}
-	return !errors.As(err, new(*UnfitError)) && !errors.Is(err, errMismatch) && !errors.Is(err, errNotQuiet) &&
+	return !errors.As(err, new(*UnfitError)) && !errors.As(err, new(*RoomError)) && !errors.Is(err, errMismatch) && !errors.Is(err, errNotQuiet) &&
 		!errors.Is(err, placement.ErrNoTarget) && !errors.Is(err, placement.ErrOtherConfig)
 }
 
@@ -177,9 +179,6 @@ func (m *mover) describe() (string, error) {
 			if fmt.Fprintln(&text, p.ID, p.Address, infos[at]["run_id"], infos[at]["role"], holds); space.Wide() {
 				fmt.Fprintln(&text, p.Ranges)
 			}
-			if holds && b == m.plan.target {
-				fmt.Fprintln(&text, infos[at]["evicted_keys"])
-			}
 		}
 	}
 	records, err := placement.Read(placement.Through(m.plan.target.Client))
@@ -194,7 +193,22 @@ func (m *mover) checkShape() error {
 	if err == nil && shape != m.shape {
 		return errReshaped
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return m.watch.read()
+}
+
+// recheck is for a target that fills faster than the plan said. A pause is too short for it.
+func (m *mover) recheck(ctx context.Context) error {
+	if m.move.State == placement.Paused {
+		return nil
+	}
+	if err := m.checkRoom(ctx, m.plan, m.watch, true); err != nil {
+		return err
+	}
+	m.watch.expect(m.plan.load)
+	return nil
 }
 
 // pass takes the move from whatever the target has to the switch.
@@ -209,7 +223,12 @@ func (m *mover) pass(ctx context.Context) (err error) {
 	if err = m.move.Announce(); err != nil {
 		return err
 	}
-	if m.shape, err = m.describe(); err == nil {
+	if m.shape, err = m.describe(); err != nil {
+		return err
+	}
+	m.watchBoth(m.watch, p)
+	m.watch.expect(p.load)
+	if err = m.watch.read(); err == nil {
 		err = m.fence(p.target)
 	}
 	if err == nil && p.Keys > manyKeys {
@@ -224,7 +243,12 @@ func (m *mover) pass(ctx context.Context) (err error) {
 		return err
 	}
 	defer m.mirror.feed.close()
-	for err = m.mirror.fill(); err == nil && m.move.State != placement.Moved; {
+	m.watch.meanwhile = m.mirror.between
+	err = m.mirror.fill()
+	if err == nil && m.mirror.swollen > m.mirror.compared/tolerance {
+		err = m.watch.checkAgain()
+	}
+	for err == nil && m.move.State != placement.Moved {
 		err = m.attempt()
 		// The mirror outlives a pause that the gateways have ended, but no failure of a connection.
 		if errors.Is(err, placement.ErrBusy) || errors.Is(err, errOverrun) || errors.Is(err, placement.ErrOvertaken) {
@@ -236,11 +260,11 @@ func (m *mover) pass(ctx context.Context) (err error) {
 
 func (m *mover) openMirror(ctx context.Context) error {
 	p := m.plan
-	from, err := backendSide("backend "+p.From, p.source.Client)
+	from, err := backendSide("backend "+p.From, p.source.Client, m.watch)
 	if err != nil {
 		return err
 	}
-	to, err := backendSide("backend "+p.To, p.target.Client)
+	to, err := backendSide("backend "+p.To, p.target.Client, m.watch)
 	if err != nil {
 		return err
 	}
@@ -259,7 +283,7 @@ func (m *mover) setBack(cause error) error {
 	if heaviest := &m.mirror.heaviest; errors.Is(cause, errOverrun) {
 		why = fmt.Sprintf("%s changed while the last were copied, and %s must be checked",
 			units.Count(m.mirror.changes, "key"), units.Count(len(m.mirror.streams), "stream"))
-		if heaviest.size > pageBytes {
+		if heaviest.size > largestPage {
 			m.culprit = fmt.Sprintf("the key %.200q has %s and keeps changing", heaviest.name, units.Bytes(heaviest.size))
 		}
 	}

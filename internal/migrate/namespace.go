@@ -33,6 +33,8 @@ const (
 	Measuring  Stage = "measuring"
 	Copying    Stage = "copying"
 	Comparing  Stage = "comparing"
+	Renaming   Stage = "renaming"
+	Checking   Stage = "checking"
 	CatchingUp Stage = "catching up"
 	Deleting   Stage = "deleting"
 )
@@ -115,6 +117,17 @@ func identify(c *upstream.Client) (ids []string, err error) {
 
 func (b *backend) is(ids []string) bool {
 	return slices.ContainsFunc(b.ids, func(id string) bool { return slices.Contains(ids, id) })
+}
+
+// primariesOf returns the addresses of the servers on which a namespace's keys may be.
+func (b *backend) primariesOf(space keyspace.Space) (addresses []string) {
+	servers := b.Servers()
+	for at, p := range servers.Primaries {
+		if space.Wide() || at == servers.Owner(keyspace.Slot(space.Tag())) {
+			addresses = append(addresses, p.Address)
+		}
+	}
+	return addresses
 }
 
 func (n *Namespace) readRecords() {

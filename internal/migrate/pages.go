@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	pageBytes    = 256 << 10
+	largestPage  = 256 << 10
 	pageElements = 2048
 )
 
@@ -25,12 +25,16 @@ type page struct {
 	cursor string
 	offset int
 	count  int
+	bytes  int // that it should have
+	length int // of a large string
 }
 
 // grow returns how many elements to ask for next, when count of them took size bytes.
-func grow(count, size int) int {
-	return max(1, min(count*pageBytes/max(size, 1), 4*count, pageElements))
+func grow(count, size, wanted int) int {
+	return max(1, min(count*wanted/max(size, 1), 4*count, pageElements))
 }
+
+func (s *side) pageBytes() int { return int(min(s.watch.step(), largestPage)) }
 
 // pages reads keys to their ends, and gives visit a page of each that is unfinished.
 func (s *side) pages(items []*item, visit func([]*page) error) error {
@@ -42,7 +46,19 @@ func (s *side) pages(items []*item, visit func([]*page) error) error {
 	}
 	for len(pages) > 0 {
 		for _, p := range pages {
+			p.bytes = s.pageBytes()
+			if p.kind == kindString && p.large() && p.offset == 0 {
+				b.try(p.name, func(frame []byte) bool {
+					p.length = int(resp.Integer(frame))
+					return replaced(frame)
+				}, "STRLEN", p.name)
+			}
 			b.try(p.name, p.take, p.request()...)
+			if p.large() {
+				b.demand.replies += int64(p.bytes)
+			} else {
+				b.demand.replies += p.size
+			}
 		}
 		err := b.run()
 		if err == nil && s.fieldTTLs {
@@ -64,7 +80,7 @@ func (p *page) request() []string {
 	case p.kind == kindString && !p.large():
 		return []string{"GET", p.name}
 	case p.kind == kindString:
-		return []string{"GETRANGE", p.name, strconv.Itoa(p.offset), strconv.Itoa(p.offset + pageBytes - 1)}
+		return []string{"GETRANGE", p.name, strconv.Itoa(p.offset), strconv.Itoa(p.offset + p.bytes - 1)}
 	case p.kind == kindList:
 		return []string{"LRANGE", p.name, strconv.Itoa(p.offset), strconv.Itoa(p.offset + p.count - 1)}
 	}
@@ -78,7 +94,7 @@ func (p *page) take(frame []byte) bool {
 		p.torn, p.last = true, true
 		return replaced(frame)
 	case p.kind == kindString:
-		p.words, p.last = []string{reply.Text}, !p.large() || len(reply.Text) < pageBytes
+		p.words, p.last = []string{reply.Text}, !p.large() || len(reply.Text) < p.bytes
 		p.offset += len(reply.Text)
 	case p.kind == kindList:
 		p.words, p.last = reply.Texts(), len(reply.Elems) < p.count
@@ -87,7 +103,7 @@ func (p *page) take(frame []byte) bool {
 		p.cursor, p.words = reply.Elems[0].Text, reply.Elems[1].Texts()
 		p.last, p.offset = p.cursor == "0", p.offset+len(p.words)
 	}
-	p.count = grow(p.count, len(frame))
+	p.count = grow(p.count, len(frame), p.bytes)
 	p.torn = p.torn || (p.last && p.offset == 0 && (p.kind != kindString || p.large()))
 	return true
 }

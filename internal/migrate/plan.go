@@ -39,6 +39,7 @@ type Plan struct {
 	renaming       renaming
 	source, target *backend
 	last           placement.Record
+	load           *load
 }
 
 // Plan checks that the namespace can move to a backend. It writes nothing. If From is
@@ -58,13 +59,20 @@ func (n *Namespace) Plan(ctx context.Context, to string) (p *Plan, err error) {
 	if p.source, err = n.backend(p.From); err != nil {
 		return nil, err
 	}
+	p.renaming = renaming{n.scope(), n.policy.Layout(p.source.Servers().Cluster), n.policy.Layout(p.target.Servers().Cluster)}
+	w := newWatch()
+	if p.From != to {
+		n.watchBoth(w, p)
+	}
+	if err := w.begin(2 * footing); err != nil {
+		return nil, err
+	}
 	if err := n.checkConfig(ctx, p); err != nil || p.From == to {
 		return p, err
 	}
 	if p.source.is(p.target.ids) {
 		return nil, fmt.Errorf("the backends %s and %s are the same server, or one replicates the other", p.From, to)
 	}
-	p.renaming = renaming{n.scope(), n.policy.Layout(p.source.Servers().Cluster), n.policy.Layout(p.target.Servers().Cluster)}
 	p.Staying = slices.Sorted(maps.Keys(p.renaming.apart))
 	if p.Resumes && strings.Join(p.Staying, " ") != p.last.Staying { // The target's keys may be a tenant's only ones.
 		return nil, fmt.Errorf("other tenants of %[1]s have a backend of their own than when its move began: "+
@@ -76,7 +84,7 @@ func (n *Namespace) Plan(ctx context.Context, to string) (p *Plan, err error) {
 	if err := n.checkTarget(ctx, p); err != nil {
 		return nil, fmt.Errorf("backend %s cannot take %s: %w", to, n.name, err)
 	}
-	return p, n.checkRoom(ctx, p)
+	return p, n.checkRoom(ctx, p, w, p.Resumes)
 }
 
 // checkConfig refuses a config by which the keys would be looked for where they are not.
@@ -187,19 +195,21 @@ func (n *Namespace) checkTarget(ctx context.Context, p *Plan) error {
 }
 
 // take counts what a backend has of a scope, and gives visit each key, and each record that goes with them.
-func (n *Namespace) take(ctx context.Context, b *backend, r renaming, visit func(*item)) (stock Stock, err error) {
-	s, err := backendSide("backend "+b.name, b.Client)
+func (n *Namespace) take(ctx context.Context, b *backend, r renaming, w *watch, visit func(*item)) (stock Stock, err error) {
+	s, err := backendSide("backend "+b.name, b.Client, w)
 	if err != nil {
 		return stock, err
 	}
-	err = scan(b.Client, r.pattern(), func(names []string) error {
+	err = scanOnce(b.Client, r.pattern(), w, func(names []string) error {
 		items, err := s.survey(r.pairs(names))
 		for _, it := range items {
 			if _, isKey := r.key(it.name); isKey && it.kind != kindNone {
 				stock.Keys++
 			}
 			stock.Bytes += it.size
-			visit(it)
+			if it.kind != kindNone {
+				visit(it)
+			}
 		}
 		n.Report(Progress{Measuring, stock.Keys})
 		return cmp.Or(err, context.Cause(ctx))
@@ -212,52 +222,42 @@ func (n *Namespace) take(ctx context.Context, b *backend, r renaming, visit func
 	return stock, err
 }
 
-func (n *Namespace) checkRoom(ctx context.Context, p *Plan) error {
-	load := newLoad(p.target)
-	there, err := n.take(ctx, p.target, p.renaming.reversed(), func(it *item) { load.add(it.name, -it.size) })
+// watchBoth has a watch look at the servers that hold the namespace now, on either side.
+func (n *Namespace) watchBoth(w *watch, p *Plan) {
+	w.gauges = nil
+	for _, address := range p.source.primariesOf(n.name.In(p.renaming.from)) {
+		w.add("backend "+p.From, p.source.Client, address)
+	}
+	for _, address := range p.target.primariesOf(n.name.In(p.renaming.to)) {
+		w.add("backend "+p.To, p.target.Client, address).target = true
+	}
+}
+
+// checkRoom measures the namespace. Only a move that has begun may have keys at the target.
+func (n *Namespace) checkRoom(ctx context.Context, p *Plan, w *watch, begun bool) error {
+	l, err := n.newLoad(p.target, moved, w)
 	if err != nil {
 		return err
 	}
-	if there.Keys > 0 && !p.Resumes {
+	there, err := n.take(ctx, p.target, p.renaming.reversed(), w, func(it *item) { l.have(it, it.name) })
+	if err != nil {
+		return err
+	}
+	if there.Keys > 0 && !begun {
 		return fmt.Errorf("backend %[1]s already has %[2]s of %[3]s. If an earlier move left them, "+
 			"delete them with `sublet move %[3]s --delete-old --from %[1]s`", p.To, units.Count(there.Keys, "key"), n.name)
 	}
-	if p.Stock, err = n.take(ctx, p.source, p.renaming, func(it *item) { load.add(it.twin, it.size) }); err != nil {
+	var largest int64
+	p.Stock, err = n.take(ctx, p.source, p.renaming, w, func(it *item) {
+		l.add(it, it.twin, it.size+lengthening(it.name, it.twin))
+		largest = max(largest, it.size)
+	})
+	if err != nil {
 		return err
 	}
-	return load.check()
-}
-
-// A load is the memory that each of a backend's primaries is about to be asked for.
-type load struct {
-	*backend
-
-	bytes map[string]int64 // by address
-}
-
-func newLoad(b *backend) *load { return &load{b, map[string]int64{}} }
-
-func (l *load) add(stored string, size int64) {
-	servers, owner := l.Servers(), 0
-	if servers.Cluster {
-		owner = servers.Owner(keyspace.Slot(stored))
+	p.load = l
+	if err := l.check(ctx); err != nil {
+		return err
 	}
-	l.bytes[servers.Primaries[owner].Address] += size
-}
-
-func (l *load) check() error {
-	infos, err := infoOf(l.Client)
-	for i, info := range infos {
-		number := func(field string) int64 {
-			n, _ := strconv.ParseInt(info[field], 10, 64)
-			return n
-		}
-		address, most := l.Servers().Primaries[i].Address, cmp.Or(number("maxmemory"), number("total_system_memory"))
-		need, free := l.bytes[address], most-number("used_memory")+number("mem_not_counted_for_evict")
-		if need += need / 10; most > 0 && need > max(free, 0) { // MEMORY USAGE leaves out the server's tables.
-			return fmt.Errorf("backend %s has no room: the keys need about %s on %s, which has %s free",
-				l.name, units.Bytes(need), address, units.Bytes(max(free, 0)))
-		}
-	}
-	return err
+	return w.afford(demand{replies: min(largest, largeKey)})
 }

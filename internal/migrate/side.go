@@ -28,11 +28,12 @@ type side struct {
 	// What it has, of the commands that some servers lack or block.
 	measures, expiryTimes, fieldTTLs bool
 
+	watch *watch
 	spare []queue // Most of a copy's garbage would be these.
 }
 
 // backendSide holds for as long as the backend keeps its shape.
-func backendSide(label string, c *upstream.Client) (*side, error) {
+func backendSide(label string, c *upstream.Client, w *watch) (*side, error) {
 	servers := c.Servers()
 	skews := make([]int64, len(servers.Primaries))
 	for i, p := range servers.Primaries {
@@ -41,7 +42,7 @@ func backendSide(label string, c *upstream.Client) (*side, error) {
 			return nil, fmt.Errorf("%s: %w", label, err)
 		}
 	}
-	s := &side{label: label, cluster: servers.Cluster, pipeline: c.Pipeline, skew: func(string) int64 { return skews[0] }}
+	s := &side{label: label, cluster: servers.Cluster, pipeline: c.Pipeline, watch: w, skew: func(string) int64 { return skews[0] }}
 	if slices.Min(skews) != slices.Max(skews) {
 		s.skew = func(key string) int64 { return skews[servers.Owner(keyspace.Slot(key))] }
 	}
@@ -49,12 +50,12 @@ func backendSide(label string, c *upstream.Client) (*side, error) {
 }
 
 // consoleSide is for an operator's connection.
-func consoleSide(label string, c *upstream.Console) (*side, error) {
+func consoleSide(label string, c *upstream.Console, w *watch) (*side, error) {
 	skew, err := readClock(func() (resp.Value, error) { return c.Call("TIME") })
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", label, err)
 	}
-	s := &side{label: label, skew: func(string) int64 { return skew }}
+	s := &side{label: label, watch: w, skew: func(string) int64 { return skew }}
 	s.pipeline = func(commands []upstream.Command, visit func(int, []byte)) error {
 		var request []byte
 		for _, command := range commands {
@@ -123,6 +124,8 @@ func replaced(frame []byte) bool {
 type batch struct {
 	side *side
 	queue
+	// demand is for whoever adds commands to raise. The batch is sent only if there is room for it.
+	demand demand
 }
 
 type queue struct {
@@ -158,10 +161,24 @@ func (b *batch) try(key string, then func(frame []byte) bool, words ...string) {
 	b.calls[len(b.calls)-1].tolerate = then
 }
 
+// stores raises the demand for a command that adds its words to a key.
+func (b *batch) stores(it *item, words []string) {
+	for _, word := range words {
+		b.demand.stored += inFlight*int64(len(word)) + guessedElement/2
+	}
+	b.demand.spurt = max(b.demand.spurt, it.spurt())
+}
+
 // run sends the batch, and empties it.
 func (b *batch) run() error {
 	if len(b.commands) == 0 {
 		return nil
+	}
+	asked := b.demand
+	b.demand = demand{}
+	if err := b.side.watch.afford(asked); err != nil {
+		b.queue = queue{}
+		return err
 	}
 	var refusal error
 	err := b.side.pipeline(b.commands, func(i int, frame []byte) {
@@ -186,9 +203,31 @@ func (b *batch) run() error {
 // scan gives visit the keys of a backend that match a pattern, a step at a time. A step
 // may have none, and a key may come twice.
 func scan(c *upstream.Client, pattern string, visit func(names []string) error) error {
+	return scanWatched(c, pattern, nil, visit)
+}
+
+// scanOnce is scanWatched without repeats. A server repeats only keys that it has just given,
+// when its table shrinks, so the last of them are enough to remember.
+func scanOnce(c *upstream.Client, pattern string, w *watch, visit func(names []string) error) error {
+	const remembered = 1 << 15
+	var recent, older map[string]bool
+	return scanWatched(c, pattern, w, func(names []string) error {
+		if recent == nil || len(recent) > remembered {
+			recent, older = map[string]bool{}, recent
+		}
+		return visit(slices.DeleteFunc(names, func(name string) bool {
+			seen := recent[name] || older[name]
+			recent[name] = true
+			return seen
+		}))
+	})
+}
+
+// scanWatched is scan in steps for which there is room.
+func scanWatched(c *upstream.Client, pattern string, w *watch, visit func(names []string) error) error {
 	for _, p := range c.Servers().Primaries {
 		for cursor, more := "0", true; more; more = cursor != "0" {
-			page, err := c.CallAt(p.Address, "SCAN", cursor, "MATCH", pattern, "COUNT", strconv.Itoa(keysPerStep))
+			page, err := c.CallAt(p.Address, "SCAN", cursor, "MATCH", pattern, "COUNT", strconv.Itoa(w.keysPerStep()))
 			if err != nil {
 				return err
 			}

@@ -64,6 +64,9 @@ func (s *streamCopy) do(words ...string) {
 		s.failed = s.failed || resp.IsError(frame)
 		return replaced(frame) || refusedWith(frame, "ERR The ", "BUSYGROUP")
 	}, words...)
+	if words[0] == "XADD" || words[0] == "XCLAIM" {
+		s.b.stores(s.it, words)
+	}
 }
 
 // findStart keeps the target's stream if the source's goes on from it, and else empties it.

@@ -178,7 +178,7 @@ func (s *side) entries(name string, from, to entryID, visit func(page []resp.Val
 		if more, err := visit(page); err != nil || !more || len(page) < count || last == to {
 			return err
 		}
-		from, count = last.next(), grow(count, size)
+		from, count = last.next(), grow(count, size, s.pageBytes())
 	}
 	return nil
 }
@@ -189,6 +189,7 @@ func (s *side) readRange(name string, from, to entryID, count int) (page []resp.
 		page, size = resp.Decode(frame).Elems, len(frame)
 		return replaced(frame)
 	}, "XRANGE", name, from.String(), to.String(), "COUNT", strconv.Itoa(count))
+	b.demand.replies += int64(s.pageBytes())
 	err = b.run()
 	return page, size, err
 }

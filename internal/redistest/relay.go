@@ -7,6 +7,9 @@ import (
 	"testing"
 )
 
+// Overlap is how many earlier bytes a relay shows again, since a key may lie across two reads.
+const Overlap = 128
+
 // Relay returns an address that stands for the network in front of a server, so that something can
 // happen at a known point instead of by luck. What a client sends waits for lets, which sees it
 // with the bytes just before it, and ends the connection by returning false.
@@ -45,15 +48,14 @@ func carry(client net.Conn, addr string, lets func([]byte) bool) {
 		defer client.Close()
 		_, _ = io.Copy(client, server)
 	}()
-	const overlap = 128 // A key may lie across two reads.
-	for buf := make([]byte, overlap+64<<10); ; {
-		n, err := client.Read(buf[overlap:])
-		if err != nil || !lets(buf[:overlap+n]) {
+	for buf := make([]byte, Overlap+64<<10); ; {
+		n, err := client.Read(buf[Overlap:])
+		if err != nil || !lets(buf[:Overlap+n]) {
 			return
 		}
-		if _, err := server.Write(buf[overlap : overlap+n]); err != nil {
+		if _, err := server.Write(buf[Overlap : Overlap+n]); err != nil {
 			return
 		}
-		copy(buf, buf[n:overlap+n])
+		copy(buf, buf[n:Overlap+n])
 	}
 }
