@@ -86,7 +86,7 @@ type adopter struct {
 	watch  *watch
 
 	intake Intake
-	roll   roll
+	roll   *roll
 	// expected is what the source's figures said that the copied keys would take, and actual what they do.
 	// The last check allowed for the ratio scale.
 	expected, actual int64
@@ -113,6 +113,8 @@ func (n *Namespace) Adopt(ctx context.Context, adoption Adoption) (Intake, error
 		_, err := a.plan(ctx, true)
 		return err
 	}
+	a.roll = newRoll()
+	defer a.roll.close()
 	stage := Copying
 	if a.Take {
 		stage = Renaming
@@ -263,6 +265,7 @@ func (a *adopter) foreign(stored string) bool {
 // walk gives visit each of the source's keys once, and counts those that are not the app's.
 func (a *adopter) walk(stage Stage, visit func([]*item) error) (skipped int, err error) {
 	done := 0
+	a.Report(Progress{stage, done})
 	err = scanOnce(a.source, glob.Escape(a.Prefix)+"*", a.watch, func(names []string) error {
 		var pairs []pair
 		for _, name := range names {

@@ -10,7 +10,7 @@ import (
 
 const (
 	largestPage  = 256 << 10
-	pageElements = 2048
+	pageElements = 512
 )
 
 // A page is the part of a string, list, set, sorted set or hash that was read last.

@@ -8,6 +8,8 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
+	"math"
+	"os"
 	"strings"
 
 	"github.com/sublet/sublet/internal/resp"
@@ -17,21 +19,38 @@ import (
 // witnesses is how many of the first keys are looked up after every step. Being the coldest, they are evicted first.
 const witnesses = 32
 
-// A roll is the keys that must be at a target in the end. It is compressed, since there may be millions.
+// A roll is the keys that must be at a target in the end. There may be millions, so it
+// is compressed, and kept in a temporary file if one can be made.
 type roll struct {
+	file   *os.File
 	packed bytes.Buffer
 	packer *flate.Writer
 	count  int
 	first  []*item
 }
 
+func newRoll() *roll {
+	r := new(roll)
+	out := io.Writer(&r.packed)
+	if file, err := os.CreateTemp("", "sublet-adopt"); err == nil {
+		_ = os.Remove(file.Name()) // Where an open file can be removed, it then goes however the process ends.
+		r.file, out = file, file
+	}
+	r.packer, _ = flate.NewWriter(out, flate.BestSpeed) // The level is valid.
+	return r
+}
+
+func (r *roll) close() {
+	if r.file != nil {
+		_ = r.file.Close()
+		_ = os.Remove(r.file.Name())
+	}
+}
+
 // add takes a key's name at the target, and the time from which it may be gone, or 0.
 func (r *roll) add(name string, deadline int64) {
-	if r.packer == nil {
-		r.packer, _ = flate.NewWriter(&r.packed, flate.BestSpeed) // The level is valid, and a Buffer takes every write.
-	}
 	record := binary.AppendVarint(binary.AppendUvarint(nil, uint64(len(name))), deadline)
-	_, _ = r.packer.Write(append(record, name...))
+	_, _ = r.packer.Write(append(record, name...)) // Close gives the error again.
 	r.count++
 	if len(r.first) < witnesses {
 		r.first = append(r.first, &item{name: name, deadline: deadline})
@@ -40,20 +59,24 @@ func (r *roll) add(name string, deadline int64) {
 
 // each gives visit all keys, some at a time. It ends the roll.
 func (r *roll) each(step func() int, visit func([]*item) error) error {
-	if r.count == 0 {
-		return nil
+	if err := r.packer.Close(); err != nil {
+		return fmt.Errorf("keep the keys' names for the last check; set TMPDIR to a place with room: %w", err)
 	}
-	_ = r.packer.Close()
-	records := bufio.NewReader(flate.NewReader(&r.packed))
+	in := io.Reader(&r.packed)
+	if r.file != nil {
+		in = io.NewSectionReader(r.file, 0, math.MaxInt64)
+	}
+	records := bufio.NewReader(flate.NewReader(in))
 	for left := r.count; left > 0; {
 		items := make([]*item, min(left, step()))
 		left -= len(items)
 		for i := range items {
-			length, _ := binary.ReadUvarint(records)
-			deadline, _ := binary.ReadVarint(records)
+			length, lengthErr := binary.ReadUvarint(records)
+			deadline, deadlineErr := binary.ReadVarint(records)
 			name := make([]byte, length)
-			if _, err := io.ReadFull(records, name); err != nil {
-				return err
+			_, nameErr := io.ReadFull(records, name)
+			if err := cmp.Or(lengthErr, deadlineErr, nameErr); err != nil {
+				return fmt.Errorf("read the keys' names for the last check: %w", err)
 			}
 			items[i] = &item{name: string(name), deadline: deadline}
 		}

@@ -81,8 +81,12 @@ func (l *load) checkServer(p *part) error {
 	case most == 0 || need <= free:
 		return nil
 	case l.way != renamed:
-		return noRoom("%s has no room: the keys need about %s on %s, which has %s free of %s. Raise its maxmemory to %s or more",
-			p.label, units.Bytes(need), p.address, units.Bytes(free), units.Bytes(most), units.Bytes(p.Used+need))
+		enough := p.peak
+		for share.ServerMarks(enough).Soft < p.peak {
+			enough += enough / 64
+		}
+		return noRoom("%s has no room: the keys need about %s on %s, which has %s free of %s. Raise its maxmemory to about %s",
+			p.label, units.Bytes(need), p.address, units.Bytes(free), units.Bytes(most), units.Bytes(enough))
 	case p.evicts():
 		return noRoom("%s would evict: the keys' new names and tables need up to %s on %s, which has %s free. "+
 			"Raise its maxmemory by that much", p.label, units.Bytes(need), p.address, units.Bytes(free))
@@ -224,7 +228,7 @@ func (l *load) checkShares(p *part) error {
 			continue
 		}
 		return noRoom("%s has no room within its shares: %s would be filled to %s of %s, where the keys of %s take %s, and `sublet serve` would %s. "+
-			"Raise its maxmemory to %s or more", p.label, p.address, units.Bytes(info.Used), units.Bytes(info.MaxMemory), owner,
+			"Raise its maxmemory to about %s", p.label, p.address, units.Bytes(info.Used), units.Bytes(info.MaxMemory), owner,
 			units.Bytes(held[owner].Size), outcome, units.Bytes(l.enough(info, held)))
 	}
 	return nil
