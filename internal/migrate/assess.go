@@ -39,7 +39,7 @@ func (a *adopter) plan(ctx context.Context, begun bool) (Intake, error) {
 		a.watch.expect(l)
 		for _, p := range l.parts {
 			if a.Take {
-				s.foreseen.Growth += p.growth()
+				s.foreseen.Growth += p.growth() + l.newTables(p)
 			}
 		}
 	}

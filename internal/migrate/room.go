@@ -58,16 +58,25 @@ func (p *part) growth() int64 {
 	return p.coming.total().Size - p.leaving.total().Size + bucket*(p.shifted.keys+p.shifted.expiring)
 }
 
+// newTables returns the size of the tables that the server makes for the keys.
+func (l *load) newTables(p *part) int64 {
+	added := p.coming.total()
+	if l.way == renamed {
+		added = p.shifted
+	}
+	return p.tables(added.keys, added.expiring)
+}
+
 // need returns the most that the server may be asked for while the keys come.
 func (l *load) need(p *part) int64 {
 	if l.way == renamed {
-		return p.growth() + p.tables(p.shifted.keys, p.shifted.expiring) + l.watch.unspent
+		return p.growth() + l.newTables(p) + l.watch.unspent
 	}
 	all := p.coming.total()
 	if all.Size == 0 {
 		return 0
 	}
-	return all.Size + p.tables(all.keys, all.expiring) + p.spurt + inFlight*min(p.largest, largeKey) + 2*p.reserve()
+	return all.Size + l.newTables(p) + p.spurt + inFlight*min(p.largest, largeKey) + 2*p.reserve()
 }
 
 // checkServer keeps a server clear of its own maxmemory.
@@ -208,7 +217,8 @@ func (l *load) excesses(info share.Info, held holdings) map[keyspace.Name]excess
 // checkShares refuses what would put a namespace over its share of a server. A neighbour that is over it anyway may get no worse.
 func (l *load) checkShares(p *part) error {
 	coming, leaving, info := p.coming.total(), p.leaving.total(), p.Info
-	info.Used += p.growth()
+	// A new table replaces one of half its size, and the new keys' figures have their own part of it.
+	info.Used += p.growth() + max(l.newTables(p)/2-keyOverhead*coming.keys, 0)
 	info.Keys += coming.keys - leaving.keys
 	info.Expiring += coming.expiring - leaving.expiring
 	held := p.after()

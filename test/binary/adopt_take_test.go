@@ -86,9 +86,10 @@ func TestTakeOnAServerThatIsFull(t *testing.T) {
 			t.Run(policy, func(t *testing.T) {
 				t.Parallel()
 				main := standalone(t, f)
-				main.stock(0, "outside:", 12_000, 1000, "EX", "5000")
+				// At these counts no table is in the middle of doubling, which would free memory later.
+				main.stock(0, "outside:", 10_000, 1000, "EX", "5000")
 				main.stock(0, "auth_database_", 3000, 100, "EX", "5000")
-				main.stock(2, "k", 10_000, 10, "EX", "5000")
+				main.stock(2, "k", 7000, 10, "EX", "5000")
 				e := oneServer(t, main, "{prod.auth: {password: s3cret, limits: {eviction: noeviction}}}")
 				same := []string{"--take", "--prefix", "auth_database_"}
 				if policy == "noeviction" {
@@ -104,7 +105,7 @@ func TestTakeOnAServerThatIsFull(t *testing.T) {
 				if policy != "noeviction" {
 					main.bound(main.used()+300<<10, policy)
 					e.refuses("the keys' new names and tables need up to", "adopt", "prod.auth", "--from", main.url+"/2", "--take")
-					main.holds(t, 2, 10_000)
+					main.holds(t, 2, 7000)
 					main.bound(main.used()+2<<20, policy)
 				}
 				before := main.used()
@@ -112,7 +113,7 @@ func TestTakeOnAServerThatIsFull(t *testing.T) {
 				if grown := int64(main.used() - before); grown > intake.Growth+150<<10 {
 					t.Errorf("the server has grown by %d, and not by %d", grown, intake.Growth)
 				}
-				main.holds(t, 0, 25_000)
+				main.holds(t, 0, 20_000)
 			})
 		}
 	})
