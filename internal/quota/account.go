@@ -57,8 +57,6 @@ type account struct {
 	want     want
 	refused  bool
 	runCost  int64
-
-	evictionLogged, refusalLogged time.Time
 }
 
 // An overhead is one gateway's figures of an account's memory that is not keys.

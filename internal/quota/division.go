@@ -32,6 +32,7 @@ func (w *least) observe(at time.Time, figure int64) int64 {
 // INFO and the ledger are of slightly different moments: neither may evict anything.
 type outside struct {
 	bytes, keys, expiring least
+	since                 time.Time
 	// kept is share.Server.Kept. It is 0 until all apps have been measured.
 	kept int64
 }
@@ -66,6 +67,9 @@ func (l *leader) survey() {
 	}
 	for acct := range l.behind {
 		unmeasured += int64(len(acct.dirty))
+	}
+	if l.outside.since.IsZero() {
+		l.outside.since = l.at
 	}
 	steady, rest := l.info, max(l.info.Used-held.Bytes, 0)
 	steady.Used = held.Bytes + l.outside.bytes.observe(l.at, rest)
@@ -213,7 +217,8 @@ func (l *leader) withholdWants() {
 	d := &l.division
 	outstanding := l.outstanding()
 	room := d.MaxMemory - d.Size()/32 - l.info.Used - outstanding
-	coming := d.excess+d.passing > d.Size()/64 || outstanding > 0 || l.build.holdsBack(l.info)
+	known := l.at.Sub(l.outside.since) > leastWindow && !l.build.holdsBack(l.info)
+	coming := d.excess+d.passing > d.Size()/64 || outstanding > 0 || !known
 	for _, acct := range l.changed {
 		if acct.want.Need == 0 {
 			continue

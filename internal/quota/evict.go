@@ -204,6 +204,11 @@ func (l *leader) evictSome(cuts []cut) ([]cut, error) {
 	if err != nil {
 		return nil, err
 	}
+	for acct, forOwn := range causes {
+		if !forOwn && slices.Contains(results, wasEvicted) {
+			l.logEviction(acct)
+		}
+	}
 	for n, i := range slices.Backward(victims) {
 		acct := l.accounts[l.ledger.at(i).account]
 		l.takeResult(acct, i, results[n], causes[acct])
@@ -230,7 +235,6 @@ func (l *leader) takeResult(acct *account, i id, result int64, forOwn bool) {
 		l.counters(acct).EvictedByQuota.Add(1)
 		l.forget(i)
 	case result == wasEvicted:
-		l.logEviction(acct)
 		l.counters(acct).EvictedByShare.Add(1)
 		l.forget(i)
 	case result == wasGone:

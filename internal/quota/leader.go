@@ -12,8 +12,12 @@ import (
 	"github.com/sublet/sublet/internal/upstream"
 )
 
-// idleRound is how often the leader looks at a backend on which nothing happens.
-const idleRound = 500 * time.Millisecond
+const (
+	// idleRound is how often the leader looks at a backend on which nothing happens.
+	idleRound = 500 * time.Millisecond
+	// keepLedger is how long a ledger outlasts the need for it.
+	keepLedger = 30 * time.Second
+)
 
 // A leader does the accounting for all gateways of one backend.
 type leader struct {
@@ -26,6 +30,7 @@ type leader struct {
 	vacant   []uint32
 	followed map[string]bool // the starts of the keys that the feed names
 	began    time.Time
+	neededAt time.Time // when there was last cause to have a ledger
 
 	// Work that goes on over many rounds.
 	census  census
@@ -70,7 +75,8 @@ func newLeader(a *agent) *leader {
 		agent: a, ledger: newLedger(), configured: -1, began: time.Now(), ranges: a.node.Ranges(),
 		apps: map[string]*app{}, pinned: map[string]*app{}, followed: map[string]bool{}, passes: map[string]pass{},
 		behind: map[*account]struct{}{}, suspects: map[*account]struct{}{},
-		larges: larges{collections: map[id]*collection{}, named: map[id]int64{}},
+		notices: notices{logged: map[notice]time.Time{}},
+		larges:  larges{collections: map[id]*collection{}, named: map[id]int64{}},
 	}
 }
 
@@ -113,7 +119,7 @@ func (l *leader) round() error {
 			return err
 		}
 	}
-	if err := l.cover(); err != nil {
+	if err := l.cover(reports); err != nil {
 		return err
 	}
 	heldBefore := l.held()
@@ -221,12 +227,23 @@ func (l *leader) sharing() bool {
 // cover starts to track the apps that have a limit, and all of them once the
 // backend is half full. The feed and the measuring cost the backend about as much
 // as a write itself, so elsewhere the census has to do.
-func (l *leader) cover() error {
-	filling, needed := l.sharing() && l.info.Used > l.info.MaxMemory/2, false
+func (l *leader) cover(reports []*message) error {
+	coming := l.info.Used
+	for _, m := range reports {
+		for _, w := range m.Report {
+			coming += w.Need
+		}
+	}
+	filling := l.sharing() && coming > l.info.MaxMemory/2
+	if l.sharing() && coming > l.info.MaxMemory/4 {
+		l.neededAt = l.at
+	}
 	var fresh []*app
 	var prefixes []string
 	for _, a := range l.apps {
-		needed = needed || a.bounded()
+		if a.bounded() {
+			l.neededAt = l.at
+		}
 		if a.coverage != counted || !l.able || (!a.bounded() && !filling) {
 			continue
 		}
@@ -237,7 +254,7 @@ func (l *leader) cover() error {
 			}
 		}
 	}
-	if len(l.followed) > 0 && !needed && (!l.sharing() || l.info.Used < l.info.MaxMemory/4) {
+	if len(l.followed) > 0 && l.at.Sub(l.neededAt) > keepLedger {
 		return errStartOver // That is the only way to stop the feed.
 	}
 	if len(prefixes) > 0 {

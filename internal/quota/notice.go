@@ -2,8 +2,10 @@ package quota
 
 import (
 	"fmt"
+	"maps"
 	"time"
 
+	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/limit"
 	"github.com/sublet/sublet/internal/share"
 	"github.com/sublet/sublet/internal/units"
@@ -19,35 +21,41 @@ const (
 
 // notices keeps thousands of tenants from flooding the log.
 type notices struct {
-	count int
-	since time.Time
+	count  int
+	since  time.Time
+	logged map[notice]time.Time
 	// crowded and filled stay set until the backend has clearly more room, so that an alert does not flap.
 	crowded, filled bool
 }
 
-// mayLog takes when the same was last logged.
-func (l *leader) mayLog(last *time.Time) bool {
-	n := &l.notices
+// A notice is that an account is evicted, or else refused.
+type notice struct {
+	login   keyspace.Name
+	evicted bool
+}
+
+func (n *notices) due(about notice) bool {
 	if time.Since(n.since) > time.Minute {
 		n.count, n.since = 0, time.Now()
+		maps.DeleteFunc(n.logged, func(_ notice, at time.Time) bool { return time.Since(at) > noticeEvery })
 	}
-	if n.count >= noticesPerMinute || time.Since(*last) < noticeEvery {
+	if _, logged := n.logged[about]; logged || n.count >= noticesPerMinute {
 		return false
 	}
 	n.count++
-	*last = time.Now()
+	n.logged[about] = time.Now()
 	return true
 }
 
 func (l *leader) logEviction(acct *account) {
-	if l.mayLog(&acct.evictionLogged) {
+	if l.notices.due(notice{acct.name, true}) {
 		why, fix := l.shortage(acct)
 		l.logger.Warn("evicting keys for a fair share", "login", acct.name.String(), "holds", units.Bytes(acct.held.Size), "why", why, "fix", fix)
 	}
 }
 
 func (l *leader) logRefusal(acct *account) {
-	if !l.mayLog(&acct.refusalLogged) {
+	if !l.notices.due(notice{acct.name, false}) {
 		return
 	}
 	why, fix := l.shortage(acct)

@@ -47,7 +47,9 @@ func (a *App) split(share int64, m Marks) Ceilings {
 	if a.Tenants.Fixed > 0 || a.Own.Fixed > 0 {
 		tenant = max(tenant, sparingLevel(tenants, m.Firm-taken))
 	}
-	return Ceilings{Own: own, Tenant: min(tenant, equalLevel(tenants, share-taken))}
+	tenant = min(tenant, equalLevel(tenants, share-taken))
+	// However much the app's own keys take, the tenants have the last of the room, or their writes would all vanish.
+	return Ceilings{Own: own, Tenant: max(tenant, level(tenants, m.Firm-m.squeeze()))}
 }
 
 // ownCeiling ranks an app's own keys, such as sessions and queues, before any one tenant's.

@@ -134,5 +134,5 @@ func (s *Server) Crowded(apps int, used int64) bool {
 // Filled reports whether outside keys that cannot be evicted leave the apps too little room to keep any floor free.
 func (s *Server) Filled(apps int, used int64) bool {
 	tiny := s.Size() < (s.MaxMemory-ServerMarks(s.MaxMemory).Hard)/2
-	return s.Outside.Fixed > s.EqualShare(apps) && (tiny || s.MaxMemory-used < (s.Size()-s.Marks().Hard)/4)
+	return s.Outside.Fixed > s.EqualShare(apps) && (tiny || s.MaxMemory-used < s.MaxMemory/128)
 }
