@@ -143,7 +143,7 @@ func (s *session) eval(spec *command.Spec, args [][]byte) translation {
 		textCommand, digestCommand = "EVAL_RO", "EVALSHA_RO"
 	}
 	run, owner, aim := s.newRun(), s.scriptOwner(), s.aim
-	t, caching := translation{owner: owner}, s.tracking.wantsCaching()
+	t := translation{owner: owner}
 	if t.counters = s.charged; known == entry.Scripts().Read {
 		t.lookup = command.LookupEntry
 	}
@@ -158,7 +158,7 @@ func (s *session) eval(spec *command.Spec, args [][]byte) translation {
 	case bySHA:
 		s.link.Preload(call.Digest, call.Text)
 		byDigest = true
-	case !caching && !s.pipelining():
+	case !s.pipelining():
 		byDigest, t.holds = true, true
 	}
 	if byDigest {
@@ -171,7 +171,7 @@ func (s *session) eval(spec *command.Spec, args [][]byte) translation {
 	t.then = func(frame []byte) []byte {
 		if mayMiss && isNoScript(frame) {
 			s.link.ForgetScripts()
-			if s.pending.Len() == 1 && !caching { // A resent command would go without its CLIENT CACHING.
+			if s.pending.Len() == 1 {
 				mayMiss, call = false, use.Again(call)
 				s.resend(aim, run.command(textCommand, call.Text, call.Args...), owner)
 				return nil

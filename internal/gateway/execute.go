@@ -47,6 +47,9 @@ func (s *session) execute(args [][]byte, size int) bool {
 		return false
 	}
 	s.sample(spec, args, s.pending.Len() > owed)
+	if s.reader != nil && s.pending.Len() > owed {
+		s.reader.outdateWritten(spec)
+	}
 	s.scriptRead, s.behind, s.reply.room = scriptRead{}, 0, nil
 	if s.tracking != nil && s.tx == nil && (spec == nil || !strings.HasPrefix(spec.Name, "client|")) {
 		s.tracking.caching = false
@@ -82,6 +85,8 @@ func (s *session) dispatch(spec *command.Spec, args [][]byte) bool {
 	case !h.open && h.answer == nil && s.ns.home.stopped != "":
 		return s.refuse(spec, s.ns.home.stopped)
 	case !h.open && !h.whileSubscribed && s.ns.openings.overtakes(s):
+		return false
+	case s.tracking != nil && s.awaitFeeds(spec):
 		return false
 	case h.readsScripts && !s.readScripts(spec, args):
 		return false
@@ -252,13 +257,13 @@ func (s *session) send(alone bool) bool {
 	if size > hugeRequest {
 		s.own.Spent = true
 	}
+	s.trackRequest()
 	if len(s.ns.policy.Shield()) > 0 && s.sendShielded(r.Spec) {
 		return true
 	}
 	if r.Spec.Syntax == command.Sort && s.place().cluster() && r.HasPatterns() { // The keys that it reads must all be on its node.
 		s.guard(resp.AppendCommand(nil, "EXISTS", keyspace.Anchor(s.aim.Slot)))
 	}
-	s.sendCaching()
 	s.link.Aim(s.aim)
 	s.link.Send(r.Append(s.link.Reserve(s, s.ns, r.Spec.Bare(len(r.Args)), size), scope), 1)
 	s.expectWrite(size).treatment = s.treatment()

@@ -45,7 +45,7 @@ func newHandlers() []handler {
 		each(names, func(h *handler) { h.translate = translate })
 	}
 	each("eval evalsha eval_ro evalsha_ro script|load script|exists script|show", func(h *handler) { h.readsScripts = true })
-	each("scan wait waitaof client|caching", func(h *handler) { h.queuedAsIs = true })
+	each("scan wait waitaof", func(h *handler) { h.queuedAsIs = true })
 	each("auth hello quit reset", func(h *handler) { h.open = true })
 	each("multi exec discard watch quit reset", func(h *handler) { h.steers = true })
 	each(subscribing+" "+unsubscribing+" ping quit reset", func(h *handler) { h.whileSubscribed = true })
@@ -106,6 +106,7 @@ func answers() map[string]answer {
 		"client|setname":            (*session).clientSetName,
 		"client|setinfo":            (*session).clientSetInfo,
 		"client|no-evict":           (*session).clientNoEvict,
+		"client|caching":            (*session).cachingReply,
 		"client|getredir":           (*session).clientGetRedirect,
 		"client|trackinginfo":       (*session).clientTrackingInfo,
 		"script|kill function|kill": (*session).killScript,

@@ -86,7 +86,7 @@ func (s *session) covers(also *upstream.Pool) bool {
 	within := func(stops []stop, set []*upstream.Pool) bool {
 		return !slices.ContainsFunc(append(poolsOf(stops), also), func(p *upstream.Pool) bool { return p != nil && !slices.Contains(set, p) })
 	}
-	return (s.tracking == nil || within(s.ns.reach(s.tracking.bcast), s.tracking.pools)) && (!s.noTouch || within(s.ns.reach(false), s.noTouchAt))
+	return (s.tracking == nil || within(s.ns.reach(s.tracking.bcast), poolsOf(s.tracking.stops))) && (!s.noTouch || within(s.ns.reach(false), s.noTouchAt))
 }
 
 // Strayed is for the session's own link. Keys have changed server, or may have: to

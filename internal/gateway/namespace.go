@@ -28,7 +28,10 @@ type namespace struct {
 	sessions int
 	openings openings
 	sizes    sizes
+	readers  readers
 	state    int // see backendState
+	// prefixBytes is the sum of its sessions' prefixCharge.
+	prefixBytes int64
 	// What is left of matchSteps, and in which tick.
 	matchSteps int
 	matchedAt  time.Duration

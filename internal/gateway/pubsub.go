@@ -227,9 +227,7 @@ func (s *session) Pushed(frame []byte) bool {
 		if frame[0] != '>' {
 			return false
 		}
-		if keys, found := s.bareKeys(rest); found {
-			s.invalidate(keys)
-		}
+		s.passOn(rest, s.invalidate)
 		return true
 	case "message", "pmessage", "smessage":
 		stored, _, _ := resp.CutBulk(rest)
@@ -253,14 +251,20 @@ func (s *session) Pushed(frame []byte) bool {
 }
 
 // push gives the client a frame that it did not ask for.
-func (s *session) push(frame []byte) {
+func (s *session) push(frame []byte) { s.pushAfter(0, frame) }
+
+// pushAfter is push, behind so many of the pending replies.
+func (s *session) pushAfter(replies int, frame []byte) {
 	if s.conn.Buffered()+s.queued > maxSubscriberBacklog {
 		s.drop("it is a subscriber that has fallen 32 MiB behind")
 		return
 	}
 	s.ns.counters.BytesOut.Add(uint64(len(frame)))
 	if s.begun { // It must not land inside a reply.
-		p := s.pending.Front()
+		replies = max(replies, 1)
+	}
+	if replies > 0 {
+		p := s.pending.At(replies - 1)
 		p.after, s.queued = append(p.after, frame...), s.queued+len(frame)
 	} else {
 		s.output(frame)

@@ -94,9 +94,7 @@ func (c *courier) close() {
 func (c *courier) Pushed(frame []byte) bool {
 	_, values := resp.Elements(frame)
 	if kind, stored, _ := resp.CutBulk(values); string(kind) == "invalidate" {
-		if keys, found := c.from.bareKeys(stored); found {
-			c.deliver(keys)
-		}
+		c.from.passOn(stored, c.deliver)
 	}
 	return true
 }

@@ -100,7 +100,7 @@ func (s *session) scatter(spec *command.Spec, args [][]byte) bool {
 		if s.book().Gated() {
 			s.noteUse()
 		}
-		s.sendCaching()
+		s.trackRequest()
 		s.ask(s.w.request.Append(nil, s.scope()), 1, func(frame []byte) []byte { return g.take(p, frame) })
 	})
 	last := s.pending.Back()

@@ -92,20 +92,22 @@ type session struct {
 	tally     tally
 
 	// The links. All that is pending is on link, so replies come in order.
-	link        *upstream.Link
-	own         *upstream.Link
-	span        *upstream.Link // its way to the shared links, if its namespace has no one server
-	noTouchAt   []*upstream.Pool
-	unblock     string // the reason to give CLIENT UNBLOCK, once one is wanted
-	watchAim    upstream.Aim
-	watchTenant []byte
-	blocked     bool
-	watching    bool
-	watchLost   bool // a WATCH has failed, or its namespace has moved since, so EXEC must fail
-	tx          *transaction
-	subs        *subscriptions
-	tracking    *tracking
-	courier     *courier
+	link         *upstream.Link
+	own          *upstream.Link
+	span         *upstream.Link // its way to the shared links, if its namespace has no one server
+	noTouchAt    []*upstream.Pool
+	unblock      string // the reason to give CLIENT UNBLOCK, once one is wanted
+	watchAim     upstream.Aim
+	watchTenant  []byte
+	blocked      bool
+	watching     bool
+	watchLost    bool // a WATCH has failed, or its namespace has moved since, so EXEC must fail
+	tx           *transaction
+	subs         *subscriptions
+	tracking     *tracking
+	courier      *courier
+	reader       *reader
+	prefixCharge prefixCharge
 
 	stored   int // bytes held by tx, subs and a pass over the keys
 	granules int

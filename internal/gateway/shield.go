@@ -238,7 +238,6 @@ func (s *session) sendShielded(spec *command.Spec) bool {
 	if t.request == nil {
 		return false
 	}
-	s.sendCaching()
 	s.write(t.request, 1+t.more, nil)
 	p := s.expectWrite(len(t.request))
 	p.then, p.replies = t.then, 1+t.more

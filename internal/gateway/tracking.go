@@ -7,22 +7,35 @@ import (
 	"strings"
 
 	"github.com/sublet/sublet/internal/command"
+	"github.com/sublet/sublet/internal/limit"
 	"github.com/sublet/sublet/internal/resp"
 	"github.com/sublet/sublet/internal/upstream"
 )
 
-// maxPrefixes bounds one client's BCAST prefixes: each slows every write on the backend.
-const maxPrefixes = 64
+const (
+	// maxPrefixes bounds one client's BCAST prefixes: each slows every write on the backend.
+	maxPrefixes = 64
+	// prefixBytes is about what the backend keeps for a prefix, beyond two copies of it.
+	prefixBytes = 256
 
-// tracking is a session's CLIENT TRACKING. The backend does the tracking, for the
-// session's own link, so an invalidation never overtakes the reply that it outdates.
+	errTooManyPrefixes = "OOM the namespace's BCAST prefixes take too much of the backend's memory: track fewer or shorter ones"
+)
+
+// tracking is a session's CLIENT TRACKING. The backend serves BCAST, on the session's
+// own link. In the other modes a reader keeps the names, and the backend keeps none.
 type tracking struct {
 	bcast, optIn, optOut, noLoop bool
 
 	prefixes []string
-	pools    []*upstream.Pool // the servers that do it
+	stops    []stop // the servers that do it
 	redirect int64
 	caching  bool // CLIENT CACHING applies to the next command
+}
+
+// A prefixCharge is what a session's BCAST prefixes count as of its namespace's memory.
+type prefixCharge struct {
+	gate  *limit.Gate
+	bytes int64
 }
 
 func (t *tracking) tracked() []string {
@@ -32,7 +45,33 @@ func (t *tracking) tracked() []string {
 	return t.prefixes
 }
 
-func (t *tracking) wantsCaching() bool { return t != nil && t.caching }
+// remembers reports whether the keys that the next command reads are to be tracked.
+func (t *tracking) remembers() bool {
+	switch {
+	case t.optIn:
+		return t.caching
+	case t.optOut:
+		return !t.caching
+	}
+	return !t.bcast
+}
+
+// conflict returns Redis's error for a mode that is wrong in itself, or after old, which may be nil.
+func (t *tracking) conflict(old *tracking) string {
+	const first = " before disabling tracking for this client, and then re-enabling it with a different mode."
+	switch {
+	case !t.bcast && len(t.prefixes) > 0:
+		return "ERR PREFIX option requires BCAST mode to be enabled"
+	case old != nil && old.bcast != t.bcast:
+		return "ERR You can't switch BCAST mode on/off" + first
+	case t.bcast: // The backend sees the rest.
+	case t.optIn && t.optOut:
+		return "ERR You can't specify both OPTIN mode and OPTOUT mode"
+	case old != nil && ((t.optIn && old.optOut) || (t.optOut && old.optIn)):
+		return "ERR You can't switch OPTIN/OPTOUT mode" + first
+	}
+	return ""
+}
 
 func parseTracking(args [][]byte) (t *tracking, refusal string) {
 	t = new(tracking)
@@ -120,21 +159,48 @@ func (s *session) checkPrefixes(t *tracking) string {
 	return ""
 }
 
+// chargePrefixes makes the given prefixes those that the session is charged for. It
+// reports false, having done nothing, if its namespace has no room for them.
+func (s *session) chargePrefixes(prefixes []string) bool {
+	c, change := &s.prefixCharge, -s.prefixCharge.bytes
+	for _, prefix := range prefixes {
+		change += int64(2*len(prefix) + prefixBytes)
+	}
+	if change == 0 {
+		return true
+	}
+	if c.bytes == 0 {
+		c.gate = s.gate()
+	}
+	if change > 0 && s.ns.prefixBytes+change > c.gate.Allowance() {
+		return false
+	}
+	c.bytes += change
+	s.ns.prefixBytes += change
+	c.gate.Hold(change)
+	return true
+}
+
 // trackingCommand returns the command that starts tracking on one server.
 func (s *session) trackingCommand(next *tracking, to stop) []byte {
 	words := []string{"CLIENT", "TRACKING", "ON"}
-	for word, set := range map[string]bool{"BCAST": next.bcast, "OPTIN": next.optIn, "OPTOUT": next.optOut, "NOLOOP": next.noLoop} {
-		if set {
-			words = append(words, word)
+	switch {
+	case next.bcast:
+		for word, set := range map[string]bool{"BCAST": true, "OPTIN": next.optIn, "OPTOUT": next.optOut, "NOLOOP": next.noLoop} {
+			if set {
+				words = append(words, word)
+			}
 		}
-	}
-	for _, bare := range next.prefixes {
-		words = append(words, "PREFIX", to.at.scope[0].Join(bare))
-	}
-	if next.bcast && s.tracking == nil { // Tracking ignores databases. These cover the others, and invalidation sifts them.
-		for _, start := range to.at.space.OtherDatabases() {
-			words = append(words, "PREFIX", start)
+		for _, bare := range next.prefixes {
+			words = append(words, "PREFIX", to.at.scope[0].Join(bare))
 		}
+		if s.tracking == nil { // Tracking ignores databases. These cover the others, and invalidation sifts them.
+			words = append(words, prefixOptions(to.at.space.OtherDatabases())...)
+		}
+	case next.noLoop:
+		words = append(append(words, "BCAST", "NOLOOP"), everyPrefix(to.at.space)...)
+	default: // The link never opts in, and so hears only of a flush of the server.
+		words = append(words, "OPTIN")
 	}
 	if next.redirect != 0 {
 		words = append(words, "REDIRECT", strconv.Itoa(s.courier.links[to.pool].ID()))
@@ -142,16 +208,34 @@ func (s *session) trackingCommand(next *tracking, to stop) []byte {
 	return resp.AppendCommand(nil, words...)
 }
 
-// startTracking sends the command, and leaves the rules for changing mode to the backend.
+// startTracking turns tracking on, or changes its options.
 func (s *session) startTracking(next *tracking, stops []stop) {
 	old := s.tracking
+	refusal := next.conflict(old)
+	if refusal == "" && !s.chargePrefixes(slices.Concat(next.prefixes, old.tracked())) {
+		refusal = errTooManyPrefixes
+	}
+	if refusal != "" {
+		s.keepTracking(old)
+		s.fail(refusal)
+		return
+	}
 	s.route(true)
 	s.own.Spent = true
+	next.stops = stops
+	restarts := old != nil && !old.bcast && (old.noLoop || next.noLoop || !slices.Equal(old.stops, stops))
+	if restarts { // The backend lets a link neither leave BCAST nor repeat a prefix.
+		for _, to := range old.stops {
+			s.aim = to.pool.Aim(upstream.Apart | upstream.Keyless)
+			s.ask(resp.AppendCommand(nil, "CLIENT", "TRACKING", "OFF"), 1, func([]byte) []byte { return nil })
+		}
+	}
 	s.askEach(poolsOf(stops), upstream.Keeps, func(i int) []byte { return s.trackingCommand(next, stops[i]) }, func(frame []byte) []byte {
-		if next.pools = poolsOf(stops); resp.IsError(frame) {
-			if old == nil {
-				s.endTracking(false)
+		if resp.IsError(frame) {
+			if restarts {
+				s.lose()
 			}
+			s.keepTracking(old)
 			for _, bare := range slices.Concat(next.prefixes, old.tracked()) {
 				frame = bytes.ReplaceAll(frame, []byte("'"+s.ns.home.scope[0].Join(bare)+"'"), []byte("'"+bare+"'"))
 			}
@@ -168,11 +252,26 @@ func (s *session) startTracking(next *tracking, stops []stop) {
 		if s.tracking = next; next.redirect != 0 {
 			s.courier.target, s.courier.broken = s.courier.candidate, false
 		}
+		if r := s.reader; restarts && r != nil {
+			if r.names == nil || len(r.names) > 0 {
+				s.invalidateAll()
+			}
+			s.stopReading()
+		}
 		if !s.covers(nil) { // The backend has changed shape meanwhile.
 			s.lose()
 		}
 		return frame
 	})
+}
+
+// keepTracking goes back to old, which may be nil, after a CLIENT TRACKING ON that failed.
+func (s *session) keepTracking(old *tracking) {
+	if old == nil {
+		s.endTracking(false)
+	} else {
+		s.chargePrefixes(old.prefixes)
+	}
 }
 
 // endTracking forgets the session's tracking. If that was not the client's own
@@ -187,87 +286,98 @@ func (s *session) endTracking(lost bool) {
 			s.wake()
 		}
 	}
+	s.stopReading()
+	s.chargePrefixes(nil)
 	s.tracking, s.courier = nil, nil
 }
 
-// bareKeys returns the namespace's own keys in an invalidation, framed as an
-// array, or nil for all keys. It reports false if there are none.
-func (s *session) bareKeys(stored []byte) (keys []byte, found bool) {
+// passOn takes an invalidation from the session's own link or its courier's. It gives deliver
+// the keys that BCAST asks for, bare and framed as an array, or nil for all keys.
+func (s *session) passOn(stored []byte, deliver func(keys []byte)) {
 	if resp.IsNull(stored) {
-		return nil, true
+		deliver(nil)
+		return
 	}
+	var keys []byte
 	count := 0
 	for n, values := resp.Elements(stored); n > 0; n-- {
 		var name []byte
 		name, values, _ = resp.CutBulk(values)
-		if db, key, ok := s.ns.findAnywhere(name); ok && (db == 0 || s.tracking.covers(key)) {
+		switch db, key, ok := s.ns.findAnywhere(name); {
+		case !ok:
+		case s.reader != nil:
+			s.reader.outdate(key)
+		case s.tracking != nil && !s.tracking.bcast:
+		case db == 0 || s.tracking.covers(key):
 			keys, count = resp.AppendBulk(keys, key), count+1
 		}
 	}
-	return append(resp.AppendArray(nil, count), keys...), count > 0
+	if count > 0 {
+		deliver(append(resp.AppendArray(nil, count), keys...))
+	}
 }
 
+// covers reports whether a key has one of the BCAST prefixes.
 func (t *tracking) covers(key []byte) bool {
-	return t != nil && (!t.bcast || slices.ContainsFunc(t.prefixes, func(prefix string) bool { return bytes.HasPrefix(key, []byte(prefix)) }))
+	return t != nil && slices.ContainsFunc(t.prefixes, func(prefix string) bool { return bytes.HasPrefix(key, []byte(prefix)) })
 }
 
-// invalidate tells the client of keys from bareKeys, if its protocol has a way.
-func (s *session) invalidate(keys []byte) {
+// invalidation frames keys, as passOn gives them, for the client's protocol.
+func (s *session) invalidation(keys []byte) []byte {
 	if keys == nil {
 		keys = s.proto.AppendNull(nil)
 	}
+	if s.proto == resp.RESP3 {
+		return append(resp.AppendBulk(s.proto.AppendPush(nil, 2), "invalidate"), keys...)
+	}
+	return append(resp.AppendBulk(resp.AppendBulk(resp.AppendArray(nil, 3), "message"), invalidationChannel), keys...)
+}
+
+// invalidate tells the client of keys, if its protocol has a way.
+func (s *session) invalidate(keys []byte) {
+	if s.proto == resp.RESP3 || s.subs != nil {
+		s.push(s.invalidation(keys))
+	}
+}
+
+// announce sends keys to wherever the session's invalidations go.
+func (s *session) announce(keys []byte) {
 	switch {
+	case s.tracking == nil:
+	case s.tracking.redirect != 0:
+		s.courier.deliver(keys)
 	case s.proto == resp.RESP3:
-		s.push(append(resp.AppendBulk(s.proto.AppendPush(nil, 2), "invalidate"), keys...))
-	case s.subs != nil:
-		s.push(append(resp.AppendBulk(resp.AppendBulk(resp.AppendArray(nil, 3), "message"), invalidationChannel), keys...))
+		s.invalidate(keys)
 	}
 }
 
 // invalidateAll covers keys about which the backend keeps quiet, as NOLOOP has it do
 // for those that the session's own flush removed. Other clients hear of each key.
-func (s *session) invalidateAll() {
-	switch {
-	case s.tracking == nil:
-	case s.tracking.redirect != 0:
-		s.courier.deliver(nil)
-	case s.proto == resp.RESP3:
-		s.invalidate(nil)
-	}
-}
+func (s *session) invalidateAll() { s.announce(nil) }
 
-// clientCaching is kept here until the next command is sent, since commands of
-// the gateway's own would otherwise use it up.
 func (s *session) clientCaching(_ *command.Spec, args [][]byte) bool {
-	yes := resp.IsKeyword(args[2], "yes")
-	switch t := s.tracking; {
-	case t == nil:
-		s.fail("ERR CLIENT CACHING can be called only when the client is in tracking mode with OPTIN or OPTOUT mode enabled")
-	case !yes && !resp.IsKeyword(args[2], "no"):
-		s.fail(errSyntax)
-	case yes && !t.optIn:
-		s.fail("ERR CLIENT CACHING YES is only valid when tracking is enabled in OPTIN mode.")
-	case !yes && !t.optOut:
-		s.fail("ERR CLIENT CACHING NO is only valid when tracking is enabled in OPTOUT mode.")
-	default:
-		t.caching = true
-		s.say(replyOK)
+	reply := s.cachingReply(s.w.out, args)
+	if !resp.IsError(reply) {
+		s.tracking.caching = true
 	}
+	s.answer(s.w.keep(reply))
 	return true
 }
 
-func (s *session) sendCaching() {
-	if !s.tracking.wantsCaching() {
-		return
+// cachingReply answers CLIENT CACHING. In a transaction, trackRequest gives it its effect.
+func (s *session) cachingReply(out []byte, args [][]byte) []byte {
+	yes := resp.IsKeyword(args[2], "yes")
+	switch t := s.tracking; {
+	case t == nil:
+		return resp.AppendError(out, "ERR CLIENT CACHING can be called only when the client is in tracking mode with OPTIN or OPTOUT mode enabled")
+	case !yes && !resp.IsKeyword(args[2], "no"):
+		return resp.AppendError(out, errSyntax)
+	case yes && !t.optIn:
+		return resp.AppendError(out, "ERR CLIENT CACHING YES is only valid when tracking is enabled in OPTIN mode.")
+	case !yes && !t.optOut:
+		return resp.AppendError(out, "ERR CLIENT CACHING NO is only valid when tracking is enabled in OPTOUT mode.")
 	}
-	request := "*3\r\n$6\r\nCLIENT\r\n$7\r\nCACHING\r\n$2\r\nNO\r\n"
-	if s.tracking.optIn {
-		request = "*3\r\n$6\r\nCLIENT\r\n$7\r\nCACHING\r\n$3\r\nYES\r\n"
-	}
-	aim := s.aim
-	s.aim.Traits = aim.Traits&(upstream.Reads|upstream.Apart) | upstream.Keyless
-	s.ask([]byte(request), 1, func([]byte) []byte { return nil })
-	s.aim = aim
+	return append(out, replyOK...)
 }
 
 func (s *session) redirectID() int64 {

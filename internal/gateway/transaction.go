@@ -137,7 +137,6 @@ func (s *session) exec(spec *command.Spec, _ [][]byte) bool {
 	for _, cancellation := range b.cancellations {
 		s.cancelLoads(cancellation)
 	}
-	s.sendCaching()
 	s.write(b.commands, b.replies, nil)
 	for owner := range b.owners {
 		s.link.Blame(owner)
@@ -269,6 +268,7 @@ func (s *session) newBatch(aim upstream.Aim) *batch {
 			}
 			b.commands, b.replies = s.w.request.Append(b.commands, s.scope()), b.replies+1
 		}
+		s.trackRequest()
 		b.steps = append(b.steps, next)
 	})
 	if len(b.steps)-hidden < s.tx.count {

@@ -40,6 +40,7 @@ func (s *session) translate(h *handler, spec *command.Spec, args [][]byte) bool 
 		s.cancelLoads(s.cancellation())
 	}
 	t := h.translate(s, spec, args)
+	s.trackRequest()
 	if t.request == nil {
 		s.answer(t.reply)
 		return true
@@ -48,7 +49,6 @@ func (s *session) translate(h *handler, spec *command.Spec, args [][]byte) bool 
 		s.askEverywhere(t.request, t.request, func(frame []byte) []byte { return frame })
 		return true
 	}
-	s.sendCaching()
 	s.write(t.request, 1, t.owner)
 	p := s.expectWrite(len(t.request))
 	s.weigh(scriptLoad)

@@ -42,6 +42,8 @@ type worker struct {
 	paused     []*session
 	barriers   map[keyspace.Name]*bool // see rests
 	hubs       map[hubKey]*hub
+	feeds      map[feedKey]*feed
+	reads      int // names that its readers keep
 
 	library        map[*entry.Script]*script.Script
 	seed           maphash.Seed
@@ -77,6 +79,7 @@ func newWorker(g *Gateway) (*worker, error) {
 		barriers:   map[keyspace.Name]*bool{},
 		hubs:       map[hubKey]*hub{},
 		replyRooms: map[*limit.Book]*replyRooms{},
+		feeds:      map[feedKey]*feed{},
 		busy:       map[trackKey]*int{},
 		library:    map[*entry.Script]*script.Script{},
 		seed:       maphash.MakeSeed(), deltas: map[uint64]*delta{}, waits: map[string]*waitQueue{},
@@ -109,6 +112,7 @@ func (w *worker) tick() {
 		w.warnings = 0
 		w.unfilled.forgetEarned(w.now)
 	}
+	w.pingFeeds()
 	w.retryWrites() // Some may have waited too long.
 	w.auditLua()
 	for _, t := range w.sites {
