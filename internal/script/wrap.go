@@ -52,10 +52,10 @@ var builtin = sync.OnceValue(func() *parts {
 
 const (
 	// harmless are the globals that a script may see as they are.
-	harmless = `ARGV KEYS _VERSION assert bit cmsgpack coroutine error gcinfo ipairs math next os pairs pcall
+	harmless = `ARGV KEYS _VERSION assert bit cmsgpack coroutine error gcinfo ipairs next os pairs pcall
 		rawequal rawget rawset select setmetatable string struct table tonumber tostring type unpack xpcall`
 	// guarded are those that guards.lua stands in for.
-	guarded = "cjson getmetatable collectgarbage"
+	guarded = "cjson getmetatable collectgarbage math"
 	// hidden are those known to be unsafe, whether or not the server lists them.
 	hidden = "_G load loadstring loadfile dofile getfenv setfenv newproxy __redis__err__handler __server__err__handler"
 	// copied are the fields of redis that need no stand-in.
@@ -77,7 +77,7 @@ type prelude struct {
 func newPrelude(body, globals string) *prelude {
 	p := &prelude{survey: newSurvey(body), replaced: []string{"redis"}}
 	for name := range strings.FieldsSeq("server " + guarded) {
-		if strings.Contains(body, name) && (name != "cjson" || setsJSON(body)) {
+		if needsGuard(body, name) {
 			p.replaced = append(p.replaced, name)
 		}
 	}
@@ -88,6 +88,22 @@ func newPrelude(body, globals string) *prelude {
 		}
 	}
 	return p
+}
+
+// needsGuard reports whether body might use a global in a way that its stand-in is for.
+func needsGuard(body, name string) bool {
+	switch name {
+	case "cjson":
+		return setsJSON(body)
+	case "math":
+		return setsSeed(body)
+	}
+	return strings.Contains(body, name)
+}
+
+// setsSeed reports whether body might reach math.randomseed.
+func setsSeed(body string) bool {
+	return strings.Contains(body, "randomseed") || strings.Count(body, "math") > strings.Count(body, "math.")
 }
 
 // setsJSON reports whether body might reach more of cjson than encode and decode.
