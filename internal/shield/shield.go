@@ -8,6 +8,7 @@
 //	since         when the lease was taken, by the connection in holder
 //	refresh       set if that was early, with the old value still there
 //	deleted       when the key was last deleted; loads that began before are doomed
+//	seen          the times of the last delete and flush, as the last miss found them
 //
 // A flush does the same for all keys, in sublet:shield:1:flush:<login>, to which a
 // pinned layout adds :{<tag>}. Times are the server's,

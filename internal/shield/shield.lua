@@ -10,7 +10,9 @@ local span = life / 10
 local state, loads, count, newest, mine, doomed = {}, {}, 0
 local fields = redis.call('hgetall', record)
 for i = 1, #fields, 2 do state[fields[i]] = fields[i + 1] end
-local deleted = math.max(tonumber(state.deleted) or 0, tonumber(redis.call('get', KEYS[3])) or 0)
+local flushed = redis.call('get', KEYS[3])
+local deleted = math.max(tonumber(state.deleted) or 0, tonumber(flushed) or 0)
+local deletes = (state.deleted or '') .. '/' .. (flushed or '')
 local expired = {}
 for field, value in pairs(state) do
   local began, n = string.match(value, '^(%d+):(%d+)$')
@@ -33,6 +35,16 @@ local function save(field)
   return redis.call('hdel', record, field)
 end
 local function endLease() redis.call('hdel', record, 'since', 'holder', 'refresh') end
+
+-- A delete that no miss has seen came after them all, whatever the clocks said.
+if deleted > 0 and state.seen ~= deletes then
+  for field, load in pairs(loads) do
+    if load.began > deleted then
+      load.began, doomed = deleted, true
+      save(field)
+    end
+  end
+end
 
 if op == 'leave' then
   if state.holder == me then endLease() end
@@ -89,6 +101,7 @@ local field = ((loads[me .. when] or count < 256) and me or 'c0') .. when
 loads[field] = loads[field] or {began = now, n = 0}
 loads[field].n = loads[field].n + 1
 save(field)
+if deleted > 0 then redis.call('hset', record, 'seen', deletes) end
 if #expired > 0 then redis.call('hdel', record, unpack(expired)) end
 local leases = not leased and not doomed
 if leases then
