@@ -200,3 +200,14 @@ func TestWithoutLoadstringTheScriptCacheIsStillBounded(t *testing.T) {
 		loadAndRun(t, g.Login(t, "prod.shop.x"), 1, 0, 2)
 	})
 }
+
+func TestStoredScriptsCountAsUsageUntilTheyAreFlushed(t *testing.T) {
+	eachLuaWorld(t, func(t *testing.T, w *luaWorld) {
+		for i := range 5 {
+			loadAndRun(t, w.a, i, 100*kb, 1)
+		}
+		redistest.Eventually(t, "the scripts to count", func() bool { return number(w.a, "used_memory") > 450*kb })
+		w.a.Want("SCRIPT FLUSH", "+OK")
+		redistest.Eventually(t, "the memory to come back", func() bool { return number(w.a, "used_memory") < 20*kb })
+	})
+}
