@@ -66,7 +66,7 @@ func (s *session) cost(spec *command.Spec, args [][]byte) (c limit.Cost, ok bool
 	}
 	// The backend reads a large argument into a buffer, takes another as large for the next, and keeps a
 	// copy in a collection. A string takes over the first buffer.
-	if size := s.w.request.Size(s.scope()); size > largeRequest {
+	if size := s.w.request.Size(s.scope()); size > largeRequest && (c.Bytes > 0 || s.book().Replies.Evicts()) {
 		c.Buffer += limit.Allocated(int64(size))
 		if spec.Group != "string" || c.Bytes == 0 || spec.Name == "append" || spec.Name == "setrange" {
 			c.Buffer += limit.Allocated(int64(size))
@@ -167,7 +167,13 @@ func (s *session) afford(spec *command.Spec, args [][]byte) (admitted, result bo
 	if !ok {
 		return false, false
 	}
-	c.Buffer += reply.beyondRoom
+	if reply.outgrows(reply.whole) {
+		buffer, ok := s.replyCost(&reply, func(visit func()) { visit() })
+		if !ok {
+			return false, false
+		}
+		c.Buffer += buffer
+	}
 	if c == (limit.Cost{}) {
 		return true, true
 	}
@@ -183,13 +189,14 @@ func (s *session) admitCost(spec *command.Spec, gate *limit.Gate, c limit.Cost) 
 	}
 	if verdict == limit.Wait && s.w.now-s.waitFrom <= maxMemoryWait {
 		s.parked, s.w.needy = true, append(s.w.needy, s)
-		s.sized = s.sized && (spec.Syntax == command.Copy || spec.Class == command.Channel)
+		s.sized = s.sized && (spec.Syntax == command.Copy || c.Bytes == 0)
 		return charge, false, false
 	}
 	// Once one command has waited in vain, those that came with it fail at once.
 	s.waiting = verdict == limit.Wait && s.more
 	switch {
 	case verdict == limit.Go || (verdict == limit.Tight && c.Move):
+	case c.Bytes == 0 && spec.Is(command.Write): // It deletes, which must work with room or without.
 	case c.Script && (c.Buffer == 0 || verdict == limit.Tight): // It may well only read or delete.
 		if verdict != limit.Tight {
 			verdict = limit.Full
@@ -258,7 +265,9 @@ func (s *session) queueCost(spec *command.Spec, args [][]byte) (admitted, result
 	}
 	reply := s.expectedReply()
 	s.tx.reply.add(reply)
-	c.Buffer += reply.beyondRoom
+	if reply.whole > 0 {
+		s.tx.reader = s.gate()
+	}
 	if c == (limit.Cost{}) {
 		return true, true
 	}
@@ -273,6 +282,19 @@ func (s *session) queueCost(spec *command.Spec, args [][]byte) (admitted, result
 	}
 	s.tx.add(gate, c)
 	return true, true
+}
+
+// affordReplies adds the room for a transaction's reply to its bill. It reports false if EXEC must wait.
+func (s *session) affordReplies() bool {
+	tx := s.tx
+	buffer, ok := s.replyCost(&tx.reply, func(visit func()) {
+		s.eachQueued(func(*handler, *command.Spec, [][]byte) { visit() })
+	})
+	if buffer > 0 {
+		tx.add(tx.reader, limit.Cost{Buffer: buffer})
+		tx.reply.whole = 0
+	}
+	return ok
 }
 
 // A bill is the costs of something that writes through several gates.

@@ -8,7 +8,9 @@ import (
 	"github.com/sublet/sublet/internal/command"
 	"github.com/sublet/sublet/internal/keyspace"
 	"github.com/sublet/sublet/internal/limit"
+	"github.com/sublet/sublet/internal/resp"
 	"github.com/sublet/sublet/internal/ring"
+	"github.com/sublet/sublet/internal/upstream"
 )
 
 // A reply takes the backend's memory until it has been sent, and a backend that is nearly full
@@ -39,8 +41,8 @@ type waitingRead struct {
 type expectedReply struct {
 	room *replyRoom // nil if it needs none
 	size int64
-	// beyondRoom is the size again if that is known to be more than the whole room. Room must then be made, as for a write.
-	beyondRoom int64
+	// whole is the most that it can have of keys that it gives whole.
+	whole int64
 	// The reply is noted for the large key and the kind of command, unless that is 0.
 	key  limit.KeyID
 	kind uint64
@@ -53,6 +55,49 @@ func (e *expectedReply) add(other expectedReply) {
 		e.room, e.key, e.kind = other.room, other.key, other.kind
 	}
 	e.size += other.size
+	e.whole += other.whole
+}
+
+// outgrows reports whether so large a reply could make the backend evict, even with no other in flight.
+// Room must then be made for it, as for a write.
+func (e *expectedReply) outgrows(size int64) bool {
+	return e.room != nil && e.room.replies.Evicts() && size > 2*e.room.replies.Room()
+}
+
+// replyCost returns what must be made room for, of a reply to the requests that each visits. What is known of keys may be
+// out of date, so it first asks the backend for their sizes, and reports false while the command must wait for that.
+func (s *session) replyCost(e *expectedReply, each func(visit func())) (buffer int64, ok bool) {
+	switch {
+	case !e.outgrows(e.whole):
+		return 0, true
+	case s.sized && e.outgrows(s.size):
+		return min(s.size, e.whole), true
+	case s.sized:
+		return 0, true
+	}
+	var request []byte
+	count, aim := 0, s.aim
+	each(func() {
+		if s.expectedReply().whole == 0 {
+			return
+		}
+		aim = upstream.Aim{Fleet: s.aim.Fleet, Slot: s.aim.Slot, Traits: upstream.Reads | upstream.Fragile}
+		s.w.request.StoredKeys(s.scope(), &s.w.name, func(stored []byte) {
+			request = resp.AppendCommand(request, []byte("MEMORY"), []byte("USAGE"), stored)
+			count++
+		})
+	})
+	if count == 0 {
+		return 0, true
+	}
+	s.size, s.aim = 0, aim
+	s.ask(request, count, func(frame []byte) []byte {
+		s.size += resp.Integer(frame)
+		count--
+		s.sized = count == 0
+		return nil
+	})
+	return 0, false
 }
 
 // replyTrack returns the current command's track, with what it knows of replies.
@@ -92,15 +137,14 @@ func (s *session) idOf(key []byte) limit.KeyID {
 
 // noteWrite notes the size of what the worker's request stores, since a read of it may come before the leader has seen it.
 func (s *session) noteWrite(size int64) {
-	t := s.replyTrack()
-	if t.book.Replies.Room() == 0 || !t.replies.NoteWrite(size) {
+	t, r := s.replyTrack(), &s.w.request
+	if t.book.Replies.Room() == 0 {
 		return
 	}
-	r := &s.w.request
 	if r.Spec.Syntax != command.Copy {
 		size /= int64(max(r.CountKeys(), 1))
 	}
-	if size >= t.book.Replies.LargeFrom() {
+	if t.replies.NoteWrite(size) {
 		for key := range r.Keys {
 			t.book.Replies.NoteLarge(s.idOf(key), size)
 		}
@@ -114,13 +158,16 @@ func (s *session) expectedReply() (e expectedReply) {
 		return e
 	}
 	t := s.replyTrack()
-	replies := &t.book.Replies
-	bound, largest, largeFrom := replies.Room()/int64(len(s.w.g.workers)), t.replies.Largest(), replies.LargeFrom()
+	bound := t.book.Replies.Room() / int64(len(s.w.g.workers))
 	if bound == 0 {
 		return e
 	}
-	e.room, e.size = &t.rooms.ordinary, min(min(largest, largeFrom)*int64(max(r.CountKeys(), 1)), bound/leastReads)
-	if largest >= largeFrom {
+	ordinary := t.replies.Ordinary() * int64(max(r.CountKeys(), 1))
+	e.room, e.size = &t.rooms.ordinary, min(ordinary, bound/leastReads)
+	if givesStrings(r.Spec) {
+		e.whole = ordinary
+	}
+	if t.replies.HasLarge() {
 		s.weighLargeKeys(&e, t)
 	}
 	e.room.bound = bound
@@ -129,7 +176,7 @@ func (s *session) expectedReply() (e expectedReply) {
 
 func (s *session) weighLargeKeys(e *expectedReply, t *track) {
 	r, replies := &s.w.request, &t.book.Replies
-	kind, sure := replyKind(r.Spec, r.Args), int64(0)
+	kind := replyKind(r.Spec, r.Args)
 	for key := range r.Keys {
 		id := s.idOf(key)
 		size, seen := replies.Expect(id, kind)
@@ -137,7 +184,7 @@ func (s *session) weighLargeKeys(e *expectedReply, t *track) {
 			continue
 		}
 		if kind == 0 || seen {
-			sure += size
+			e.whole += size
 		}
 		if !seen || size >= replies.LargeFrom() {
 			e.room = &t.rooms.large
@@ -147,15 +194,16 @@ func (s *session) weighLargeKeys(e *expectedReply, t *track) {
 		}
 		e.size += size
 	}
-	if sure > replies.Room() && replies.Evicts() {
-		e.beyondRoom = sure
-	}
+}
+
+func givesStrings(spec *command.Spec) bool {
+	return spec.Is(command.Lookup|command.LookupEach) && spec.Group == "string"
 }
 
 // replyKind tells apart the commands whose replies, on one key, differ much in size. It is 0 for those that give a whole string.
 func replyKind(spec *command.Spec, args [][]byte) uint64 {
 	switch {
-	case spec.Group == "string" && spec.Is(command.Lookup|command.LookupEach):
+	case givesStrings(spec):
 		return 0
 	case spec.Group == "scripting":
 		return xxhash.Sum64(args[1]) | 1
@@ -172,7 +220,8 @@ func replyKind(spec *command.Spec, args [][]byte) uint64 {
 // awaitReplyRoom reports whether the current command may go, and otherwise puts the session in line.
 func (s *session) awaitReplyRoom(e expectedReply) bool {
 	r := e.room
-	if r == nil || ((r.line.Len() == 0 || r.called == s) && r.fits(e.size)) {
+	// An app that has nothing in flight does not wait behind the others' ordinary reads.
+	if r == nil || ((r.line.Len() == 0 || r.called == s) && r.fits(e.size)) || (e.size < r.replies.LargeFrom() && *s.track().busy == 0) {
 		s.reply = e
 		return true
 	}

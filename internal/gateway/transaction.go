@@ -6,6 +6,7 @@ import (
 
 	"github.com/sublet/sublet/internal/command"
 	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/limit"
 	"github.com/sublet/sublet/internal/resp"
 	"github.com/sublet/sublet/internal/upstream"
 )
@@ -37,7 +38,8 @@ type transaction struct {
 	written, copied int64
 	moved           bool
 	reply           expectedReply
-	tenant          []byte // whose server it goes to
+	reader          *limit.Gate // which answers for that
+	tenant          []byte      // whose server it goes to
 	spoiled         bool
 	suspect         bool // it runs a script of an owner on probation
 	scripts         queuedScripts
@@ -118,7 +120,7 @@ func (s *session) exec(spec *command.Spec, _ [][]byte) bool {
 	case s.watchLost:
 		s.abort(string(s.proto.AppendNullArray(nil)))
 		return true
-	case !s.route(tx.size+tx.grows > largeRequest || tx.suspect), !s.awaitReplyRoom(tx.reply):
+	case !s.route(tx.size+tx.grows > largeRequest || tx.suspect), !s.awaitReplyRoom(tx.reply), !s.affordReplies():
 		return false
 	}
 	if admitted, result := s.affordAll(spec, &tx.bill); !admitted {

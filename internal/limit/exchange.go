@@ -103,7 +103,9 @@ func (b *Book) openGrant(grant *AppGrant) {
 	}
 	a.capped, a.room, a.reserve = grant.Capped, b.own(grant.Room), b.own(grant.Reserve)
 	a.ceiling, a.sharedCeiling = grant.Ceiling, grant.SharedCeiling
-	b.Replies.App(name).note(grant.Largest)
+	replies := b.Replies.App(name)
+	replies.ordinary.note(grant.Ordinary)
+	replies.anyKey.note(grant.Largest)
 	if !grant.Whole {
 		return
 	}

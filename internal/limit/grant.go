@@ -57,8 +57,9 @@ type AppGrant struct {
 	// evict. SharedCeiling is that of the keys that tenants share. 0 is no bound, and 1 means no room at all.
 	Ceiling       int64 `json:"c,omitempty"`
 	SharedCeiling int64 `json:"o,omitempty"`
-	// Largest is about the size of its largest key.
-	Largest int64 `json:"z,omitempty"`
+	// Largest is about the size of its largest key, and Ordinary that of the largest below LargeFrom.
+	Largest  int64 `json:"z,omitempty"`
+	Ordinary int64 `json:"y,omitempty"`
 	// Whole means that the grant lists every gate of the app that holds anything.
 	Whole bool `json:"w,omitempty"`
 	// Live means that the figures follow each write. Otherwise Age is how long ago

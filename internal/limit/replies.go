@@ -1,6 +1,7 @@
 package limit
 
 import (
+	"math/bits"
 	"sync"
 	"sync/atomic"
 
@@ -10,7 +11,7 @@ import (
 )
 
 const (
-	// A key is large from 1/largePart of maxmemory, so a backend has at most so many.
+	// A key is large from 1/largePart of maxmemory, rounded down to a power of two, so a backend has few.
 	largePart = 4096
 	minLarge  = 16 << 10
 	// maxLarge bounds the large keys that are remembered, of which some may be gone.
@@ -20,7 +21,9 @@ const (
 )
 
 // LargeFrom returns the size from which a key is known by name to all gateways.
-func LargeFrom(maxmemory int64) int64 { return max(maxmemory/largePart, minLarge) }
+func LargeFrom(maxmemory int64) int64 {
+	return 1 << (bits.Len64(uint64(max(maxmemory/largePart, minLarge))) - 1)
+}
 
 // A LargeKey is one of those.
 type LargeKey struct {
@@ -39,7 +42,7 @@ func IDOf(app keyspace.Name, tenant, key []byte) KeyID {
 // Replies knows how much of a backend's memory a reply may take while it waits to be
 // sent, and how much all may take. It is safe for concurrent use, and the zero value is ready.
 //
-// A read of an ordinary key is taken to be as large as the app's largest. Large keys are
+// A read of an ordinary key is taken to be as large as the app's largest such key. Large keys are
 // known one by one, so that having one does not slow down the reads of all the others.
 type Replies struct {
 	room, largeFrom atomic.Int64
@@ -58,8 +61,20 @@ type largeKey struct {
 
 // AppReplies is one app's part of Replies.
 type AppReplies struct {
-	all                *Replies
-	largest, lastSweep atomic.Int64
+	all              *Replies
+	ordinary, anyKey recentMost
+}
+
+// recentMost is the most that has been noted since the sweep before the last.
+type recentMost struct{ now, before atomic.Int64 }
+
+func (m *recentMost) get() int64 { return max(m.now.Load(), m.before.Load()) }
+func (m *recentMost) sweep()     { m.before.Store(m.now.Swap(0)) }
+
+func (m *recentMost) note(size int64) {
+	if size > m.now.Load() {
+		m.now.Store(size)
+	}
 }
 
 // App returns an app's part, which stays the same value.
@@ -94,19 +109,20 @@ func (r *Replies) setBounds(backend BackendGrant, gateways int64) {
 	r.room.Store(room)
 }
 
-// Largest returns about the size of the app's largest key.
-func (a *AppReplies) Largest() int64 { return max(a.largest.Load(), a.lastSweep.Load()) }
+// Ordinary returns about the size of the app's largest key that is not large.
+func (a *AppReplies) Ordinary() int64 { return a.ordinary.get() }
 
-func (a *AppReplies) note(size int64) {
-	if size > a.largest.Load() {
-		a.largest.Store(size)
-	}
-}
+// HasLarge reports whether the app may have a large key.
+func (a *AppReplies) HasLarge() bool { return a.anyKey.get() >= a.all.LargeFrom() }
 
 // NoteWrite notes the size of a value on its way to the backend, and reports whether its key must be given to NoteLarge.
 func (a *AppReplies) NoteWrite(size int64) (large bool) {
-	a.note(size)
-	return size >= a.all.LargeFrom()
+	if size < a.all.LargeFrom() {
+		a.ordinary.note(size)
+		return false
+	}
+	a.anyKey.note(size)
+	return true
 }
 
 // NoteLarge notes that a key is being given a large value.
@@ -179,6 +195,7 @@ func (r *Replies) sweep() {
 	defer r.mu.Unlock()
 	r.large, r.older = map[KeyID]*largeKey{}, r.large
 	for _, app := range r.apps {
-		app.lastSweep.Store(app.largest.Swap(0))
+		app.ordinary.sweep()
+		app.anyKey.sweep()
 	}
 }

@@ -38,9 +38,11 @@ type app struct {
 	// What it may hold of its pool and of the backend.
 	inPool    share.Ceilings
 	allotment share.Allotment
+	dividedAt int64 // what it held once it had been cut to those
 
-	surveyed  bool      // the census has been through once
-	countedAt time.Time // when its last whole pass began
+	nextSizes sizeClasses // of the census under way
+	surveyed  bool        // the census has been through once
+	countedAt time.Time   // when its last whole pass began
 	granted   limit.AppGrant
 	changed   bool
 	whole     bool // the next grant must list all its accounts
@@ -65,6 +67,7 @@ func (a *app) starts() []string {
 // configure brings the apps in line with all gateways' configs.
 func (l *leader) configure() error {
 	configs := l.gatherConfigs()
+	l.divideAt = time.Time{}
 	for _, a := range l.apps {
 		switch all := configs[a.name.String()]; {
 		case all != nil && all[0].Layout != a.configs[0].Layout:

@@ -28,7 +28,7 @@ type census struct {
 	paidTo time.Time
 }
 
-type usage struct{ bytes, keys, largest int64 }
+type usage struct{ bytes, keys int64 }
 
 // restart drops the pass that is under way.
 func (c *census) restart() { *c = census{} }
@@ -69,6 +69,7 @@ func (l *leader) backendTime(start time.Time, exchanges int) time.Duration {
 
 func (l *leader) countPage() (err error) {
 	type found struct {
+		app   *app
 		owner keyspace.Name
 		id    limit.KeyID
 	}
@@ -78,7 +79,7 @@ func (l *leader) countPage() (err error) {
 	c.cursor, err = l.scan(c.cursor, censusStep, "*", func(stored []byte) {
 		if a, tenant, _, key := l.owner(stored); a != nil && a.coverage == counted {
 			owner := keyspace.Name{Env: a.name.Env, App: a.name.App, Tenant: string(tenant)}
-			keys = append(keys, found{owner, limit.IDOf(a.name, tenant, key)})
+			keys = append(keys, found{a, owner, limit.IDOf(a.name, tenant, key)})
 			l.request = resp.AppendCommand(l.request, "PTTL", string(stored))
 			l.request = resp.AppendCommand(l.request, "MEMORY", "USAGE", string(stored), "SAMPLES", firstSamples)
 		}
@@ -99,7 +100,8 @@ func (l *leader) countPage() (err error) {
 			size += l.ttlOverhead
 		}
 		sum := c.totals[key.owner]
-		c.totals[key.owner] = usage{sum.bytes + size + keyOverhead, sum.keys + 1, max(sum.largest, size)}
+		c.totals[key.owner] = usage{sum.bytes + size + keyOverhead, sum.keys + 1}
+		key.app.nextSizes.add(size, 1)
 		if l.isLarge(size) {
 			c.large = append(c.large, limit.LargeKey{ID: key.id, Size: size})
 			l.larges.news = append(l.larges.news, c.large[len(c.large)-1])
@@ -117,10 +119,9 @@ func (l *leader) endCensus() {
 		if a.coverage != counted {
 			continue
 		}
-		a.sizes = sizeClasses{}
+		a.sizes, a.nextSizes = a.nextSizes, sizeClasses{}
 		for _, acct := range a.list {
 			total := c.totals[acct.name]
-			a.sizes.add(total.largest, 1)
 			if total.bytes != acct.bytes || total.keys != acct.keys {
 				acct.bytes, acct.keys = total.bytes, total.keys
 				l.note(acct)

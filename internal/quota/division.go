@@ -1,41 +1,12 @@
 package quota
 
 import (
+	"slices"
 	"time"
 
 	"github.com/sublet/sublet/internal/limit"
 	"github.com/sublet/sublet/internal/share"
 )
-
-// leastWindow is how long a rise in outside memory must last before it counts.
-const leastWindow = 250 * time.Millisecond
-
-// least is the least of the figures of the last one or two leastWindow.
-type least struct {
-	before, now int64
-	since       time.Time
-}
-
-func (w *least) observe(at time.Time, figure int64) int64 {
-	switch {
-	case w.since.IsZero():
-		*w = least{figure, figure, at}
-	case at.Sub(w.since) > leastWindow:
-		*w = least{w.now, figure, at}
-	default:
-		w.now = min(w.now, figure)
-	}
-	return min(w.before, w.now)
-}
-
-// outside estimates what the backend has beside the apps' keys. Buffers come and go, and
-// INFO and the ledger are of slightly different moments: neither may evict anything.
-type outside struct {
-	bytes, keys, expiring least
-	since                 time.Time
-	// kept is share.Server.Kept. It is 0 until all apps have been measured.
-	kept int64
-}
 
 // A division is how the backend's memory is shared in one round.
 type division struct {
@@ -76,6 +47,8 @@ func (l *leader) survey() {
 	steady.Keys = held.Keys + l.outside.keys.observe(l.at, l.info.Keys-held.Keys)
 	steady.Expiring = held.Expiring + l.outside.expiring.observe(l.at, l.info.Expiring-held.Expiring-unmeasured)
 
+	steady.LastingSize = l.outside.lastingSize
+
 	d := division{Server: steady.Beside(held), passing: held.Bytes + rest - steady.Used}
 	if l.partial() {
 		d.Partial, d.Outside.Fixed, l.outside.kept = true, 0, 0
@@ -86,7 +59,33 @@ func (l *leader) survey() {
 		d.Kept = min(l.outside.kept, held.Bytes)
 		l.outside.kept = max(d.Top(), 1)
 	}
+	d.residents = l.division.residents
 	l.division = d
+}
+
+// With manyAccounts, ceilings are kept levelRest times as long as it took to work them out, unless much changes.
+const (
+	manyAccounts = 2000
+	levelRest    = 50
+)
+
+// ceilingsHold reports whether the last round's ceilings will do. With many tenants, new ones take a while.
+func (l *leader) ceilingsHold() bool {
+	return l.at.Before(l.divideAt) && !slices.ContainsFunc(l.changed, func(acct *account) bool { return acct.want.Need > 0 })
+}
+
+// reviewCeilings has the next round work them out again if what is left after eviction has changed.
+func (l *leader) reviewCeilings() {
+	moved := false
+	for _, a := range l.apps {
+		if l.divided {
+			a.dividedAt = a.held.Size
+		}
+		moved = moved || max(a.held.Size-a.dividedAt, a.dividedAt-a.held.Size) > a.dividedAt/256
+	}
+	if moved {
+		l.divideAt = time.Time{}
+	}
 }
 
 // divide sets what each app may hold: of the backend, and of its pool.
@@ -112,17 +111,40 @@ func (l *leader) divide() {
 	if !l.sharing() {
 		return
 	}
-	for i, allotment := range l.division.Divide(claims) {
+	server := l.division.Server
+	for _, acct := range l.changed {
+		if l.borrows(acct) {
+			lent := l.beyondSpare(acct) * 6 / 5 // The marks are a part of what is left.
+			server.Kept = l.held()
+			server.Overhead += lent
+			server.Buffers += lent
+		}
+	}
+	for i, allotment := range server.Divide(claims) {
 		if apps[i].coverage != counted {
 			apps[i].allotment = allotment
 		}
 	}
 }
 
-// wantOfBackend returns how much of its share an account's wants need. Their buffers may use most of the room above the soft mark.
+// wantOfBackend returns how much of its own share an account's wants need.
 func (l *leader) wantOfBackend(acct *account) int64 {
-	spare := (l.division.Size() - l.division.Marks().Soft) * 3 / 4
+	if l.borrows(acct) {
+		return 0
+	}
+	return l.beyondSpare(acct)
+}
+
+// beyondSpare returns the room that must be made for an account's wants. Their buffers may use most of that above the soft mark.
+func (l *leader) beyondSpare(acct *account) int64 {
+	spare := (l.division.Size() - l.division.Marks().Soft) * 5 / 8
 	return acct.want.Need - min(acct.want.Buffer, spare)
+}
+
+// borrows reports whether an account wants only a buffer, and its app is within its equal
+// share. The room then comes from those who hold more than theirs, and from nobody else.
+func (l *leader) borrows(acct *account) bool {
+	return acct.want.Need > 0 && acct.want.Need == acct.want.Buffer && acct.app.claim.Size <= l.division.EqualShare(l.division.residents)
 }
 
 // claims returns what an app holds, with what some of its accounts want.
@@ -226,6 +248,10 @@ func (l *leader) withholdWants() {
 		a := acct.app
 		fitsBackend := !l.sharing() || (acct.want.Need <= room && !l.build.heavy(acct)) || !coming
 		fitsPool := a.pool == 0 || acct.want.Least == 0 || a.claim.Size+a.elsewhere+acct.want.Least <= share.PoolMarks(a.pool).Hard || !l.unfinished
+		if l.borrows(acct) && acct.want.Need > room && !coming && !d.Crowded(d.residents, l.info.Used) {
+			acct.want = want{tooBig: acct.want.largest}
+			continue
+		}
 		if !fitsBackend || !fitsPool {
 			acct.want = want{}
 			continue

@@ -76,11 +76,18 @@ type cut struct {
 // wants can be met.
 func (l *leader) makeRoom() error {
 	l.survey()
-	l.divide()
+	start := time.Now()
+	l.divided = !l.ceilingsHold()
+	if l.divided {
+		l.divide()
+	}
 	if l.refuseWants() {
 		l.divide()
 	}
 	cuts := l.plan()
+	if l.divided && len(l.accounts) > manyAccounts {
+		l.divideAt = start.Add(min(levelRest*time.Since(start), idleRound))
+	}
 	if len(cuts) > 0 && l.strangers > 0 { // Another gateway's config might forbid it.
 		l.postpone(cuts)
 		cuts = nil
@@ -93,6 +100,7 @@ func (l *leader) makeRoom() error {
 		}
 	}
 	l.info.Used += l.held() - held
+	l.reviewCeilings()
 	l.addUpExcess()
 	l.withholdWants()
 	return nil
@@ -120,14 +128,14 @@ func (c cut) over() int64 { return c.account.held.Size - c.account.inDoubt - c.t
 // eachAtRisk visits the accounts that may be over a limit or a ceiling.
 func (l *leader) eachAtRisk(visit func(*account)) {
 	for _, a := range l.apps {
-		if a.short() {
+		if l.divided && a.short() {
 			for _, acct := range a.list {
 				visit(acct)
 			}
 		}
 	}
 	for _, acct := range l.changed {
-		if !acct.app.short() {
+		if !l.divided || !acct.app.short() {
 			visit(acct)
 		}
 	}

@@ -102,7 +102,8 @@ func (l *leader) backendGrant() limit.BackendGrant {
 func (l *leader) appGrant(a *app, wanted int64) limit.AppGrant {
 	ceilings := a.inPool.Min(a.allotment.Ceilings).Min(a.allotment.Fixed)
 	g := limit.AppGrant{
-		Login: a.name.String(), Live: a.coverage == tracked, Largest: a.sizes.largest(),
+		Login: a.name.String(), Live: a.coverage == tracked,
+		Largest: a.sizes.largest(1 << 62), Ordinary: a.sizes.largest(limit.LargeFrom(l.info.MaxMemory)),
 		Ceiling: ceilingGrant(ceilings.Own),
 	}
 	if a.configs[0].Tenanted {

@@ -75,11 +75,11 @@ type sizeClasses [64]int32
 
 func (c *sizeClasses) add(size, count int64) { c[bits.Len64(uint64(size))] += int32(count) }
 
-// largest returns a size that no key reaches, and that one has half of.
-func (c *sizeClasses) largest() int64 {
-	for class := len(c) - 1; class > 0; class-- {
+// largest returns about the size of the largest key below a bound, which is a power of two.
+func (c *sizeClasses) largest(below int64) int64 {
+	for class := bits.Len64(uint64(below)) - 1; class > 0; class-- {
 		if c[class] > 0 {
-			return 1 << class
+			return 1<<class - 1
 		}
 	}
 	return 0

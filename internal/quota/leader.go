@@ -61,6 +61,8 @@ type leader struct {
 	evictedAt   time.Time
 	outside     outside
 	division    division
+	divideAt    time.Time // when the ceilings are next worked out
+	divided     bool      // they were in this round
 	notices     notices
 
 	// Space that each round reuses.
@@ -186,7 +188,7 @@ func (l *leader) observe() error {
 	}
 	select {
 	case <-l.inbox.barrier:
-		return nil
+		return l.sampleOutside(fields)
 	case <-l.inbox.done:
 		_, err := l.inbox.takeMessages()
 		return err

@@ -6,7 +6,7 @@ import (
 )
 
 // ttlWeight is how many times as large as the others the outside keys with a TTL are taken
-// to be. INFO only counts them, and too low a guess would hold apps short of room that is there.
+// to be, at least. INFO only counts them, and too low a guess would hold apps short of room that is there.
 const ttlWeight = 4
 
 // An Info is what a server's INFO says of its memory.
@@ -19,6 +19,8 @@ type Info struct {
 	// Keys counts those of all databases, and Expiring those of them that have a TTL.
 	Keys, Expiring int64
 	Evicted        int64
+	// LastingSize is the mean size of the outside keys that have no TTL, if some have been sampled.
+	LastingSize int64
 }
 
 // ReadInfo takes the fields of the sections memory, stats and keyspace.
@@ -74,8 +76,11 @@ func (info *Info) Beside(apps Held) Server {
 	case !s.Evicts:
 		s.Outside.Fixed = s.Outside.Size
 	case strings.HasPrefix(info.Policy, "volatile-"):
-		evictable := float64(ttlWeight*max(info.Expiring-apps.Expiring, 0)) / float64(keys)
-		s.Outside.Fixed = int64(float64(s.Outside.Size) * max(1-evictable, 0))
+		expiring := min(max(info.Expiring-apps.Expiring, 0), keys)
+		s.Outside.Fixed = int64(float64(s.Outside.Size) * max(1-float64(ttlWeight*expiring)/float64(keys), 0))
+		if info.LastingSize > 0 && expiring > 0 { // A few large keys with a TTL may be most of the memory.
+			s.Outside.Fixed = min(s.Outside.Fixed, (keys-expiring)*info.LastingSize*3/2)
+		}
 	}
 	return s
 }

@@ -126,3 +126,58 @@ func TestManySmallElementsFitASmallLimit(t *testing.T) {
 		c.Expect("-OOM...")
 	}
 }
+
+func TestOneReadOfManyKeysEvictsNoNeighbour(t *testing.T) {
+	t.Parallel()
+	g, unharmed := crowd(t, redistest.Default(t))
+	a, value, mget := g.Login(t, "prod.auth"), strings.Repeat("v", 8000), []string{"MGET"}
+	for i := range 900 {
+		mget = append(mget, key("cache", 3100+i))
+	}
+	if got := a.Do(mget...); len(got.Elems) != 900 || got.Elems[899].Text != value {
+		t.Fatalf("MGET gave %.100s", got)
+	}
+	unharmed("MGET")
+	refill(t, g)
+	a.Want("MULTI", "+OK")
+	run(t, []*client{a}, 900, 100, func(i int) []string { return []string{"GET", mget[1+i]} })
+	if got := a.Do("EXEC"); len(got.Elems) != 900 || got.Elems[899].Text != value {
+		t.Fatalf("EXEC gave %.100s", got)
+	}
+	unharmed("a transaction")
+
+	within := g.Login(t, "prod.shop.a")
+	run(t, []*client{within}, 900, 20, func(i int) []string { return []string{"SET", mget[1+i], value} })
+	refill(t, g)
+	if got := within.Do(mget...); len(got.Elems) != 900 || got.Elems[0].Text != value {
+		t.Fatalf("an app within its share got %.100s", got)
+	}
+	unharmed("another app's MGET")
+}
+
+func TestAKeyThatIsNoLongerLargeNeedsNoRoom(t *testing.T) {
+	t.Parallel()
+	g, _ := crowd(t, redistest.Default(t))
+	a := g.Login(t, "prod.auth")
+	a.Want("SET k small", "+OK")
+	a.Send("SET", "k", strings.Repeat("v", 20*mb))
+	a.Expect("-OOM...")
+	a.Want("GET k", `"small"`)
+}
+
+func TestAFullAppCanDeleteManyKeysAtOnce(t *testing.T) {
+	for _, policy := range []string{"noeviction", "volatile-lru"} {
+		t.Run(policy, func(t *testing.T) {
+			t.Parallel()
+			backend := redistest.Start(t, redistest.Default(t), "--maxmemory", "16mb", "--maxmemory-policy", policy)
+			fill(t, redistest.Dial(t, backend.Addr), 85)
+			a, stem := start(t, backend, nil).Login(t, "prod.auth"), strings.Repeat("k", 200)
+			oom, del := write(t, a, stem, 3000), []string{"DEL"}
+			for i := range 3000 {
+				del = append(del, key(stem, i))
+			}
+			a.Send(del...)
+			a.Expect(key(":", 3000-oom))
+		})
+	}
+}

@@ -104,7 +104,10 @@ func TestAnOutsideWriterDoesNotEmptyACache(t *testing.T) {
 	fill(t, direct, 60)
 	awaitLog(t, g, "memory ledger built")
 	fill(t, direct, 100)
-	awaitLog(t, g, exposed, "leaves the backend next to no room")
+	redistest.Eventually(t, "the backend to count as exposed", func() bool {
+		direct.Do("APPEND", "outside:more"+key("", number(direct, "used_memory")), strings.Repeat("o", 8000))
+		return strings.Contains(g.Log(), "leaves the backend next to no room")
+	})
 	if left := count(a, "k", 2000); left < 2000 {
 		t.Errorf("%d of 2,000 keys are left", left)
 	}
@@ -167,4 +170,19 @@ func TestSharedKeysOutlastTheTenantsCaches(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestABackendMakesRoomOutOfAFewLargeKeysWithATTL(t *testing.T) {
+	redistest.Each(t, func(t *testing.T, f redistest.Flavor) {
+		t.Parallel()
+		backend := redistest.Start(t, f, "--maxmemory", "24mb", "--maxmemory-policy", "volatile-lru")
+		direct, large := redistest.Dial(t, backend.Addr), strings.Repeat("v", 100*kb)
+		run(t, []*client{direct}, 100, 10, func(i int) []string { return manyKeys(i, 150) })
+		run(t, []*client{direct}, 250, 1, func(i int) []string { return []string{"SET", key("page", i), large, "EX", "1000"} })
+		g := start(t, backend, nil)
+		awaitLog(t, g, "memory ledger built")
+		if oom := write(t, g.Login(t, "prod.auth"), "k", 3500); oom > 5 || strings.Contains(g.Log(), "refusing") {
+			t.Errorf("%d writes were refused", oom)
+		}
+	})
 }
