@@ -156,6 +156,12 @@ func (l *leader) settle() error {
 }
 
 func (l *leader) mustBeSure(acct *account) bool {
+	// A sample can miss a few huge elements, but what was written for them is known.
+	return acct.urgent || l.crowded(acct) || acct.unsettled > acct.bytes/driftPart+largeSize || l.at.Sub(acct.settledAt) > settleEvery
+}
+
+// crowded reports whether what an account has unmeasured may soon make a write wait.
+func (l *leader) crowded(acct *account) bool {
 	a := acct.app
 	room := min(acct.backendCeiling(0), acct.ceilingOf(a.inPool))
 	if room != share.Unbounded && !acct.stuck() {
@@ -166,9 +172,8 @@ func (l *leader) mustBeSure(acct *account) bool {
 	}
 	crowded := acct.held.Size+2*acct.unsettled >= room
 	crowded = crowded || (a.pool > 0 && 4*a.pending > share.PoolMarks(a.pool).Hard-a.held.Size-a.elsewhere)
-	crowded = crowded || (l.sharing() && 4*acct.unsettled > l.division.Marks().Ahead(false))
-	// A sample can miss a few huge elements, but what was written for them is known.
-	return acct.urgent || crowded || acct.unsettled > acct.bytes/driftPart+largeSize || l.at.Sub(acct.settledAt) > settleEvery
+	marks := l.division.Marks()
+	return crowded || (l.sharing() && 4*acct.unsettled > max(marks.Soft-l.info.Used, marks.Ahead(false)))
 }
 
 // sampleSome takes deep samples of as many of an account's collections as one of the largest is worth.

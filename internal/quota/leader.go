@@ -50,6 +50,7 @@ type leader struct {
 	passes     map[string]pass // by gateway
 	changed    []*account
 	unfinished bool // the last round left work
+	backlog    bool // it left keys to measure, for which there is no hurry
 
 	// The backend, as of this round's start.
 	at          time.Time
@@ -105,7 +106,7 @@ func (l *leader) roundIsDue() bool {
 		return true
 	}
 	since := time.Since(l.at)
-	stirred := l.inbox.hasChanges() || len(l.changed) > 0 || l.ledger.soonest <= l.now()
+	stirred := l.inbox.hasChanges() || len(l.changed) > 0 || l.backlog || l.ledger.soonest <= l.now()
 	return since >= idleRound || (stirred && since >= reportEvery)
 }
 

@@ -155,9 +155,11 @@ func (l *leader) ask(replies int) ([]int64, error) {
 }
 
 // measure brings dirty keys up to date. An account that has very many gets only some done in
-// each round, so that it alone waits for them.
+// each round, so that it alone waits for them. If those turn out as they were, as when keys are
+// only overwritten, the rest can wait too, and each is then measured once for many writes.
 func (l *leader) measure() error {
-	most := max(2*l.batchSize()/max(len(l.behind), 1), 64)
+	type slice struct{ bytes, keys int64 }
+	most, unfinished := max(2*l.batchSize()/max(len(l.behind), 1), 64), map[*account]slice{}
 	batch := l.batch[:0]
 	for acct := range l.behind {
 		count := min(len(acct.dirty), most)
@@ -169,11 +171,21 @@ func (l *leader) measure() error {
 		if len(acct.dirty) == 0 {
 			acct.dirty = nil
 		} else {
-			l.unfinished = true
+			unfinished[acct] = slice{acct.bytes, acct.keys}
 		}
 	}
 	l.batch = batch
-	return l.measureKeys(batch)
+	if err := l.measureKeys(batch); err != nil {
+		return err
+	}
+	l.backlog = len(unfinished) > 0
+	for acct, before := range unfinished {
+		change := max(acct.bytes-before.bytes, before.bytes-acct.bytes)
+		steady := before.keys > 0 && change < before.bytes/before.keys*int64(most)/16
+		l.unfinished = l.unfinished || !steady || l.crowded(acct)
+		l.note(acct)
+	}
+	return nil
 }
 
 // measureKeys measures keys that have been taken off their accounts' dirty lists.
