@@ -133,7 +133,8 @@ func (c *Cache[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
 			continue
 		}
 		stored, err := c.storedKey(s, key)
-		if seen[key] = true; err != nil {
+		seen[key] = true
+		if err != nil {
 			return nil, err
 		}
 		if value, err, ok := c.getLocal(ctx, s, key, stored); !ok {
@@ -166,7 +167,8 @@ func (c *Cache[K, V]) getLocal(ctx context.Context, s scope, key K, stored strin
 	if !ok {
 		return value, nil, false
 	}
-	if value, ok = c.decode(hit); ok {
+	value, ok = c.decode(hit)
+	if ok {
 		c.report(s, Event{Kind: LocalHit})
 		c.afterHit(ctx, s, key, stored, hit)
 	}

@@ -234,7 +234,8 @@ func TestMiddleware(t *testing.T) {
 		http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { served = append(served, sublet.Tenant(r.Context())) }))
 	for tenant, want := range map[string]int{"acme": http.StatusOK, "": http.StatusForbidden, "a:b": http.StatusForbidden} {
 		reply := httptest.NewRecorder()
-		if handler.ServeHTTP(reply, httptest.NewRequest(http.MethodGet, "/?t="+tenant, nil)); reply.Code != want {
+		handler.ServeHTTP(reply, httptest.NewRequest(http.MethodGet, "/?t="+tenant, nil))
+		if reply.Code != want {
 			t.Errorf("%q got %d", tenant, reply.Code)
 		}
 	}

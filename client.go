@@ -87,11 +87,13 @@ func Open(ctx context.Context, config Config) (*Client, error) {
 	// One connection carries everything, so that a reply proves all earlier invalidations received.
 	options.ForceSingleClient, options.PipelineMultiplex, options.AlwaysPipelining, options.DisableRetry = true, -1, true, true
 	options.Dialer.Timeout, options.ConnWriteTimeout = config.Timeout, max(config.Timeout, 3*time.Second)
-	if options.DisableCache = config.LocalBytes == 0; !options.DisableCache {
+	options.DisableCache = config.LocalBytes == 0
+	if !options.DisableCache {
 		c.local = newLocalTier(c)
 		options.OnInvalidations = c.local.invalidated
 	}
-	if err = ctx.Err(); err == nil {
+	err = ctx.Err()
+	if err == nil {
 		c.redis, err = rueidis.NewClient(options)
 	}
 	if err == nil {
@@ -125,23 +127,27 @@ func (c *Client) identify(ctx context.Context, options rueidis.ClientOption) err
 	if strings.Contains(info, "\nsublet_placement:spread") {
 		return errSpread
 	}
-	if c.tenants = (scope{mark: keyspace.TenantMark, colon: ":"}); strings.Contains(info, "\nsublet_version:") {
+	c.tenants = (scope{mark: keyspace.TenantMark, colon: ":"})
+	if strings.Contains(info, "\nsublet_version:") {
 		if c.login, err = keyspace.Parse(login); err != nil {
 			return errors.New("the gateway does not say who is logged in: take ACL off the app's deny list")
 		}
-		if c.app = c.login.AppName().String(); c.config.App != "" && c.config.App != c.app {
+		c.app = c.login.AppName().String()
+		if c.config.App != "" && c.config.App != c.app {
 			return fmt.Errorf("Config.App is %s, but the URL logs in to %s", c.config.App, c.app)
 		}
 		return nil
 	}
-	switch c.login, err = keyspace.Parse(c.config.App); {
+	c.login, err = keyspace.Parse(c.config.App)
+	switch {
 	case err != nil || c.login.Tenant != "":
 		return errors.New("the URL is not a gateway's, so Config.App must name the app, such as prod.billing")
 	case c.db != 0:
 		return errors.New("on Redis itself the URL must use database 0, where a gateway keeps its keys")
 	}
 	c.app, c.prefix = c.config.App, c.login.Prefix(0).String()
-	if c.tenants.prefix = c.prefix; strings.Contains(info, "_mode:cluster") {
+	c.tenants.prefix = c.prefix
+	if strings.Contains(info, "_mode:cluster") {
 		return c.joinCluster(ctx, options)
 	}
 	return nil

@@ -33,7 +33,8 @@ func (c *Client) joinCluster(ctx context.Context, options rueidis.ClientOption) 
 	case layout == keyspace.Plain.String():
 		return errSpread
 	}
-	if c.prefix = c.login.In(keyspace.Pinned).Prefix(0).String(); layout == keyspace.Pinned.String() {
+	c.prefix = c.login.In(keyspace.Pinned).Prefix(0).String()
+	if layout == keyspace.Pinned.String() {
 		c.tenants = scope{prefix: c.prefix, mark: keyspace.TenantMark, colon: ":"}
 	} else {
 		c.tenants = scope{prefix: c.login.Prefix(0).String(), mark: keyspace.TenantMark + "{", colon: "}:"}

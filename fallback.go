@@ -37,7 +37,8 @@ func (c *Cache[K, V]) fallBack(ctx context.Context, s scope, items []*item[K, V]
 	var fresh []*item[K, V]
 	c.mu.Lock()
 	for _, it := range items {
-		if it.flight = c.fallbacks[it.stored]; it.flight == nil {
+		it.flight = c.fallbacks[it.stored]
+		if it.flight == nil {
 			it.flight = &flight{done: make(chan struct{})}
 			c.fallbacks[it.stored], fresh = it.flight, append(fresh, it)
 		}
@@ -79,7 +80,8 @@ func (c *Cache[K, V]) loadUncached(ctx context.Context, s scope, jobs []job[K]) 
 		release()
 	}
 	for i, j := range jobs {
-		if j.flight.outcome = failure; ok {
+		j.flight.outcome = failure
+		if ok {
 			j.flight.outcome = outcomes[i]
 		}
 		close(j.flight.done)
@@ -142,7 +144,8 @@ func (s *slots) tryTake(tenant string) (release func(), ok bool) {
 func (s *slots) enter(tenant string) (t *tenantSlots, users int, leave func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if t = s.tenants[tenant]; t == nil {
+	t = s.tenants[tenant]
+	if t == nil {
 		if s.tenants == nil {
 			s.tenants = map[string]*tenantSlots{}
 		}
@@ -153,7 +156,8 @@ func (s *slots) enter(tenant string) (t *tenantSlots, users int, leave func()) {
 	return t, t.users, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if t.users--; t.users == 0 {
+		t.users--
+		if t.users == 0 {
 			delete(s.tenants, tenant)
 		}
 	}

@@ -150,7 +150,8 @@ func (c *Cache[K, V]) follow(s scope, items []*item[K, V]) {
 	c.mu.Lock()
 	for _, it := range items {
 		seen := lease{it.stored, it.holder}
-		if it.flight = c.flights[seen]; it.flight == nil {
+		it.flight = c.flights[seen]
+		if it.flight == nil {
 			it.flight = &flight{lease: seen, done: make(chan struct{})}
 			c.flights[seen], fresh = it.flight, append(fresh, it)
 		}
@@ -171,7 +172,8 @@ func (c *Cache[K, V]) poll(s scope, jobs []job[K]) {
 		results := c.client.run(c.client.life, entry.Scripts().Peek, false, calls...)
 		jobs = slices.DeleteFunc(jobs, func(j job[K]) bool {
 			parts, _ := results[0].AsStrSlice()
-			if results = results[1:]; len(parts) > 0 && parts[0] == j.flight.token {
+			results = results[1:]
+			if len(parts) > 0 && parts[0] == j.flight.token {
 				return false
 			}
 			c.land(j.flight, outcome{})
@@ -227,7 +229,8 @@ func (c *Cache[K, V]) verify(ctx context.Context, s scope, it *item[K, V]) {
 		same = err == nil && c.options.equal(a, b)
 	}
 	// If the entry was invalidated meanwhile, a difference proves nothing.
-	switch c.look(ctx, s, []*item[K, V]{it}, entry.Scripts().Peek); {
+	c.look(ctx, s, []*item[K, V]{it}, entry.Scripts().Peek)
+	switch {
 	case o.failed():
 	case same:
 		c.report(s, Event{Kind: VerifiedFresh})

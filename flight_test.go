@@ -37,7 +37,8 @@ func TestFourHundredReadersCauseOneLoad(t *testing.T) {
 		w.await(sublet.Miss, 401)
 		cancel()
 		release()
-		if readers.Wait(); db.loads.Load() != 1 {
+		readers.Wait()
+		if db.loads.Load() != 1 {
 			t.Fatalf("%d loads", db.loads.Load())
 		}
 		w.await(sublet.Recovery, 1)
@@ -154,7 +155,8 @@ func TestWithRedisDownOrFullReadsGoToTheLoaderUnderACap(t *testing.T) {
 			for i := range 60 {
 				readers.Go(func() { w.want(c, 100+i%30, "v") })
 			}
-			if readers.Wait(); most.Load() > 0 {
+			readers.Wait()
+			if most.Load() > 0 {
 				t.Fatalf("%d loads ran at once", most.Load())
 			}
 		}
@@ -163,7 +165,8 @@ func TestWithRedisDownOrFullReadsGoToTheLoaderUnderACap(t *testing.T) {
 		flood()
 		w.want(c, 1, "v")
 		w.must(c.InvalidateTags(w.ctx, "all"))
-		if w.want(c, 1, "v"); w.count(sublet.Hit) != 1 || w.count(sublet.Fallback) != 61 {
+		w.want(c, 1, "v")
+		if w.count(sublet.Hit) != 1 || w.count(sublet.Fallback) != 61 {
 			t.Errorf("the events are %v", w.events)
 		}
 

@@ -39,7 +39,8 @@ func (c *Cache[K, V]) glance(ctx context.Context, s scope, items []*item[K, V]) 
 		return items
 	}
 	g, keys := entry.Glance{Version: c.options.Version, Now: now}, make([]string, 2, 3)
-	if keys[1] = s.key(entry.EpochKey, ""); client.prefix == "" {
+	keys[1] = s.key(entry.EpochKey, "")
+	if client.prefix == "" {
 		keys = append(keys, s.key(entry.GlanceStem, g.Name()))
 	}
 	command := func(it *item[K, V]) rueidis.Completed {
@@ -67,7 +68,8 @@ func (c *Cache[K, V]) glance(ctx context.Context, s scope, items []*item[K, V]) 
 
 func (c *Cache[K, V]) takeGlance(it *item[K, V], g entry.Glance, result rueidis.RedisResult) {
 	values, err := result.ToArray()
-	if it.trouble = result.NonRedisError(); err != nil || len(values) < 2 { // A refusal may be only of MGET.
+	it.trouble = result.NonRedisError()
+	if err != nil || len(values) < 2 { // A refusal may be only of MGET.
 		return
 	}
 	stored, _ := values[0].ToString()

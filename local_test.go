@@ -28,7 +28,8 @@ func TestTheLocalTierFollowsEveryInvalidation(t *testing.T) {
 		w.awaitLocal(c, "acme v0")
 		for how, invalidate := range w.invalidations(c) {
 			want := fmt.Sprint("acme v", db.version.Add(1))
-			if invalidate(); how != "DEL" {
+			invalidate()
+			if how != "DEL" {
 				w.want(c, 1, want) // Its own are seen at once.
 			}
 			w.awaitLocal(c, want)

@@ -57,7 +57,8 @@ func eachWorld(t *testing.T, test func(t *testing.T, w *world)) {
 func newWorld(t *testing.T, flavor redistest.Flavor, login string) *world {
 	t.Helper()
 	w := &world{t: t, ctx: sublet.WithTenant(t.Context(), "acme"), backend: redistest.Start(t, flavor), login: login, events: map[sublet.EventKind]int{}}
-	if w.direct = redistest.Dial(t, w.backend.Addr); login != "" {
+	w.direct = redistest.Dial(t, w.backend.Addr)
+	if login != "" {
 		w.gateway = gatewaytest.Start(t, w.backend.Addr, func(s *gatewaytest.Setup) {
 			s.Apps["prod.billing"].Contexts, s.Apps["prod.billing"].Deny = []string{"invoice", "order"}, []string{"EVAL"}
 		})
@@ -134,7 +135,8 @@ type source struct {
 
 func (s *source) load(ctx context.Context, _ int) (string, error) {
 	value, gate := fmt.Sprint(sublet.Tenant(ctx), " v", s.version.Load()), s.gate.Load()
-	if s.loads.Add(1); gate != nil {
+	s.loads.Add(1)
+	if gate != nil {
 		select {
 		case <-*gate:
 		case <-ctx.Done():

@@ -32,7 +32,8 @@ func TestADamagedRecordCountsAsMissing(t *testing.T) {
 				spoil()
 				w.want(c, 1, want)
 				hits := w.count(sublet.Hit)
-				if w.want(c, 1, want); w.count(sublet.Hit) == hits {
+				w.want(c, 1, want)
+				if w.count(sublet.Hit) == hits {
 					t.Errorf("nothing is cached after %q of %s", damage, record)
 				}
 			}

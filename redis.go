@@ -110,7 +110,8 @@ func isNoScript(result rueidis.RedisResult) bool {
 }
 
 func (c *Client) send(ctx context.Context, script *entry.Script, asText, track bool, calls []call) []rueidis.RedisResult {
-	if track = track && !c.cluster; len(calls) == 1 && !track {
+	track = track && !c.cluster
+	if len(calls) == 1 && !track {
 		return []rueidis.RedisResult{c.redis.Do(ctx, c.command(script, asText, calls[0]))}
 	}
 	var commands rueidis.Commands
@@ -125,7 +126,8 @@ func (c *Client) send(ctx context.Context, script *entry.Script, asText, track b
 		return results
 	}
 	for i := range calls {
-		if results[i] = results[2*i]; results[i].Error() == nil { // Untracked, the result must not be kept.
+		results[i] = results[2*i]
+		if results[i].Error() == nil { // Untracked, the result must not be kept.
 			results[i] = results[2*i+1]
 		}
 	}
@@ -151,7 +153,8 @@ func (c *Client) delete(ctx context.Context, keys []string) error {
 	for batch := range slices.Chunk(keys, batchSize) {
 		bounded, cancel := context.WithTimeout(ctx, c.config.Timeout)
 		err := c.redis.Do(bounded, c.redis.B().Del().Key(batch...).Build()).Error()
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			return c.notInvalidated(err)
 		}
 	}

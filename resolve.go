@@ -88,7 +88,8 @@ func (c *Cache[K, V]) look(ctx context.Context, s scope, items []*item[K, V], sc
 	calls, local := make([]call, len(items)), c.options.Local
 	var watched []watches
 	for i, it := range items {
-		if calls[i] = (call{entryKeys(s, it.stored), []string{c.version, it.rejected}}); local {
+		calls[i] = (call{entryKeys(s, it.stored), []string{c.version, it.rejected}})
+		if local {
 			watched = append(watched, c.client.local.watch(calls[i].keys))
 		}
 	}
@@ -98,7 +99,8 @@ func (c *Cache[K, V]) look(ctx context.Context, s scope, items []*item[K, V], sc
 		if !c.take(it, result) {
 			continue
 		}
-		if c.client.clock.Store(&reading{it.hit.Now, sent}); local {
+		c.client.clock.Store(&reading{it.hit.Now, sent})
+		if local {
 			c.client.local.copies.Set(it.stored, &localCopy{hit: it.hit, version: c.options.Version, expires: sent + it.hit.Left, watches: watched[i]})
 		}
 	}
@@ -108,7 +110,8 @@ func (c *Cache[K, V]) look(ctx context.Context, s scope, items []*item[K, V], sc
 func (c *Cache[K, V]) take(it *item[K, V], result rueidis.RedisResult) bool {
 	message, err := result.ToMessage()
 	it.holder, it.ticket = "", ""
-	if it.trouble = err; err != nil {
+	it.trouble = err
+	if err != nil {
 		return false
 	}
 	if !message.IsString() {
@@ -125,7 +128,8 @@ func (c *Cache[K, V]) take(it *item[K, V], result rueidis.RedisResult) bool {
 
 func (c *Cache[K, V]) takeHit(it *item[K, V], hit entry.Hit) bool {
 	it.hit = hit
-	if it.value, it.done = c.decode(it.hit); !it.done {
+	it.value, it.done = c.decode(it.hit)
+	if !it.done {
 		it.rejected = it.hit.ID
 	} else if !it.hit.Found {
 		it.err = ErrNotFound
@@ -189,8 +193,10 @@ var errUncached = errors.New("sublet: the result of the last load could not be c
 
 // settle gives an item the outcome of a load.
 func (c *Cache[K, V]) settle(ctx context.Context, s scope, it *item[K, V], o outcome) {
-	if it.done, it.err = true, o.err; o.err == nil {
-		if it.value, it.err = c.options.decode(o.encoded); it.err != nil {
+	it.done, it.err = true, o.err
+	if o.err == nil {
+		it.value, it.err = c.options.decode(o.encoded)
+		if it.err != nil {
 			it.err = fmt.Errorf("sublet: the codec cannot decode what it encoded: %w", it.err)
 		}
 	}

@@ -163,7 +163,8 @@ func (l clusterLoad) measure(ctx context.Context, o options, dir string, nodes [
 			return 0, err
 		}
 		info, err := c.stats()
-		if c.close(); err != nil {
+		c.close()
+		if err != nil {
 			return 0, err
 		}
 		served += info.sum("cmdstat_set:calls=")

@@ -45,7 +45,8 @@ func (r *release) deb(p platform, c contents) ([]byte, error) {
 	out := []byte("!<arch>\n")
 	for _, member := range []file{{"debian-binary", 0o644, []byte("2.0\n")}, {"control.tar.gz", 0o644, control}, {"data.tar.gz", 0o644, data}} {
 		out = fmt.Appendf(out, "%-16s%-12d%-6d%-6d%-8o%-10d`\n", member.name, r.date.Unix(), 0, 0, 0o100000|member.mode, len(member.body))
-		if out = append(out, member.body...); len(out)%2 == 1 {
+		out = append(out, member.body...)
+		if len(out)%2 == 1 {
 			out = append(out, '\n')
 		}
 	}
@@ -56,7 +57,8 @@ func (r *release) controlFiles(p platform, files []file) ([]file, error) {
 	var control, sums bytes.Buffer
 	kib := 0
 	for _, f := range withDirectories(files) {
-		if kib += 1 + len(f.body)/1024; !f.isDir() {
+		kib += 1 + len(f.body)/1024
+		if !f.isDir() {
 			fmt.Fprintf(&sums, "%x  %s\n", md5.Sum(f.body), f.name)
 		}
 	}

@@ -46,7 +46,8 @@ func main() {
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	err := r.make(ctx, *platforms, os.Stdout)
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "packaging:", err)
 		os.Exit(1)
 	}
@@ -62,7 +63,8 @@ func (r *release) make(ctx context.Context, platforms string, log io.Writer) err
 	var sums bytes.Buffer
 	for name := range strings.SplitSeq(platforms, ",") {
 		var p platform
-		if p.os, p.arch, _ = strings.Cut(name, "/"); p.arch == "" {
+		p.os, p.arch, _ = strings.Cut(name, "/")
+		if p.arch == "" {
 			return fmt.Errorf("%q is not OS/ARCH, such as linux/amd64", name)
 		}
 		packages, err := r.packages(ctx, p)

@@ -83,7 +83,8 @@ func TestThePackagesInstallAndServe(t *testing.T) {
 		t.Errorf("the config is open to all: %v", err)
 	}
 	contains(t, read(t, filepath.Join(root, "usr/share/bash-completion/completions/sublet")), "__start_sublet")
-	if dpkg(t, root, "--install", deb); read(t, config) != first {
+	dpkg(t, root, "--install", deb)
+	if read(t, config) != first {
 		t.Error("an upgrade changed the config")
 	}
 	serve(t, root)
@@ -96,7 +97,8 @@ func TestThePackagesInstallAndServe(t *testing.T) {
 		t.Error("a purge left the secrets")
 	}
 	must(t, os.Remove(filepath.Join(root, "var/lib/sublet/redis/lock"))) // The data stays.
-	if dpkg(t, root, "--install", deb); read(t, config) == first {
+	dpkg(t, root, "--install", deb)
+	if read(t, config) == first {
 		t.Error("two installations have the same secrets")
 	}
 }
@@ -106,7 +108,8 @@ func serve(t *testing.T, root string) {
 	config := filepath.Join(root, "etc/sublet/sublet.yaml")
 	text := strings.ReplaceAll(read(t, config), `"/var/lib/sublet"`, `"`+root+`/var/lib/sublet"`)
 	text = regexp.MustCompile(`"127.0.0.1:\d+"`).ReplaceAllString(text, `"127.0.0.1:0"`)
-	if contains(t, text, root); t.Failed() {
+	contains(t, text, root)
+	if t.Failed() {
 		t.FailNow()
 	}
 	must(t, os.WriteFile(config, []byte(text), 0o600))

@@ -17,7 +17,8 @@ func (r *release) identify(ctx context.Context) error {
 	commit, err := r.output(ctx, nil, "git", "log", "-1", "--format=%ct %h")
 	stamp, hash, _ := strings.Cut(commit, " ")
 	seconds, _ := strconv.ParseInt(stamp, 10, 64)
-	if r.date = time.Unix(seconds, 0).UTC(); err != nil {
+	r.date = time.Unix(seconds, 0).UTC()
+	if err != nil {
 		r.date = time.Now().UTC()
 	}
 	if r.version == "" && err != nil {
@@ -26,7 +27,8 @@ func (r *release) identify(ctx context.Context) error {
 	if r.version == "" {
 		r.version = r.describe(ctx, hash)
 	}
-	if r.version = "v" + strings.TrimPrefix(r.version, "v"); !regexp.MustCompile(`^v\d+\.\d+\.\d+(-[\w.]+)?(\+[\w.]+)?$`).MatchString(r.version) || strings.Contains(r.version, "_") {
+	r.version = "v" + strings.TrimPrefix(r.version, "v")
+	if !regexp.MustCompile(`^v\d+\.\d+\.\d+(-[\w.]+)?(\+[\w.]+)?$`).MatchString(r.version) || strings.Contains(r.version, "_") {
 		return errors.New("a version is like v1.2.0 or v1.2.0-rc.1")
 	}
 	return nil

@@ -72,7 +72,8 @@ func main() {
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := run(ctx, o)
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench/doctor:", err)
 		os.Exit(1)
 	}
@@ -148,14 +149,16 @@ func audit(ctx context.Context, o options, s *server, r *round) error {
 	cmd := exec.CommandContext(ctx, o.sublet, "doctor", "--redis", "redis://"+s.address, "--json", "--fail-on", "never")
 	began := time.Now()
 	out, err := cmd.Output()
-	if r.doctor = time.Since(began); err != nil {
+	r.doctor = time.Since(began)
+	if err != nil {
 		return fmt.Errorf("sublet doctor: %w", err)
 	}
 	var report struct{ Backends []struct{ Keys int } }
 	if json.Unmarshal(out, &report) != nil || len(report.Backends) != 1 || report.Backends[0].Keys < o.keys {
 		return fmt.Errorf("sublet doctor did not see every key: %.300s", out)
 	}
-	if r.mebibytes = float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) / 1024; runtime.GOOS == "darwin" {
+	r.mebibytes = float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) / 1024
+	if runtime.GOOS == "darwin" {
 		r.mebibytes /= 1024
 	}
 	after, err := s.cpuSeconds()

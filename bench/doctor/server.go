@@ -42,7 +42,8 @@ func startServer(ctx context.Context, program string) (s *server, err error) {
 	}
 	endpoint := upstream.Endpoint{Network: "tcp", Address: s.address}
 	for range 500 {
-		if s.console, err = endpoint.Open(ctx, time.Minute); err == nil {
+		s.console, err = endpoint.Open(ctx, time.Minute)
+		if err == nil {
 			break
 		}
 		time.Sleep(20 * time.Millisecond)

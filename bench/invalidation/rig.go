@@ -114,7 +114,8 @@ func (r *rig) reset(ctx context.Context, events int) error {
 func (r *rig) load(ctx context.Context, commands int, add func(p redis.Pipeliner, n int)) error {
 	p := r.client.Pipeline()
 	for n := range commands {
-		if add(p, n); p.Len() == 1000 || n == commands-1 {
+		add(p, n)
+		if p.Len() == 1000 || n == commands-1 {
 			if _, err := p.Exec(ctx); err != nil {
 				return err
 			}

@@ -50,7 +50,8 @@ func (c *client) exchange(visit func(frame []byte)) {
 		if scanned < len(c.input) {
 			n, done, err = scanner.Scan(c.input[scanned:])
 		}
-		if scanned += n; done {
+		scanned += n
+		if done {
 			visit(c.input[start:scanned])
 			start, owed, scanner = scanned, owed-1, resp.Scanner{}
 		} else if err == nil {
@@ -81,7 +82,8 @@ func (c *client) do(args ...string) (reply resp.Value) {
 // load runs n commands, all of which must succeed.
 func (c *client) load(n int, command func(i int) []string) {
 	for i := 0; i < n && c.rig.ok(); i++ {
-		if c.queue(command(i)...); len(c.queued) > 64*kb || i == n-1 {
+		c.queue(command(i)...)
+		if len(c.queued) > 64*kb || i == n-1 {
 			c.exchange(c.accept)
 		}
 	}

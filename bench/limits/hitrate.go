@@ -99,7 +99,8 @@ func cacheAside(c *client) cache {
 		var missed []int
 		rest := batch
 		c.exchange(func(frame []byte) {
-			if c.accept(frame); string(frame) == "$-1\r\n" {
+			c.accept(frame)
+			if string(frame) == "$-1\r\n" {
 				missed = append(missed, rest[0])
 			}
 			rest = rest[1:]

@@ -111,7 +111,8 @@ func (r *rig) start(env []string, program string, args ...string) *process {
 	}
 	r.processes = append(r.processes, p)
 	r.running.Go(func() {
-		if _ = p.cmd.Wait(); ctx.Err() == nil {
+		_ = p.cmd.Wait()
+		if ctx.Err() == nil {
 			r.cancel(fmt.Errorf("%s ended with %s", program, p.cmd.ProcessState))
 		}
 	})

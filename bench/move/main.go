@@ -84,7 +84,8 @@ func judge(r *rig, writers []*writer, took time.Duration, pauseMS float64) error
 	var stall time.Duration
 	var failures []error
 	for _, w := range writers {
-		if rounds, stall = rounds+w.rounds, max(stall, w.stall); w.failure != nil {
+		rounds, stall = rounds+w.rounds, max(stall, w.stall)
+		if w.failure != nil {
 			failures = append(failures, w.failure)
 		}
 	}

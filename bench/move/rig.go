@@ -42,7 +42,8 @@ func newRig(ctx context.Context, o options) (r *rig, err error) {
 	}
 	var servers [2]string
 	for i, program := range []string{o.from, o.to} {
-		if servers[i], r.target, err = r.startServer(program); err == nil && i == 0 {
+		servers[i], r.target, err = r.startServer(program)
+		if err == nil && i == 0 {
 			err = r.fill(r.target)
 		}
 		if err != nil {
@@ -56,7 +57,8 @@ func newRig(ctx context.Context, o options) (r *rig, err error) {
 		r.config = filepath.Join(r.dir, strconv.Itoa(i)+".yaml")
 		config := fmt.Appendf(nil, "listen: %s\nbackends: {main: 'redis://:%[2]s@%[3]s', big: 'redis://:%[2]s@%[4]s'}\napps: {%[5]s: {password: %[2]s}}\n",
 			r.gateways[i], r.password, servers[0], servers[1], app)
-		if err = os.WriteFile(r.config, config, 0o600); err == nil {
+		err = os.WriteFile(r.config, config, 0o600)
+		if err == nil {
 			err = r.start(o.sublet, "serve", "--config", r.config)
 		}
 		if err != nil {
@@ -112,7 +114,8 @@ func (r *rig) startServer(program string) (address string, c *upstream.Console, 
 func (r *rig) connect(address, user string) (c *upstream.Console, err error) {
 	endpoint := upstream.Endpoint{Network: "tcp", Address: address, Username: user, Password: r.password}
 	for range 500 {
-		if c, err = endpoint.Open(r.ctx, time.Minute); err == nil || r.ctx.Err() != nil {
+		c, err = endpoint.Open(r.ctx, time.Minute)
+		if err == nil || r.ctx.Err() != nil {
 			break
 		}
 		time.Sleep(20 * time.Millisecond)

@@ -86,7 +86,8 @@ func (l *load) divide(own, all figure.History) (heavy, light []second) {
 	var rest []second
 	for i := range all {
 		mine, others := own.At(all[i].Second), all[i].Latency
-		if others.Add(&mine.Latency, -1); others.Weight() < leastOthers {
+		others.Add(&mine.Latency, -1)
+		if others.Weight() < leastOthers {
 			continue
 		}
 		s := second{all[i].Second, float64(l.of(&mine)), float64(l.share(&mine, &all[i])), others.Quantile(0.9)}

@@ -81,7 +81,8 @@ func runFailures(ctx context.Context, cmd *cobra.Command, asJSON bool) (stage *d
 		if err != nil {
 			return stage, report, err
 		}
-		if report.Results = append(report.Results, r); !asJSON {
+		report.Results = append(report.Results, r)
+		if !asJSON {
 			without, with := sgrBold, sgrBold
 			if r.With < r.Without {
 				without, with = sgrRed, sgrGreen

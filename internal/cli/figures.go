@@ -124,7 +124,8 @@ func worstTrouble(r *view.Row) (text, colour string) {
 	if len(r.Troubles) == 0 {
 		return "", ""
 	}
-	if text, colour = r.Troubles[0].Text, sgrYellow; r.Troubles[0].Critical {
+	text, colour = r.Troubles[0].Text, sgrYellow
+	if r.Troubles[0].Critical {
 		colour = sgrRed
 	}
 	if len(r.Troubles) > 1 {

@@ -140,7 +140,8 @@ func (r *moveRun) say(format string, args ...any) {
 
 // propose shows what is about to be done, and has ask confirm it.
 func (r *moveRun) propose(text string, ask func(*cobra.Command) error) error {
-	if r.say("%s", text); r.yes || r.dryRun {
+	r.say("%s", text)
+	if r.yes || r.dryRun {
 		return nil
 	} else if r.asJSON {
 		fmt.Fprintln(r.cmd.ErrOrStderr(), text)
@@ -201,7 +202,8 @@ func (r *moveRun) move() error {
 	if err != nil {
 		return r.stopped(err)
 	}
-	if r.report.Moved = plan.From != plan.To; r.report.Moved {
+	r.report.Moved = plan.From != plan.To
+	if r.report.Moved {
 		r.report.PauseMS, r.report.Pauses = float64(outcome.Pause.Microseconds())/1000, outcome.Pauses
 		r.say("Moved %s to %s in %s. Its commands were paused for %.0f ms.", r.name, r.to, units.Elapsed(time.Since(began)), r.report.PauseMS)
 	}
@@ -237,7 +239,8 @@ func (r *moveRun) sayConfig() {
 	for depth, field := range path {
 		fmt.Fprintf(&text, "%s%s:\n", strings.Repeat("  ", depth+1), yamlWord(field))
 	}
-	if text.WriteString(strings.Repeat("  ", len(path)+1)); own == "" {
+	text.WriteString(strings.Repeat("  ", len(path)+1))
+	if own == "" {
 		r.say("To make that permanent, remove this `backend` from every gateway's config:\n\n%sbackend: %s\n", &text, yamlWord(r.cfg.Directory.Configured(r.name)))
 		return
 	}

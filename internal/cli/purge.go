@@ -67,7 +67,8 @@ func runPurge(cmd *cobra.Command, job *purge.Job, opts purgeOptions) (err error)
 	}
 	p := startProgress(cmd.ErrOrStderr())
 	report.Found, err = job.Survey(cmd.Context(), func(found int) { p.set("searching %s: %s so far", job.Name, units.Count(found, "key")) })
-	if p.end(); err != nil {
+	p.end()
+	if err != nil {
 		return fmt.Errorf("nothing was deleted: %w", err)
 	}
 	switch {
@@ -127,7 +128,8 @@ func printPlan(out io.Writer, job *purge.Job, plan purge.Plan) error {
 	if plan.Tenants > 0 {
 		fmt.Fprintf(table, " across %s", units.Count(plan.Tenants, "tenant"))
 	}
-	if fmt.Fprint(table, andOldCopies(plan.OldCopies)); job.Whole {
+	fmt.Fprint(table, andOldCopies(plan.OldCopies))
+	if job.Whole {
 		fmt.Fprint(table, ", and any stored scripts and functions")
 	}
 	fmt.Fprintln(table, ".")

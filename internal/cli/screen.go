@@ -76,10 +76,12 @@ func (s *screen) run(ctx context.Context, every time.Duration) error {
 				refreshed <- refresh{next, err}
 			}(*asked)
 		case r := <-refreshed:
-			if s.failure = r.err; r.err == nil {
+			s.failure = r.err
+			if r.err == nil {
 				s.snapshot = r.snapshot
 			}
-			if due.Reset(every); *asked != s.search {
+			due.Reset(every)
+			if *asked != s.search {
 				due.Reset(0)
 			}
 			asked = nil
@@ -134,7 +136,8 @@ func (s *screen) draw() error {
 		width, height = 80, 24
 	}
 	lines := s.snapshot.summary()
-	if lines = lines[:min(len(lines), max(height/3, 2))]; s.failure != nil {
+	lines = lines[:min(len(lines), max(height/3, 2))]
+	if s.failure != nil {
 		lines[0] = [2]string{sgrRed, "These figures are old: " + s.failure.Error()}
 	}
 	lines.add("", "")

@@ -125,7 +125,8 @@ func usageOfOne(cmd *cobra.Command, views *view.Service, open space.Opener, logi
 	}
 	if silence == nil {
 		advised, err := views.Advice(ctx)
-		if u.Advice = advised.For(login); err == nil && u.Namespace.Tenanted && u.Namespace.Tenant == "" {
+		u.Advice = advised.For(login)
+		if err == nil && u.Namespace.Tenanted && u.Namespace.Tenant == "" {
 			search.App, u.Tenants = login, new(view.List)
 			*u.Tenants, err = views.List(ctx, search)
 		}

@@ -16,7 +16,8 @@ func workerCommand(configPath *string) *cobra.Command {
 	}
 	address := cmd.Flags().String("admin-listen", "", "serve health checks, /metrics and the API at this `address`; admin.listen is the gateway's")
 	runsDaemon(cmd, configPath, func(opts *daemon.Options) (err error) {
-		if opts.Role = daemon.OnlyWorker; *address != "" {
+		opts.Role = daemon.OnlyWorker
+		if *address != "" {
 			opts.WorkerAdmin, err = config.ParseAddress(*address)
 		}
 		return err

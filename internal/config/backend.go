@@ -106,7 +106,8 @@ func (d *document) parseURL(s string) (e upstream.Endpoint, err error) {
 	if u.User != nil {
 		e.Username = u.User.Username()
 		// redis-cli reads a lone word as the password, and most libraries as the user.
-		if e.Password, _ = u.User.Password(); e.Password == "" {
+		e.Password, _ = u.User.Password()
+		if e.Password == "" {
 			return e, errors.New("the URL has an @ but no password; write USER:PASSWORD@ or :PASSWORD@")
 		}
 	}

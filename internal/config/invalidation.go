@@ -38,7 +38,8 @@ func (c *Config) Invalidation() map[keyspace.Name]worker.Settings {
 // readInvalidation needs the app's tenants to have been read.
 func (app *App) readInvalidation(v value) error {
 	settings := &app.Invalidation
-	if settings.Rules.Tenanted = app.Tenants != nil; app.Tenants != nil {
+	settings.Rules.Tenanted = app.Tenants != nil
+	if app.Tenants != nil {
 		settings.Rules.Shared = app.Tenants.Shared
 	}
 	err := v.fields(fields{

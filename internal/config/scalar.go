@@ -69,7 +69,8 @@ func (v value) expand(s string) (string, error) {
 		if !ok {
 			return "", v.errorf("the environment variable %s is not set", name)
 		}
-		if v.doc.budget -= len(content); v.doc.budget < 0 {
+		v.doc.budget -= len(content)
+		if v.doc.budget < 0 {
 			return "", v.errorf("the file is too large once its variables are expanded")
 		}
 		out.WriteString(content)

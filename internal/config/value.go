@@ -67,7 +67,8 @@ func (v value) child(name string, line int, node *yaml.Node) (value, error) {
 	if name != "" {
 		c.field = strings.TrimPrefix(v.field+"."+name, ".")
 	}
-	if v.doc.budget -= nodeCost + len(node.Value); v.doc.budget < 0 {
+	v.doc.budget -= nodeCost + len(node.Value)
+	if v.doc.budget < 0 {
 		return c, c.errorf("the file is too large once its aliases are expanded")
 	}
 	if node.Style&yaml.TaggedStyle != 0 && node.Tag != "!!str" {

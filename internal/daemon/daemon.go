@@ -121,7 +121,8 @@ func (o *Options) load() (*config.Config, error) {
 	if err != nil || o.Role != OnlyWorker {
 		return cfg, err
 	}
-	if cfg.Admin.Listen = o.WorkerAdmin; len(cfg.Invalidation()) == 0 {
+	cfg.Admin.Listen = o.WorkerAdmin
+	if len(cfg.Invalidation()) == 0 {
 		return nil, fmt.Errorf("no app in %s has `invalidation`, so a worker would have nothing to do", o.ConfigPath)
 	}
 	return cfg, nil

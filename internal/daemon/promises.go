@@ -31,7 +31,8 @@ func (d *daemon) checkPromises(ctx context.Context, cfg *config.Config) error {
 			records, err := placement.Read(placement.Through(client))
 			mu.Lock()
 			defer mu.Unlock()
-			if clients[name] = client; err == nil {
+			clients[name] = client
+			if err == nil {
 				copies[name] = records
 			}
 		})

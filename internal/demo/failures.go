@@ -58,7 +58,8 @@ func (s *Stage) Compare(ctx context.Context, f Failure) (r Result, err error) {
 			*count = f.run(a, f.Of)
 		})
 	}
-	if r.Failure, err = f, run(s.without, &r.Without); err != nil {
+	r.Failure, err = f, run(s.without, &r.Without)
+	if err != nil {
 		return r, fmt.Errorf("%s, without sublet: %w", f.ID, err)
 	}
 	if err := run(s.with, &r.With); err != nil {
@@ -96,7 +97,8 @@ func crossTenantRead(a *act, invoices int) int {
 				read[key] = true
 			}
 		}
-		if cursor = page.Elems[0].Text; cursor == "0" {
+		cursor = page.Elems[0].Text
+		if cursor == "0" {
 			return len(read)
 		}
 	}

@@ -78,7 +78,8 @@ func (s *Stage) set(ctx context.Context, program, version string) error {
 		return err
 	}
 	for range 3 { // Another process may take a free port first.
-		if err = s.startGateway(ctx, urlOf(backend), version); err == nil || ctx.Err() != nil {
+		err = s.startGateway(ctx, urlOf(backend), version)
+		if err == nil || ctx.Err() != nil {
 			break
 		}
 	}

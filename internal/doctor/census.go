@@ -46,14 +46,17 @@ func newCensus(s *scheme) *census {
 // place finds where a key will be counted. That holds until the next add.
 func (c *census) place(db int, key *sample) {
 	sh := c.scheme.shape(c.buffer[:0], key.name)
-	if key.prefix = c.prefixes[prefixName{db, sh.class, string(sh.pattern)}]; key.prefix == nil {
+	key.prefix = c.prefixes[prefixName{db, sh.class, string(sh.pattern)}]
+	if key.prefix == nil {
 		key.prefix = c.prefix(prefixName{db, sh.class, string(sh.pattern)}, quote(key.name))
 	}
-	if c.buffer = sh.pattern; len(sh.tenant) == 0 {
+	c.buffer = sh.pattern
+	if len(sh.tenant) == 0 {
 		return
 	}
 	c.buffer = append(append(appendLogin(c.buffer[:0], sh.stem), '.'), sh.tenant...)
-	if key.tenant = c.tenants[string(c.buffer)]; key.tenant == nil && keyspace.ValidTenant(string(sh.tenant)) {
+	key.tenant = c.tenants[string(c.buffer)]
+	if key.tenant == nil && keyspace.ValidTenant(string(sh.tenant)) {
 		key.tenant = new(Tally)
 		c.tenants[string(c.buffer)] = key.tenant
 	}
@@ -98,11 +101,13 @@ func (key *sample) tally() Tally {
 func (c *census) count(key *sample) {
 	p, one := key.prefix, key.tally()
 	c.total.add(one)
-	if p.add(one); key.tenant != nil {
+	p.add(one)
+	if key.tenant != nil {
 		key.tenant.add(one)
 	}
 	if p.Class != Records && !key.expiring && isQueue(key) {
-		if p.Queues++; p.Queue == "" {
+		p.Queues++
+		if p.Queue == "" {
 			p.Queue = "the " + key.kind + " " + quote(key.name)
 		}
 	}
@@ -177,7 +182,8 @@ func (c *census) tidy() {
 		var deepest prefixName
 		for name, p := range c.prefixes {
 			for branch := p.Pattern; branch != "*" && c.significance(p) < 0.02; branch = name.pattern {
-				if name.pattern = parent(branch); p.Class == Inside && strings.Count(name.pattern, ":") < 2 {
+				name.pattern = parent(branch)
+				if p.Class == Inside && strings.Count(name.pattern, ":") < 2 {
 					break
 				}
 				if branches[name] == nil {

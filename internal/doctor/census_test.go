@@ -65,7 +65,8 @@ func TestTheCensusIsBoundedAndKeepsWhatMatters(t *testing.T) {
 	var step []sample
 	add := func(bytes int64, name string) {
 		step = append(step, sample{name: []byte(name), bytes: bytes})
-		if c.place(0, &step[len(step)-1]); len(step) == 500 {
+		c.place(0, &step[len(step)-1])
+		if len(step) == 500 {
 			c.add(step)
 			step = nil
 		}
@@ -97,12 +98,14 @@ func TestThePacerRestsInProportion(t *testing.T) {
 	p := newPacer(20)
 	p.until = p.until.Add(time.Hour) // Out of the reach of the clock.
 	before := p.until
-	if p.worked(time.Second); p.until.Sub(before) != 5*time.Second {
+	p.worked(time.Second)
+	if p.until.Sub(before) != 5*time.Second {
 		t.Errorf("a second's work takes up %s", p.until.Sub(before))
 	}
 	now := time.Now()
 	p.until = now.Add(-time.Hour)
-	if p.worked(time.Second); p.until.Sub(now) < 4*time.Second-maxCredit {
+	p.worked(time.Second)
+	if p.until.Sub(now) < 4*time.Second-maxCredit {
 		t.Error("an idle hour was spent as credit")
 	}
 }

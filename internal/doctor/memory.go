@@ -59,7 +59,8 @@ func confSize(bytes int64) string {
 	for step*32 <= megabytes {
 		step *= 2
 	}
-	if megabytes = (megabytes + step - 1) / step * step; megabytes%1024 == 0 {
+	megabytes = (megabytes + step - 1) / step * step
+	if megabytes%1024 == 0 {
 		return fmt.Sprintf("%dgb", megabytes/1024)
 	}
 	return fmt.Sprintf("%dmb", megabytes)

@@ -112,7 +112,8 @@ func (a *audit) open(ctx context.Context, endpoint upstream.Endpoint) (*node, er
 // ask runs a command that the host may block. If so, ok is false, and unless loss
 // is empty the report says what that cost.
 func (a *audit) ask(n *node, loss string, command ...string) (reply resp.Value, ok bool, err error) {
-	if reply, err = n.console.Do(command...); err != nil || !reply.IsError() {
+	reply, err = n.console.Do(command...)
+	if err != nil || !reply.IsError() {
 		return reply, err == nil, err
 	}
 	if unavailable(reply.Text) {

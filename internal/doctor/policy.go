@@ -26,7 +26,8 @@ type contents struct {
 func (c *contents) take(p *Prefix) {
 	c.add(p.Tally)
 	c.sampled = c.sampled || p.Sampled
-	if c.queues += p.Queues; p.Queue != "" && len(c.examples) < 3 {
+	c.queues += p.Queues
+	if p.Queue != "" && len(c.examples) < 3 {
 		c.examples = append(c.examples, p.Queue)
 	}
 }
@@ -123,7 +124,8 @@ func (a *audit) describePolicy(d *draft, nodes []*node) {
 		if refused := n.refusedForMemory(); refused > 0 {
 			text += "; it has refused " + units.Count(refused, "write")
 		}
-		if d.fact("%s.", text); n.maxmemory() != 0 {
+		d.fact("%s.", text)
+		if n.maxmemory() != 0 {
 			d.raise(Critical)
 		}
 	}

@@ -170,13 +170,16 @@ func (s *scanner) measure(db int, cursor string) error {
 	allExpire, noneExpires := listed.Expiring == listed.Keys, listed.Expiring == 0
 	for i := range s.samples {
 		key := &s.samples[i]
-		if key.expiring = allExpire; key.bytes >= remeasureFrom {
+		key.expiring = allExpire
+		if key.bytes >= remeasureFrom {
 			s.question(key, "MEMORY", "*5\r\n$6\r\nMEMORY\r\n$5\r\nUSAGE\r\n", "SAMPLES", closerSamples)
 		}
-		if s.choose(key); key.skipped || allExpire {
+		s.choose(key)
+		if key.skipped || allExpire {
 			continue
 		}
-		if s.question(key, "TYPE", "*2\r\n$4\r\nTYPE\r\n"); !noneExpires {
+		s.question(key, "TYPE", "*2\r\n$4\r\nTYPE\r\n")
+		if !noneExpires {
 			s.question(key, "PTTL", "*2\r\n$4\r\nPTTL\r\n")
 		}
 	}
@@ -209,7 +212,8 @@ func (s *scanner) hear() (failure error) {
 	asked, began := s.asked, time.Now()
 	err := s.node.console.Pipeline(s.request, len(asked), func(frame []byte) {
 		q := asked[0]
-		switch asked = asked[1:]; {
+		asked = asked[1:]
+		switch {
 		case resp.IsError(frame) && unavailable(resp.Decode(frame).Text):
 			failure = errors.New(q.command + ": " + resp.Decode(frame).Text)
 		case q.command == "SCAN":

@@ -93,7 +93,8 @@ func ParseHit(reply string) Hit {
 func ParseStored(stored string, left time.Duration) Hit {
 	h := Hit{Size: len(stored), Left: left, ID: stored[21:29], Found: stored[4:5] == Value, Delta: duration(number(stored[61:]))}
 	tags := int(binary.BigEndian.Uint32([]byte(stored[73:77])))
-	if h.Tagged = tags > 0; len(stored) < headerSize+tags+4 {
+	h.Tagged = tags > 0
+	if len(stored) < headerSize+tags+4 {
 		return h
 	}
 	payload := stored[headerSize+tags:]

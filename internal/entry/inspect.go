@@ -12,7 +12,8 @@ func Inspect(head []byte) (tags []string, isEntry, whole bool) {
 		return nil, false, false
 	}
 	size, list := uint64(binary.BigEndian.Uint32(head[headerSize-4:])), head[headerSize:]
-	if whole = uint64(len(list)) >= size; whole {
+	whole = uint64(len(list)) >= size
+	if whole {
 		list = list[:size]
 	}
 	for len(list) >= 2 && len(list) >= 2+int(binary.BigEndian.Uint16(list)) {

@@ -52,7 +52,8 @@ func join(name string, readOnly bool, parts ...string) *Script {
 		source, _ := files.ReadFile("lua/" + part + ".lua")
 		for line := range strings.Lines(string(source)) {
 			code, _, _ := strings.Cut(line, "--")
-			if code = strings.TrimSpace(code); code != "" {
+			code = strings.TrimSpace(code)
+			if code != "" {
 				body.WriteString(code + "\n")
 			}
 		}

@@ -140,7 +140,8 @@ func (j *job) run(beforePass func() error) error {
 // outdate comes before the pass, so that no load that began earlier can land behind it.
 func (j *job) outdate(console *upstream.Console) error {
 	var batch space.Batch
-	if batch.OutdateTags(j.DB, "", j.Tags); j.All {
+	batch.OutdateTags(j.DB, "", j.Tags)
+	if j.All {
 		batch.CancelLoads("")
 		for db := range keyspace.Databases {
 			batch.Add(db, nil, "DEL", entry.EpochKey)
@@ -154,7 +155,8 @@ func (j *job) sift(keys []space.Key) error {
 	var doomed, records, unknown []space.Key
 	for _, key := range keys {
 		_, _, tenants := keyspace.CutTenant([]byte(key.Name))
-		switch tenants = tenants && j.Tenant == ""; {
+		tenants = tenants && j.Tenant == ""
+		switch {
 		case (tenants && j.policy.Tenanted()) || (!j.All && key.DB != j.DB) || j.rules.Protects(key.DB, key.Name):
 		case j.All && strings.HasPrefix(key.Name, entry.TagStem): // A tag may be personal data too.
 			records = append(records, key)
@@ -213,7 +215,8 @@ func (j *job) remove(keys []space.Key, removed func(space.Key)) (refusal error) 
 }
 
 func (j *job) note(removed space.Key) {
-	if j.result.Removed++; j.result.Removed <= MaxListed {
+	j.result.Removed++
+	if j.result.Removed <= MaxListed {
 		j.result.Keys = append(j.result.Keys, removed)
 	}
 }

@@ -124,7 +124,8 @@ func (f *Fleet) Use(ctx context.Context, backends map[string]Dialer) {
 
 // Leave tells the others not to wait for this process, and stops.
 func (f *Fleet) Leave() {
-	if f.leaving.Store(true); f.answer != nil {
+	f.leaving.Store(true)
+	if f.answer != nil {
 		said := make(chan struct{})
 		f.tasks.Go(func() {
 			f.broadcast(new(message))

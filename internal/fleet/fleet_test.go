@@ -50,7 +50,8 @@ func await(t *testing.T, f *fleet.Fleet, want string) {
 		for _, m := range answers.Silent {
 			got = append(got, "-"+m.Host)
 		}
-		if slices.Sort(got); answers.Cut {
+		slices.Sort(got)
+		if answers.Cut {
 			got = append(got, "cut")
 		}
 		end, open := strings.CutPrefix(want, "...")

@@ -95,7 +95,8 @@ func (l *line) hold(ctx context.Context, dial Dialer, joined func()) time.Durati
 	defer ticker.Stop()
 	for unheard.Add(1) <= deafAfter {
 		beat, _ := l.fleet.encode(new(message))
-		if l.publish(channel(), beat); !l.up() {
+		l.publish(channel(), beat)
+		if !l.up() {
 			break
 		}
 		joined()

@@ -36,7 +36,8 @@ type message struct {
 }
 
 func (f *Fleet) encode(m *message) (string, error) {
-	if m.From = f.self.ID; f.answer != nil {
+	m.From = f.self.ID
+	if f.answer != nil {
 		m.Member, m.Leaving = &f.self, f.leaving.Load()
 	}
 	text, err := json.Marshal(m)
@@ -46,7 +47,8 @@ func (f *Fleet) encode(m *message) (string, error) {
 	out := bytes.NewBuffer([]byte{packed})
 	packer, _ := flate.NewWriter(out, flate.BestSpeed)
 	_, _ = packer.Write(text)
-	if _ = packer.Close(); out.Len() > maxMessage || len(text) > maxText {
+	_ = packer.Close()
+	if out.Len() > maxMessage || len(text) > maxText {
 		return "", errors.New("the message is too large")
 	}
 	return out.String(), nil

@@ -63,13 +63,16 @@ func (s *session) aimRequest() string {
 	keys, spec := r.CountKeys(), r.Spec
 	runs := spec.Is(command.NoScript) && spec.Group == "scripting" && spec.Parent == nil
 	if ns.tenanted {
-		if tenant, mixed = r.Tenant(); runs && keys == 0 {
+		tenant, mixed = r.Tenant()
+		if runs && keys == 0 {
 			tenant = s.guessTenant()
 		}
 	}
 	at := ns.placeFor(tenant)
-	if s.aiming = (aiming{aim: upstream.Aim{Fleet: at.Fleet, Slot: at.slotOf(tenant)}}); at != ns.home {
-		if s.away = at; !at.Facts().Dialect.Knows(spec) || at.Facts().Dialect.Foreign(spec) {
+	s.aiming = (aiming{aim: upstream.Aim{Fleet: at.Fleet, Slot: at.slotOf(tenant)}})
+	if at != ns.home {
+		s.away = at
+		if !at.Facts().Dialect.Knows(spec) || at.Facts().Dialect.Foreign(spec) {
 			return "ERR the backend of this tenant does not have " + spec.Title()
 		}
 	}
@@ -139,7 +142,8 @@ func (s *session) aimAtKeys(at *place) bool {
 func (s *session) guessTenant() (tenant []byte) {
 	args, ns := s.w.request.Args, s.ns
 	for _, arg := range args[min(3, len(args)):] {
-		if tenant = ns.tenantOf(arg); tenant != nil {
+		tenant = ns.tenantOf(arg)
+		if tenant != nil {
 			break
 		}
 	}

@@ -38,7 +38,8 @@ func (b *budget) charge(s *session, size int64) (victims []*session) {
 		b.charges = map[*session]int64{}
 	}
 	b.total += size - b.charges[s]
-	if b.charges[s] = size; size == 0 {
+	b.charges[s] = size
+	if size == 0 {
 		delete(b.charges, s)
 	}
 	for b.total > b.limit.Load() {

@@ -67,11 +67,13 @@ func (p *pass) resume(ns *namespace, cursor []byte) {
 	if err == nil && !begun && ns.marked() {
 		p.cursor = "0"
 	}
-	if n -= firstMarked; begun {
+	n -= firstMarked
+	if begun {
 		p.position = position{node: uint16(n & marks), again: n>>markBits&1 != 0, last: n>>markBits&2 != 0, cursor: strconv.FormatUint(n>>16, 10)}
 	}
 	if at := p.places[p.place]; p.slot < 0 && at.cluster() {
-		if p.shape = shapeOf(at); begun {
+		p.shape = shapeOf(at)
+		if begun {
 			p.node = (p.node+marks-1-p.salt())%marks + 1
 		}
 		if !slices.Contains(ns.marksAt(at), p.node) {

@@ -52,7 +52,8 @@ func (s *session) newRun() run {
 	}
 	// A script may touch keys that it does not declare, so it must not run while some of
 	// its slot's keys are on another node. With the anchor declared, none will.
-	if pin.Channels = at.channels[0].Join(pin.Stem); pin.Anchored {
+	pin.Channels = at.channels[0].Join(pin.Stem)
+	if pin.Anchored {
 		_, keys := resp.Cut(args)
 		rest, declared := keys, r.CountKeys()
 		for range declared {
@@ -144,7 +145,8 @@ func (s *session) eval(spec *command.Spec, args [][]byte) translation {
 	}
 	run, owner, aim := s.newRun(), s.scriptOwner(), s.aim
 	t := translation{owner: owner}
-	if t.counters = s.charged; known == entry.Scripts().Read {
+	t.counters = s.charged
+	if known == entry.Scripts().Read {
 		t.lookup = command.LookupEntry
 	}
 	var byDigest bool

@@ -36,8 +36,10 @@ func (s *session) execute(args [][]byte, size int) bool {
 	if mode == skipNext {
 		s.replies = repliesOn
 	}
-	if s.away = nil; s.ns != nil {
-		if s.charged = s.ns.counters; s.ns.direct == nil {
+	s.away = nil
+	if s.ns != nil {
+		s.charged = s.ns.counters
+		if s.ns.direct == nil {
 			s.aimHome()
 		}
 	}
@@ -54,7 +56,8 @@ func (s *session) execute(args [][]byte, size int) bool {
 	if s.tracking != nil && s.tx == nil && (spec == nil || !strings.HasPrefix(spec.Name, "client|")) {
 		s.tracking.caching = false
 	}
-	if s.last = spec; s.charged != nil {
+	s.last = spec
+	if s.charged != nil {
 		s.charged.Commands.Add(1)
 		s.charged.BytesIn.Add(uint64(size))
 	}
@@ -200,7 +203,8 @@ func (s *session) parseNames(spec *command.Spec, args [][]byte, db int) string {
 	if refusal := r.Flaw(s.facts().Dialect); refusal != "" {
 		return refusal
 	}
-	if s.w.owner = nil; ns.rules.Free() {
+	s.w.owner = nil
+	if ns.rules.Free() {
 		return ""
 	}
 	owner, err := r.Check(&ns.rules)

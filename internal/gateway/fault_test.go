@@ -165,7 +165,8 @@ func TestDrain(t *testing.T) {
 		wantClosed(t, inTransaction)
 		blocked.Expect("nil")
 		wantClosed(t, blocked)
-		if draining.Wait(); ctx.Err() != nil {
+		draining.Wait()
+		if ctx.Err() != nil {
 			t.Fatal("the drain did not end by itself")
 		}
 	})

@@ -63,7 +63,8 @@ func (s *session) askEverywhere(first, others []byte, then func(frame []byte) []
 	s.held, s.aim = true, s.ns.home.aimAt(upstream.Keyless)
 	s.ask(first, 1, func(frame []byte) []byte {
 		pools := s.otherServers(s.link.Served())
-		if s.held = false; resp.IsError(frame) || len(pools) == 0 {
+		s.held = false
+		if resp.IsError(frame) || len(pools) == 0 {
 			return then(frame)
 		}
 		reply := bytes.Clone(frame)
@@ -143,7 +144,8 @@ func (s *session) functionStats(*command.Spec, [][]byte) translation {
 func (s *session) withLibraries(withCode bool, next func(libraries []resp.Value) []byte) {
 	s.held = true
 	s.ask(s.ns.listLibraries("*", withCode), 1, func(frame []byte) []byte {
-		if s.held = false; resp.IsError(frame) {
+		s.held = false
+		if resp.IsError(frame) {
 			return frame
 		}
 		return next(resp.Decode(frame).Elems)
@@ -215,7 +217,8 @@ func (s *session) functionFlush(_ *command.Spec, args [][]byte) bool {
 			if resp.IsError(frame) && string(frame) != errNoLibrary {
 				reply = append(reply[:0], frame...)
 			}
-			if left--; left > 0 {
+			left--
+			if left > 0 {
 				return nil
 			}
 			s.held = false

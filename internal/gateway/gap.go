@@ -32,7 +32,8 @@ func (s *session) fillGap(g *gap, reply []byte) {
 		return
 	}
 	g.filled, g.reply, s.queued = true, reply, s.queued+len(reply)
-	if s.account(); s.state == closed { // One value may fill many gaps, and is copied for each.
+	s.account()
+	if s.state == closed { // One value may fill many gaps, and is copied for each.
 		return
 	}
 	for s.gaps.Len() > 0 && (*s.gaps.Front()).filled {

@@ -94,7 +94,8 @@ func (s *session) consume(data []byte) (used int) {
 			s.malformed(err)
 			break
 		}
-		if s.more = used+size < len(data); len(args) > 0 && !s.execute(args, size) {
+		s.more = used+size < len(data)
+		if len(args) > 0 && !s.execute(args, size) {
 			s.stalled = s.pending.Len() > 0 && !s.parked
 			break
 		}
@@ -102,7 +103,8 @@ func (s *session) consume(data []byte) (used int) {
 	}
 	// The arguments point into data, which may be huge, and must not keep it alive.
 	w.owner = nil
-	if w.request.Release(); cap(w.args) > maxArgsKept {
+	w.request.Release()
+	if cap(w.args) > maxArgsKept {
 		w.args = nil
 	} else if len(data) > maxScratch {
 		clear(w.args[:cap(w.args)])

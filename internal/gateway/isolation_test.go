@@ -34,11 +34,13 @@ func TestScopedCommandsSeeOnlyTheNamespace(t *testing.T) {
 		for cursor := "0"; ; {
 			page := a.Do("SCAN", cursor)
 			scanned = append(scanned, page.Elems[1].Texts()...)
-			if cursor = page.Elems[0].Text; cursor == "0" {
+			cursor = page.Elems[0].Text
+			if cursor == "0" {
 				break
 			}
 		}
-		if slices.Sort(scanned); !slices.Equal(slices.Compact(scanned), sorted(a.Do("KEYS", "*"))) {
+		slices.Sort(scanned)
+		if !slices.Equal(slices.Compact(scanned), sorted(a.Do("KEYS", "*"))) {
 			t.Fatal("SCAN and KEYS disagree")
 		}
 		a.Want("DEL "+scanned[0], ":1")

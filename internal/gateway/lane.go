@@ -122,7 +122,8 @@ func (t *track) add(load int) {
 	if t.load == 0 && load > 0 {
 		*t.busy++
 	}
-	if t.load += load; t.load == 0 && load < 0 {
+	t.load += load
+	if t.load == 0 && load < 0 {
 		*t.busy--
 	}
 	if t != ns.fullest && t.weight() > ns.fullest.weight() {
@@ -168,7 +169,8 @@ func (ns *namespace) endStep(s *session) {
 func (ns *namespace) nextStep() {
 	for ns.stepper == nil && ns.steps.Len() > 0 {
 		next := *ns.steps.Front()
-		if ns.steps.Pop(); next.s.state != closed {
+		ns.steps.Pop()
+		if next.s.state != closed {
 			ns.stepper = next.s
 			next.s.route(false)
 			next.take()

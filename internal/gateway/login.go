@@ -166,7 +166,8 @@ func (s *session) negotiate(args [][]byte) (resp.Proto, string) {
 		case len(rest) > 2 && resp.IsKeyword(rest[0], "auth"):
 			credentials, rest = rest[1:3], rest[3:]
 		case len(rest) > 1 && resp.IsKeyword(rest[0], "setname"):
-			if name, rest = rest[1:2], rest[2:]; !printable(name[0]) {
+			name, rest = rest[1:2], rest[2:]
+			if !printable(name[0]) {
 				return 0, errBadName
 			}
 		default:

@@ -66,7 +66,8 @@ func (m *miss) abandon() {
 
 func (m *miss) ask() {
 	var more [][]byte
-	if m.asking = true; m.op == shield.Refresh {
+	m.asking = true
+	if m.op == shield.Refresh {
 		more = append(more, milliseconds(m.left))
 	}
 	s, request := m.s, m.key.Command(m.op, m.s.id, more...)
@@ -82,7 +83,8 @@ func (m *miss) Unanswered(fault upstream.Fault) {
 
 // Reply is for the links.
 func (m *miss) Reply(part []byte, last bool) {
-	if m.frame = append(m.frame, part...); !last {
+	m.frame = append(m.frame, part...)
+	if !last {
 		return
 	}
 	frame, behind := m.frame, m.behind
@@ -111,11 +113,13 @@ func (m *miss) Reply(part []byte, last bool) {
 // load answers with a miss, on which the client will load the key.
 func (m *miss) load(leased bool) {
 	s := m.s
-	if m.count(true); leased {
+	m.count(true)
+	if leased {
 		if s.leases == nil || len(s.leases) == maxLeases {
 			s.leases = map[string]*miss{}
 		}
-		if s.leases[m.key.Stored] = m; s.state == closed || s.ns != m.ns {
+		s.leases[m.key.Stored] = m
+		if s.state == closed || s.ns != m.ns {
 			s.leaveLeases()
 		}
 		// The client cannot hear of its lease until its earlier reads are answered,
@@ -129,7 +133,8 @@ func (m *miss) load(leased bool) {
 
 func (m *miss) giveUp() {
 	if m.op == shield.Claim {
-		if m.op = shield.GiveUp; !m.asking {
+		m.op = shield.GiveUp
+		if !m.asking {
 			m.ask()
 		}
 	}
@@ -139,7 +144,8 @@ func (m *miss) answer(frame []byte) {
 	if m.gap.filled {
 		return
 	}
-	if m.gap.filled = true; !resp.IsNull(frame) {
+	m.gap.filled = true
+	if !resp.IsNull(frame) {
 		m.count(false)
 	}
 	countLookup(m.counters, frame)
@@ -160,7 +166,8 @@ func (m *miss) count(unfilled bool) {
 func (m *miss) wait() {
 	m.count(false)
 	if w := m.s.w; m.queue == nil {
-		if m.queue = w.waits[m.key.Stored]; m.queue == nil {
+		m.queue = w.waits[m.key.Stored]
+		if m.queue == nil {
 			m.queue = &waitQueue{w: w, stored: m.key.Stored, since: time.Now()}
 			w.waits[m.key.Stored] = m.queue
 		}

@@ -25,7 +25,8 @@ func (w *worker) rests(name keyspace.Name) bool {
 		if s.ns == nil || !s.ns.paused || s.ns.name.AppName() != name.AppName() || s.idle() {
 			return
 		}
-		if quiet = false; s.blocked {
+		quiet = false
+		if s.blocked {
 			s.interrupt("TIMEOUT")
 		}
 		for _, m := range slices.Clone(s.misses) {
@@ -73,7 +74,8 @@ func (s *session) leaveBehind() {
 	for _, m := range slices.Clone(s.misses) {
 		m.abandon()
 	}
-	if s.leases = nil; s.watching && s.idle() && s.subs == nil && s.tracking == nil && !s.noTouch {
+	s.leases = nil
+	if s.watching && s.idle() && s.subs == nil && s.tracking == nil && !s.noTouch {
 		s.watching, s.watchLost = false, true
 		s.dropLink()
 	}

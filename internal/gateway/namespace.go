@@ -49,7 +49,8 @@ type namespace struct {
 // join returns the namespace of a login that the worker's view admits, or else
 // why it has no room for another client.
 func (w *worker) join(name keyspace.Name, operator bool) (ns *namespace, refusal string) {
-	if ns = w.namespacesOf(operator)[name]; ns == nil {
+	ns = w.namespacesOf(operator)[name]
+	if ns == nil {
 		meters := w.g.meters
 		if operator {
 			meters = new(meter.Registry)
@@ -83,7 +84,8 @@ func (w *worker) leave(ns *namespace) {
 	}
 	ns.gate.Disconnect()
 	ns.counters.Clients.Add(-1)
-	if ns.sessions--; ns.sessions == 0 {
+	ns.sessions--
+	if ns.sessions == 0 {
 		delete(w.namespacesOf(ns.operator), ns.name)
 	}
 }
@@ -95,7 +97,8 @@ func (ns *namespace) bind() (moved bool) {
 	ns.rules = ns.policy.Rules(ns.name)
 	backend, _ := w.view.home(ns.name.AppName())
 	ns.book, ns.terms = backend.front, nil
-	if ns.tenanted = ns.rules.Pooled; ns.operator {
+	ns.tenanted = ns.rules.Pooled
+	if ns.operator {
 		ns.policy, ns.rules, ns.book = ns.policy.Lifted(), tenant.Rules{}, limit.NewBook(new(meter.Registry))
 	}
 	if gate := ns.book.Gate(ns.name); gate != ns.gate {

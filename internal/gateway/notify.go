@@ -70,7 +70,8 @@ func (s *session) listen(kind channelKind, names []string) (hubs []*hub) {
 			sources := l.sources(to.at)
 			for _, source := range sources {
 				h := s.w.hub(hubKey{to.pool, rewrite.Lane(s.ns.name, sources)})
-				if h.add(source, l); !slices.Contains(hubs, h) {
+				h.add(source, l)
+				if !slices.Contains(hubs, h) {
 					hubs = append(hubs, h)
 				}
 				s.subs.listeners[l] = append(s.subs.listeners[l], hearing{h, source})
@@ -100,7 +101,8 @@ func (s *session) unlisten(l listener) {
 }
 
 func (s *session) endSubscriptions() {
-	if s.subscribing = false; s.opening {
+	s.subscribing = false
+	if s.opening {
 		s.ns.openings.end(s)
 	}
 	if s.subs != nil {
@@ -146,13 +148,15 @@ func (h *hub) add(source rewrite.Source, l listener) {
 
 func (h *hub) remove(source rewrite.Source, l listener) {
 	byName, name := h.sources[source], l.s.ns.name
-	if delete(byName[name], l); len(byName[name]) == 0 {
+	delete(byName[name], l)
+	if len(byName[name]) == 0 {
 		delete(byName, name)
 	}
 	if len(byName) > 0 {
 		return
 	}
-	if delete(h.sources, source); len(h.sources) > 0 {
+	delete(h.sources, source)
+	if len(h.sources) > 0 {
 		h.send("UNSUBSCRIBE", source)
 	} else {
 		h.close()
@@ -160,7 +164,8 @@ func (h *hub) remove(source rewrite.Source, l listener) {
 }
 
 func (h *hub) close() {
-	if h.link.Close(); h.w.hubs[h.key] == h {
+	h.link.Close()
+	if h.w.hubs[h.key] == h {
 		delete(h.w.hubs, h.key)
 	}
 }

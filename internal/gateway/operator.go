@@ -70,7 +70,8 @@ func (s *session) operate(args [][]byte) bool {
 		if tenant != nil || !s.ns.policy.Tenanted() {
 			owner.Tenant = string(tenant)
 		}
-		if s.aim = at.aimAtKey(shield.FlushMark(owner), 0); at.stopped != "" {
+		s.aim = at.aimAtKey(shield.FlushMark(owner), 0)
+		if at.stopped != "" {
 			s.fail(at.stopped)
 			break
 		}

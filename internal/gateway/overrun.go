@@ -80,7 +80,8 @@ func (p *penalties) update(owner keyspace.Name, change func(*penalty)) {
 func (g *Gateway) convict(owner scriptOwner, killed bool) {
 	fresh := false
 	g.penalties.update(owner.name, func(c *penalty) {
-		if fresh = c.hold == 0 || time.Since(c.since) > c.hold; fresh {
+		fresh = c.hold == 0 || time.Since(c.since) > c.hold
+		if fresh {
 			c.hold = min(max(2*c.hold, firstHold), lastHold)
 			g.meters.App(owner.name).Tenant([]byte(owner.name.Tenant)).Overruns.Add(1)
 			g.options.Logger.Warn("script overran", "login", owner.name.String(), "killed", killed, "held_back", c.hold)
@@ -143,7 +144,8 @@ func (g watchdog) Overrun(node *upstream.Node, busy *upstream.Overrun) {
 		news, logins = news || !known, append(logins, owner.name.String())
 		g.penalties.update(owner.name, func(*penalty) {})
 	}
-	if slices.Sort(logins); news {
+	slices.Sort(logins)
+	if news {
 		g.options.Logger.Warn("script overran", "one_of", strings.Join(logins, " "), "killed", false)
 	}
 }

@@ -64,7 +64,8 @@ func (s *session) newPass(pattern func(at *place) string) *pass {
 
 // narrow confines a pass to where the current command is aimed.
 func (s *session) narrow(p *pass) {
-	if p.places, p.slot = []*place{s.place()}, s.aim.Slot; s.place().spread() || !s.place().cluster() {
+	p.places, p.slot = []*place{s.place()}, s.aim.Slot
+	if s.place().spread() || !s.place().cluster() {
 		p.slot = -1
 	}
 }
@@ -105,7 +106,8 @@ func (s *session) walk(p *pass) {
 		s.aim = pool.Aim(upstream.Keyless)
 		s.ask(append(resp.AppendBulk(resp.AppendBulk(resp.AppendArray(nil, 2+count), "SCAN"), p.cursor), options...), 1, func(frame []byte) []byte {
 			s.ns.endStep(s)
-			if s.held, s.stored = false, s.stored-p.kept; p.failure != nil {
+			s.held, s.stored = false, s.stored-p.kept
+			if p.failure != nil {
 				return p.failure
 			} else if resp.IsError(frame) {
 				return frame
@@ -118,14 +120,16 @@ func (s *session) walk(p *pass) {
 				var f found
 				var ok bool
 				f.stored, names, _ = resp.CutBulk(names)
-				if f.db, f.key, ok = s.ns.find(at, f.stored); ok {
+				f.db, f.key, ok = s.ns.find(at, f.stored)
+				if ok {
 					keys = append(keys, f)
 				} else if p.others != nil {
 					p.others(at, f.stored)
 				}
 			}
 			more := p.visit(at, keys)
-			if p.cursor = string(cursor); p.cursor == "0" {
+			p.cursor = string(cursor)
+			if p.cursor == "0" {
 				return s.leaveServer(p, pool, more)
 			}
 			return s.goOn(p, more)

@@ -67,7 +67,8 @@ func (s *session) parseFilter(args [][]byte, skipSelf bool) (f filter, refusal s
 			}
 			f, used = append(f, func(p *session) bool { return ids[p.id] }), 1+countIDs(args[1:])
 		case "skipme":
-			if skipSelf = strings.EqualFold(value, "yes"); !skipSelf && !strings.EqualFold(value, "no") {
+			skipSelf = strings.EqualFold(value, "yes")
+			if !skipSelf && !strings.EqualFold(value, "no") {
 				return nil, errSyntax
 			}
 		default:
@@ -164,7 +165,8 @@ func (s *session) clientKill(_ *command.Spec, args [][]byte) bool {
 		if !f.matches(peer) {
 			return
 		}
-		if killed++; peer == s {
+		killed++
+		if peer == s {
 			self = true
 		} else {
 			peer.endTracking(true)

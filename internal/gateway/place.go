@@ -114,7 +114,8 @@ func (ns *namespace) locate() (moved bool) {
 func (ns *namespace) placeOf(name keyspace.Name, known []*place) *place {
 	b, err := ns.w.view.home(name)
 	at := &place{site: ns.w.sites[b]}
-	if at.space = ns.name.In(ns.policy.Layout(at.cluster())); err != nil {
+	at.space = ns.name.In(ns.policy.Layout(at.cluster()))
+	if err != nil {
 		at.stopped = "ERR the namespace is stopped: " + err.Error()
 	}
 	same := func(p *place) bool {
@@ -127,7 +128,8 @@ func (ns *namespace) placeOf(name keyspace.Name, known []*place) *place {
 		at = known[i]
 	} else {
 		at.scope = rewrite.NewScope(at.space)
-		if at.channels = at.scope; at.spread() {
+		at.channels = at.scope
+		if at.spread() {
 			at.channels = rewrite.NewScope(ns.name.In(keyspace.Pinned))
 		}
 		if at.cluster() {
@@ -158,7 +160,8 @@ func (ns *namespace) placeFor(tenant []byte) *place {
 // find returns the database and bare name of a key stored at a place, if it is the
 // namespace's. The copy that a tenant's move has left behind is not.
 func (ns *namespace) find(at *place, stored []byte) (db int, key []byte, ok bool) {
-	if _, db, _, ok = keyspace.Split(stored); ok {
+	_, db, _, ok = keyspace.Split(stored)
+	if ok {
 		key, ok = at.scope[db].Strip(stored)
 	}
 	return db, key, ok && (ns.away == nil || ns.placeFor(ns.tenantOf(key)) == at)
@@ -167,7 +170,8 @@ func (ns *namespace) find(at *place, stored []byte) (db int, key []byte, ok bool
 // findAnywhere is find for a key that any of the namespace's backends may have named.
 func (ns *namespace) findAnywhere(stored []byte) (db int, key []byte, ok bool) {
 	for _, at := range ns.places {
-		if db, key, ok = ns.find(at, stored); ok {
+		db, key, ok = ns.find(at, stored)
+		if ok {
 			break
 		}
 	}

@@ -61,7 +61,8 @@ func (s *session) subscribe(spec *command.Spec, args [][]byte) bool {
 		return s.refuse(spec, errTooMuchState)
 	}
 	// In RESP2 an earlier command's reply could be mistaken for a message.
-	if s.subscribing = true; s.pending.Len() > 0 || !s.route(true) {
+	s.subscribing = true
+	if s.pending.Len() > 0 || !s.route(true) {
 		return false
 	}
 	if s.subs == nil {
@@ -79,11 +80,13 @@ func (s *session) subscribe(spec *command.Spec, args [][]byte) bool {
 	left, failure := len(hubs), upstream.Fault("")
 	for _, h := range hubs {
 		whenOpen(h.link, func(fault upstream.Fault) {
-			if left, failure = left-1, cmp.Or(failure, fault); left > 0 {
+			left, failure = left-1, cmp.Or(failure, fault)
+			if left > 0 {
 				return
 			}
 			s.held = false
-			if s.wake(); s.subs == nil {
+			s.wake()
+			if s.subs == nil {
 				return
 			} else if failure != "" {
 				s.subscribing, s.subs.changing = false, nil
@@ -169,7 +172,8 @@ func (s *session) change(spec *command.Spec, names []string, add bool) {
 		if !resp.IsError(frame) {
 			out = s.w.keep(s.appendConfirmation(s.w.out, spec, name))
 		}
-		if s.subs.changing = s.subs.changing[1:]; len(s.subs.changing) == 0 {
+		s.subs.changing = s.subs.changing[1:]
+		if len(s.subs.changing) == 0 {
 			s.held, s.subscribing = false, false
 			if len(s.subs.names[plainChannel])+len(s.subs.names[patternChannel])+len(s.subs.names[shardChannel]) == 0 {
 				s.subs, s.link.Subscribed = nil, false
@@ -181,11 +185,13 @@ func (s *session) change(spec *command.Spec, names []string, add bool) {
 	for _, name := range names {
 		tenant := s.ns.tenantOf([]byte(name))
 		at := s.ns.placeFor(tenant)
-		if commands = resp.AppendCommand(commands, spec.Name, at.channels[0].Join(name)); s.ns.direct != nil {
+		commands = resp.AppendCommand(commands, spec.Name, at.channels[0].Join(name))
+		if s.ns.direct != nil {
 			continue
 		}
 		// A subscription stays on the server where it was made, even if its slot moves.
-		if s.aim = (upstream.Aim{Fleet: at.Fleet, Slot: at.slotOf(tenant), Traits: upstream.Keeps}); set[name] != nil {
+		s.aim = (upstream.Aim{Fleet: at.Fleet, Slot: at.slotOf(tenant), Traits: upstream.Keeps})
+		if set[name] != nil {
 			s.aim = set[name].Aim(upstream.Keeps)
 		} else if !add && kindOf(spec) != shardChannel {
 			s.aim = s.subs.anyAim(s.aim)

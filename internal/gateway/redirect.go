@@ -68,14 +68,16 @@ func (c *courier) open(next *tracking, stops []stop) {
 			c.links[to.pool] = to.pool.Take(resp.RESP3, c)
 		}
 		whenOpen(c.links[to.pool], func(fault upstream.Fault) {
-			if left--; fault == "" && c.links[to.pool].ID() == 0 {
+			left--
+			if fault == "" && c.links[to.pool].ID() == 0 {
 				fault = "-ERR REDIRECT needs CLIENT ID, which the backend did not answer\r\n"
 			}
 			if failure != "" || (left > 0 && fault == "") {
 				return
 			}
 			s.held, c.awaited, failure = false, false, fault
-			if s.wake(); fault != "" {
+			s.wake()
+			if fault != "" {
 				s.say(string(fault))
 			} else if s.state == serving {
 				s.startTracking(next, stops)
@@ -119,7 +121,8 @@ func (c *courier) deliver(keys []byte) {
 			return
 		}
 		from.w.loop.Post(func() {
-			if c.broken = true; from.courier == c && from.proto == resp.RESP3 && from.state < closing {
+			c.broken = true
+			if from.courier == c && from.proto == resp.RESP3 && from.state < closing {
 				from.push(resp.AppendInt(resp.AppendBulk(from.proto.AppendPush(nil, 2), "tracking-redir-broken"), target.id))
 			}
 		})

@@ -128,7 +128,8 @@ func (s *session) Reply(part []byte, last bool) {
 	if p.timing.weight != 0 {
 		s.timeReply(p, part, last)
 	}
-	if p.got += len(part); p.results != nil && p.replies == 1 && p.results.takes(part) {
+	p.got += len(part)
+	if p.results != nil && p.replies == 1 && p.results.takes(part) {
 		s.relayResults(p.results, part, last)
 	} else {
 		s.relay(&p.treatment, part, last)
@@ -151,7 +152,8 @@ func (s *session) relay(t *treatment, part []byte, last bool) {
 		s.streaming, s.tally = (t.then == nil || t.onlyErrors) && t.plan.Keeps(part), tally{}
 	}
 	if s.streaming {
-		if s.streaming = !last; t.lookup != 0 {
+		s.streaming = !last
+		if t.lookup != 0 {
 			s.tally.count(t, part)
 		}
 		s.emit(part)
@@ -167,7 +169,8 @@ func (s *session) relay(t *treatment, part []byte, last bool) {
 	if !last {
 		return
 	}
-	if s.partial = nil; t.then != nil {
+	s.partial = nil
+	if t.then != nil {
 		s.emit(t.then(part))
 	} else {
 		s.emit(s.w.keep(t.plan.Append(s.w.out, part)))
@@ -201,7 +204,8 @@ func (s *session) complete() {
 	}
 	p.reply.got += int64(p.got)
 	p.got, s.begun = 0, false
-	if p.replies--; p.replies > 0 {
+	p.replies--
+	if p.replies > 0 {
 		return
 	}
 	if p.holds {
@@ -220,7 +224,8 @@ func (s *session) complete() {
 	s.conn.Gather(p.more && s.link == s.span && s.pending.Len() > 1)
 	strayed := p.strayed
 	s.pending.Pop()
-	if s.stalled = s.stalled && s.pending.Len() > 0; strayed {
+	s.stalled = s.stalled && s.pending.Len() > 0
+	if strayed {
 		s.invalidateAll()
 	}
 }
@@ -248,7 +253,8 @@ type tally struct {
 
 func (c *tally) count(t *treatment, part []byte) {
 	first := !c.opened
-	switch c.opened = true; {
+	c.opened = true
+	switch {
 	case t.lookup == command.LookupEach && first:
 		_, part = resp.Elements(part)
 	case t.lookup == command.LookupEntry && first && part[0] == '*':

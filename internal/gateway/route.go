@@ -100,7 +100,8 @@ func (s *session) dropLink() {
 
 // Lost is for the session's own link.
 func (s *session) Lost() {
-	if s.own = nil; s.pinned() {
+	s.own = nil
+	if s.pinned() {
 		s.lose()
 		s.endTracking(true)
 	}
@@ -113,7 +114,8 @@ func (s *session) lose() {
 		return
 	}
 	s.log("client dropped", "its WATCH, subscriptions, tracking or modes were lost with a backend connection")
-	if s.quit(); s.blocked && s.own != nil {
+	s.quit()
+	if s.blocked && s.own != nil {
 		s.interrupt("TIMEOUT")
 	}
 }
@@ -144,7 +146,8 @@ func (s *session) unblocked() {
 // the risk of losing an element. The request can overtake the command, so sweep
 // repeats it for as long as the session stays blocked.
 func (s *session) interrupt(reason string) {
-	if s.unblock = reason; s.own != nil {
+	s.unblock = reason
+	if s.own != nil {
 		s.own.Unblock(reason)
 	}
 }

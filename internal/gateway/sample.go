@@ -129,7 +129,8 @@ func (s *session) timeReply(p *pending, part []byte, last bool) {
 	tap := s.w.g.meters.Tap()
 	now := tap.Now()
 	sample := meter.Sample{Of: p.counters, Kind: meter.Answered, Weight: t.weight, Command: t.spec.Name, Key: t.key, At: now, Took: now - t.sent}
-	if t.weight = 0; t.reads != 0 {
+	t.weight = 0
+	if t.reads != 0 {
 		sample.Kind = meter.Missed
 	}
 	tap.Put(&sample)
@@ -174,7 +175,8 @@ func (s *session) sampleUnknown(spec *command.Spec, name []byte) {
 		return
 	}
 	sample := meter.Sample{Of: s.charged, Kind: meter.Lacking, Weight: 1}
-	if meter.SetText(&sample, name); spec != nil {
+	meter.SetText(&sample, name)
+	if spec != nil {
 		sample.Command = spec.Name
 	}
 	tap.Put(&sample)

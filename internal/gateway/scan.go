@@ -140,7 +140,8 @@ func (s *session) randomKey(spec *command.Spec, _ [][]byte) bool {
 		s.walk(p)
 		return nil
 	}
-	if p.cursor = strconv.FormatUint(uint64(rand.Uint32()), 10); p.slot < 0 {
+	p.cursor = strconv.FormatUint(uint64(rand.Uint32()), 10)
+	if p.slot < 0 {
 		nodes := s.ns.marksAt(s.ns.home)
 		p.node = nodes[rand.IntN(len(nodes))]
 	}
@@ -170,7 +171,8 @@ func (s *session) flush(spec *command.Spec, args [][]byte) bool {
 		s.held, s.aim = true, s.ns.home.aimAt(upstream.Keyless)
 		s.ask(resp.AppendCommand(nil, "PING"), 1, func([]byte) []byte {
 			s.invalidateAll()
-			if s.held = false; p.failure != nil {
+			s.held = false
+			if p.failure != nil {
 				return p.failure
 			}
 			return []byte(replyOK)
@@ -183,7 +185,8 @@ func (s *session) flush(spec *command.Spec, args [][]byte) bool {
 	}
 	s.held, s.aim = true, s.ns.home.aimAt(upstream.Script)
 	s.ask(shield.CancelAll(s.ns.home.space), 1, func(frame []byte) []byte {
-		if s.held = false; resp.IsError(frame) {
+		s.held = false
+		if resp.IsError(frame) {
 			return frame
 		}
 		s.walk(p)

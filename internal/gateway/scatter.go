@@ -53,7 +53,8 @@ func (s *session) partsOf(args [][]byte, step int) (parts []*part, refusal strin
 func (s *session) scatter(spec *command.Spec, args [][]byte) bool {
 	step := 1
 	if spec.Name == "mset" {
-		if step = 2; len(args)%2 == 0 {
+		step = 2
+		if len(args)%2 == 0 {
 			s.fail("ERR wrong number of arguments for 'mset' command")
 			return true
 		}
@@ -120,7 +121,8 @@ type gathering struct {
 }
 
 func (g *gathering) take(p *part, frame []byte) []byte {
-	if g.left--; resp.IsError(frame) && g.failure == nil {
+	g.left--
+	if resp.IsError(frame) && g.failure == nil {
 		g.failure = bytes.Clone(frame)
 	}
 	g.sum += resp.Integer(frame)
@@ -135,7 +137,8 @@ func (g *gathering) take(p *part, frame []byte) []byte {
 		return nil
 	}
 	values := slices.Concat(g.values...)
-	switch g.s.stored -= len(values); {
+	g.s.stored -= len(values)
+	switch {
 	case g.failure != nil && bytes.Equal(g.failure, []byte(upstream.NotSent)), bytes.Equal(g.failure, []byte(upstream.Unsettled)):
 		return []byte(upstream.Broken) // Other parts may have run.
 	case g.failure != nil:
@@ -164,7 +167,8 @@ func (s *session) askEach(pools []*upstream.Pool, traits upstream.Traits, reques
 			if reply == nil || (resp.IsError(frame) && !resp.IsError(reply)) {
 				reply = bytes.Clone(frame)
 			}
-			if left--; left > 0 {
+			left--
+			if left > 0 {
 				return nil
 			}
 			s.held = false

@@ -81,7 +81,8 @@ func (s *session) fetchScripts(digests, had []script.Digest) {
 	s.aim = s.ns.recordAim(upstream.Reads)
 	s.ask(s.ns.record().Read(slices.Compact(digests)), 2, func(frame []byte) []byte {
 		reply, from := resp.Decode(frame), tier
-		if tier = script.Evaluated; len(reply.Elems) < 2 {
+		tier = script.Evaluated
+		if len(reply.Elems) < 2 {
 			s.readFault = reply.Text
 			return nil
 		}
@@ -210,7 +211,8 @@ func (s *session) scriptFlush(_ *command.Spec, args [][]byte) translation {
 	request, stamp := s.ns.record().Flush()
 	s.w.g.scripts.Sync(s.ns.name, stamp)
 	s.ns.setRecord(script.Sizes{})
-	if s.aim = s.ns.recordAim(upstream.Script); s.tx != nil && s.ns.direct == nil { // The transaction may be another server's.
+	s.aim = s.ns.recordAim(upstream.Script)
+	if s.tx != nil && s.ns.direct == nil { // The transaction may be another server's.
 		t, aim := translation{request: resp.AppendCommand(nil, "PING")}, s.aim
 		t.then = func([]byte) []byte {
 			s.tell(aim, request)

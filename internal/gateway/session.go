@@ -196,7 +196,8 @@ func (s *session) settle() {
 	if s.state >= closing {
 		return
 	}
-	if s.releaseLink(); s.ns != nil && (s.opening || s.subscribing || s.subs != nil) {
+	s.releaseLink()
+	if s.ns != nil && (s.opening || s.subscribing || s.subs != nil) {
 		s.ns.openings.update(s)
 	}
 	if s.counted > 0 {
@@ -254,7 +255,8 @@ func (s *session) close() {
 	for ; s.pending.Len() > 0; s.pending.Pop() {
 		s.retire(s.pending.Front())
 	}
-	if s.release(); s.ns != nil {
+	s.release()
+	if s.ns != nil {
 		s.ns.endStep(s)
 		s.countState()
 		s.leaveLeases()
@@ -285,7 +287,8 @@ func (s *session) sweep() {
 	case s.blocked && s.w.draining && now-s.w.drainStart >= drainPatience:
 		s.interrupt("TIMEOUT")
 	case now-s.active > idleTrim:
-		if s.pending.Shrink(); s.idle() && s.link == s.span {
+		s.pending.Shrink()
+		if s.idle() && s.link == s.span {
 			s.link, s.span = nil, nil
 		}
 	}

@@ -139,7 +139,8 @@ func (s *session) shieldedRead(key *shield.Key) translation {
 		if s.unwatched == key.Stored {
 			s.unwatched = ""
 		}
-		switch s.dropped = ""; {
+		s.dropped = ""
+		switch {
 		case resp.IsError(frame):
 			return frame
 		case !resp.IsNull(frame) && s.refreshDue(key, left) && s.ns.spendMiss(key):
@@ -196,7 +197,8 @@ func (s *session) shieldedFill(key *shield.Key) translation {
 		took, reply := resp.Cut(values)
 		switch micros := resp.Integer(took); {
 		case micros < 0:
-			if reply = dropped; readsBack {
+			reply = dropped
+			if readsBack {
 				s.dropped = key.Stored
 			}
 		case micros > 0:

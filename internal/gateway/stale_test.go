@@ -29,7 +29,8 @@ func TestEveryWayToRemoveAKeyStopsAStaleFill(t *testing.T) {
 			if reply := writer.Do(strings.Fields(strings.Replace(remove, " K", " "+key, 1))...); strings.Contains(reply.Text, "unknown command") {
 				continue
 			}
-			if loader.Want("SET "+key+" stale", "+OK"); loader.Do("EXISTS", key).Int() != 0 {
+			loader.Want("SET "+key+" stale", "+OK")
+			if loader.Do("EXISTS", key).Int() != 0 {
 				t.Errorf("a stale value was stored after %s", remove)
 			}
 		}
@@ -111,7 +112,8 @@ func TestUnfilledMissesAreBoundedForEachTenant(t *testing.T) {
 	}
 	start, pooled := time.Now(), w.login("prod.billing")
 	missMany(pooled, "t:a:invoice:", 15_000)
-	if missMany(pooled, "t:b:invoice:", 1000); records("b") != 1000 {
+	missMany(pooled, "t:b:invoice:", 1000)
+	if records("b") != 1000 {
 		t.Errorf("a neighbour's misses left %d of 1000 shielded", records("b"))
 	}
 	missMany(w.login("prod.billing.a"), "invoice:again", 10_000)
@@ -148,7 +150,8 @@ func TestAFillIsNotCopiedForWaitersPastTheBuffers(t *testing.T) {
 	runtime.ReadMemStats(&before)
 	holder.Do("SET", "invoice:1", strings.Repeat("v", 400<<10))
 	redistest.Eventually(t, "the waiter to be dropped", func() bool { return strings.Contains(w.Log(), "client dropped") })
-	if runtime.ReadMemStats(&after); after.TotalAlloc-before.TotalAlloc > 200<<20 {
+	runtime.ReadMemStats(&after)
+	if after.TotalAlloc-before.TotalAlloc > 200<<20 {
 		t.Errorf("%d MiB were allocated", (after.TotalAlloc-before.TotalAlloc)>>20)
 	}
 }

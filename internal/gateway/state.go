@@ -27,7 +27,8 @@ func stateOf(names [][]byte) (size int) {
 
 // mayKeep reports whether the backend may be made to keep so much more.
 func (s *session) mayKeep(size int) bool {
-	if size += s.ns.state; size <= minState {
+	size += s.ns.state
+	if size <= minState {
 		return true
 	}
 	bound := s.usage().Limit

@@ -90,7 +90,8 @@ func parseTracking(args [][]byte) (t *tracking, refusal string) {
 		default:
 			rest = rest[1:]
 			var ok bool
-			if t.redirect, ok = resp.ParseInt(rest[0]); !ok {
+			t.redirect, ok = resp.ParseInt(rest[0])
+			if !ok {
 				return nil, errInteger
 			} else if t.redirect == 0 {
 				return nil, errNoTarget
@@ -249,7 +250,8 @@ func (s *session) startTracking(next *tracking, stops []stop) {
 			next.prefixes = append(next.prefixes, old.prefixes...)
 		}
 		slices.Sort(next.prefixes)
-		if s.tracking = next; next.redirect != 0 {
+		s.tracking = next
+		if next.redirect != 0 {
 			s.courier.target, s.courier.broken = s.courier.candidate, false
 		}
 		if r := s.reader; restarts && r != nil {
@@ -281,7 +283,8 @@ func (s *session) endTracking(lost bool) {
 		if lost && s.tracking != nil && s.tracking.redirect != 0 {
 			c.deliver(nil)
 		}
-		if c.close(); c.awaited { // Its answer will not come now.
+		c.close()
+		if c.awaited { // Its answer will not come now.
 			s.held = false
 			s.wake()
 		}

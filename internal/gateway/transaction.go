@@ -79,7 +79,8 @@ func (s *session) enqueue(spec *command.Spec, args [][]byte) bool {
 		return result
 	}
 	if s.w.g.handlers[spec.ID].answer != nil {
-		if tx.answers++; tx.answers > maxAnswers {
+		tx.answers++
+		if tx.answers > maxAnswers {
 			return s.refuse(spec, "ERR a transaction may hold at most 10000 commands that the gateway answers itself")
 		}
 	}
@@ -132,7 +133,8 @@ func (s *session) exec(spec *command.Spec, _ [][]byte) bool {
 		return s.refuse(spec, refusal)
 	}
 	b := s.newBatch(aim)
-	if s.charged = s.ns.counters; b == nil {
+	s.charged = s.ns.counters
+	if b == nil {
 		return s.refuse(spec, s.tooLarge())
 	}
 	s.aim = aim
@@ -182,7 +184,8 @@ func (s *session) aimQueued() (aim upstream.Aim, refusal string) {
 	if aim.Fleet == nil {
 		aim = s.ns.home.aimAt(aim.Traits)
 	}
-	if aim.Traits |= upstream.Transaction | upstream.Fragile; !fits && refusal == "" {
+	aim.Traits |= upstream.Transaction | upstream.Fragile
+	if !fits && refusal == "" {
 		return aim, s.crossSlot()
 	}
 	return aim, refusal
@@ -205,7 +208,8 @@ func (s *session) eachQueued(visit func(*handler, *command.Spec, [][]byte)) (ref
 		args, size, _ = parser.Next(rest, resp.LoggedIn(), args)
 		rest = rest[size:]
 		spec := s.w.table.Lookup(args)
-		if refusal = s.admit(spec, args); refusal == "" {
+		refusal = s.admit(spec, args)
+		if refusal == "" {
 			refusal = s.parse(spec, args, db)
 		}
 		if refusal != "" {
@@ -265,7 +269,8 @@ func (s *session) newBatch(aim upstream.Aim) *batch {
 		case h.translate != nil:
 			next = b.add(s.repeatEverywhere(h.translate(s, spec, args)))
 		default:
-			if next.treatment = s.treatment(); s.book().Gated() {
+			next.treatment = s.treatment()
+			if s.book().Gated() {
 				s.noteUse()
 			}
 			b.commands, b.replies = s.w.request.Append(b.commands, s.scope()), b.replies+1
@@ -342,7 +347,8 @@ func (s *session) watch(spec *command.Spec, args [][]byte) bool {
 		s.fail("ERR WATCH inside MULTI is not allowed")
 		return true
 	}
-	if s.countState(); !s.mayKeep(stateOf(args[1:])) {
+	s.countState()
+	if !s.mayKeep(stateOf(args[1:])) {
 		return s.refuse(spec, errTooMuchState)
 	}
 	if s.ns.direct == nil && s.watching && !together(s.aim, s.watchAim) {

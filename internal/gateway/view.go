@@ -127,7 +127,8 @@ func (v *view) survey() {
 		if name.Tenant != "" {
 			a.apart = append(a.apart, name.Tenant)
 		}
-		if a.paused, a.moves = a.paused || v.pauses(name), a.moves+r.Number; r.Number > 0 && r.State != placement.Moved {
+		a.paused, a.moves = a.paused || v.pauses(name), a.moves+r.Number
+		if r.Number > 0 && r.State != placement.Moved {
 			a.moves--
 		}
 	}
@@ -205,7 +206,8 @@ func (v *view) limitsOn(b *backend) map[keyspace.Name]limit.App {
 		limits.Absent, limits.Layout = !here, v.directory.Policy(app).Layout(cluster)
 		for _, tenant := range state.apart {
 			tenantHere, involved := lives(keyspace.Name{Env: app.Env, App: app.App, Tenant: tenant})
-			if present = present || involved; tenantHere != here {
+			present = present || involved
+			if tenantHere != here {
 				limits.Except = append(limits.Except, tenant)
 			}
 		}
@@ -254,7 +256,8 @@ func (g *Gateway) HasMoves(ctx context.Context, name keyspace.Name) (bool, error
 	for _, b := range g.view.Load().homes(name) {
 		bounded, cancel := context.WithTimeout(ctx, 3*b.Timeout()) // After a reload, the post may be gone.
 		err := b.post.Vouch(bounded)
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			return false, fmt.Errorf("look for moves of %s: %w", name, err)
 		}
 	}

@@ -27,7 +27,8 @@ func (s *session) wait(_ *command.Spec, args [][]byte) bool {
 	left := len(stops)
 	for _, to := range stops {
 		fenceKey := keyspace.Record("fence")
-		if s.aim = to.at.aimAt(upstream.Apart); to.at.cluster() {
+		s.aim = to.at.aimAt(upstream.Apart)
+		if to.at.cluster() {
 			if to.at.space.Wide() {
 				s.aim.Slot = to.pool.Slot()
 			}
@@ -41,7 +42,8 @@ func (s *session) wait(_ *command.Spec, args [][]byte) bool {
 			} else if resp.IsError(fence) && !resp.IsError(frame) {
 				frame = fence
 			}
-			if least, left = lesser(least, frame), left-1; left > 0 {
+			least, left = lesser(least, frame), left-1
+			if left > 0 {
 				return nil
 			}
 			return least

@@ -133,10 +133,12 @@ func (w *worker) apply(next *view) {
 	w.view, w.sites = next, map[*backend]*site{}
 	for b, state := range next.states {
 		t := old[b]
-		if delete(old, b); t == nil {
+		delete(old, b)
+		if t == nil {
 			t = &site{Fleet: upstream.NewFleet(b.Backend, w.loop), scripts: &b.scripts}
 		}
-		if t.reshaped, t.books, t.only = t.Update(state.shape, state.generation), state.books, nil; !t.cluster() {
+		t.reshaped, t.books, t.only = t.Update(state.shape, state.generation), state.books, nil
+		if !t.cluster() {
 			t.only = b.front
 		}
 		w.sites[b] = t
@@ -198,7 +200,8 @@ func (w *worker) keep(out []byte) []byte {
 }
 
 func (w *worker) warn(message string, attrs ...any) {
-	if w.warnings++; w.warnings <= warningsPerSecond {
+	w.warnings++
+	if w.warnings <= warningsPerSecond {
 		w.g.options.Logger.Warn(message, attrs...)
 	}
 }

@@ -18,7 +18,8 @@ func MatchWithin(pattern, name string, steps *int) bool {
 	p, n := 0, 0
 	star, resume := -1, 0
 	for n < len(name) {
-		if *steps--; *steps < 0 {
+		*steps--
+		if *steps < 0 {
 			return false
 		}
 		if p < len(pattern) && pattern[p] == '*' {
@@ -28,7 +29,8 @@ func MatchWithin(pattern, name string, steps *int) bool {
 		}
 		if p < len(pattern) {
 			size, ok := matchOne(pattern[p:], name[n])
-			if *steps -= size; ok {
+			*steps -= size
+			if ok {
 				p, n = p+size, n+1
 				continue
 			}

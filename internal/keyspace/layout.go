@@ -125,7 +125,8 @@ func (n Name) Stems() [2]string { return [2]string{n.Env + ":" + n.App, n.Env + 
 // Locate returns the database and the bare name of a stored key, if the key is
 // in the namespace.
 func (s Space) Locate(stored []byte) (db int, key []byte, ok bool) {
-	if _, db, _, ok = Split(stored); !ok {
+	_, db, _, ok = Split(stored)
+	if !ok {
 		return 0, nil, false
 	}
 	key, ok = s.Prefix(db).Strip(stored)
@@ -142,7 +143,8 @@ func Split(stored []byte) (stem []byte, db int, rest []byte, ok bool) {
 	}
 	stem, digits, numbered := bytes.Cut(stored[:end], []byte("@"))
 	for _, digit := range digits[:min(len(digits), 3)] {
-		if db = 10*db + int(digit-'0'); digit-'0' > 9 || db == 0 {
+		db = 10*db + int(digit-'0')
+		if digit-'0' > 9 || db == 0 {
 			return nil, 0, nil, false
 		}
 	}
@@ -156,7 +158,8 @@ func (l Layout) Cut(stem, rest []byte, tenanted bool) (tenant, key []byte, ok bo
 	if l == PinnedTenants && !pinned {
 		return cutPinnedTenant(rest)
 	}
-	if key = rest; tenanted {
+	key = rest
+	if tenanted {
 		tenant, key, _ = CutTenant(rest)
 	}
 	return tenant, key, pinned == (l != Plain) && (l != PinnedTenants || tenant == nil)

@@ -252,10 +252,12 @@ func (b *Book) Sweep() {
 func (g *Gate) Connect(force bool) (limit int, whose keyspace.Name) {
 	g.book.mu.Lock()
 	defer g.book.mu.Unlock()
-	if limit = g.limits.Connections; limit > 0 && g.clients >= limit && !force {
+	limit = g.limits.Connections
+	if limit > 0 && g.clients >= limit && !force {
 		return limit, g.name
 	}
-	if limit = g.app.config.Limits.Connections; limit > 0 && g.app.clients >= limit && !force {
+	limit = g.app.config.Limits.Connections
+	if limit > 0 && g.app.clients >= limit && !force {
 		return limit, g.name.AppName()
 	}
 	g.clients++

@@ -63,7 +63,8 @@ func (c *Conn) Attach(s *Socket) {
 	}
 	c.updateReading()
 	c.markDirty()
-	if c.tls = s.tls; c.tls != nil {
+	c.tls = s.tls
+	if c.tls != nil {
 		c.tls.attach(&c.loop.pool)
 		c.received(nil) // The handshake may have read past its own end.
 	}

@@ -42,7 +42,8 @@ func newNative(l *Loop, loops int) (driver, error) {
 	}
 	// A brief wait holds its processor, so one must be left for everything else.
 	e := &epoll{loop: l, fd: fd, input: make([]byte, readSize), brief: runtime.GOMAXPROCS(0) > loops}
-	if e.alarm, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK); err == nil {
+	e.alarm, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	if err == nil {
 		err = e.control(unix.EPOLL_CTL_ADD, e.alarm, unix.EPOLLIN)
 	}
 	if err != nil {

@@ -29,7 +29,8 @@ func (l *Loop) keepsBack(c *Conn) bool {
 		c.steps = 0
 		return false
 	}
-	if c.steps = max(c.steps, 1); !c.listed {
+	c.steps = max(c.steps, 1)
+	if !c.listed {
 		c.listed, l.gathered.conns = true, append(l.gathered.conns, c)
 		if len(l.gathered.conns) == 1 {
 			l.awaitStep()
@@ -49,7 +50,8 @@ func (l *Loop) awaitStep() {
 
 func (l *Loop) step() {
 	l.gathered.conns = slices.DeleteFunc(l.gathered.conns, func(c *Conn) bool {
-		if c.listed = c.steps == 1; c.listed {
+		c.listed = c.steps == 1
+		if c.listed {
 			c.steps++
 		} else if c.steps > 1 {
 			c.Gather(false)

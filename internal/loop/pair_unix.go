@@ -18,7 +18,8 @@ func Pair() (a, b net.Conn, err error) {
 		syscall.CloseOnExec(fds[0])
 		syscall.CloseOnExec(fds[1])
 	}
-	if syscall.ForkLock.RUnlock(); err != nil {
+	syscall.ForkLock.RUnlock()
+	if err != nil {
 		return nil, nil, os.NewSyscallError("socketpair", err)
 	}
 	var ends [2]net.Conn

@@ -98,7 +98,8 @@ func (w *netWire) read() {
 }
 
 func (w *netWire) setReading(on bool) {
-	if w.reading = on; on && !w.asked && !w.closed {
+	w.reading = on
+	if on && !w.asked && !w.closed {
 		w.asked = true
 		w.more <- struct{}{}
 	}
@@ -111,7 +112,8 @@ func (w *netWire) send(queue *buffer) error {
 		return w.err
 	}
 	queue.consume(&w.driver.loop.pool, w.written)
-	if w.written = 0; queue.size == 0 {
+	w.written = 0
+	if queue.size == 0 {
 		return nil
 	}
 	// A bounded batch lets the owner see a slow reader's progress.

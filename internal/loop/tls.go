@@ -74,7 +74,8 @@ func (c *Conn) decrypt(records []byte) {
 			break
 		}
 	}
-	if t.in = nil; t.out.size > 0 {
+	t.in = nil
+	if t.out.size > 0 {
 		c.markDirty()
 	}
 }

@@ -134,7 +134,8 @@ func (a *App) Tenant(tenant []byte) *Counters {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if counters = a.tenants[string(tenant)]; counters != nil {
+	counters = a.tenants[string(tenant)]
+	if counters != nil {
 		return counters
 	}
 	if len(a.tenants) >= MaxTenants {

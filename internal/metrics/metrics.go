@@ -180,7 +180,8 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 		}
 		buckets, below := map[float64]uint64{}, uint64(0)
 		for i, n := range export.Latencies.Counts {
-			if below += n; i%2 == 0 {
+			below += n
+			if i%2 == 0 {
 				buckets[figure.Bound(i)] = below
 			}
 		}

@@ -44,8 +44,10 @@ type Finding struct {
 }
 
 func (f *Finding) add(name string) {
-	if f.Count++; len(f.Keys) < maxListed {
-		if f.Keys = append(f.Keys, name); !utf8.ValidString(name) {
+	f.Count++
+	if len(f.Keys) < maxListed {
+		f.Keys = append(f.Keys, name)
+		if !utf8.ValidString(name) {
 			f.Base64 = append(f.Base64, base64.StdEncoding.EncodeToString([]byte(name)))
 		}
 	}
@@ -121,7 +123,8 @@ func (n *Namespace) Adopt(ctx context.Context, adoption Adoption) (Intake, error
 		}
 	}
 	a.intake = Intake{Skipped: planned.Skipped, Growth: planned.Growth}
-	if _, err = a.walk(stage, a.bring); err == nil {
+	_, err = a.walk(stage, a.bring)
+	if err == nil {
 		err = a.verify()
 	}
 	return a.intake, err

@@ -107,7 +107,8 @@ func (c *copier) restore(items []*item) (refused []*item, err error) {
 		if !unavailable(frame) && !refusedWith(frame, "ERR DUMP payload", "ERR Bad data format") {
 			return false
 		}
-		if c.byType, refused = true, append(refused, it); it.opaque() {
+		c.byType, refused = true, append(refused, it)
+		if it.opaque() {
 			fault = unfit(it, "its type is %s, which only DUMP and RESTORE carry, and they fail with: %s", it.kind, resp.Decode(frame).Text)
 		}
 		return true
@@ -136,7 +137,8 @@ func (c *copier) restore(items []*item) (refused []*item, err error) {
 		}, "DUMP", it.name)
 		reads.demand.replies += it.size
 	}
-	if err = reads.run(); err == nil {
+	err = reads.run()
+	if err == nil {
 		err = writes.run()
 	}
 	if fault != nil {

@@ -43,7 +43,8 @@ func lacksGroups(frame []byte) bool {
 	for _, fields := resp.Elements(frame); len(fields) > 0; {
 		var name, value []byte
 		name, fields = resp.Cut(fields)
-		if value, fields = resp.Cut(fields); string(name) == "$6\r\ngroups\r\n" {
+		value, fields = resp.Cut(fields)
+		if string(name) == "$6\r\ngroups\r\n" {
 			return string(value) == "*0\r\n"
 		}
 	}

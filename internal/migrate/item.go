@@ -126,7 +126,8 @@ func (s *side) survey(pairs []pair) ([]*item, error) {
 			continue
 		}
 		b.try(it.name, func(frame []byte) bool {
-			if it.size = resp.Integer(frame); it.kind != kindString {
+			it.size = resp.Integer(frame)
+			if it.kind != kindString {
 				it.size *= guessedElement
 			}
 			it.size += int64(len(it.name)) + guessedElement/2

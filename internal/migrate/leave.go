@@ -89,10 +89,12 @@ func (n *Namespace) Settle(on string) error {
 			clients = append(clients, b.Client)
 		}
 	}
-	if err = placement.ClaimLayout(home.Client, n.name.AppName().In(n.policy.Layout(true))); err == nil {
+	err = placement.ClaimLayout(home.Client, n.name.AppName().In(n.policy.Layout(true)))
+	if err == nil {
 		err = placement.Declare(n.name, n.after(on), on, clients...)
 	}
-	if n.readRecords(); err != nil {
+	n.readRecords()
+	if err != nil {
 		return err
 	}
 	return n.fence(home)
@@ -116,7 +118,8 @@ type Remnant struct {
 // It fails unless the records agree that the namespace lives elsewhere.
 func (n *Namespace) Remnant(ctx context.Context, backend string) (r *Remnant, err error) {
 	if last := n.Last(); backend == "" {
-		if backend = last.From; last.State == placement.Stayed {
+		backend = last.From
+		if last.State == placement.Stayed {
 			backend = last.To
 		}
 		if last.From == last.To {
@@ -130,14 +133,16 @@ func (n *Namespace) Remnant(ctx context.Context, backend string) (r *Remnant, er
 	if err := n.hasLeft(r.on); err != nil {
 		return nil, err
 	}
-	if r.renaming = n.asOn(r.on); n.name.Tenant == "" {
+	r.renaming = n.asOn(r.on)
+	if n.name.Tenant == "" {
 		r.Spared = n.leftOut(r.on)
 		maps.DeleteFunc(r.renaming.apart, func(tenant string, _ bool) bool { return n.copiedInVain(tenant, r.on) })
 	}
 	for _, tenant := range r.Spared {
 		r.renaming.apart[tenant] = true
 	}
-	if r.Stock, err = n.take(ctx, r.on, r.renaming, nil, func(*item) {}); err != nil || r.Keys == 0 {
+	r.Stock, err = n.take(ctx, r.on, r.renaming, nil, func(*item) {})
+	if err != nil || r.Keys == 0 {
 		return r, err
 	}
 	elsewhere, err := n.isOn(ctx, n.backends[n.Home()])
@@ -249,7 +254,8 @@ func (n *Namespace) Delete(ctx context.Context, r *Remnant) (keys int, err error
 		for _, p := range r.renaming.pairs(names) {
 			_, isKey := r.renaming.key(p.from)
 			b.add(p.from, func(frame []byte) {
-				if deleted += int(resp.Integer(frame)); isKey {
+				deleted += int(resp.Integer(frame))
+				if isKey {
 					keys += int(resp.Integer(frame))
 				}
 			}, "UNLINK", p.from)

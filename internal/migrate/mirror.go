@@ -99,7 +99,8 @@ func (m *mirror) walk(stage Stage, visit func([]*item) error) error {
 		if err == nil {
 			err = visit(slices.DeleteFunc(items, m.isDirty))
 		}
-		if m.report(Progress{stage, done}); err != nil {
+		m.report(Progress{stage, done})
+		if err != nil {
 			return err
 		}
 		return m.between()

@@ -150,7 +150,8 @@ func (m *mover) begin() (err error) {
 // lift ends a pause or the readiness for one, whatever an error has hidden.
 func (m *mover) lift() (err error) {
 	for range 3 { // A gateway may lift it at the same time.
-		if err = m.move.Reread(); errors.Is(err, placement.ErrOvertaken) {
+		err = m.move.Reread()
+		if errors.Is(err, placement.ErrOvertaken) {
 			return err
 		} else if err == nil && m.move.State != placement.Copying && !m.move.Settled() {
 			err = m.move.Resume()
@@ -176,7 +177,8 @@ func (m *mover) describe() (string, error) {
 		servers, space := b.Servers(), m.name.In([]keyspace.Layout{m.plan.renaming.from, m.plan.renaming.to}[i])
 		for at, p := range servers.Primaries {
 			holds := space.Wide() || at == servers.Owner(keyspace.Slot(space.Tag()))
-			if fmt.Fprintln(&text, p.ID, p.Address, infos[at]["run_id"], infos[at]["role"], holds); space.Wide() {
+			fmt.Fprintln(&text, p.ID, p.Address, infos[at]["run_id"], infos[at]["role"], holds)
+			if space.Wide() {
 				fmt.Fprintln(&text, p.Ranges)
 			}
 		}
@@ -217,7 +219,8 @@ func (m *mover) pass(ctx context.Context) (err error) {
 	p.source.Close()
 	p.target.Close()
 	// An error may have hidden the switch, after which the target must be left alone.
-	if err = m.lift(); err != nil || m.move.State == placement.Moved {
+	err = m.lift()
+	if err != nil || m.move.State == placement.Moved {
 		return err
 	}
 	if err = m.move.Announce(); err != nil {
@@ -228,11 +231,13 @@ func (m *mover) pass(ctx context.Context) (err error) {
 	}
 	m.watchBoth(m.watch, p)
 	m.watch.expect(p.load)
-	if err = m.watch.read(); err == nil {
+	err = m.watch.read()
+	if err == nil {
 		err = m.fence(p.target)
 	}
 	if err == nil && p.Keys > manyKeys {
-		if err = m.close(); err == nil {
+		err = m.close()
+		if err == nil {
 			err = m.move.Resume()
 		}
 	}
@@ -291,7 +296,8 @@ func (m *mover) setBack(cause error) error {
 		m.allowed, m.culprit = min(2*m.allowed, m.longest), ""
 		return nil
 	}
-	if m.setbacks++; m.setbacks < maxSetbacks {
+	m.setbacks++
+	if m.setbacks < maxSetbacks {
 		return nil
 	}
 	return fmt.Errorf("%w within %s: %s. Try a quieter time, or a longer --max-pause", errNotQuiet, m.longest, cmp.Or(m.culprit, why))

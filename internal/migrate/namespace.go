@@ -86,7 +86,8 @@ func Open(ctx context.Context, settings Settings, name keyspace.Name) (*Namespac
 		b := &backend{name: name}
 		n.backends[name], endpoint.Name = b, n.connectionStem()+n.token
 		connecting.Go(func() {
-			if b.Client, b.fault = upstream.Connect(context.WithoutCancel(ctx), endpoint, settings.Timeout); b.fault == nil {
+			b.Client, b.fault = upstream.Connect(context.WithoutCancel(ctx), endpoint, settings.Timeout)
+			if b.fault == nil {
 				b.ids, b.fault = identify(b.Client)
 			}
 		})
@@ -134,7 +135,8 @@ func (n *Namespace) readRecords() {
 	copies := map[string]*placement.Copy{}
 	for name, b := range n.backends {
 		for try := 0; try < 2 && b.ids != nil && copies[name] == nil; try++ { // The first may meet a connection that was cut.
-			if b.records, b.fault = placement.Read(placement.Through(b.Client)); b.fault == nil {
+			b.records, b.fault = placement.Read(placement.Through(b.Client))
+			if b.fault == nil {
 				copies[name] = b.records
 			}
 		}

@@ -32,7 +32,8 @@ func (s Settings) EachCopy(ctx context.Context, name keyspace.Name, visit func(s
 		b := n.backends[backend]
 		may, err := n.mayHaveCopy(b)
 		if may {
-			if err = n.keepFromMovers(b, n.view.Moves); err == nil {
+			err = n.keepFromMovers(b, n.view.Moves)
+			if err == nil {
 				err = visit(&oldCopy{ctx: ctx, n: n, on: b, space: name.In(n.layoutOn(b))})
 			}
 			if err != nil {
@@ -104,7 +105,8 @@ func (c *oldCopy) Each(keys []space.Key, then func(space.Key, []byte), command s
 		}
 		stored := c.space.Prefix(key.DB).Join(key.Name)
 		b.try(stored, func(frame []byte) bool {
-			if then(key, frame); command == "DEL" || command == "UNLINK" {
+			then(key, frame)
+			if command == "DEL" || command == "UNLINK" {
 				c.deleted += int(resp.Integer(frame))
 			}
 			return true

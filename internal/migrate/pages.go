@@ -40,7 +40,8 @@ func (s *side) pageBytes() int { return int(min(s.watch.step(), largestPage)) }
 func (s *side) pages(items []*item, visit func([]*page) error) error {
 	pages, b := make([]*page, len(items)), s.batch()
 	for i, it := range items {
-		if pages[i] = (&page{item: it, cursor: "0", count: pageElements}); it.large() {
+		pages[i] = (&page{item: it, cursor: "0", count: pageElements})
+		if it.large() {
 			pages[i].count = 4 // Its elements may be large too.
 		}
 	}
@@ -89,7 +90,8 @@ func (p *page) request() []string {
 
 func (p *page) take(frame []byte) bool {
 	reply := resp.Decode(frame)
-	switch p.words, p.deadlines = nil, nil; {
+	p.words, p.deadlines = nil, nil
+	switch {
 	case reply.IsError() || reply.Null:
 		p.torn, p.last = true, true
 		return replaced(frame)
@@ -123,7 +125,8 @@ func (s *side) readFieldTTLs(pages []*page) error {
 			p.words = nil
 			for i, e := range resp.Decode(frame).Elems {
 				if when := int64(e.Int()); when != -2 { // or it has gone since
-					if when = max(when, 0); when > 0 {
+					when = max(when, 0)
+					if when > 0 {
 						when = cmp.Or(when-s.skew(p.name), 1)
 					}
 					p.words, p.deadlines = append(p.words, read[2*i], read[2*i+1]), append(p.deadlines, when)

@@ -148,7 +148,8 @@ func (b *batch) add(key string, then func(frame []byte), words ...string) {
 		b.queue, b.side.spare = b.side.spare[last], b.side.spare[:last]
 	}
 	start, command := len(b.buf), upstream.Command{}
-	if b.buf = resp.AppendCommand(b.buf, words...); b.side.cluster {
+	b.buf = resp.AppendCommand(b.buf, words...)
+	if b.side.cluster {
 		command.Slot = keyspace.Slot(key)
 	}
 	command.Bytes = b.buf[start:]

@@ -38,7 +38,8 @@ func (c *copier) copyStream(it *item) (err error) {
 		}
 		return unfit(it, "the stream has %s", s.want.special)
 	}
-	if it.torn = s.want == nil; !it.torn {
+	it.torn = s.want == nil
+	if !it.torn {
 		err = s.findStart()
 	}
 	delete(c.grown, it.name)
@@ -52,7 +53,8 @@ func (c *copier) copyStream(it *item) (err error) {
 	}
 	it.torn = it.torn || s.failed
 	c.finish(s.b, it, true)
-	if err = s.b.run(); err == nil && !it.torn && c.draft == nil {
+	err = s.b.run()
+	if err == nil && !it.torn && c.draft == nil {
 		c.grown[it.name] = true
 	}
 	return err
@@ -83,7 +85,8 @@ func (s *streamCopy) findStart() (err error) {
 		if err == nil && !same {
 			same, err = s.to.has(s.name, page)
 		}
-		if s.oldest = s.want.first; err != nil || same {
+		s.oldest = s.want.first
+		if err != nil || same {
 			return err
 		}
 	}
@@ -243,7 +246,8 @@ func (c *copier) sameStream(it *item) (same bool, err error) {
 		return false, err
 	}
 	have, err := c.to.readStream(it.twin, c.breathe)
-	if same = have != nil && want.like(have); !same || c.grown[it.name] {
+	same = have != nil && want.like(have)
+	if !same || c.grown[it.name] {
 		return same, err
 	}
 	err = c.from.entries(it.name, want.first, want.last, func(page []resp.Value) (more bool, err error) {

@@ -85,7 +85,8 @@ func (s *side) readStream(name string, breathe func() error) (*stream, error) {
 	st, b, torn := &stream{groups: map[string]*group{}}, s.batch(), false
 	ask := func(then func(resp.Value), words ...string) {
 		b.try(name, func(frame []byte) bool {
-			if torn = torn || resp.IsError(frame); !torn {
+			torn = torn || resp.IsError(frame)
+			if !torn {
 				then(resp.Decode(frame))
 			}
 			return replaced(frame)

@@ -24,7 +24,8 @@ func ParseName(text string) (Name, error) {
 	for more := true; more; {
 		var part string
 		part, text, more = cutPart(text)
-		if parts = append(parts, part); len(parts) > 2 || !validName(part) {
+		parts = append(parts, part)
+		if len(parts) > 2 || !validName(part) {
 			return Name{}, errors.New("a table is named TABLE or SCHEMA.TABLE, with 1 to 63 bytes of text in each part")
 		}
 	}

@@ -94,7 +94,8 @@ func (p *Process) startAnywhere() (err error) {
 			return err
 		}
 		p.URL = p.urlOf("postgres")
-		if err = p.start(); err == nil {
+		err = p.start()
+		if err == nil {
 			return nil
 		}
 	}

@@ -79,7 +79,8 @@ func (r *reader) round(ctx context.Context) (pause time.Duration, verdict error)
 	w := r.watcher
 	w.mu.Lock()
 	known := r.copy
-	if r.failure = nil; known == nil {
+	r.failure = nil
+	if known == nil {
 		r.failure = err
 	}
 	w.mu.Unlock()
@@ -132,12 +133,14 @@ func (r *reader) read(ctx context.Context, shape *upstream.Shape) (err error) {
 	w := r.watcher
 	w.mu.Lock()
 	missed := !r.unbroken && r.missed(fresh)
-	if r.copy = fresh; missed {
+	r.copy = fresh
+	if missed {
 		r.generation++
 	}
 	changed := w.merge()
 	w.mu.Unlock()
-	if r.unbroken = true; changed || missed {
+	r.unbroken = true
+	if changed || missed {
 		w.host.Follow()
 	}
 	return nil
@@ -160,7 +163,8 @@ func (r *reader) answer() time.Duration {
 			r.disconnect()
 			return retryEvery
 		}
-		if closely = closely || done; done && record.State == Copying && r.copy.Moves[name].Number > 0 {
+		closely = closely || done
+		if done && record.State == Copying && r.copy.Moves[name].Number > 0 {
 			r.watcher.logger.Warn("a move's pause was given up, since its mover has gone silent", "login", name.String())
 		}
 	}

@@ -142,7 +142,8 @@ func Read(call Caller) (*Copy, error) {
 			c.Placed[name], _ = strconv.Atoi(text)
 		case strings.HasPrefix(field, moveStem):
 			var r Record
-			if c.texts[name] = text; json.Unmarshal([]byte(text), &r) == nil && r.Number > 0 {
+			c.texts[name] = text
+			if json.Unmarshal([]byte(text), &r) == nil && r.Number > 0 {
 				c.Moves[name] = r
 			}
 		}

@@ -130,7 +130,8 @@ func (w *Watcher) answers(p *Post) (answers string, closely bool, repairs map[ke
 		default:
 			a, target := noTarget, targets[r.To]
 			if c := copies[target]; c != nil && c.Moves[name].ID == r.ID && target.backend.Ready() == nil {
-				if a = ready; !w.host.Agrees(name, r) {
+				a = ready
+				if !w.host.Agrees(name, r) {
 					a = otherConfig
 				} else if r.State == Paused && !w.host.Rests(name) {
 					a = silent

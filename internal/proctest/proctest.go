@@ -66,7 +66,8 @@ func (c *Child) Kill() {
 // restart on the same port, which some outgoing connection may hold for a moment.
 func Retry(start func() error) (err error) {
 	for deadline := time.Now().Add(Patience); time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
-		if err = start(); err == nil {
+		err = start()
+		if err == nil {
 			return nil
 		}
 	}

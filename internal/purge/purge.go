@@ -132,7 +132,8 @@ func (j *Job) unlink(keys []space.Key) (deleted int, refusal error) {
 	for at, all := range names {
 		for some := range slices.Chunk(all, keysPerCommand) {
 			batch.Add(at.db, func(frame []byte) {
-				if deleted += int(resp.Integer(frame)); resp.IsError(frame) {
+				deleted += int(resp.Integer(frame))
+				if resp.IsError(frame) {
 					refusal = space.Refusal(frame)
 				}
 			}, append([]string{"UNLINK"}, some...)...)

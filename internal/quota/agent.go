@@ -130,7 +130,8 @@ func Keep(ctx context.Context, node *upstream.Node, book *limit.Book, meters *me
 			continue
 		}
 		book.Down()
-		if ready(); err.Error() != last && node.Ready() == nil && !errors.Is(err, errNoSlots) {
+		ready()
+		if err.Error() != last && node.Ready() == nil && !errors.Is(err, errNoSlots) {
 			last = err.Error()
 			logger.Warn("memory cannot be accounted for", "error", err)
 		}
@@ -303,7 +304,8 @@ func (a *agent) beatIfDue() error {
 	if a.beats == 0 {
 		a.strangers = hearers - 1
 	}
-	if a.introduce = false; elapsed >= beatEvery {
+	a.introduce = false
+	if elapsed >= beatEvery {
 		a.tidy()
 	}
 	a.lastBeat = time.Now()
@@ -313,14 +315,16 @@ func (a *agent) beatIfDue() error {
 // tidy does what is counted in beats, so that a pause of the backend, or of this
 // process, makes nobody else look dead.
 func (a *agent) tidy() {
-	if a.beats++; a.beats%sweepBeats == 0 {
+	a.beats++
+	if a.beats%sweepBeats == 0 {
 		a.book.Sweep()
 	}
 	if a.beats > deadAfter {
 		a.strangers = 0
 	}
 	for name, p := range a.peers {
-		if p.missed++; p.missed <= deadAfter {
+		p.missed++
+		if p.missed <= deadAfter {
 			continue
 		}
 		// A paused gateway's unread messages would pile up in the backend's memory.
@@ -350,7 +354,8 @@ func (a *agent) hear(m *message) {
 		p, a.introduce = &peer{client: m.Client}, true
 		a.peers[m.From] = p
 	}
-	if p.missed = 0; m.Beat {
+	p.missed = 0
+	if m.Beat {
 		p.demands = m.Demands
 	}
 	if m.Config != nil {
@@ -362,7 +367,8 @@ func (a *agent) hear(m *message) {
 	}
 	switch {
 	case a.leader != nil:
-		if a.leader.touchAll(m.Hints); m.Report != nil {
+		a.leader.touchAll(m.Hints)
+		if m.Report != nil {
 			a.leader.reports = append(a.leader.reports, m)
 		}
 	case m.Grant != nil:

@@ -196,10 +196,12 @@ func (l *leader) limitsOf(acct *account) (limits limit.Limits) {
 // owner returns the app of a stored key, and its tenant, database and name there.
 func (l *leader) owner(stored []byte) (a *app, tenant []byte, db int, key []byte) {
 	stem, db, rest, ok := keyspace.Split(stored)
-	if a = cmp.Or(l.apps[string(stem)], l.pinned[string(stem)]); !ok || a == nil {
+	a = cmp.Or(l.apps[string(stem)], l.pinned[string(stem)])
+	if !ok || a == nil {
 		return nil, nil, 0, nil
 	}
-	if tenant, key, ok = a.configs[0].Layout.Cut(stem, rest, a.configs[0].Tenanted); !ok {
+	tenant, key, ok = a.configs[0].Layout.Cut(stem, rest, a.configs[0].Tenanted)
+	if !ok {
 		return nil, nil, 0, nil
 	}
 	return a, tenant, db, key

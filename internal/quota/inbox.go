@@ -106,7 +106,8 @@ func (in *inbox) takeChanged(spare []byte) []byte {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	changed := in.changed
-	if in.changed = spare[:0]; cap(spare) > 4<<20 {
+	in.changed = spare[:0]
+	if cap(spare) > 4<<20 {
 		in.changed = nil
 	}
 	return changed

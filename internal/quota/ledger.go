@@ -68,7 +68,8 @@ func (l *ledger) find(account uint32, db int, name []byte) id {
 			return i
 		}
 	}
-	if l.count++; l.count > len(l.buckets) {
+	l.count++
+	if l.count > len(l.buckets) {
 		l.grow()
 	}
 	i := l.free
@@ -141,7 +142,8 @@ func (l *ledger) unqueue(q *queue, i id) {
 func (l *ledger) requeue(q *queue, i id) {
 	l.unqueue(q, i)
 	e := l.at(i)
-	if e.prev, e.flags = q.tail, e.flags|queued; q.tail == 0 {
+	e.prev, e.flags = q.tail, e.flags|queued
+	if q.tail == 0 {
 		q.head = i
 	} else {
 		l.at(q.tail).next = i
@@ -152,7 +154,8 @@ func (l *ledger) requeue(q *queue, i id) {
 // unpick puts an entry that is in no queue back at the cold end.
 func (l *ledger) unpick(q *queue, i id) {
 	e := l.at(i)
-	if e.next, e.flags = q.head, e.flags|queued; q.head == 0 {
+	e.next, e.flags = q.head, e.flags|queued
+	if q.head == 0 {
 		q.tail = i
 	} else {
 		l.at(q.head).prev = i

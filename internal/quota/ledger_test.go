@@ -19,7 +19,8 @@ func TestLedgerAgreesWithAPlainList(t *testing.T) {
 		if at := slices.Index(want, name); at >= 0 {
 			want = slices.Delete(want, at, at+1)
 		}
-		switch l.unqueue(&q, i); random.IntN(4) {
+		l.unqueue(&q, i)
+		switch random.IntN(4) {
 		case 0:
 			l.remove(i)
 		case 1:

@@ -75,7 +75,8 @@ func (c *Client) TryReceive() (resp.Value, error) {
 	var scanner resp.Scanner
 	for size := 0; ; {
 		n, done, err := scanner.Scan(c.buf[size:])
-		if size += n; done {
+		size += n
+		if done {
 			v := resp.Decode(c.buf[:size])
 			c.buf = c.buf[size:]
 			return v, nil
@@ -95,7 +96,8 @@ func (c *Client) fill() error {
 		c.buf = slices.Grow(c.buf, max(16<<10, len(c.buf)))
 	}
 	n, err := c.Conn.Read(c.buf[len(c.buf):cap(c.buf)])
-	if c.buf = c.buf[:len(c.buf)+n]; n > 0 {
+	c.buf = c.buf[:len(c.buf)+n]
+	if n > 0 {
 		return nil
 	}
 	return err

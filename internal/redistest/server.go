@@ -119,7 +119,8 @@ func (s *Server) launch(args func() []string) *Server {
 	var err error
 	for range 5 { // Another process may take a free port first.
 		s.Addr, s.args = FreeAddr(t), args()
-		if err = s.start(); err == nil {
+		err = s.start()
+		if err == nil {
 			return s
 		}
 	}
@@ -181,7 +182,8 @@ func (s *Server) Do(command ...string) (reply resp.Value) {
 		}
 		c := &Client{Conn: conn, t: s.t}
 		defer c.Close()
-		if _, err = conn.Write(resp.AppendCommand(nil, command...)); err == nil {
+		_, err = conn.Write(resp.AppendCommand(nil, command...))
+		if err == nil {
 			reply, err = c.TryReceive()
 		}
 		return err == nil
@@ -211,7 +213,8 @@ func (s *Server) Restart() {
 	var err error
 	// Some outgoing connection may hold the port for a moment.
 	for deadline := time.Now().Add(Patience); time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
-		if err = s.start(); err == nil {
+		err = s.start()
+		if err == nil {
 			return
 		}
 	}

@@ -24,7 +24,8 @@ func TestRepliesEndInTheSamePlaceHoweverTheyAreCut(t *testing.T) {
 			at, done := 0, false
 			for end := step; !done; end = min(end+step, len(stream)) {
 				n, last, err := s.Scan(stream[at:end])
-				if at, done = at+n, last; err != nil || (!done && end == len(stream)) {
+				at, done = at+n, last
+				if err != nil || (!done && end == len(stream)) {
 					t.Fatalf("%q in steps of %d never ended: %v", frame, step, err)
 				}
 			}

@@ -39,7 +39,8 @@ func (r *Request) Check(rules *tenant.Rules) (owner []byte, err error) {
 
 // start returns the text with which all that a name stands for starts, if it stands for anything.
 func (r *Request) start(n name) (text []byte, named bool) {
-	switch text = r.Args[n.at]; n.role {
+	text = r.Args[n.at]
+	switch n.role {
 	case stray:
 		return nil, false
 	case keyPattern, channelPattern:

@@ -99,11 +99,13 @@ type Event struct {
 func ParseEvent(frame []byte) (source Source, e Event, ok bool) {
 	_, values := resp.Elements(frame)
 	kind, values, _ := resp.CutBulk(values)
-	if source.Pattern = string(kind) == "pmessage"; !source.Pattern && string(kind) != "message" {
+	source.Pattern = string(kind) == "pmessage"
+	if !source.Pattern && string(kind) != "message" {
 		return source, e, false
 	}
 	channel, values, _ := resp.CutBulk(values)
-	if source.Name = string(channel); source.Pattern {
+	source.Name = string(channel)
+	if source.Pattern {
 		channel, values, _ = resp.CutBulk(values)
 	}
 	message, _, _ := resp.CutBulk(values)

@@ -60,7 +60,8 @@ func (r *Request) parseSort() {
 			at++
 			r.mark(at, key)
 		case r.option(at, 1, "by", "get"):
-			if at++; !resp.IsKeyword(r.Args[at], "#") {
+			at++
+			if !resp.IsKeyword(r.Args[at], "#") {
 				r.mark(at, sortPattern)
 			}
 		default:

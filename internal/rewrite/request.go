@@ -81,7 +81,8 @@ func (r *Request) Parse(spec *command.Spec, args [][]byte, db int) {
 			if ok && n == 0 && spec.Group == "scripting" {
 				return
 			}
-			if first++; !ok || n < 1 || n > int64((len(args)-first)/run.Step) {
+			first++
+			if !ok || n < 1 || n > int64((len(args)-first)/run.Step) {
 				r.markRest(first)
 				return
 			}
@@ -171,7 +172,8 @@ func (r *Request) Append(dst []byte, scope *Scope) []byte {
 
 // Release drops the request's hold on its arguments and on any outsized space.
 func (r *Request) Release() {
-	if r.Args = nil; cap(r.names) > 4096 {
+	r.Args = nil
+	if cap(r.names) > 4096 {
 		r.names = nil
 	}
 }

@@ -118,7 +118,8 @@ func checkData(data []byte) error {
 var errTenant = errors.New("its tenant is not one name of 1 to 128 letters, digits, _, - or dots")
 
 func (r *Rule) resolve(data string, budget *int) (t Target, flaw error) {
-	if t.DB = r.DB; r.Tenant != nil {
+	t.DB = r.DB
+	if r.Tenant != nil {
 		var one [1]string
 		names, err := r.Tenant.expand(one[:0], data, budget)
 		if err != nil || len(names) != 1 || !keyspace.ValidTenant(names[0]) {

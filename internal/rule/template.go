@@ -114,7 +114,8 @@ func (t *Template) expandFrom(names []string, name string, parts []part, data st
 			continue
 		}
 		// Each look is paid for, since it may pass over all the data.
-		if *budget -= len(data) / 64; *budget < 0 {
+		*budget -= len(data) / 64
+		if *budget < 0 {
 			return names, errTooMany
 		}
 		value := gjson.Get(data, p.field)
@@ -130,10 +131,12 @@ func (t *Template) expandFrom(names []string, name string, parts []part, data st
 		value.ForEach(func(_, element gjson.Result) bool {
 			var text string
 			var ok bool
-			if text, ok, err = t.spell(p, element); ok {
+			text, ok, err = t.spell(p, element)
+			if ok {
 				names, err = t.expandFrom(names, name+text, parts[i+1:], data, budget)
 			}
-			if *budget--; err != nil {
+			*budget--
+			if err != nil {
 				flaw = err
 			}
 			return *budget >= 0
@@ -143,7 +146,8 @@ func (t *Template) expandFrom(names []string, name string, parts []part, data st
 		}
 		return names, flaw
 	}
-	if *budget -= nameCost + len(name); *budget < 0 {
+	*budget -= nameCost + len(name)
+	if *budget < 0 {
 		return names, errTooMany
 	}
 	return append(names, name), nil

@@ -152,7 +152,8 @@ func (c *Cache) Put(name keyspace.Name, body []byte, tier Tier, globals string, 
 	if common == nil || !fits(common.script) {
 		c.mu.Unlock() // Wrapping takes a while, and other loops need the cache.
 		script, err := New(string(body), globals)
-		if c.mu.Lock(); err != nil {
+		c.mu.Lock()
+		if err != nil {
 			return Use{}, err
 		}
 		s, common = c.shelf(name), &shared{script: script}
@@ -169,7 +170,8 @@ func (c *Cache) Put(name keyspace.Name, body []byte, tier Tier, globals string, 
 	if c.shared[digest] == nil {
 		c.shared[digest] = common
 	}
-	if common.users++; common.users == 1 {
+	common.users++
+	if common.users == 1 {
 		c.size += common.script.Size()
 	}
 	s.tiers[tier][digest] = &entry{script: common.script, saved: true}
@@ -186,7 +188,8 @@ func (c *Cache) remove(s *shelf, digest Digest) {
 	delete(s.tiers[tier], digest)
 	s.bytes[tier], c.size = s.bytes[tier]-len(e.script.Body), c.size-entrySize
 	if common := c.shared[digest]; common != nil && common.script == e.script {
-		if common.users--; common.users > 0 {
+		common.users--
+		if common.users > 0 {
 			return
 		}
 		delete(c.shared, digest)

@@ -32,7 +32,8 @@ func tokens(source string) iter.Seq[token] {
 				at++
 				continue
 			case strings.HasPrefix(rest, "--"):
-				if size = longBracket(rest[2:]); size == 0 {
+				size = longBracket(rest[2:])
+				if size == 0 {
 					size = upTo(rest[2:], strings.IndexAny(rest[2:], "\r\n"))
 				}
 				at += 2 + size

@@ -112,7 +112,8 @@ func (c *tailCalls) note(seen *[6]token) {
 	direct := isAPI(seen[2]) && seen[3].text == "." && seen[4].text == "call"
 	switch {
 	case t.text == "(":
-		if c.depth++; direct && seen[1].text == "return" {
+		c.depth++
+		if direct && seen[1].text == "return" {
 			c.open = append(c.open, tailCall{start: seen[2].at, depth: c.depth})
 		} else if seen[3].text == "return" && c.aliases[seen[4].text] {
 			c.open = append(c.open, tailCall{start: seen[4].at, depth: c.depth, alias: seen[4].text})

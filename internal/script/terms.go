@@ -122,7 +122,8 @@ func (t *Terms) Append(dst []byte, prefix string, owner []byte) []byte {
 		for _, name := range t.names {
 			dst = resp.AppendBulk(dst, name)
 		}
-		if dst = resp.AppendBulk(resp.AppendBulk(dst, strconv.Itoa(len(t.names))), strconv.Itoa(t.prefixes)); t.pooled {
+		dst = resp.AppendBulk(resp.AppendBulk(dst, strconv.Itoa(len(t.names))), strconv.Itoa(t.prefixes))
+		if t.pooled {
 			dst = resp.AppendBulk(dst, owner)
 		} else {
 			dst = resp.AppendBulk(dst, "*")

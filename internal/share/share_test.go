@@ -192,7 +192,8 @@ func TestOutsideKeysNeverCutAnAppWithinItsShare(t *testing.T) {
 		} else {
 			w.Kept = 0
 		}
-		if w.write(0, 0, 0, false); w.total() != before {
+		w.write(0, 0, 0, false)
+		if w.total() != before {
 			return "keys were evicted"
 		}
 		return ""

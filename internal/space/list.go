@@ -44,11 +44,13 @@ func Describe(c *upstream.Console, keys []Key) ([]Description, error) {
 	all := make([]Description, len(keys))
 	for i, key := range keys {
 		d := &all[i]
-		if d.Key = key; !utf8.ValidString(key.Name) {
+		d.Key = key
+		if !utf8.ValidString(key.Name) {
 			d.Base64 = base64.StdEncoding.EncodeToString([]byte(key.Name))
 		}
 		batch.Add(key.DB, func(frame []byte) {
-			if d.Type = resp.Decode(frame).Text; resp.IsError(frame) {
+			d.Type = resp.Decode(frame).Text
+			if resp.IsError(frame) {
 				refusal = Refusal(frame)
 			}
 		}, "TYPE", key.Name)

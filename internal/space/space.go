@@ -44,7 +44,8 @@ func Walk(c *upstream.Console, pattern string, visit func([]Key) error) error {
 		if err := visit(keys); err != nil {
 			return err
 		}
-		if cursor = reply.Elems[0].Text; cursor == "0" {
+		cursor = reply.Elems[0].Text
+		if cursor == "0" {
 			return nil
 		}
 	}
@@ -61,7 +62,8 @@ func Tenants(c *upstream.Console, visit func(tenant string)) error {
 		for _, tenant := range reply.Elems[1].Texts() {
 			visit(tenant)
 		}
-		if cursor = reply.Elems[0].Text; cursor == "0" {
+		cursor = reply.Elems[0].Text
+		if cursor == "0" {
 			return nil
 		}
 	}

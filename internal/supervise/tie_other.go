@@ -24,7 +24,8 @@ func startTied(cmd *exec.Cmd, lock *os.File) (untie func(), err error) {
 	}
 	watchdog := exec.Command("/bin/sh", "-c", `read -r line; kill -TERM "$1"`, "sublet-watchdog", strconv.Itoa(cmd.Process.Pid))
 	watchdog.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	if _, err = watchdog.StdinPipe(); err == nil { // watchdog keeps the pipe open until Wait
+	_, err = watchdog.StdinPipe()
+	if err == nil { // watchdog keeps the pipe open until Wait
 		err = watchdog.Start()
 	}
 	if err != nil {

@@ -73,7 +73,8 @@ func (c *Cache) Get(name keyspace.Name, tenanted bool, wait time.Duration) Resul
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	e := c.entry(name)
-	if e.asked = time.Now(); e.running == nil && e.asked.After(e.stale) && c.life.Err() == nil {
+	e.asked = time.Now()
+	if e.running == nil && e.asked.After(e.stale) && c.life.Err() == nil {
 		var ctx context.Context
 		ctx, e.cancel = context.WithCancel(c.life)
 		e.running = make(chan struct{})

@@ -112,7 +112,8 @@ func Run(ctx context.Context, open space.Opener, name keyspace.Name, tenanted bo
 // the time on the wire, so the backend's true share is less.
 func (s *surveyor) rest(ctx context.Context) error {
 	defer func() { s.working = time.Now() }()
-	if s.pace.Burst -= time.Since(s.working); s.pace.Burst >= 0 {
+	s.pace.Burst -= time.Since(s.working)
+	if s.pace.Burst >= 0 {
 		return nil
 	}
 	pause := time.Duration(float64(-s.pace.Burst) * (1/s.pace.Share - 1))
@@ -130,7 +131,8 @@ func (s *surveyor) measure(keys []space.Key) error {
 	var refusal error
 	for _, key := range keys {
 		batch.Add(key.DB, func(frame []byte) {
-			if refusal = cmp.Or(refusal, space.Refusal(frame)); frame[0] == ':' {
+			refusal = cmp.Or(refusal, space.Refusal(frame))
+			if frame[0] == ':' {
 				s.count(key, resp.Integer(frame))
 			}
 		}, "MEMORY", "USAGE", key.Name, "SAMPLES", "16")
@@ -144,7 +146,8 @@ func (s *surveyor) count(key space.Key, bytes int64) {
 		seen = string(rest)
 	}
 	name, _, found := strings.Cut(seen, ":")
-	if name = name[:min(len(name), maxName)]; !found {
+	name = name[:min(len(name), maxName)]
+	if !found {
 		name = NoContext
 	}
 	if s.contexts[name] == nil && len(s.contexts) >= keptContexts {

@@ -140,7 +140,8 @@ func (b *Backend) watch() {
 		case <-b.life.Done():
 		}
 		for !errors.Is(seed.health.Load().err, errClustered) {
-			if b.tried(); !sleep(b.life, b.hurry, time.Hour) {
+			b.tried()
+			if !sleep(b.life, b.hurry, time.Hour) {
 				return
 			}
 		}

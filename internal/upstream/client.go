@@ -64,7 +64,8 @@ func (c *Client) drop(address string) {
 
 func (c *Client) exchange(address string, request []byte, replies int, visit func(frame []byte)) (err error) {
 	if c.consoles[address] == nil {
-		if c.consoles[address], err = c.endpoint.At(address).Open(c.ctx, c.timeout); err == nil && c.Connected != nil {
+		c.consoles[address], err = c.endpoint.At(address).Open(c.ctx, c.timeout)
+		if err == nil && c.Connected != nil {
 			err = c.Connected()
 		}
 	}

@@ -98,7 +98,8 @@ func (c *Console) read() ([]byte, error) {
 	var scanner resp.Scanner
 	for size := 0; ; {
 		n, done, err := scanner.Scan(c.buf[c.start+size:])
-		if size += n; done {
+		size += n
+		if done {
 			c.start += size
 			return c.buf[c.start-size : c.start], nil
 		}
@@ -120,7 +121,8 @@ func (c *Console) fill() error {
 	}
 	c.buf = slices.Grow(c.buf, 16<<10)
 	n, err := c.conn.Read(c.buf[len(c.buf):cap(c.buf)])
-	if c.buf = c.buf[:len(c.buf)+n]; n > 0 {
+	c.buf = c.buf[:len(c.buf)+n]
+	if n > 0 {
 		return nil
 	}
 	return err

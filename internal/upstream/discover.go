@@ -25,7 +25,8 @@ type Sentinel struct {
 // At returns the endpoint of one of the backend's servers.
 func (e *Endpoint) At(address string) *Endpoint {
 	at := *e
-	if at.Address, at.Others, at.Sentinel = address, nil, nil; address != e.Address && e.Network == "unix" {
+	at.Address, at.Others, at.Sentinel = address, nil, nil
+	if address != e.Address && e.Network == "unix" {
 		at.Network = "tcp" // A Cluster's nodes name each other so.
 	}
 	return &at
@@ -70,7 +71,8 @@ func askSentinel(c *Console, service string) (v verdict) {
 	var replies []resp.Value
 	// The epoch rises when the address changes, so read first it is never too high.
 	request := resp.AppendCommand(resp.AppendCommand(nil, "SENTINEL", "MASTER", service), "SENTINEL", "GET-MASTER-ADDR-BY-NAME", service)
-	switch v.err = c.Pipeline(request, 2, func(frame []byte) { replies = append(replies, resp.Decode(frame)) }); {
+	v.err = c.Pipeline(request, 2, func(frame []byte) { replies = append(replies, resp.Decode(frame)) })
+	switch {
 	case v.err != nil:
 	case len(replies[1].Elems) != 2:
 		v.err = fmt.Errorf("a Sentinel, asked for the service %q, says: %s", service, replies[0].Text)
@@ -87,7 +89,8 @@ func (e *Endpoint) askSentinels(ctx context.Context) verdict {
 	for i, address := range e.addresses() {
 		asking.Go(func() {
 			c, err := e.sentinelAt(address).Open(ctx, askWithin)
-			if verdicts[i].err = err; err == nil {
+			verdicts[i].err = err
+			if err == nil {
 				verdicts[i] = askSentinel(c, e.Sentinel.Service)
 				c.Close()
 			}

@@ -119,7 +119,8 @@ func exchange(conn net.Conn, commands ...[]string) ([]resp.Value, error) {
 	_, err := conn.Write(request)
 	for err == nil && len(replies) < len(commands) {
 		var frame []byte
-		if frame, err = c.read(); err == nil {
+		frame, err = c.read()
+		if err == nil {
 			replies = append(replies, resp.Decode(frame))
 		}
 	}

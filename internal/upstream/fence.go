@@ -79,7 +79,8 @@ func (f *fence) cut(data []byte) (before, after []byte, found bool) {
 		}
 		f.tail = f.tail[:had]
 	}
-	if before, after, found = bytes.Cut(data, echo); !found {
+	before, after, found = bytes.Cut(data, echo)
+	if !found {
 		f.tail = append(f.tail, data[max(len(data)-echoSize, 0):]...)
 		f.tail = f.tail[:copy(f.tail, f.tail[max(len(f.tail)-echoSize, 0):])]
 	}
@@ -92,7 +93,8 @@ func (l *Link) skips(data []byte) bool {
 	switch {
 	case f.skipping:
 	case l.claims.Len() > 0 && l.claims.Front().receiver == f:
-		if f.skipping = true; bytes.HasPrefix(data, []byte("-BUSY ")) {
+		f.skipping = true
+		if bytes.HasPrefix(data, []byte("-BUSY ")) {
 			f.refused = 1
 		}
 	case l.claims.Len() == 0 && l.owner == nil: // Whoever sends next gets a fence.
@@ -106,7 +108,8 @@ func (l *Link) skips(data []byte) bool {
 // derail gives up on the replies before the next fence. With none, all that the
 // link owes is to the party at fault.
 func (l *Link) derail(cause error) {
-	if l.fence.skipping = true; l.fence.secrets.Len() == 0 {
+	l.fence.skipping = true
+	if l.fence.secrets.Len() == 0 {
 		l.fail(Broken, cause)
 	}
 }

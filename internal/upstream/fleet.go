@@ -49,7 +49,8 @@ func NewFleet(backend *Backend, l *loop.Loop) *Fleet {
 
 // Update moves the fleet to a shape, and reports whether that is another.
 func (f *Fleet) Update(shape *Shape, generation int) bool {
-	if f.generation = generation; shape == f.shape {
+	f.generation = generation
+	if shape == f.shape {
 		return false
 	}
 	old := f.pools
@@ -133,7 +134,8 @@ func (f *Fleet) Tick(elapsed time.Duration) {
 	f.now, f.lead = f.now+elapsed, f.shape.lead()
 	for slot, t := range f.troubled {
 		if f.now > t.until {
-			if delete(f.troubled, slot); t.owner != nil {
+			delete(f.troubled, slot)
+			if t.owner != nil {
 				f.version++
 			}
 		}
@@ -170,7 +172,8 @@ func (b *barrier) Reply(_ []byte, last bool) {
 }
 
 func (b *barrier) Unanswered(Fault) {
-	if b.left--; b.left == 0 {
+	b.left--
+	if b.left == 0 {
 		b.done()
 	}
 }

@@ -27,7 +27,8 @@ func (b *Backend) followCluster() {
 		e := b.settings.Load().Endpoint
 		candidates := e.candidates(b.Shape().Map)
 		err := b.followNode(e.At(candidates[turn%len(candidates)]))
-		if failures++; err == nil {
+		failures++
+		if err == nil {
 			failures = 0
 		} else if failures%len(candidates) == 0 {
 			b.miss(err)
@@ -49,7 +50,8 @@ func (b *Backend) followNode(node *Endpoint) error {
 		} else if err != nil {
 			return err
 		}
-		if unexplained++; b.adopt(m) {
+		unexplained++
+		if b.adopt(m) {
 			unexplained = 0
 		}
 		if !b.rest() {

@@ -54,7 +54,8 @@ func (s *span) legTo(pool *Pool) *leg {
 // launch sends a unit, or ends it at once.
 func (s *span) launch(index int, pool *Pool) {
 	u := s.units.At(index)
-	if u.watching = u.is(Transaction) && len(s.watched) > 0; u.watching {
+	u.watching = u.is(Transaction) && len(s.watched) > 0
+	if u.watching {
 		pool, u.asking = s.watched[0].pool, s.asked
 	}
 	switch {
@@ -96,7 +97,8 @@ func (s *span) unwatch() {
 
 func (g *leg) write(u *unit, serial int64, commands []byte) {
 	e, link, replies := g.expected.Push(), g.link, u.replies
-	if e.serial = serial; u.verifying {
+	e.serial = serial
+	if u.verifying {
 		link.Tell(g, resp.AppendCommand(nil, "EXISTS", keyspace.Anchor(u.Slot)))
 		return
 	}
@@ -129,7 +131,8 @@ func (g *leg) current(last bool) *unit {
 		return s.units.At(int(e.serial - s.first))
 	}
 	if last && e.skip > 0 {
-		if e.skip--; e.skip == 0 && e.serial < 0 {
+		e.skip--
+		if e.skip == 0 && e.serial < 0 {
 			g.expected.Pop()
 		}
 	}
@@ -138,7 +141,8 @@ func (g *leg) current(last bool) *unit {
 
 // count notes the end of a reply, and reports whether it was the attempt's last.
 func (g *leg) count(u *unit) bool {
-	if u.got++; u.got < u.replies && !u.verifying {
+	u.got++
+	if u.got < u.replies && !u.verifying {
 		if u.asking && !u.is(Transaction) {
 			g.expected.Front().skip = 1
 		}
@@ -168,8 +172,10 @@ func (g *leg) Reply(part []byte, last bool) {
 		g.judge(u, part)
 		u.streaming = u.replies == 1 && !u.refused && u == s.units.Front()
 	}
-	if u.inReply = !last; !u.streaming {
-		if u.held, s.held = append(u.held, part...), s.held+len(part); last {
+	u.inReply = !last
+	if !u.streaming {
+		u.held, s.held = append(u.held, part...), s.held+len(part)
+		if last {
 			u.whole = len(u.held)
 		}
 		if s.held/heldStep != (s.held-len(part))/heldStep {
@@ -206,10 +212,12 @@ func (g *leg) judge(u *unit, start []byte) {
 	if u.got < u.replies-1 {
 		return
 	}
-	if u.refused = u.refusal != topology.None && (failed || !u.is(Transaction)); u.refused || failed {
+	u.refused = u.refusal != topology.None && (failed || !u.is(Transaction))
+	if u.refused || failed {
 		return
 	}
-	if g.stateful = g.stateful || u.is(Keeps|Watch); u.is(Watch) && !slices.Contains(s.watched, g) {
+	g.stateful = g.stateful || u.is(Keeps|Watch)
+	if u.is(Watch) && !slices.Contains(s.watched, g) {
 		s.watched, s.asked = append(s.watched, g), u.asking
 	}
 }
@@ -254,7 +262,8 @@ func (g *leg) Pushed(frame []byte) bool {
 // Lost is for a leg's own link.
 func (g *leg) Lost() {
 	s := g.span
-	if s.legs = slices.DeleteFunc(s.legs, func(other *leg) bool { return other == g }); !g.stateful || s.link.dead {
+	s.legs = slices.DeleteFunc(s.legs, func(other *leg) bool { return other == g })
+	if !g.stateful || s.link.dead {
 		return
 	}
 	for i := range s.units.Len() {
@@ -266,7 +275,8 @@ func (g *leg) Lost() {
 	}
 	s.fresh, s.bounced, s.link.hungUp = s.units.Len(), 0, true
 	s.deliver()
-	if s.link.Close(); s.link.owner != nil {
+	s.link.Close()
+	if s.link.owner != nil {
 		s.link.owner.Lost()
 	}
 }

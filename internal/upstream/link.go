@@ -124,7 +124,8 @@ func (l *Link) next(last bool) Receiver {
 	first := l.claims.Front()
 	receiver := first.receiver
 	if last {
-		if first.replies--; first.replies == 0 {
+		first.replies--
+		if first.replies == 0 {
 			l.claims.Pop()
 		}
 		for l.answered++; l.blames.Len() > 0 && l.blames.Front().reply <= l.answered; {
@@ -141,7 +142,8 @@ func (l *Link) Received(data []byte) {
 	}
 	for l.quiet = 0; len(data) > 0 && !l.dead; {
 		before, after, found := l.fence.cut(data)
-		if l.parse(before); found && !l.dead {
+		l.parse(before)
+		if found && !l.dead {
 			l.passFence()
 		}
 		data = after
@@ -150,7 +152,8 @@ func (l *Link) Received(data []byte) {
 
 func (l *Link) parse(data []byte) {
 	if len(l.line) > 0 && !l.fence.skipping {
-		if l.line = append(l.line, data...); bytes.IndexByte(data, '\n') < 0 {
+		l.line = append(l.line, data...)
+		if bytes.IndexByte(data, '\n') < 0 {
 			return
 		}
 		data, l.line = l.line, nil
@@ -178,7 +181,8 @@ func (l *Link) parse(data []byte) {
 }
 
 func (l *Link) deliverAside(part []byte, last bool) {
-	if l.frame = append(l.frame, part...); last {
+	l.frame = append(l.frame, part...)
+	if last {
 		frame := l.frame
 		l.frame, l.aside = nil, nil
 		if !l.owner.Pushed(frame) {
@@ -202,7 +206,8 @@ func (l *Link) deliver(part []byte, last bool) {
 		if !last {
 			return
 		}
-		if l.frame, l.state = nil, between; l.owner.Pushed(part) || l.dead {
+		l.frame, l.state = nil, between
+		if l.owner.Pushed(part) || l.dead {
 			return
 		}
 	}

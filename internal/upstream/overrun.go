@@ -39,7 +39,8 @@ func (l *Link) Blame(owner any) {
 		return
 	}
 	u := l.span.units.Back()
-	if u.blames = append(u.blames, owner); u.state == flying {
+	u.blames = append(u.blames, owner)
+	if u.state == flying {
 		u.leg.link.Blame(owner)
 	}
 }

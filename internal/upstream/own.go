@@ -52,7 +52,8 @@ func (l *loading) Reply(part []byte, _ bool) {
 
 // ForgetScripts has Preload load every script again.
 func (l *Link) ForgetScripts() {
-	if clear(l.scripts); l.span != nil {
+	clear(l.scripts)
+	if l.span != nil {
 		for _, g := range l.span.legs {
 			clear(g.link.scripts)
 		}
@@ -107,7 +108,8 @@ func (l *Link) Close() {
 // Abandon closes the link without telling its owner. If a script is running on
 // it, that waits for the reply, which says whether the script had to be killed.
 func (l *Link) Abandon() {
-	if l.owner, l.Spent = nil, true; l.span != nil {
+	l.owner, l.Spent = nil, true
+	if l.span != nil {
 		l.span.eachOwn((*Link).Abandon)
 	} else if l.blames.Len() == 0 || l.Blocking || l.Subscribed || !l.conn.Attached() {
 		l.Close()
@@ -117,7 +119,8 @@ func (l *Link) Abandon() {
 // Release gives up a link that has an owner. It must owe no reply, and the server
 // must hold no state for it.
 func (l *Link) Release() {
-	if l.owner, l.Blocking, l.Subscribed, l.quiet = nil, false, false, 0; l.span != nil {
+	l.owner, l.Blocking, l.Subscribed, l.quiet = nil, false, false, 0
+	if l.span != nil {
 		l.span.eachOwn((*Link).Release)
 		return
 	}

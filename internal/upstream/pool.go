@@ -175,13 +175,15 @@ func (p *Pool) Tick(elapsed time.Duration) {
 	var late, refused []*Link
 	for l := range p.links {
 		owing := l.claims.Len() > 0
-		if l.quiet += elapsed; l.fence.refused > 0 {
+		l.quiet += elapsed
+		if l.fence.refused > 0 {
 			l.fence.refused += elapsed
 		}
 		if l.fence.skipping {
 			l.fence.skipped += elapsed
 		}
-		switch stalled = stalled || (l.blames.Len() > 0 && l.quiet >= stallAfter); {
+		stalled = stalled || (l.blames.Len() > 0 && l.quiet >= stallAfter)
+		switch {
 		case !l.conn.Attached():
 		case l.fence.refused > stallAfter: // The secret will never come.
 			refused = append(refused, l)

@@ -64,7 +64,8 @@ func (p *prober) probe(n *Node, c *Console) (health, error) {
 	case err != nil:
 		return health{}, err
 	}
-	if n.facts.Store(facts); facts.Info["loading"] == "1" {
+	n.facts.Store(facts)
+	if facts.Info["loading"] == "1" {
 		return health{err: errors.New("it is loading its data"), fit: true}, nil
 	}
 	return health{fit: true}, nil

@@ -27,7 +27,8 @@ func (g *leg) verified(u *unit, reply []byte) {
 	s := g.span
 	g.count(u)
 	kind, spelled := topology.Refused(reply)
-	if u.verifying = false; kind == topology.None {
+	u.verifying = false
+	if kind == topology.None {
 		s.finish(u, "")
 	} else {
 		u.refusal, u.detour = kind, u.Fleet.Redirect(g.pool, spelled)
@@ -50,7 +51,8 @@ func (s *span) accept(u *unit) {
 	if u.refusal == topology.Ask && u.is(Script) {
 		u.refusal, u.detour = topology.Later, nil
 	}
-	switch u.fault = Unsettled; {
+	u.fault = Unsettled
+	switch {
 	case u.watching: // EXEC has ended the WATCH. The client tries again, as after any conflict.
 		s.make(u, s.link.nullArray())
 	case u.Pool != nil:
@@ -62,7 +64,8 @@ func (s *span) accept(u *unit) {
 }
 
 func (s *span) postpone(u *unit) {
-	if s.forget(u); u.since.IsZero() {
+	s.forget(u)
+	if u.since.IsZero() {
 		u.since = time.Now()
 	} else if s.link.Blocking && !u.resent.IsZero() { // It may have waited for data as long as it liked.
 		u.since, u.resent = u.since.Add(time.Since(u.resent)), time.Time{}
@@ -72,7 +75,8 @@ func (s *span) postpone(u *unit) {
 	if wanderer, ok := s.link.owner.(Wanderer); ok {
 		wanderer.Strayed(u.detour)
 	}
-	if u.tries++; (u.detour != nil && u.tries <= 3) || s.resting {
+	u.tries++
+	if (u.detour != nil && u.tries <= 3) || s.resting {
 		return
 	}
 	s.resting = true

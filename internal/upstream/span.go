@@ -196,7 +196,8 @@ func (l *Link) Reached() (pools []*Pool) {
 }
 
 func (s *span) reserve(sender Receiver, party any, plain bool, size int) []byte {
-	if s.sender, s.party, s.plain = sender, party, plain; s.buf == nil {
+	s.sender, s.party, s.plain = sender, party, plain
+	if s.buf == nil {
 		s.buf = s.aim.Fleet.takeBuffer()
 	}
 	if s.units.Len() > 0 && len(s.buf)+size > cap(s.buf) {
@@ -217,10 +218,12 @@ func (s *span) send(appended []byte, replies int) {
 	} else {
 		s.buf = append(s.buf, appended...)
 	}
-	if u.to = s.base + len(s.buf); u.is(Script) {
+	u.to = s.base + len(s.buf)
+	if u.is(Script) {
 		s.preload = nil
 	}
-	if s.depart(); s.units.Front().state == finished { // The sender has yet to note what it is owed.
+	s.depart()
+	if s.units.Front().state == finished { // The sender has yet to note what it is owed.
 		u.Fleet.loop.Defer(s)
 	}
 }
@@ -318,7 +321,8 @@ func (s *span) deliver() {
 		receiver, fault, done, pushes := u.receiver, u.fault, u.state == finished, u.pushes
 		whole, part, untold := u.held[:u.whole], u.held[u.whole:], u.replies-u.told
 		s.held, u.held, u.whole, u.told, u.streaming = s.held-len(u.held), nil, 0, u.got, !done
-		if s.served = nil; u.leg != nil {
+		s.served = nil
+		if u.leg != nil {
 			s.served = u.leg.pool
 		}
 		if done {
@@ -347,7 +351,8 @@ func (s *span) deliver() {
 func (s *span) pop() {
 	fleet := s.units.Front().Fleet
 	s.units.Pop()
-	if s.first, s.fresh = s.first+1, s.fresh-1; s.units.Len() == 0 {
+	s.first, s.fresh = s.first+1, s.fresh-1
+	if s.units.Len() == 0 {
 		fleet.giveBuffer(s.buf)
 		s.buf, s.base = nil, 0
 	}

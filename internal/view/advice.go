@@ -84,7 +84,8 @@ func (r *answers) lacks(login string) []watch.Lack {
 	for _, a := range r.all {
 		for _, lack := range a.Lacks {
 			if sum := sums[lack.Command]; lack.Login == login {
-				if lack.Calls += sum.Calls; sum.Last.After(lack.Last) {
+				lack.Calls += sum.Calls
+				if sum.Last.After(lack.Last) {
 					lack.Last = sum.Last
 				}
 				sums[lack.Command] = lack

@@ -38,7 +38,8 @@ type List struct {
 }
 
 func (c *layout) check(s *watch.Search) error {
-	switch s.Sort = cmp.Or(s.Sort, "trouble"); {
+	s.Sort = cmp.Or(s.Sort, "trouble")
+	switch {
 	case !slices.Contains(watch.Sorts(), s.Sort):
 		return fmt.Errorf("%w: sort must be one of %s", ErrSearch, strings.Join(watch.Sorts(), ", "))
 	case s.Limit < 1 || s.Limit > MaxRows:
@@ -93,7 +94,8 @@ func (s *Service) List(ctx context.Context, search watch.Search) (List, error) {
 	for _, m := range watch.Best(ranked, search.Limit) {
 		list.Namespaces = append(list.Namespaces, rows[m.Login])
 	}
-	if list.Scope = found.scope; list.Matched <= search.Limit { // Then every one of them is here.
+	list.Scope = found.scope
+	if list.Matched <= search.Limit { // Then every one of them is here.
 		list.Matched, list.Troubled = len(ranked), troubled
 	}
 	list.Matched, list.Troubled = max(list.Matched, len(ranked)), max(list.Troubled, troubled)

@@ -150,7 +150,8 @@ func (s *Scope) describe(cut bool) {
 	if alone > 0 {
 		who += " and " + units.Count(alone, "worker")
 	}
-	switch s.Complete = silent == 0 && !cut && len(s.Processes) > 0; {
+	s.Complete = silent == 0 && !cut && len(s.Processes) > 0
+	switch {
 	case s.Complete:
 		s.Text = "All gateways (" + who + ")"
 	case len(s.Processes) == 0 && !cut:

@@ -218,7 +218,8 @@ func (a *answer) shift(seconds int64) {
 	for _, h := range a.Histories {
 		move(h)
 	}
-	if a.Second += seconds; a.Detail != nil {
+	a.Second += seconds
+	if a.Detail != nil {
 		a.Detail.Since += seconds
 		move(a.Detail.History)
 	}

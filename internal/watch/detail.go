@@ -74,7 +74,8 @@ func (d *detail) note(s *meter.Sample, tenant string, seed maphash.Seed) {
 }
 
 func appendText(name []byte, s *meter.Sample) []byte {
-	if name = append(name, s.Text()...); len(s.Text()) == meter.MaxText {
+	name = append(name, s.Text()...)
+	if len(s.Text()) == meter.MaxText {
 		return append(name, "…"...)
 	}
 	return name

@@ -112,11 +112,13 @@ func (w *Watcher) Find(s Search) (found Found) {
 			return
 		}
 		t.read(&f)
-		if found.Matched++; (t.counters != nil || len(t.app.tracks) == 1) && w.symptoms.Severity(&f, limits) > 0 {
+		found.Matched++
+		if (t.counters != nil || len(t.app.tracks) == 1) && w.symptoms.Severity(&f, limits) > 0 {
 			found.Troubled++
 		}
 		if m := (Match{t.login, Score(s.Sort, w.symptoms, &f, limits)}); m.compare(worst) < 0 {
-			if found.Best = append(found.Best, m); len(found.Best) > 2*s.Limit {
+			found.Best = append(found.Best, m)
+			if len(found.Best) > 2*s.Limit {
 				found.Best = Best(found.Best, max(s.Limit, 1))
 				worst = found.Best[len(found.Best)-1]
 			}

@@ -103,13 +103,15 @@ func (s *slice) excess(hitRate, drop, deviations float64) float64 {
 // look takes the lookups of the tick that began at from. A burst may end the episode before it.
 func (d *detector) look(from time.Duration, hits, misses float64) (ended *ending) {
 	s := &d.slice
-	if d.expire(from); d.episode == nil && from-s.began >= staleSlice {
+	d.expire(from)
+	if d.episode == nil && from-s.began >= staleSlice {
 		d.learn(from, from)
 	}
 	if s.hits+s.misses == 0 {
 		s.began = from
 	}
-	if s.hits, s.misses = s.hits+hits, s.misses+misses; misses > 0 {
+	s.hits, s.misses = s.hits+hits, s.misses+misses
+	if misses > 0 {
 		s.lastBad = from + tick
 	}
 	e := d.episode
@@ -139,7 +141,8 @@ func (d *detector) answered(at, took time.Duration, weight float32) {
 	if e == nil || e.settled(at) {
 		d.latency[figure.BucketOf(took)] += weight
 	}
-	if d.slice.answers += float64(weight); e != nil && took > e.slow {
+	d.slice.answers += float64(weight)
+	if e != nil && took > e.slow {
 		d.slice.slow, d.slice.lastBad = d.slice.slow+float64(weight), max(d.slice.lastBad, at)
 	}
 }
@@ -287,7 +290,8 @@ func (d *detector) levelOff(e *episode, now time.Duration) (ended *ending, over 
 		e.before, e.span = rate, slice{began: now}
 		return nil, false
 	}
-	if d.adopt(e); rate-e.first < 0.1 {
+	d.adopt(e)
+	if rate-e.first < 0.1 {
 		return nil, true // It was always so.
 	}
 	e.lastBad = e.span.began - plateauSpan

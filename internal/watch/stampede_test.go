@@ -45,7 +45,8 @@ func (r *rig) play(span time.Duration, reads int, hitRate float64, load time.Dur
 		r.answered(r.now, 200*time.Microsecond, float32(reads-misses))
 		for range misses {
 			key := r.random.Uint64()
-			if r.missed(key, r.now, 1); load > 0 {
+			r.missed(key, r.now, 1)
+			if load > 0 {
 				r.fills[r.now+load] = append(r.fills[r.now+load], key)
 			}
 		}

@@ -114,11 +114,13 @@ func (w *window) advance(counts *figure.Counts, s *step) bool {
 	if now.seconds+w.halves[1].seconds == 0 {
 		keep = 0
 	}
-	if w.pace = w.pace*keep + counts[figure.Commands]/s.seconds*(1-keep); w.pace < 0.01 {
+	w.pace = w.pace*keep + counts[figure.Commands]/s.seconds*(1-keep)
+	if w.pace < 0.01 {
 		w.pace = 0
 	}
 	now.counts.Add(counts, 1)
-	if now.seconds += s.seconds; now.seconds < float32(halfWindow.Seconds()) {
+	now.seconds += s.seconds
+	if now.seconds < float32(halfWindow.Seconds()) {
 		return true
 	}
 	w.halves = [2]half{1: *now}

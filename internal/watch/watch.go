@@ -120,7 +120,8 @@ func (w *Watcher) tick(wall time.Time, now time.Duration) {
 		if t.detector.awaited == nil && t.counters.AwaitsFill.Load() {
 			t.counters.AwaitsFill.Store(false)
 		}
-		if t.listed = t.detector.busy(); t.listed {
+		t.listed = t.detector.busy()
+		if t.listed {
 			busy = append(busy, t)
 		}
 	}
@@ -179,7 +180,8 @@ func (w *Watcher) take(s *meter.Sample, wall time.Time) {
 	whole := &t.app.whole
 	switch s.Kind {
 	case meter.Sent, meter.Refused:
-		if w.giveDetail(t); t.detail != nil {
+		w.giveDetail(t)
+		if t.detail != nil {
 			t.detail.note(s, "", w.seed)
 		}
 		whole.detail.note(s, s.Of.Name.Tenant, w.seed)
@@ -203,11 +205,13 @@ func (w *Watcher) take(s *meter.Sample, wall time.Time) {
 
 func (t *track) timed(s *meter.Sample, bucket int, costly bool) {
 	w, weight := t.wake(), float32(s.Weight)
-	if w.halves[0].latency[bucket] += weight; costly {
+	w.halves[0].latency[bucket] += weight
+	if costly {
 		w.costly += weight
 	}
 	if d := t.detail; d != nil {
-		if d.point.Latency[bucket] += weight; costly {
+		d.point.Latency[bucket] += weight
+		if costly {
 			d.point.Busy += weight * float32(s.Took.Seconds())
 		}
 	}
@@ -266,7 +270,8 @@ func (w *Watcher) sweep(s step) {
 		for _, t := range a.tracks {
 			totals := figure.Read(t.counters)
 			t.clients, t.memory, t.keys = t.counters.Clients.Load(), t.counters.Memory.Load(), t.counters.Keys.Load()
-			if t.advance(&totals, &s); t.window == nil && t.detector != nil {
+			t.advance(&totals, &s)
+			if t.window == nil && t.detector != nil {
 				t.detector.expire(w.ticked)
 			}
 			whole.uncounted = whole.uncounted || t.uncounted

@@ -37,7 +37,8 @@ func newBench() *bench {
 // read does what the gateway does for one GET.
 func (b *bench) read(tenant, key string, hit bool) {
 	c := b.app.Tenant([]byte(tenant))
-	if c.Commands.Add(1); hit {
+	c.Commands.Add(1)
+	if hit {
 		c.Hits.Add(1)
 	} else {
 		c.Misses.Add(1)
@@ -94,7 +95,8 @@ func TestSamplesOfAFloodStillGiveTrueRates(t *testing.T) {
 	}
 
 	b.pass(7*time.Minute, func() {})
-	if f = b.Figures([]string{"prod.billing.acme"})["prod.billing.acme"]; f.Pace != 0 || f.Recent != (figure.Counts{}) || f.Totals[figure.Commands] != 400_000 || len(b.detailed) > 0 {
+	f = b.Figures([]string{"prod.billing.acme"})["prod.billing.acme"]
+	if f.Pace != 0 || f.Recent != (figure.Counts{}) || f.Totals[figure.Commands] != 400_000 || len(b.detailed) > 0 {
 		t.Errorf("after a rest: %+v, and %d details", f, len(b.detailed))
 	}
 }

@@ -61,13 +61,16 @@ func (a *applier) apply(ctx context.Context, events []source.Event) (outcomes []
 	var targets []rule.Target
 	for i, e := range events {
 		o := &outcomes[i]
-		if o.flaw = e.Flaw; o.flaw == "" {
+		o.flaw = e.Flaw
+		if o.flaw == "" {
 			var flaw error
-			if targets, o.matched, flaw = a.rules.Resolve(targets[:0], e.Type, e.Data); flaw != nil {
+			targets, o.matched, flaw = a.rules.Resolve(targets[:0], e.Type, e.Data)
+			if flaw != nil {
 				o.flaw = flaw.Error()
 			}
 			for _, t := range targets {
-				if o.tenant = t.Tenant; !p.add(&t, a.rules) {
+				o.tenant = t.Tenant
+				if !p.add(&t, a.rules) {
 					o.flaw = "it names a stream of events, or the dead letters, which are never deleted"
 				}
 			}
@@ -87,7 +90,8 @@ func (a *applier) apply(ctx context.Context, events []source.Event) (outcomes []
 func (p *plan) add(t *rule.Target, rules *rule.Set) bool {
 	stem, at, whole := t.Stem(), scope{t.Tenant, t.DB}, true
 	for _, key := range t.Keys {
-		if key = stem + key; rules.Protects(t.DB, key) {
+		key = stem + key
+		if rules.Protects(t.DB, key) {
 			whole = false
 			continue
 		}

@@ -37,7 +37,8 @@ func (f *feed) consume(ctx context.Context) {
 		if time.Since(began) > 5*lastBackoff {
 			backoff, last = firstBackoff, ""
 		}
-		if f.record.fail(err); err.Error() != last {
+		f.record.fail(err)
+		if err.Error() != last {
 			last = err.Error()
 			f.logger.Warn("invalidation is held up; retrying", "error", err)
 		}
@@ -85,7 +86,8 @@ func (f *feed) watch(ctx context.Context) {
 		bounded, cancel := context.WithTimeout(ctx, 5*watchEvery)
 		backlog, err := f.source.Backlog(bounded)
 		cancel()
-		if f.record.measure(backlog, err); !sleep(ctx, watchEvery) {
+		f.record.measure(backlog, err)
+		if !sleep(ctx, watchEvery) {
 			return
 		}
 	}

@@ -136,7 +136,8 @@ func Replay(ctx context.Context, open space.Opener, app keyspace.Name, rules *ru
 	err = Choose(console, ids, func(letters []Letter) error {
 		events := make([]source.Event, len(letters))
 		for i, l := range letters {
-			if events[i] = (source.Event{Type: l.Type, Data: []byte(l.Data)}); l.Unreadable {
+			events[i] = (source.Event{Type: l.Type, Data: []byte(l.Data)})
+			if l.Unreadable {
 				events[i].Flaw = l.Reason
 			}
 		}
@@ -146,7 +147,8 @@ func Replay(ctx context.Context, open space.Opener, app keyspace.Name, rules *ru
 			if o.flaw == "" && !o.matched {
 				o.flaw = "no rule takes its type"
 			}
-			if letters[i].Reason = o.flaw; o.flaw != "" {
+			letters[i].Reason = o.flaw
+			if o.flaw != "" {
 				failed = append(failed, letters[i])
 			} else {
 				done = append(done, letters[i].ID)

@@ -84,11 +84,13 @@ func (r *record) read() Status {
 func (r *record) measure(backlog source.Backlog, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.blindness = err; err != nil {
+	r.blindness = err
+	if err != nil {
 		r.blindSince = cmp.Or(r.blindSince, time.Now())
 		return
 	}
-	if r.status.Backlog, r.oldest, r.blindSince = backlog.Events, (time.Time{}), (time.Time{}); backlog.Events > 0 {
+	r.status.Backlog, r.oldest, r.blindSince = backlog.Events, (time.Time{}), (time.Time{})
+	if backlog.Events > 0 {
 		r.oldest = time.Now().Add(-backlog.Oldest)
 	}
 }

@@ -95,7 +95,8 @@ func (w *Worker) start(app keyspace.Name, settings Settings) *running {
 	r, kinds := &running{settings: settings, cancel: cancel}, map[string]int{}
 	for _, spec := range settings.Sources {
 		label := spec.Kind()
-		if kinds[label]++; kinds[label] > 1 {
+		kinds[label]++
+		if kinds[label] > 1 {
 			label += strconv.Itoa(kinds[label])
 		}
 		rec := w.recordOf(app, label)

@@ -261,7 +261,8 @@ func TestDeadLettersBlockNothingAndReplay(t *testing.T) {
 		}
 		mended := load(w.T, strings.ReplaceAll(settings, "{id}", "{number}")).Apps[0].Invalidation
 		applied, failed, err := worker.Replay(w.Context(), w.gateway.Operate, w.app, &mended.Rules, nil)
-		if w.must(err); applied != 1 || len(failed) != 2 || len(w.letters()) != 2 {
+		w.must(err)
+		if applied != 1 || len(failed) != 2 || len(w.letters()) != 2 {
 			w.Fatalf("applied %d, and %d failed", applied, len(failed))
 		}
 		w.acme.Want("GET invoice:1", "nil")
@@ -338,7 +339,8 @@ func TestErase(t *testing.T) {
 		w.globex.Want("EXISTS invoice:11 invoice:12 invoice:21 invoice:31", ":4")
 
 		result, err := erase.Run(w.Context(), w.gateway.Operate, noCopies, w.cfg.Directory, erase.Request{App: "prod.billing", All: true})
-		if w.must(err); result.Removed != 0 {
+		w.must(err)
+		if result.Removed != 0 {
 			w.Errorf("the app's own cache is empty, but %v was removed", result.Keys)
 		}
 		for _, r := range []erase.Request{{}, {Keys: []string{"invoice:1"}}, {Tenant: "a:b", All: true}, {DB: 16, All: true}} {

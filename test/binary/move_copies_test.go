@@ -154,7 +154,8 @@ func TestPurgeEndsThoughAnOldCopyIsWrittenTo(t *testing.T) {
 	direct := redistest.Dial(t, e.main.cluster.Owner(keyspace.Slot(key)).Addr)
 	purge := e.launch("purge", "prod.auth", "--yes")
 	for i, deadline := 0, time.Now().Add(redistest.Patience); !purge.ended(); i++ {
-		if direct.Do("SET", fmt.Sprint(key, i), "v"); time.Now().After(deadline) {
+		direct.Do("SET", fmt.Sprint(key, i), "v")
+		if time.Now().After(deadline) {
 			t.Fatal("the purge does not end")
 		}
 	}

@@ -21,7 +21,8 @@ import (
 // freeze returns once all of a child's threads have stopped, or it has ended.
 func freeze(p *os.Process) {
 	for err := p.Signal(syscall.SIGSTOP); err == nil || errors.Is(err, syscall.EINTR); {
-		if _, err = syscall.Wait4(p.Pid, nil, syscall.WUNTRACED, nil); err == nil {
+		_, err = syscall.Wait4(p.Pid, nil, syscall.WUNTRACED, nil)
+		if err == nil {
 			return
 		}
 	}
@@ -49,7 +50,8 @@ func (e *estate) freezeWhen(app string, state placement.State, also func() bool)
 			continue
 		}
 		freeze(mover.Process)
-		if watcher.Do("PING"); reached() {
+		watcher.Do("PING")
+		if reached() {
 			return true
 		}
 		_ = mover.Process.Signal(syscall.SIGCONT)

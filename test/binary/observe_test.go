@@ -36,7 +36,8 @@ func awaitAPI[T any](p *process, path string, done func(T) bool) (last T) {
 		}
 	}()
 	redistest.Eventually(p.t, path, func() bool {
-		if last = api[T](p, path); done(last) {
+		last = api[T](p, path)
+		if done(last) {
 			return true
 		}
 		time.Sleep(100 * time.Millisecond)

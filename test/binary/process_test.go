@@ -141,7 +141,8 @@ func (p *process) await(start string, nth int, more ...string) record {
 	var found []record
 	redistest.Eventually(p.t, "the log to say "+start, func() bool {
 		running := p.running()
-		if found = p.logged(append(more, start)...); len(found) < nth && !running {
+		found = p.logged(append(more, start)...)
+		if len(found) < nth && !running {
 			p.t.Fatalf("the gateway ended with %s before it logged %q", p.cmd.ProcessState, start)
 		}
 		return len(found) >= nth

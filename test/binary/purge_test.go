@@ -132,7 +132,8 @@ func TestPurgeLeavesNothingAndSparesNeighbours(t *testing.T) {
 		c := p.loginAs(login)
 		equal(t, c.Do("SCRIPT", "LOAD", "return 1").Text, script)
 		c.Do("FUNCTION", "LOAD", "#!lua name=lib\nredis.register_function('one', function() return 1 end)")
-		if clients[login] = c; login != "prod.billing.No_keys" {
+		clients[login] = c
+		if login != "prod.billing.No_keys" {
 			c.Want("SELECT 15", "+OK")
 			c.Want("SET plans:1 v", "+OK")
 			c.Want("SELECT 0", "+OK")

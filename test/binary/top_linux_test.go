@@ -49,7 +49,8 @@ func TestTopIsLiveOnATerminal(t *testing.T) {
 		s.must(user.SetReadDeadline(time.Now().Add(redistest.Patience)))
 		for shown, chunk := "", make([]byte, 4096); !strings.Contains(shown, want); {
 			n, err := user.Read(chunk)
-			if shown += string(chunk[:n]); err != nil {
+			shown += string(chunk[:n])
+			if err != nil {
 				t.Fatalf("%v; %q is missing from %q", err, want, shown[max(len(shown)-2000, 0):])
 			}
 		}

@@ -25,7 +25,8 @@ func startWithoutMemoryUsage(t *testing.T) string {
 		_ = os.RemoveAll(dir)
 	})
 	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
-		if _, err = os.Stat(socket); err == nil {
+		_, err = os.Stat(socket)
+		if err == nil {
 			break
 		}
 	}

@@ -72,7 +72,8 @@ func (w *world) kill(g *gateway) {
 		return
 	}
 	_ = g.cmd.Process.Kill()
-	if _ = g.cmd.Wait(); g.cmd.ProcessState.Exited() {
+	_ = g.cmd.Wait()
+	if g.cmd.ProcessState.Exited() {
 		w.Errorf("a gateway ended by itself, with %s", g.cmd.ProcessState)
 	}
 }

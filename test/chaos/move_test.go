@@ -30,7 +30,8 @@ func (w *world) insist(login string, args ...string) {
 		if ok || strings.Contains(said, "already switched") || strings.Contains(said, "no move to roll back") {
 			return
 		}
-		if w.note("command repeated", login, args, said); time.Now().After(deadline) {
+		w.note("command repeated", login, args, said)
+		if time.Now().After(deadline) {
 			w.Errorf("sublet move %s %v never worked", login, args)
 		}
 	}

@@ -58,7 +58,8 @@ func (w *world) newWriters() (writers []*writer) {
 	for i := range tenants {
 		login, mac := "prod.billing."+tenantName(i), hmac.New(sha256.New, []byte("secret"))
 		mac.Write([]byte(login))
-		if add(login, hex.EncodeToString(mac.Sum(nil)), "", login); i < 6 {
+		add(login, hex.EncodeToString(mac.Sum(nil)), "", login)
+		if i < 6 {
 			add("prod.billing", "secret", "t:"+tenantName(i)+":", login)
 		}
 	}

@@ -180,7 +180,8 @@ func (m *mixer) babble() {
 				words[i] = strings.Replace(word, "K", fmt.Sprint(m.stems[m.IntN(len(m.stems))], "page:", m.IntN(4)), 1)
 			}
 		}
-		switch m.add(strings.Join(words, " ")); words[0] {
+		m.add(strings.Join(words, " "))
+		switch words[0] {
 		case "AUTH":
 			m.add("AUTH prod.shop shop-password")
 		case "RESET":
@@ -227,7 +228,8 @@ func (m *mixer) round(c *redistest.Client) bool {
 			return false
 		case spoiled || strings.HasPrefix(got, `>["invalidate"`):
 		case matches(got, wants[i]):
-			if i++; i == len(wants) {
+			i++
+			if i == len(wants) {
 				return true
 			}
 		case m.faulty.Load() || (m.own && strings.Contains(m.w.gateway.Log(), "addr="+c.Conn.LocalAddr().String())):

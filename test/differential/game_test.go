@@ -49,7 +49,8 @@ func (g *game) playDeck() {
 // quit ends the game as a client would.
 func (g *game) quit() {
 	for _, p := range append(g.workers[:], g.subscriber) {
-		if p.do(literal("QUIT")); !p.under.Closed() {
+		p.do(literal("QUIT"))
+		if !p.under.Closed() {
 			p.t.Errorf("the %s connection stayed open after QUIT", p.label)
 		}
 	}

@@ -76,7 +76,8 @@ func parse(tokens []string) (alternatives [][]node, rest []string) {
 			alternatives, sequence = append(alternatives, sequence), nil
 			continue
 		case '[', '(', '{':
-			if n.alternatives, tokens = parse(tokens); len(tokens) == 0 {
+			n.alternatives, tokens = parse(tokens)
+			if len(tokens) == 0 {
 				panic("a template does not close its " + n.token)
 			}
 			tokens = tokens[1:]

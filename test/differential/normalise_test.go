@@ -98,7 +98,8 @@ func sorted(v resp.Value, size int) resp.Value {
 
 // sortTables orders every map and set in v. Those that have been Lua tables come in no fixed order.
 func sortTables(v resp.Value) resp.Value {
-	switch v = each(v, sortTables); v.Kind {
+	v = each(v, sortTables)
+	switch v.Kind {
 	case '%':
 		return sorted(v, 2)
 	case '~':

@@ -49,7 +49,8 @@ func (j *judge) history() string {
 // differ reports one difference. The test goes on for a few, because most leave the data alike.
 func (j *judge) differ(what any, want, got resp.Value) {
 	j.t.Errorf("%v\n private: %q %s\n   under: %q %s", what, want.Kind, want, got.Kind, got)
-	if j.differences++; j.differences == 1 {
+	j.differences++
+	if j.differences == 1 {
 		j.t.Log(j.history())
 	}
 	if j.differences == 10 {
@@ -169,7 +170,8 @@ func wholePass(client *redistest.Client, c call) resp.Value {
 				items = append(items, array(item))
 			}
 		}
-		if c.args[cursorIndex(name)].text = page.Elems[0].Text; page.Elems[0].Text == "0" {
+		c.args[cursorIndex(name)].text = page.Elems[0].Text
+		if page.Elems[0].Text == "0" {
 			return array(items)
 		}
 	}

@@ -76,7 +76,8 @@ func (r *replyChecker) Write(p []byte) (int, error) {
 			r.t.Errorf("%s got a malformed reply: %v", r.login, err)
 			return 0, err
 		}
-		if r.scanned += n; !done {
+		r.scanned += n
+		if !done {
 			break
 		}
 		r.check(resp.Decode(r.buf[:r.scanned]))

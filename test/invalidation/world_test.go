@@ -143,7 +143,8 @@ func (w *world) startWorker() *worker {
 		_ = cmd.Wait()
 	})}
 	w.Cleanup(func() {
-		if p.kill(); strings.Contains(p.log(), "could not be applied") {
+		p.kill()
+		if strings.Contains(p.log(), "could not be applied") {
 			w.Error("an event became a dead letter")
 		}
 		if w.Failed() {

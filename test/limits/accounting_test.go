@@ -33,7 +33,8 @@ func TestWritesWithinALimitNeedNoWordFromTheLeader(t *testing.T) {
 	g := gatewaytest.Start(t, addr, with(apps))
 	armed.Store(true)
 	oom := run(t, []*client{g.Login(t, "prod.billing")}, 1000, 1, func(i int) []string { return []string{"SET", key("t:", i) + ":k", "v"} })
-	if oom += write(t, g.Login(t, "prod.auth"), "k", 2000); oom > 0 {
+	oom += write(t, g.Login(t, "prod.auth"), "k", 2000)
+	if oom > 0 {
 		t.Errorf("%d writes were refused", oom)
 	}
 }

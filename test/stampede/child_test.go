@@ -66,7 +66,8 @@ func (c child) run(ctx context.Context) {
 				for ; ; time.Sleep(readPause) {
 					generation, err := read()
 					exitOn(err)
-					if reads.Add(1); generation >= wanted {
+					reads.Add(1)
+					if generation >= wanted {
 						return
 					}
 				}

@@ -86,7 +86,8 @@ func TestNoReadIsStale(t *testing.T) {
 			hits, overtaken = hits+reads.Load()-db.loads.Load(), overtaken+db.overtaken.Load()
 		}
 		summary := fmt.Sprintf("%d reads were spared a load, and %d loads were overtaken", hits, overtaken)
-		if t.Log(summary); hits <= 0 || overtaken == 0 {
+		t.Log(summary)
+		if hits <= 0 || overtaken == 0 {
 			t.Error("the histories prove nothing: " + summary)
 		}
 	})

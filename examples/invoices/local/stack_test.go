@@ -27,7 +27,8 @@ func TestExample(t *testing.T) {
 		servers = []string{apiURL, databaseURL}
 		use(t, apiURL, databaseURL)
 	})
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		t.Fatal(err)
 	}
 	for _, server := range servers {

@@ -71,7 +71,8 @@ func deliver(batch []*nats.Msg, skew time.Duration, apply func([]source.Event) e
 	}
 	release := hold(batch)
 	err := apply(events)
-	if release(); err != nil {
+	release()
+	if err != nil {
 		answer(batch, (*nats.Msg).Nak)
 		return err
 	}

@@ -90,7 +90,8 @@ type dialer struct {
 func (d *dialer) Dial(network, address string) (net.Conn, error) {
 	d.release()
 	conn, err := (&net.Dialer{Timeout: timeout}).DialContext(d.ctx, network, address)
-	if d.failure = err; err == nil {
+	d.failure = err
+	if err == nil {
 		d.stop = context.AfterFunc(d.ctx, func() { _ = conn.Close() })
 	}
 	return conn, err

@@ -70,7 +70,8 @@ func (b *broker) Close() {
 func (b *broker) findStream(ctx context.Context, l *link) (stream jetstream.Stream, skew time.Duration, err error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	switch stream, err = l.js.Stream(ctx, b.Stream); {
+	stream, err = l.js.Stream(ctx, b.Stream)
+	switch {
 	case errors.Is(err, jetstream.ErrStreamNotFound):
 		return nil, 0, fmt.Errorf("NATS has no stream %s; create it, as sublet never does", b.Stream)
 	case err != nil:

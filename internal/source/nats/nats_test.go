@@ -185,7 +185,8 @@ func TestAConsumerThatExistsIsUsedOnlyIfItLosesNothing(t *testing.T) {
 		if _, err := stream.CreateConsumer(t.Context(), config); err != nil {
 			t.Fatal(err)
 		}
-		if spec.Durable = config.Durable; cause != "" {
+		spec.Durable = config.Durable
+		if cause != "" {
 			refuses(t, spec, cause)
 		}
 	}

@@ -71,7 +71,8 @@ func (c *consumer) run(ctx context.Context, apply func([]source.Event) error) (e
 		}
 		if err := c.exec(ctx, "COMMIT"); err != nil {
 			// The server's clock started a little before this one.
-			if c.applied = h.receipts; time.Since(began) > source.ReclaimAfter/2 {
+			c.applied = h.receipts
+			if time.Since(began) > source.ReclaimAfter/2 {
 				return errLapsed
 			}
 			return c.explain(err)
@@ -108,11 +109,13 @@ func (c *consumer) exec(ctx context.Context, sql string) error {
 // look takes a batch, by a sweep if one is due.
 func (c *consumer) look(ctx context.Context) (h haul, swept bool, err error) {
 	began, from := time.Now(), c.last
-	if swept = !began.Before(c.sweepAt); swept {
+	swept = !began.Before(c.sweepAt)
+	if swept {
 		from = math.MinInt64
 	}
 	c.woken = false
-	if h, err = c.take(ctx, from); swept {
+	h, err = c.take(ctx, from)
+	if swept {
 		c.sweepAt = time.Now().Add(min(sweepRest*(time.Since(began)-cheapSweep), maxSweepRest))
 	}
 	if h.full() || h.last > c.last {

@@ -158,7 +158,8 @@ func failedBatch(r *rig) {
 	r.publish(1, 50)
 	failures := 0
 	r.work(func([]source.Event) error {
-		if failures++; failures <= 3 {
+		failures++
+		if failures <= 3 {
 			return errors.New("the backend is down")
 		}
 		return nil

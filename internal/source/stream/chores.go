@@ -96,7 +96,8 @@ func firstUnfinished(console *upstream.Console, key string, g resp.Value) (id st
 	if err != nil {
 		return "", 0, err
 	}
-	if held = pending.Elems[0].Int(); held > 0 {
+	held = pending.Elems[0].Int()
+	if held > 0 {
 		id = pending.Elems[1].Text
 	}
 	milliseconds, sequence := splitID(g.Field("last-delivered-id").Text)

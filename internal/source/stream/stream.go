@@ -99,7 +99,8 @@ func (c *consumer) deliverAndRead(events []source.Event) (next []source.Event, e
 	var reading sync.WaitGroup
 	reading.Go(func() { next, err = c.read(">") })
 	failure := c.apply(events)
-	if reading.Wait(); failure != nil {
+	reading.Wait()
+	if failure != nil {
 		return nil, failure
 	}
 	c.finish(events)
@@ -143,7 +144,8 @@ func (c *consumer) exchange(then func(frame []byte), command ...string) error {
 		c.applied = c.applied[:0]
 	}
 	batch.Add(0, func(frame []byte) {
-		if refusal = space.Refusal(frame); refusal == nil {
+		refusal = space.Refusal(frame)
+		if refusal == nil {
 			then(frame)
 		}
 	}, command...)
@@ -198,14 +200,16 @@ func (c *consumer) parse(list []byte) []source.Event {
 		e.ID = string(id)
 		e.Published = timeOf(e.ID).Add(c.skew)
 		var fields []byte
-		if fields, entries = resp.Cut(rest); resp.IsNull(fields) {
+		fields, entries = resp.Cut(rest)
+		if resp.IsNull(fields) {
 			e.Flaw = flawRemoved
 			continue
 		}
 		for _, fields = resp.Elements(fields); len(fields) > 0; {
 			var name, value []byte
 			name, fields, _ = resp.CutBulk(fields)
-			switch value, fields, _ = resp.CutBulk(fields); string(name) {
+			value, fields, _ = resp.CutBulk(fields)
+			switch string(name) {
 			case "type":
 				e.Type = string(value)
 			case "data":
