@@ -55,12 +55,12 @@ linters:
             - "**/internal/{resp,keyspace,glob,ring,meter,event}/**"
             - "!$test"
           allow:
-            - github.com/sublet/sublet/internal/resp
-            - github.com/sublet/sublet/internal/keyspace
-            - github.com/sublet/sublet/internal/glob
-            - github.com/sublet/sublet/internal/ring
-            - github.com/sublet/sublet/internal/meter
-            - github.com/sublet/sublet/internal/event
+            - github.com/sublet/sublet/internal/redis/resp
+            - github.com/sublet/sublet/internal/namespace/keyspace
+            - github.com/sublet/sublet/internal/redis/glob
+            - github.com/sublet/sublet/internal/gateway/ring
+            - github.com/sublet/sublet/internal/telemetry/counter
+            - github.com/sublet/sublet/internal/invalidation/event
           deny:
             - {pkg: github.com/sublet/sublet, desc: words import only words}
             - {pkg: net, desc: words do no I/O}
@@ -72,19 +72,19 @@ linters:
             - "**/internal/{command,tenant,limit,share,rewrite,script,shield,rule}/**"
             - "!$test"
           allow:
-            - github.com/sublet/sublet/internal/resp
-            - github.com/sublet/sublet/internal/keyspace
-            - github.com/sublet/sublet/internal/glob
-            - github.com/sublet/sublet/internal/ring
-            - github.com/sublet/sublet/internal/meter
-            - github.com/sublet/sublet/internal/event
-            - github.com/sublet/sublet/internal/command
-            - github.com/sublet/sublet/internal/tenant
-            - github.com/sublet/sublet/internal/limit
-            - github.com/sublet/sublet/internal/share
-            - github.com/sublet/sublet/internal/rewrite
-            - github.com/sublet/sublet/internal/script
-            - github.com/sublet/sublet/internal/shield
+            - github.com/sublet/sublet/internal/redis/resp
+            - github.com/sublet/sublet/internal/namespace/keyspace
+            - github.com/sublet/sublet/internal/redis/glob
+            - github.com/sublet/sublet/internal/gateway/ring
+            - github.com/sublet/sublet/internal/telemetry/counter
+            - github.com/sublet/sublet/internal/invalidation/event
+            - github.com/sublet/sublet/internal/redis/command
+            - github.com/sublet/sublet/internal/namespace/settings
+            - github.com/sublet/sublet/internal/limits/admission
+            - github.com/sublet/sublet/internal/limits/share
+            - github.com/sublet/sublet/internal/namespace/rewrite
+            - github.com/sublet/sublet/internal/namespace/lua
+            - github.com/sublet/sublet/internal/namespace/shield
           deny:
             - {pkg: github.com/sublet/sublet, desc: decisions import only words and decisions}
             - {pkg: net, desc: decisions know no sockets}
@@ -96,24 +96,24 @@ linters:
             - "**/internal/{loop,topology,upstream,placement,gateway}/**"
             - "!$test"
           allow:
-            - github.com/sublet/sublet/internal/resp
-            - github.com/sublet/sublet/internal/keyspace
-            - github.com/sublet/sublet/internal/glob
-            - github.com/sublet/sublet/internal/ring
-            - github.com/sublet/sublet/internal/meter
-            - github.com/sublet/sublet/internal/event
-            - github.com/sublet/sublet/internal/command
-            - github.com/sublet/sublet/internal/tenant
-            - github.com/sublet/sublet/internal/limit
-            - github.com/sublet/sublet/internal/share
-            - github.com/sublet/sublet/internal/rewrite
-            - github.com/sublet/sublet/internal/script
-            - github.com/sublet/sublet/internal/shield
-            - github.com/sublet/sublet/internal/entry # to know the library's scripts
-            - github.com/sublet/sublet/internal/loop
-            - github.com/sublet/sublet/internal/topology
-            - github.com/sublet/sublet/internal/upstream
-            - github.com/sublet/sublet/internal/placement
+            - github.com/sublet/sublet/internal/redis/resp
+            - github.com/sublet/sublet/internal/namespace/keyspace
+            - github.com/sublet/sublet/internal/redis/glob
+            - github.com/sublet/sublet/internal/gateway/ring
+            - github.com/sublet/sublet/internal/telemetry/counter
+            - github.com/sublet/sublet/internal/invalidation/event
+            - github.com/sublet/sublet/internal/redis/command
+            - github.com/sublet/sublet/internal/namespace/settings
+            - github.com/sublet/sublet/internal/limits/admission
+            - github.com/sublet/sublet/internal/limits/share
+            - github.com/sublet/sublet/internal/namespace/rewrite
+            - github.com/sublet/sublet/internal/namespace/lua
+            - github.com/sublet/sublet/internal/namespace/shield
+            - github.com/sublet/sublet/internal/cacheentry # to know the library's scripts
+            - github.com/sublet/sublet/internal/gateway/eventloop
+            - github.com/sublet/sublet/internal/redis/cluster
+            - github.com/sublet/sublet/internal/gateway/upstream
+            - github.com/sublet/sublet/internal/peers/placement
             - github.com/sublet/sublet/internal/gateway
           deny:
             - {pkg: github.com/sublet/sublet, desc: "the data plane imports only words, decisions and itself"}
@@ -125,23 +125,23 @@ linters:
             - "**/internal/{loop,topology,upstream,placement}/**"
             - "!$test"
           deny:
-            - {pkg: github.com/sublet/sublet/internal/tenant, desc: "in the data plane, only gateway knows tenants"}
+            - {pkg: github.com/sublet/sublet/internal/namespace/settings, desc: "in the data plane, only gateway knows tenants"}
         library:
           list-mode: lax
           files:
             - "${base-path}/*.go"
-            - "${base-path}/{outbox,sublettest,subletprom,subletotel,subletvet,internal/entry,internal/tenantcap}/**"
+            - "${base-path}/{outbox,sublettest,subletprom,subletotel,subletvet,internal/cacheentry,internal/telemetry/tenantcap}/**"
             - "!$test"
           allow:
-            - github.com/sublet/sublet/internal/resp
-            - github.com/sublet/sublet/internal/keyspace
-            - github.com/sublet/sublet/internal/glob
-            - github.com/sublet/sublet/internal/ring
-            - github.com/sublet/sublet/internal/meter
-            - github.com/sublet/sublet/internal/event
-            - github.com/sublet/sublet/internal/entry
-            - github.com/sublet/sublet/internal/tenantcap
-            - github.com/sublet/sublet/internal/outboxsql
+            - github.com/sublet/sublet/internal/redis/resp
+            - github.com/sublet/sublet/internal/namespace/keyspace
+            - github.com/sublet/sublet/internal/redis/glob
+            - github.com/sublet/sublet/internal/gateway/ring
+            - github.com/sublet/sublet/internal/telemetry/counter
+            - github.com/sublet/sublet/internal/invalidation/event
+            - github.com/sublet/sublet/internal/cacheentry
+            - github.com/sublet/sublet/internal/telemetry/tenantcap
+            - github.com/sublet/sublet/internal/invalidation/outboxsql
           deny:
             - {pkg: github.com/sublet/sublet/internal, desc: the library knows nothing of the gateway}
             - {pkg: github.com/spf13, desc: the library pulls in none of the gateway's dependencies}
@@ -149,7 +149,7 @@ linters:
         library-core:
           files:
             - "${base-path}/*.go"
-            - "${base-path}/{sublettest,internal/entry,internal/tenantcap}/**"
+            - "${base-path}/{sublettest,internal/cacheentry,internal/telemetry/tenantcap}/**"
             - "!$test"
           deny:
             - {pkg: github.com/prometheus, desc: "in the library, only subletprom knows Prometheus"}
@@ -159,26 +159,26 @@ linters:
         control-plane:
           files:
             - "**/internal/{quota,space,erase,worker,source,migrate,doctor,metrics,admin,dashboard,supervise,figure,watch,fleet,survey,advice,view}/**"
-            - "**/internal/purge/**"
+            - "**/internal/ops/purge/**"
             - "!$test"
           deny:
             - {pkg: github.com/sublet/sublet/internal/gateway, desc: the control plane knows no client connections}
-            - {pkg: github.com/sublet/sublet/internal/loop, desc: the control plane knows no client connections}
-            - {pkg: github.com/sublet/sublet/internal/config, desc: only assembly imports assembly}
-            - {pkg: github.com/sublet/sublet/internal/daemon, desc: only assembly imports assembly}
+            - {pkg: github.com/sublet/sublet/internal/gateway/eventloop, desc: the control plane knows no client connections}
+            - {pkg: github.com/sublet/sublet/internal/server/config, desc: only assembly imports assembly}
+            - {pkg: github.com/sublet/sublet/internal/server, desc: only assembly imports assembly}
             - {pkg: github.com/sublet/sublet/internal/cli, desc: only assembly imports assembly}
         harness:
           files:
             - "**/{cmd,internal}/**"
             - "!**/internal/*test/**"
-            - "!**/internal/source/sourcetest/**"
+            - "!**/internal/invalidation/source/sourcetest/**"
             - "!$test"
           deny:
-            - {pkg: github.com/sublet/sublet/internal/redistest, desc: it is for tests}
-            - {pkg: github.com/sublet/sublet/internal/gatewaytest, desc: it is for tests}
-            - {pkg: github.com/sublet/sublet/internal/pgtest, desc: it is for tests}
-            - {pkg: github.com/sublet/sublet/internal/natstest, desc: it is for tests}
-            - {pkg: github.com/sublet/sublet/internal/proctest, desc: it is for tests}
+            - {pkg: github.com/sublet/sublet/test/harness/redistest, desc: it is for tests}
+            - {pkg: github.com/sublet/sublet/test/harness/gatewaytest, desc: it is for tests}
+            - {pkg: github.com/sublet/sublet/test/harness/pgtest, desc: it is for tests}
+            - {pkg: github.com/sublet/sublet/test/harness/natstest, desc: it is for tests}
+            - {pkg: github.com/sublet/sublet/test/harness/proctest, desc: it is for tests}
 
 formatters:
   enable:

@@ -6,7 +6,7 @@ export CONFIG CACHE
 
 LINT_VERSION := v2.13.2
 BULLMQ := test/frameworks/bullmq
-DASHBOARD := internal/dashboard
+DASHBOARD := internal/server/dashboard
 BULK := $(dir $(wildcard ./*/*/bulk_test.go))
 
 .PHONY: run example build test test-frameworks lint cross fuzz generate bench clean
@@ -82,7 +82,7 @@ cross:
 	GOOS=windows GOARCH=amd64 go build -gcflags 'all=-l -dwarf=false' ./...
 
 fuzz:
-	go test -run '^$$' -fuzz '^FuzzRequest$$' -fuzztime $(FUZZTIME) -fuzzminimizetime 2s ./internal/resp
+	go test -run '^$$' -fuzz '^FuzzRequest$$' -fuzztime $(FUZZTIME) -fuzzminimizetime 2s ./internal/redis/resp
 
 generate:
 	scripts/with-servers.sh go generate ./...

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/sublet/sublet/internal/entry"
-	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/cacheentry"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
 )
 
 // A Cache holds one kind of value for every tenant. It is safe for concurrent
@@ -179,7 +179,7 @@ func (c *Cache[K, V]) getLocal(ctx context.Context, s scope, key K, stored strin
 }
 
 // decode reports false for an entry that is corrupt.
-func (c *Cache[K, V]) decode(hit entry.Hit) (value V, ok bool) {
+func (c *Cache[K, V]) decode(hit cacheentry.Hit) (value V, ok bool) {
 	if !hit.Intact || !hit.Found {
 		return value, hit.Intact
 	}
@@ -187,7 +187,7 @@ func (c *Cache[K, V]) decode(hit entry.Hit) (value V, ok bool) {
 	return value, err == nil
 }
 
-func (c *Cache[K, V]) afterHit(ctx context.Context, s scope, key K, stored string, hit entry.Hit) {
+func (c *Cache[K, V]) afterHit(ctx context.Context, s scope, key K, stored string, hit cacheentry.Hit) {
 	if c.options.refreshDue(hit.Left, hit.Delta) {
 		c.chore(ctx, s, &item[K, V]{key: key, stored: stored, rejected: strings.Clone(hit.ID)}, c.refresh)
 	} else if c.options.Verify > 0 && rand.Float64() < c.options.Verify {

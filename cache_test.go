@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/sublet/sublet"
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 func TestTenantsAreKeptApartAndNoneIsAnError(t *testing.T) {

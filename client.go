@@ -13,8 +13,8 @@ import (
 
 	"github.com/redis/rueidis"
 
-	"github.com/sublet/sublet/internal/entry"
-	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/cacheentry"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
 )
 
 // A Config says how to reach Redis, and holds what all caches of a client share.
@@ -224,5 +224,5 @@ func (c *Client) InvalidateTenant(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return c.delete(ctx, []string{s.key(entry.EpochKey, "")})
+	return c.delete(ctx, []string{s.key(cacheentry.EpochKey, "")})
 }

@@ -6,7 +6,7 @@ import (
 
 	"github.com/redis/rueidis"
 
-	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
 )
 
 // anchorKey never exists. Declared to a script, it has a Cluster refuse that script for

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sublet/sublet/internal/entry"
+	"github.com/sublet/sublet/internal/cacheentry"
 )
 
 const (
@@ -89,7 +89,7 @@ func (c *Cache[K, V]) loadAndFill(ctx context.Context, s scope, jobs []job[K]) {
 		return calls
 	}
 	outcomes, delta := c.load(ctx, s, jobs, loadersAtOnce, func() {
-		c.client.run(ctx, entry.Scripts().Renew, false, renewals(leaseLength, jobs...)...)
+		c.client.run(ctx, cacheentry.Scripts().Renew, false, renewals(leaseLength, jobs...)...)
 	})
 
 	var fills, releases []call
@@ -101,7 +101,7 @@ func (c *Cache[K, V]) loadAndFill(ctx context.Context, s scope, jobs []job[K]) {
 			releases, released = append(releases, renewals(0, j)...), append(released, i)
 		}
 	}
-	finish := func(script *entry.Script, calls []call, which []int) {
+	finish := func(script *cacheentry.Script, calls []call, which []int) {
 		if len(calls) == 0 {
 			return
 		}
@@ -110,8 +110,8 @@ func (c *Cache[K, V]) loadAndFill(ctx context.Context, s scope, jobs []job[K]) {
 			outcomes[which[n]].accepted, outcomes[which[n]].uncached = held, err != nil
 		}
 	}
-	finish(entry.Scripts().Fill, fills, filled)
-	finish(entry.Scripts().Renew, releases, released)
+	finish(cacheentry.Scripts().Fill, fills, filled)
+	finish(cacheentry.Scripts().Renew, releases, released)
 	for i, j := range jobs {
 		if outcomes[i].accepted && !outcomes[i].failed() && !j.missed.IsZero() {
 			c.report(s, Event{Kind: Recovery, Duration: time.Since(j.missed)})
@@ -122,9 +122,9 @@ func (c *Cache[K, V]) loadAndFill(ctx context.Context, s scope, jobs []job[K]) {
 
 // fillFor returns the call that stores an outcome, if it is to be stored.
 func (c *Cache[K, V]) fillFor(s scope, j job[K], o *outcome, delta time.Duration) (call, bool) {
-	kind, ttl, grace := entry.Value, c.options.TTL, c.options.StaleIfError
+	kind, ttl, grace := cacheentry.Value, c.options.TTL, c.options.StaleIfError
 	if o.err != nil {
-		kind, ttl, grace = entry.NotFound, c.options.NotFoundTTL, 0
+		kind, ttl, grace = cacheentry.NotFound, c.options.NotFoundTTL, 0
 	}
 	if o.failed() {
 		return call{}, false
@@ -138,7 +138,7 @@ func (c *Cache[K, V]) fillFor(s scope, j job[K], o *outcome, delta time.Duration
 	}
 	args := []string{
 		j.flight.token, j.ticket, kind, c.version, milliseconds(max(delta, time.Millisecond)),
-		milliseconds(fresh), milliseconds(life), entry.Payload([]byte(o.encoded)),
+		milliseconds(fresh), milliseconds(life), cacheentry.Payload([]byte(o.encoded)),
 	}
 	return call{entryKeys(s, j.stored), append(args, o.tags...)}, true
 }
@@ -169,7 +169,7 @@ func (c *Cache[K, V]) poll(s scope, jobs []job[K]) {
 		for i, j := range jobs {
 			calls[i] = call{entryKeys(s, j.stored), []string{"-1", ""}} // No version matches, so the answer is the lease.
 		}
-		results := c.client.run(c.client.life, entry.Scripts().Peek, false, calls...)
+		results := c.client.run(c.client.life, cacheentry.Scripts().Peek, false, calls...)
 		jobs = slices.DeleteFunc(jobs, func(j job[K]) bool {
 			parts, _ := results[0].AsStrSlice()
 			results = results[1:]
@@ -229,7 +229,7 @@ func (c *Cache[K, V]) verify(ctx context.Context, s scope, it *item[K, V]) {
 		same = err == nil && c.options.equal(a, b)
 	}
 	// If the entry was invalidated meanwhile, a difference proves nothing.
-	c.look(ctx, s, []*item[K, V]{it}, entry.Scripts().Peek)
+	c.look(ctx, s, []*item[K, V]{it}, cacheentry.Scripts().Peek)
 	switch {
 	case o.failed():
 	case same:

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/sublet/sublet"
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 func TestFourHundredReadersCauseOneLoad(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/redis/rueidis"
 
-	"github.com/sublet/sublet/internal/entry"
+	"github.com/sublet/sublet/internal/cacheentry"
 )
 
 // clockHolds is how long a reading of the server's clock is relied on.
@@ -38,10 +38,10 @@ func (c *Cache[K, V]) glance(ctx context.Context, s scope, items []*item[K, V]) 
 	if !known || c.options.Tags != nil || c.options.Local || client.resting.Load() {
 		return items
 	}
-	g, keys := entry.Glance{Version: c.options.Version, Now: now}, make([]string, 2, 3)
-	keys[1] = s.key(entry.EpochKey, "")
+	g, keys := cacheentry.FastRead{Version: c.options.Version, Now: now}, make([]string, 2, 3)
+	keys[1] = s.key(cacheentry.EpochKey, "")
 	if client.prefix == "" {
-		keys = append(keys, s.key(entry.GlanceStem, g.Name()))
+		keys = append(keys, s.key(cacheentry.GlanceStem, g.Name()))
 	}
 	command := func(it *item[K, V]) rueidis.Completed {
 		keys[0] = it.stored
@@ -66,7 +66,7 @@ func (c *Cache[K, V]) glance(ctx context.Context, s scope, items []*item[K, V]) 
 	return pending(items, func(it *item[K, V]) bool { return it.trouble == nil })
 }
 
-func (c *Cache[K, V]) takeGlance(it *item[K, V], g entry.Glance, result rueidis.RedisResult) {
+func (c *Cache[K, V]) takeGlance(it *item[K, V], g cacheentry.FastRead, result rueidis.RedisResult) {
 	values, err := result.ToArray()
 	it.trouble = result.NonRedisError()
 	if err != nil || len(values) < 2 { // A refusal may be only of MGET.
@@ -74,7 +74,7 @@ func (c *Cache[K, V]) takeGlance(it *item[K, V], g entry.Glance, result rueidis.
 	}
 	stored, _ := values[0].ToString()
 	epoch, _ := values[1].ToString()
-	if left := entry.Left(g, stored, epoch); left > 0 {
-		c.takeHit(it, entry.ParseStored(stored, left))
+	if left := cacheentry.Left(g, stored, epoch); left > 0 {
+		c.takeHit(it, cacheentry.ParseStored(stored, left))
 	}
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/maypok86/otter/v2"
 	"github.com/redis/rueidis"
 
-	"github.com/sublet/sublet/internal/entry"
+	"github.com/sublet/sublet/internal/cacheentry"
 )
 
 const (
@@ -43,7 +43,7 @@ type watch struct {
 type watches [4]watch
 
 type localCopy struct {
-	hit     entry.Hit
+	hit     cacheentry.Hit
 	version uint32
 	expires time.Duration // since the client was opened
 	watches watches
@@ -72,10 +72,10 @@ func (l *localTier) watch(keys []string) (w watches) {
 	return w
 }
 
-func (l *localTier) get(key string, version uint32) (entry.Hit, bool) {
+func (l *localTier) get(key string, version uint32) (cacheentry.Hit, bool) {
 	held, ok := l.copies.GetIfPresent(key)
 	if !ok {
-		return entry.Hit{}, false
+		return cacheentry.Hit{}, false
 	}
 	now, watched := time.Since(l.client.opened), held.watches[:]
 	if !held.hit.Tagged {

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/sublet/sublet"
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 func (w *world) awaitLocal(c *cache, want string) {

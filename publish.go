@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/sublet/sublet/internal/event"
+	"github.com/sublet/sublet/internal/invalidation/event"
 )
 
 // InvalidationEvent is the type of an event whose data is an [Invalidation]. It

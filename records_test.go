@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"github.com/sublet/sublet"
-	"github.com/sublet/sublet/internal/entry"
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/internal/cacheentry"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 const acme = "prod:billing:t:acme:"
@@ -20,7 +20,7 @@ func TestADamagedRecordCountsAsMissing(t *testing.T) {
 	eachWorld(t, func(t *testing.T, w *world) {
 		var db source
 		c := w.cache(w.open(), options{Load: db.load, Tags: tagged})
-		for _, record := range []string{entry.EpochKey, entry.ClockKey, entry.TagStem + "all"} {
+		for _, record := range []string{cacheentry.EpochKey, cacheentry.ClockKey, cacheentry.TagStem + "all"} {
 			for _, damage := range [][]string{{"SET", "x"}, {"SET", "longer than a token"}, {"RPUSH", "x"}} {
 				spoil := func() {
 					w.direct.Do("DEL", acme+record)
@@ -60,7 +60,7 @@ func TestACopiedLeaseDoesNotJoinAnotherTenantsLoad(t *testing.T) {
 	var readers sync.WaitGroup
 	readers.Go(func() { w.want(c, 1, "acme v0") })
 	db.awaitLoads(t, 1)
-	for _, key := range []string{"invoice:1", entry.EpochKey} {
+	for _, key := range []string{"invoice:1", cacheentry.EpochKey} {
 		w.direct.Want("COPY "+acme+key+" prod:billing:t:zen:"+key, ":1")
 	}
 	readers.Go(func() {
@@ -79,13 +79,13 @@ func TestTheScriptsDoBoundedWorkInsideTheRules(t *testing.T) {
 	w := newWorld(t, redistest.Default(t), "prod.billing")
 	var db source
 	w.want(w.cache(w.open(), options{Load: db.load, Tags: func(int, string) []string { return []string{""} }}), 1, "acme v0")
-	tenant, pooled, scripts := w.gateway.Login(t, "prod.billing.acme"), w.gateway.Login(t, "prod.billing"), entry.Scripts()
-	run := func(c *redistest.Client, script *entry.Script, keys, args []string, want string) {
+	tenant, pooled, scripts := w.gateway.Login(t, "prod.billing.acme"), w.gateway.Login(t, "prod.billing"), cacheentry.Scripts()
+	run := func(c *redistest.Client, script *cacheentry.Script, keys, args []string, want string) {
 		t.Helper()
 		c.Send(slices.Concat([]string{"EVALSHA", script.Digest, fmt.Sprint(len(keys))}, keys, args)...)
 		c.Expect(want)
 	}
-	keys, many := []string{"invoice:1", entry.EpochKey, entry.ClockKey}, slices.Repeat([]string{"invoice:2"}, 1000)
+	keys, many := []string{"invoice:1", cacheentry.EpochKey, cacheentry.ClockKey}, slices.Repeat([]string{"invoice:2"}, 1000)
 	run(tenant, scripts.Fill, keys, many, "-ERR these are not...")
 	run(tenant, scripts.Outdate, many, []string{"12345678"}, "-ERR these are not...")
 	run(tenant, scripts.Read, []string{keys[0], "invoice:" + strings.Repeat("x", 1000), keys[2]}, []string{"0", ""}, "-ERR these are not...")

@@ -12,7 +12,7 @@ import (
 
 	"github.com/redis/rueidis"
 
-	"github.com/sublet/sublet/internal/entry"
+	"github.com/sublet/sublet/internal/cacheentry"
 )
 
 const (
@@ -37,13 +37,13 @@ func milliseconds(d time.Duration) string { return strconv.FormatInt(d.Milliseco
 
 // entryKeys returns the keys that the scripts take for one entry.
 func entryKeys(s scope, key string) []string {
-	return []string{key, s.key(entry.EpochKey, ""), s.key(entry.ClockKey, "")}
+	return []string{key, s.key(cacheentry.EpochKey, ""), s.key(cacheentry.ClockKey, "")}
 }
 
-func (c *Client) command(script *entry.Script, asText bool, run call) rueidis.Completed {
+func (c *Client) command(script *cacheentry.Script, asText bool, run call) rueidis.Completed {
 	if c.cluster { // Every script names its tenant's epoch.
-		epoch := run.keys[slices.IndexFunc(run.keys, func(key string) bool { return strings.HasSuffix(key, entry.EpochKey) })]
-		run.keys = append(slices.Clip(run.keys), strings.TrimSuffix(epoch, entry.EpochKey)+anchorKey)
+		epoch := run.keys[slices.IndexFunc(run.keys, func(key string) bool { return strings.HasSuffix(key, cacheentry.EpochKey) })]
+		run.keys = append(slices.Clip(run.keys), strings.TrimSuffix(epoch, cacheentry.EpochKey)+anchorKey)
 	}
 	b, n := c.redis.B(), int64(len(run.keys))
 	switch {
@@ -59,7 +59,7 @@ func (c *Client) command(script *entry.Script, asText bool, run call) rueidis.Co
 
 // run runs a script for each call, in one exchange. With track, Redis will say
 // when the keys that they read have changed.
-func (c *Client) run(ctx context.Context, script *entry.Script, track bool, calls ...call) []rueidis.RedisResult {
+func (c *Client) run(ctx context.Context, script *cacheentry.Script, track bool, calls ...call) []rueidis.RedisResult {
 	bounded, cancel := context.WithTimeout(ctx, c.config.Timeout)
 	defer cancel()
 	results := c.send(bounded, script, false, track, calls)
@@ -109,7 +109,7 @@ func isNoScript(result rueidis.RedisResult) bool {
 	return ok && refusal.IsNoScript()
 }
 
-func (c *Client) send(ctx context.Context, script *entry.Script, asText, track bool, calls []call) []rueidis.RedisResult {
+func (c *Client) send(ctx context.Context, script *cacheentry.Script, asText, track bool, calls []call) []rueidis.RedisResult {
 	track = track && !c.cluster
 	if len(calls) == 1 && !track {
 		return []rueidis.RedisResult{c.redis.Do(ctx, c.command(script, asText, calls[0]))}
@@ -169,14 +169,14 @@ func (c *Client) notInvalidated(err error) error {
 }
 
 func (c *Client) outdateTags(ctx context.Context, s scope, tags []string) error {
-	records := []string{s.key(entry.EpochKey, ""), s.key(entry.ClockKey, "")}
+	records := []string{s.key(cacheentry.EpochKey, ""), s.key(cacheentry.ClockKey, "")}
 	defer c.local.forget(records[1])
 	for batch := range slices.Chunk(tags, batchSize) {
 		keys := slices.Clone(records)
 		for _, tag := range batch {
-			keys = append(keys, s.key(entry.TagStem, tag))
+			keys = append(keys, s.key(cacheentry.TagStem, tag))
 		}
-		if err := c.run(ctx, entry.Scripts().Outdate, false, call{keys, []string{newToken()}})[0].Error(); err != nil {
+		if err := c.run(ctx, cacheentry.Scripts().Outdate, false, call{keys, []string{newToken()}})[0].Error(); err != nil {
 			return c.notInvalidated(err)
 		}
 	}

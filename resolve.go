@@ -8,7 +8,7 @@ import (
 
 	"github.com/redis/rueidis"
 
-	"github.com/sublet/sublet/internal/entry"
+	"github.com/sublet/sublet/internal/cacheentry"
 )
 
 // maxRounds is how many other loads of a key a read sits through, each of which
@@ -24,7 +24,7 @@ type item[K comparable, V any] struct {
 	value V
 	err   error
 
-	hit      entry.Hit
+	hit      cacheentry.Hit
 	rejected string // the id of an entry that will not do
 	holder   string // the token of the lease that the last look found
 	ticket   string // the clock, if that lease is this call's own
@@ -47,7 +47,7 @@ func (c *Cache[K, V]) resolve(ctx context.Context, s scope, items []*item[K, V])
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	c.look(ctx, s, c.glance(ctx, s, items), entry.Scripts().Read)
+	c.look(ctx, s, c.glance(ctx, s, items), cacheentry.Scripts().Read)
 	for _, it := range items {
 		if it.done {
 			c.report(s, Event{Kind: Hit})
@@ -69,13 +69,13 @@ func (c *Cache[K, V]) resolve(ctx context.Context, s scope, items []*item[K, V])
 		if err := c.await(ctx, s, pending(open, func(it *item[K, V]) bool { return it.trouble == nil && it.holder != "" })); err != nil {
 			return err
 		}
-		c.look(ctx, s, pending(open, cacheable), entry.Scripts().Peek)
+		c.look(ctx, s, pending(open, cacheable), cacheentry.Scripts().Peek)
 	}
 	return c.fallBack(ctx, s, pending(items, func(*item[K, V]) bool { return true }))
 }
 
 // look reads the items' entries.
-func (c *Cache[K, V]) look(ctx context.Context, s scope, items []*item[K, V], script *entry.Script) {
+func (c *Cache[K, V]) look(ctx context.Context, s scope, items []*item[K, V], script *cacheentry.Script) {
 	if len(items) == 0 {
 		return
 	}
@@ -123,10 +123,10 @@ func (c *Cache[K, V]) take(it *item[K, V], result rueidis.RedisResult) bool {
 		return false
 	}
 	reply, _ := message.ToString()
-	return c.takeHit(it, entry.ParseHit(reply))
+	return c.takeHit(it, cacheentry.ParseHit(reply))
 }
 
-func (c *Cache[K, V]) takeHit(it *item[K, V], hit entry.Hit) bool {
+func (c *Cache[K, V]) takeHit(it *item[K, V], hit cacheentry.Hit) bool {
 	it.hit = hit
 	it.value, it.done = c.decode(it.hit)
 	if !it.done {
@@ -151,7 +151,7 @@ func (c *Cache[K, V]) acquire(ctx context.Context, s scope, items []*item[K, V])
 	}
 	c.mu.Unlock()
 	// Cancelled halfway, it would leave a lease that nobody knows of.
-	for i, result := range c.client.run(context.WithoutCancel(ctx), entry.Scripts().Acquire, false, calls...) {
+	for i, result := range c.client.run(context.WithoutCancel(ctx), cacheentry.Scripts().Acquire, false, calls...) {
 		if it := items[i]; !c.take(it, result) && it.ticket != "" {
 			it.flight, won = flights[i], append(won, it)
 		} else {
@@ -204,12 +204,12 @@ func (c *Cache[K, V]) settle(ctx context.Context, s scope, it *item[K, V], o out
 		return
 	}
 	// Only a look after the failure can show that nothing has outdated the value since.
-	result := c.client.run(ctx, entry.Scripts().Peek, false, call{entryKeys(s, it.stored), []string{c.version, "", "1"}})[0]
+	result := c.client.run(ctx, cacheentry.Scripts().Peek, false, call{entryKeys(s, it.stored), []string{c.version, "", "1"}})[0]
 	reply, err := result.ToString()
 	if parts, _ := result.AsStrSlice(); err != nil && len(parts) > 1 {
 		reply = parts[1]
 	}
-	if hit := entry.ParseHit(reply); hit.Found && -hit.Left <= c.options.StaleIfError {
+	if hit := cacheentry.ParseHit(reply); hit.Found && -hit.Left <= c.options.StaleIfError {
 		if value, ok := c.decode(hit); ok {
 			it.value, it.err = value, nil
 			c.report(s, Event{Kind: ServedStale, Err: o.err})

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"net/http"
 
-	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
 )
 
 var (

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/sublet/sublet/bench/internal/stat"
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 func TestOnlyServedRequestsAreMeasured(t *testing.T) {

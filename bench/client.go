@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 // An endpoint is where a client connects, and how it logs in.

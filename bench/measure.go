@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/sublet/sublet/bench/internal/stat"
-	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 // A sample is one measurement of one route.

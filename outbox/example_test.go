@@ -7,8 +7,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/sublet/sublet/internal/pgtest"
 	"github.com/sublet/sublet/outbox"
+	"github.com/sublet/sublet/test/harness/pgtest"
 )
 
 func Example() {

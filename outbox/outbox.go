@@ -15,8 +15,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/sublet/sublet/internal/event"
-	"github.com/sublet/sublet/internal/outboxsql"
+	"github.com/sublet/sublet/internal/invalidation/event"
+	"github.com/sublet/sublet/internal/invalidation/outboxsql"
 )
 
 // A Table names an outbox, as TABLE or SCHEMA.TABLE. Letter case counts. Each app

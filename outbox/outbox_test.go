@@ -14,9 +14,9 @@ import (
 	_ "github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/sublet/sublet"
-	"github.com/sublet/sublet/internal/pgtest"
 	"github.com/sublet/sublet/outbox"
 	"github.com/sublet/sublet/sublettest"
+	"github.com/sublet/sublet/test/harness/pgtest"
 )
 
 // A driver writes one event in a transaction, which it commits or rolls back.

@@ -99,7 +99,7 @@ func (r *release) licences(ctx context.Context, env []string) (file, error) {
 	if err != nil {
 		return notices, err
 	}
-	for _, module := range slices.Compact(slices.Sorted(strings.SplitSeq("Go="+goroot+"\ndashboard="+filepath.Join(r.source, "internal/dashboard/web/lib")+"\n"+list, "\n"))) {
+	for _, module := range slices.Compact(slices.Sorted(strings.SplitSeq("Go="+goroot+"\ndashboard="+filepath.Join(r.source, "internal/server/dashboard/web/lib")+"\n"+list, "\n"))) {
 		name, dir, found := strings.Cut(module, "=")
 		for _, pattern := range []string{"LICEN[CS]E*", "COPYING*", "NOTICE*", "*-LICENSE.txt"} {
 			matches, _ := fs.Glob(os.DirFS(dir), pattern)

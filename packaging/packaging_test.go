@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 func run(t *testing.T, dir, program string, args ...string) string {

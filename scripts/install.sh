@@ -15,7 +15,7 @@ have_debs() {
 	done
 }
 
-# The server is kept off PATH. internal/pgtest looks in the same places.
+# The server is kept off PATH. test/harness/pgtest looks in the same places.
 have_postgres() {
 	for path in /usr/lib/postgresql/* /opt/homebrew/opt/postgresql* /usr/local/opt/postgresql*; do
 		[ ! -x "$path/bin/postgres" ] || return 0

@@ -21,7 +21,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/sublet/sublet"
-	"github.com/sublet/sublet/internal/tenantcap"
+	"github.com/sublet/sublet/internal/telemetry/tenantcap"
 )
 
 // Options adjust the metrics. The zero value is ready.

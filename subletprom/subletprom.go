@@ -19,7 +19,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/sublet/sublet"
-	"github.com/sublet/sublet/internal/tenantcap"
+	"github.com/sublet/sublet/internal/telemetry/tenantcap"
 )
 
 // Options adjust the metrics. The zero value is ready.

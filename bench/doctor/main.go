@@ -19,8 +19,8 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 type options struct {
@@ -127,7 +127,7 @@ func measure(ctx context.Context, o options, data dataset) ([]round, error) {
 }
 
 // bareScan does nothing with the names, not even take them apart.
-func bareScan(c *upstream.Console) (time.Duration, error) {
+func bareScan(c *client.Conn) (time.Duration, error) {
 	began := time.Now()
 	for cursor := "0"; ; {
 		err := c.Pipeline(resp.AppendCommand(nil, "SCAN", cursor, "COUNT", "1000"), 1, func(frame []byte) {

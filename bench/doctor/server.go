@@ -11,21 +11,21 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/space"
-	"github.com/sublet/sublet/internal/supervise"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/ops/operator"
+	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/internal/redis/resp"
+	"github.com/sublet/sublet/internal/redis/supervisor"
 )
 
 type server struct {
 	address string
 	cmd     *exec.Cmd
-	console *upstream.Console
+	console *client.Conn
 }
 
 func startServer(ctx context.Context, program string) (s *server, err error) {
 	if program == "" {
-		if program, err = supervise.Find(); err != nil {
+		if program, err = supervisor.Find(); err != nil {
 			return nil, err
 		}
 	}
@@ -40,7 +40,7 @@ func startServer(ctx context.Context, program string) (s *server, err error) {
 	if err := s.cmd.Start(); err != nil {
 		return nil, err
 	}
-	endpoint := upstream.Endpoint{Network: "tcp", Address: s.address}
+	endpoint := client.Endpoint{Network: "tcp", Address: s.address}
 	for range 500 {
 		s.console, err = endpoint.Open(ctx, time.Minute)
 		if err == nil {
@@ -74,7 +74,7 @@ func (s *server) fill(keys int, write func(i int) []string) (refusal error) {
 		}
 		err := s.console.Pipeline(request, min(batch, keys-from), func(frame []byte) {
 			if resp.IsError(frame) {
-				refusal = space.Refusal(frame)
+				refusal = operator.Refusal(frame)
 			}
 		})
 		if err != nil {
@@ -87,7 +87,7 @@ func (s *server) fill(keys int, write func(i int) []string) (refusal error) {
 // info returns the sum of some fields of INFO.
 func (s *server) info(fields ...string) (sum float64, err error) {
 	reply, err := s.console.Call("INFO")
-	info := upstream.ParseInfo(reply.Text)
+	info := client.ParseInfo(reply.Text)
 	for _, field := range fields {
 		value, _ := strconv.ParseFloat(info[field], 64)
 		sum += value

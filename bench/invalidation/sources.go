@@ -9,9 +9,9 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/sublet/sublet/internal/natstest"
-	"github.com/sublet/sublet/internal/pgtest"
 	"github.com/sublet/sublet/outbox"
+	"github.com/sublet/sublet/test/harness/natstest"
+	"github.com/sublet/sublet/test/harness/pgtest"
 )
 
 const (

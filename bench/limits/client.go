@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 // A client is one connection. It has no deadlines: it is closed when its rig ends.

@@ -16,7 +16,7 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/sublet/sublet/internal/units"
+	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
 const stallTarget = 250 * time.Millisecond

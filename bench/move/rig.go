@@ -12,10 +12,10 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/space"
-	"github.com/sublet/sublet/internal/supervise"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/ops/operator"
+	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/internal/redis/resp"
+	"github.com/sublet/sublet/internal/redis/supervisor"
 )
 
 const (
@@ -31,7 +31,7 @@ type rig struct {
 	ctx                   context.Context //nolint:containedctx // It ends the processes.
 	dir, config, password string
 	processes             []*exec.Cmd
-	target                *upstream.Console
+	target                *client.Conn
 	gateways              [2]string
 }
 
@@ -94,9 +94,9 @@ func (r *rig) freeAddress() (string, error) {
 	return listener.Addr().String(), nil
 }
 
-func (r *rig) startServer(program string) (address string, c *upstream.Console, err error) {
+func (r *rig) startServer(program string) (address string, c *client.Conn, err error) {
 	if program == "" {
-		program, err = supervise.Find()
+		program, err = supervisor.Find()
 	}
 	if err == nil {
 		address, err = r.freeAddress()
@@ -111,8 +111,8 @@ func (r *rig) startServer(program string) (address string, c *upstream.Console, 
 }
 
 // connect waits for a process to come up.
-func (r *rig) connect(address, user string) (c *upstream.Console, err error) {
-	endpoint := upstream.Endpoint{Network: "tcp", Address: address, Username: user, Password: r.password}
+func (r *rig) connect(address, user string) (c *client.Conn, err error) {
+	endpoint := client.Endpoint{Network: "tcp", Address: address, Username: user, Password: r.password}
 	for range 500 {
 		c, err = endpoint.Open(r.ctx, time.Minute)
 		if err == nil || r.ctx.Err() != nil {
@@ -135,7 +135,7 @@ func write(prefix string, i int, text string) []string {
 	}
 }
 
-func (r *rig) fill(c *upstream.Console) (err error) {
+func (r *rig) fill(c *client.Conn) (err error) {
 	const batch = 2000
 	for from := 0; from < r.keys && err == nil; from += batch {
 		var request []byte
@@ -143,7 +143,7 @@ func (r *rig) fill(c *upstream.Console) (err error) {
 			request = resp.AppendCommand(request, write(prefix, i, value)...)
 		}
 		var refusal error
-		err = c.Pipeline(request, min(batch, r.keys-from), func(frame []byte) { refusal = cmp.Or(refusal, space.Refusal(frame)) })
+		err = c.Pipeline(request, min(batch, r.keys-from), func(frame []byte) { refusal = cmp.Or(refusal, operator.Refusal(frame)) })
 		err = cmp.Or(err, refusal)
 	}
 	return err

@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 // rest is how long a writer waits between two rounds.
@@ -17,7 +17,7 @@ const rest = 2 * time.Millisecond
 // A writer rewrites a random key in each round, and counts its rounds in a key of its own.
 // So a write that is lost or doubled shows in the next reply.
 type writer struct {
-	console *upstream.Console
+	console *client.Conn
 	counter string
 	keys    int
 

@@ -8,12 +8,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sublet/sublet/internal/config"
-	"github.com/sublet/sublet/internal/daemon"
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/migrate"
-	"github.com/sublet/sublet/internal/units"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/ops/migrate"
+	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/internal/server"
+	"github.com/sublet/sublet/internal/server/config"
+	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
 type adoptReport struct {
@@ -71,9 +71,9 @@ func runAdopt(cmd *cobra.Command, configPath, login string, adoption migrate.Ado
 	}
 	defer n.Close()
 	// The gateway starts only when it is asked for: a backend that is full would evict for its connections.
-	var gateway *daemon.Attachment
-	adoption.Open = func(ctx context.Context, name keyspace.Name) (_ *upstream.Console, err error) {
-		if gateway, err = daemon.Attach(cmd.Context(), cfg); err != nil {
+	var gateway *server.Attachment
+	adoption.Open = func(ctx context.Context, name keyspace.Name) (_ *client.Conn, err error) {
+		if gateway, err = server.Attach(cmd.Context(), cfg); err != nil {
 			return nil, err
 		}
 		return gateway.Open(ctx, name)

@@ -5,19 +5,19 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sublet/sublet/internal/config"
-	"github.com/sublet/sublet/internal/daemon"
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/internal/server"
+	"github.com/sublet/sublet/internal/server/config"
 )
 
 // A target is the namespace that a command works in.
 type target struct {
-	*daemon.Attachment
+	*server.Attachment
 
 	cfg     *config.Config
 	name    keyspace.Name
-	console *upstream.Console // an operator's, to the namespace
+	console *client.Conn // an operator's, to the namespace
 }
 
 // mustBeLogin refuses a tenant of an app that has none. Such an app's t: keys are its own.
@@ -37,7 +37,7 @@ func inNamespace(cmd *cobra.Command, configPath, login string, job func(target) 
 	if t.cfg, err = config.Load(configPath); err != nil {
 		return err
 	}
-	if t.Attachment, err = daemon.Attach(cmd.Context(), t.cfg); err != nil {
+	if t.Attachment, err = server.Attach(cmd.Context(), t.cfg); err != nil {
 		return err
 	}
 	defer t.Detach()

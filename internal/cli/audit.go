@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sublet/sublet/internal/doctor"
-	"github.com/sublet/sublet/internal/units"
+	"github.com/sublet/sublet/internal/ops/doctor"
+	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
 const shownPrefixes = 20

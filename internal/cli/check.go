@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sublet/sublet/internal/config"
+	"github.com/sublet/sublet/internal/server/config"
 )
 
 func checkCommand(configPath *string) *cobra.Command {

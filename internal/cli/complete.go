@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sublet/sublet/internal/config"
+	"github.com/sublet/sublet/internal/server/config"
 )
 
 // addCompletion teaches the shell a command's arguments, and those of the commands

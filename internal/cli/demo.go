@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sublet/sublet/internal/demo"
-	"github.com/sublet/sublet/internal/units"
+	"github.com/sublet/sublet/internal/cli/demo"
+	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
 type demoReport struct {

@@ -10,12 +10,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sublet/sublet/internal/config"
-	"github.com/sublet/sublet/internal/daemon"
-	"github.com/sublet/sublet/internal/doctor"
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/units"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/ops/doctor"
+	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/internal/server"
+	"github.com/sublet/sublet/internal/server/config"
+	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
 // A verdict is the error of a command that did its job, and did not like what it saw.
@@ -24,7 +24,7 @@ type verdict struct{ error }
 // A patient is one Redis to audit.
 type patient struct {
 	name     string // of the backend, if it comes from the config
-	endpoint upstream.Endpoint
+	endpoint client.Endpoint
 	options  doctor.Options
 }
 
@@ -116,7 +116,7 @@ func choosePatients(cmd *cobra.Command, url, configPath string, opts doctor.Opti
 	if err != nil {
 		return nil, err
 	}
-	backends, err := daemon.Backends(cfg)
+	backends, err := server.Backends(cfg)
 	if err != nil {
 		return nil, fmt.Errorf("%w; or name another Redis with --redis", err)
 	}

@@ -8,25 +8,25 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sublet/sublet/internal/config"
-	"github.com/sublet/sublet/internal/daemon"
-	"github.com/sublet/sublet/internal/figure"
-	"github.com/sublet/sublet/internal/space"
-	"github.com/sublet/sublet/internal/units"
-	"github.com/sublet/sublet/internal/view"
-	"github.com/sublet/sublet/internal/watch"
+	"github.com/sublet/sublet/internal/ops/operator"
+	"github.com/sublet/sublet/internal/server"
+	"github.com/sublet/sublet/internal/server/config"
+	"github.com/sublet/sublet/internal/telemetry/report"
+	"github.com/sublet/sublet/internal/telemetry/sampling"
+	"github.com/sublet/sublet/internal/telemetry/stats"
+	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
 // nothing stands for a figure that there was nothing to measure for.
 const nothing = "-"
 
 // observing runs a job that asks the running gateways and workers for their figures.
-func observing(cmd *cobra.Command, configPath string, job func(*view.Service, space.Opener) error) error {
+func observing(cmd *cobra.Command, configPath string, job func(*report.Service, operator.Opener) error) error {
 	cfg, err := config.Load(configPath)
 	if err != nil {
 		return err
 	}
-	attached, err := daemon.Attach(cmd.Context(), cfg)
+	attached, err := server.Attach(cmd.Context(), cfg)
 	if err != nil {
 		return err
 	}
@@ -37,7 +37,7 @@ func observing(cmd *cobra.Command, configPath string, job func(*view.Service, sp
 }
 
 // unanswered says why no process answered, if none did.
-func unanswered(views *view.Service, scope *view.Scope) error {
+func unanswered(views *report.Service, scope *report.Scope) error {
 	if scope.Gateways+scope.Workers > 0 {
 		return nil
 	}
@@ -50,12 +50,12 @@ func unanswered(views *view.Service, scope *view.Scope) error {
 }
 
 // searchFlags adds the flags that choose namespaces.
-func searchFlags(cmd *cobra.Command, sort string, limit int) *watch.Search {
-	s := new(watch.Search)
-	cmd.Flags().StringVar(&s.Sort, "sort", sort, "put first by `order`: "+strings.Join(watch.Sorts(), ", "))
-	cmd.Flags().IntVarP(&s.Limit, "limit", "n", limit, fmt.Sprintf("show at most this many namespaces, up to %d", view.MaxRows))
+func searchFlags(cmd *cobra.Command, sort string, limit int) *sampling.Search {
+	s := new(sampling.Search)
+	cmd.Flags().StringVar(&s.Sort, "sort", sort, "put first by `order`: "+strings.Join(sampling.Sorts(), ", "))
+	cmd.Flags().IntVarP(&s.Limit, "limit", "n", limit, fmt.Sprintf("show at most this many namespaces, up to %d", report.MaxRows))
 	cmd.Flags().StringVar(&s.Text, "match", "", "show only logins that hold this `text`")
-	_ = cmd.RegisterFlagCompletionFunc("sort", cobra.FixedCompletions(watch.Sorts(), cobra.ShellCompDirectiveNoFileComp))
+	_ = cmd.RegisterFlagCompletionFunc("sort", cobra.FixedCompletions(sampling.Sorts(), cobra.ShellCompDirectiveNoFileComp))
 	return s
 }
 
@@ -82,7 +82,7 @@ func spellTime(seconds *float64) string {
 	if seconds == nil {
 		return nothing
 	}
-	return figure.Duration(*seconds)
+	return stats.Duration(*seconds)
 }
 
 // spellSize spells memory or keys, which may not have been counted yet.
@@ -93,21 +93,21 @@ func spellSize(n *int64, spell func(int64) string) string {
 	return spell(*n)
 }
 
-func spellMemory(m *view.Measures) string {
+func spellMemory(m *report.Measures) string {
 	if m.Memory == nil {
 		return "memory not counted yet"
 	}
 	return units.Bytes(*m.Memory) + " in " + units.Count(*m.Keys, "key")
 }
 
-func spellLimit(r *view.Row) string {
+func spellLimit(r *report.Row) string {
 	if r.MemoryLimit == 0 {
 		return nothing
 	}
 	return units.Bytes(r.MemoryLimit)
 }
 
-func spellRecovery(s *figure.Stampedes) string {
+func spellRecovery(s *stats.Stampedes) string {
 	switch {
 	case s.Ongoing > 0:
 		return "now"
@@ -116,11 +116,11 @@ func spellRecovery(s *figure.Stampedes) string {
 	case !s.Last.Recovered:
 		return "never"
 	}
-	return figure.Duration(s.Last.Seconds)
+	return stats.Duration(s.Last.Seconds)
 }
 
 // worstTrouble returns a row's first trouble, and the colour of the row.
-func worstTrouble(r *view.Row) (text, colour string) {
+func worstTrouble(r *report.Row) (text, colour string) {
 	if len(r.Troubles) == 0 {
 		return "", ""
 	}
@@ -190,7 +190,7 @@ func (p page) grid(g *grid) {
 	}
 }
 
-func scopeColour(scope *view.Scope) string {
+func scopeColour(scope *report.Scope) string {
 	if scope.Complete {
 		return sgrFaint
 	}

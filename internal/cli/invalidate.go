@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sublet/sublet/internal/erase"
+	"github.com/sublet/sublet/internal/invalidation/immediate"
 )
 
 func invalidateCommand(configPath *string) *cobra.Command {
@@ -18,7 +18,7 @@ func invalidateCommand(configPath *string) *cobra.Command {
 		Example: "  sublet invalidate prod.billing.acme --key invoice:42 --tag customer:7\n  sublet invalidate prod.billing.acme --all",
 		Args:    arity(1, 1),
 	}
-	var r erase.Request
+	var r immediate.Request
 	cmd.Flags().StringArrayVar(&r.Keys, "key", nil, "a `key` of any kind; not a pattern")
 	cmd.Flags().StringArrayVar(&r.Tags, "tag", nil, "the library's entries with this `tag`")
 	cmd.Flags().BoolVar(&r.All, "all", false, "every library entry and shielded key, in all databases")
@@ -30,9 +30,9 @@ func invalidateCommand(configPath *string) *cobra.Command {
 		}
 		return inNamespace(cmd, *configPath, args[0], func(t target) error {
 			r.App, r.Tenant = t.name.AppName().String(), t.name.Tenant
-			result, err := erase.Run(cmd.Context(), t.Open, t.Copies, t.cfg.Directory, r)
+			result, err := immediate.Run(cmd.Context(), t.Open, t.Copies, t.cfg.Directory, r)
 			switch {
-			case errors.As(err, new(erase.RequestError)):
+			case errors.As(err, new(immediate.RequestError)):
 				return err
 			case err != nil:
 				return fmt.Errorf("only %s removed%s; run it again: %w", count(result.Removed, "key"), andOldCopies(result.OldCopies), err)

@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sublet/sublet/internal/space"
-	"github.com/sublet/sublet/internal/units"
+	"github.com/sublet/sublet/internal/ops/operator"
+	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
 // sortedKeys is how many keys are held back to be sorted. Longer lists are streamed.
@@ -63,15 +63,15 @@ func patternOf(args []string) (string, error) {
 type keyList struct {
 	out             *bufio.Writer
 	asJSON, aligned bool
-	held            []space.Description
+	held            []operator.Description
 	printed         int
 	bytes           int64
 }
 
 func (l *keyList) fill(t target, pattern string, p *progress) error {
 	defer p.end()
-	return space.WalkOnce(space.Live{Console: t.console}, pattern, func(keys []space.Key) error {
-		described, err := space.Describe(t.console, keys)
+	return operator.WalkOnce(operator.Live{Console: t.console}, pattern, func(keys []operator.Key) error {
+		described, err := operator.Describe(t.console, keys)
 		if err != nil {
 			return err
 		}
@@ -85,7 +85,7 @@ func (l *keyList) fill(t target, pattern string, p *progress) error {
 }
 
 func (l *keyList) flush() error {
-	slices.SortFunc(l.held, func(a, b space.Description) int { return cmp.Or(a.DB-b.DB, strings.Compare(a.Name, b.Name)) })
+	slices.SortFunc(l.held, func(a, b operator.Description) int { return cmp.Or(a.DB-b.DB, strings.Compare(a.Name, b.Name)) })
 	for _, d := range l.held {
 		if err := l.print(d); err != nil {
 			return err
@@ -96,7 +96,7 @@ func (l *keyList) flush() error {
 	return l.out.Flush()
 }
 
-func (l *keyList) print(d space.Description) error {
+func (l *keyList) print(d operator.Description) error {
 	const row = "%2s  %-6s  %8s  %10s  %s\n"
 	seconds := d.TTL
 	if d.TTL >= 0 {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sublet/sublet/internal/worker"
+	"github.com/sublet/sublet/internal/invalidation/worker"
 )
 
 func lettersCommand(configPath *string) *cobra.Command {

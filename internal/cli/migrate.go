@@ -11,11 +11,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sublet/sublet/internal/config"
-	"github.com/sublet/sublet/internal/daemon"
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/migrate"
-	"github.com/sublet/sublet/internal/units"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/ops/migrate"
+	"github.com/sublet/sublet/internal/server"
+	"github.com/sublet/sublet/internal/server/config"
+	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
 // openNamespace connects straight to the backends on which a namespace may live.
@@ -23,7 +23,7 @@ func openNamespace(ctx context.Context, cfg *config.Config, name keyspace.Name) 
 	if os.Getenv("GOGC") == "" { // A copy keeps little and drops much, so collecting would take half its time.
 		debug.SetGCPercent(400)
 	}
-	backends, err := daemon.Backends(cfg)
+	backends, err := server.Backends(cfg)
 	if err != nil {
 		return nil, err
 	}

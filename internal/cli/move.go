@@ -9,10 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sublet/sublet/internal/config"
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/migrate"
-	"github.com/sublet/sublet/internal/units"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/ops/migrate"
+	"github.com/sublet/sublet/internal/server/config"
+	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
 type moveOptions struct {

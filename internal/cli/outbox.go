@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sublet/sublet/internal/outboxsql"
+	"github.com/sublet/sublet/internal/invalidation/outboxsql"
 )
 
 func outboxCommand() *cobra.Command {

@@ -9,7 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/sublet/sublet/internal/cli"
-	"github.com/sublet/sublet/internal/pgtest"
+	"github.com/sublet/sublet/test/harness/pgtest"
 )
 
 func outboxSQL(t *testing.T, args ...string) (sql, complaint string) {

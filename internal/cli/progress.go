@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sublet/sublet/internal/units"
+	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
 // interactive reports whether a stream is a terminal.

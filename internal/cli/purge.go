@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sublet/sublet/internal/purge"
-	"github.com/sublet/sublet/internal/space"
-	"github.com/sublet/sublet/internal/units"
+	"github.com/sublet/sublet/internal/ops/operator"
+	"github.com/sublet/sublet/internal/ops/purge"
+	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
 type purgeOptions struct{ yes, dryRun, asJSON bool }
@@ -22,8 +22,8 @@ type purgeReport struct {
 	Found   purge.Plan `json:"found"`
 	Deleted int        `json:"deleted"`
 	// OldCopies is what was deleted, besides, where a move had left it.
-	OldCopies []space.Tally `json:"old_copies,omitempty"`
-	Purged    bool          `json:"purged"` // false if it was not confirmed, or was cut short
+	OldCopies []operator.Tally `json:"old_copies,omitempty"`
+	Purged    bool             `json:"purged"` // false if it was not confirmed, or was cut short
 }
 
 func purgeCommand(configPath *string) *cobra.Command {
@@ -109,7 +109,7 @@ func deleteWithProgress(cmd *cobra.Command, job *purge.Job, report *purgeReport)
 }
 
 // andOldCopies goes on from a number of keys.
-func andOldCopies(copies []space.Tally) string {
+func andOldCopies(copies []operator.Tally) string {
 	var text strings.Builder
 	for _, c := range copies {
 		fmt.Fprintf(&text, ", and %s from the old copy on %s", units.Number(c.Keys), c.Backend)

@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/sublet/sublet/internal/view"
-	"github.com/sublet/sublet/internal/watch"
+	"github.com/sublet/sublet/internal/telemetry/report"
+	"github.com/sublet/sublet/internal/telemetry/sampling"
 )
 
 const (
@@ -29,8 +29,8 @@ const (
 // A screen is top on a terminal.
 type screen struct {
 	out      *os.File
-	views    *view.Service
-	search   watch.Search
+	views    *report.Service
+	search   sampling.Search
 	typing   bool // into the search
 	snapshot snapshot
 	failure  error
@@ -54,7 +54,7 @@ func (s *screen) run(ctx context.Context, every time.Duration) error {
 
 	due, refreshed := time.NewTimer(every), make(chan refresh, 1)
 	defer due.Stop()
-	var asked *watch.Search // while a refresh is under way
+	var asked *sampling.Search // while a refresh is under way
 	for {
 		if err := s.draw(); err != nil {
 			return err
@@ -71,7 +71,7 @@ func (s *screen) run(ctx context.Context, every time.Duration) error {
 			}
 		case <-due.C:
 			asked = new(s.search)
-			go func(search watch.Search) {
+			go func(search sampling.Search) {
 				next, err := takeSnapshot(ctx, s.views, search)
 				refreshed <- refresh{next, err}
 			}(*asked)
@@ -110,7 +110,7 @@ func (s *screen) press(typed []byte) bool {
 		return true
 	}
 	for _, key := range typed {
-		switch text, sorts := &s.search.Text, watch.Sorts(); {
+		switch text, sorts := &s.search.Text, sampling.Sorts(); {
 		case key == keyInterrupt || (key == 'q' && !s.typing):
 			return false
 		case key == keyEscape:

@@ -12,9 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sublet/sublet/internal/config"
-	"github.com/sublet/sublet/internal/daemon"
-	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/server"
+	"github.com/sublet/sublet/internal/server/config"
 )
 
 func serveCommand(configPath *string) *cobra.Command {
@@ -26,12 +26,12 @@ func serveCommand(configPath *string) *cobra.Command {
 	}
 	showURLs := cmd.Flags().Bool("print-urls", false, "once serving, print how to connect, passwords included")
 	noWorker := cmd.Flags().Bool("no-worker", false, "leave invalidation events to workers or to other gateways")
-	runsDaemon(cmd, configPath, func(opts *daemon.Options) error {
+	runsDaemon(cmd, configPath, func(opts *server.Options) error {
 		if *showURLs {
 			opts.Started = func(cfg *config.Config) { printURLs(cmd.OutOrStdout(), cfg) }
 		}
 		if *noWorker {
-			opts.Role = daemon.OnlyGateway
+			opts.Role = server.OnlyGateway
 		}
 		return nil
 	})
@@ -39,7 +39,7 @@ func serveCommand(configPath *string) *cobra.Command {
 }
 
 // runsDaemon gives a command the flags, signals and log of a process that stays.
-func runsDaemon(cmd *cobra.Command, configPath *string, adjust func(*daemon.Options) error) {
+func runsDaemon(cmd *cobra.Command, configPath *string, adjust func(*server.Options) error) {
 	format := cmd.Flags().String("log-format", "text", "text or json")
 	level := cmd.Flags().String("log-level", "info", "debug, info, warn or error")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -53,11 +53,11 @@ func runsDaemon(cmd *cobra.Command, configPath *string, adjust func(*daemon.Opti
 		// Otherwise a log reader that goes away would end the gateway, undrained.
 		signal.Ignore(syscall.SIGPIPE)
 
-		opts := daemon.Options{ConfigPath: *configPath, Version: version(), Logger: logger, Reload: reload, Stop: stop}
+		opts := server.Options{ConfigPath: *configPath, Version: version(), Logger: logger, Reload: reload, Stop: stop}
 		if err := adjust(&opts); err != nil {
 			return err
 		}
-		return daemon.Run(cmd.Context(), opts)
+		return server.Run(cmd.Context(), opts)
 	}
 }
 

@@ -10,11 +10,11 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/sublet/sublet/internal/advice"
-	"github.com/sublet/sublet/internal/space"
-	"github.com/sublet/sublet/internal/units"
-	"github.com/sublet/sublet/internal/view"
-	"github.com/sublet/sublet/internal/watch"
+	"github.com/sublet/sublet/internal/ops/operator"
+	"github.com/sublet/sublet/internal/telemetry/advice"
+	"github.com/sublet/sublet/internal/telemetry/report"
+	"github.com/sublet/sublet/internal/telemetry/sampling"
+	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
 func topCommand(configPath *string) *cobra.Command {
@@ -32,7 +32,7 @@ func topCommand(configPath *string) *cobra.Command {
 		if *every < 100*time.Millisecond {
 			return errors.New("--interval must be at least 100ms")
 		}
-		return observing(cmd, *configPath, func(views *view.Service, _ space.Opener) error {
+		return observing(cmd, *configPath, func(views *report.Service, _ operator.Opener) error {
 			s, err := takeSnapshot(cmd.Context(), views, *search)
 			if err != nil {
 				return err
@@ -55,15 +55,15 @@ func topCommand(configPath *string) *cobra.Command {
 
 // A snapshot is one screen of top.
 type snapshot struct {
-	view.List
+	report.List
 
-	Total        view.Measures   `json:"total"`
-	Backends     []view.Backend  `json:"backends"`
-	Invalidation []view.Source   `json:"invalidation"`
-	Advice       []advice.Advice `json:"advice"`
+	Total        report.Measures  `json:"total"`
+	Backends     []report.Backend `json:"backends"`
+	Invalidation []report.Source  `json:"invalidation"`
+	Advice       []advice.Advice  `json:"advice"`
 }
 
-func takeSnapshot(ctx context.Context, views *view.Service, search watch.Search) (s snapshot, err error) {
+func takeSnapshot(ctx context.Context, views *report.Service, search sampling.Search) (s snapshot, err error) {
 	if s.List, err = views.List(ctx, search); err != nil {
 		return s, err
 	}

@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sublet/sublet/internal/config"
-	"github.com/sublet/sublet/internal/keyspace"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/server/config"
 )
 
 func urlCommand(configPath *string) *cobra.Command {

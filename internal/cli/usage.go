@@ -9,14 +9,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sublet/sublet/internal/advice"
-	"github.com/sublet/sublet/internal/figure"
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/space"
-	"github.com/sublet/sublet/internal/survey"
-	"github.com/sublet/sublet/internal/units"
-	"github.com/sublet/sublet/internal/view"
-	"github.com/sublet/sublet/internal/watch"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/ops/operator"
+	"github.com/sublet/sublet/internal/ops/survey"
+	"github.com/sublet/sublet/internal/telemetry/advice"
+	"github.com/sublet/sublet/internal/telemetry/report"
+	"github.com/sublet/sublet/internal/telemetry/sampling"
+	"github.com/sublet/sublet/internal/telemetry/stats"
+	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
 func usageCommand(configPath *string) *cobra.Command {
@@ -31,7 +31,7 @@ func usageCommand(configPath *string) *cobra.Command {
 	search, asJSON := searchFlags(cmd, "memory", 100), jsonFlag(cmd)
 	quick := cmd.Flags().Bool("no-scan", false, "leave out contexts and big keys")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return observing(cmd, *configPath, func(views *view.Service, open space.Opener) error {
+		return observing(cmd, *configPath, func(views *report.Service, open operator.Opener) error {
 			var report interface{ print(page) }
 			var err error
 			if *quick {
@@ -57,12 +57,12 @@ func usageCommand(configPath *string) *cobra.Command {
 }
 
 type allUsage struct {
-	view.List
+	report.List
 
 	Advice []advice.Advice `json:"advice"`
 }
 
-func usageOfAll(cmd *cobra.Command, views *view.Service, search watch.Search) (u allUsage, err error) {
+func usageOfAll(cmd *cobra.Command, views *report.Service, search sampling.Search) (u allUsage, err error) {
 	if u.List, err = views.List(cmd.Context(), search); err != nil {
 		return u, err
 	}
@@ -80,7 +80,7 @@ func (u allUsage) print(p page) {
 	p.printAdvice(u.Advice)
 }
 
-func (p page) printUsage(list *view.List) {
+func (p page) printUsage(list *report.List) {
 	g := newGrid("lrrrrrrrl", "NAMESPACE", "MEMORY", "LIMIT", "KEYS", "CLIENTS", "OPS/S", "HITS", "EVICTED", "TROUBLE")
 	for _, r := range list.Namespaces {
 		trouble, colour := worstTrouble(&r)
@@ -105,20 +105,20 @@ func (p page) printAdvice(all []advice.Advice) {
 }
 
 type oneUsage struct {
-	view.Page
+	report.Page
 
 	Memory  *survey.Result  `json:"memory,omitempty"`
-	Tenants *view.List      `json:"tenants,omitempty"`
+	Tenants *report.List    `json:"tenants,omitempty"`
 	Advice  []advice.Advice `json:"advice"`
 }
 
 // usageOfOne surveys the namespace's keys unless open is nil. That needs no gateway.
-func usageOfOne(cmd *cobra.Command, views *view.Service, open space.Opener, login string, search watch.Search) (u oneUsage, err error) {
+func usageOfOne(cmd *cobra.Command, views *report.Service, open operator.Opener, login string, search sampling.Search) (u oneUsage, err error) {
 	ctx := cmd.Context()
 	if u.Page, err = views.Page(ctx, login); err != nil {
 		return u, err
 	}
-	u.History, u.Advice = view.Series{}, []advice.Advice{}
+	u.History, u.Advice = report.Series{}, []advice.Advice{}
 	silence := unanswered(views, &u.Scope)
 	if silence != nil && open == nil {
 		return u, silence
@@ -127,7 +127,7 @@ func usageOfOne(cmd *cobra.Command, views *view.Service, open space.Opener, logi
 		advised, err := views.Advice(ctx)
 		u.Advice = advised.For(login)
 		if err == nil && u.Namespace.Tenanted && u.Namespace.Tenant == "" {
-			search.App, u.Tenants = login, new(view.List)
+			search.App, u.Tenants = login, new(report.List)
 			*u.Tenants, err = views.List(ctx, search)
 		}
 		if err != nil {
@@ -146,7 +146,7 @@ func usageOfOne(cmd *cobra.Command, views *view.Service, open space.Opener, logi
 	return u, nil
 }
 
-func surveyKeys(cmd *cobra.Command, open space.Opener, name keyspace.Name, tenanted bool) *survey.Result {
+func surveyKeys(cmd *cobra.Command, open operator.Opener, name keyspace.Name, tenanted bool) *survey.Result {
 	p, shown := startProgress(cmd.ErrOrStderr()), time.Time{}
 	defer p.end()
 	result, err := survey.Run(cmd.Context(), open, name, tenanted, survey.Attended(), func(sofar func() survey.Result) {
@@ -171,7 +171,7 @@ func (u oneUsage) print(p page) {
 		p.paragraph("  ", u.Exposure)
 	}
 	for _, t := range r.Troubles {
-		_, colour := worstTrouble(&view.Row{Troubles: []figure.Trouble{t}})
+		_, colour := worstTrouble(&report.Row{Troubles: []stats.Trouble{t}})
 		p.line("", "")
 		p.line(colour, "Trouble: "+t.Text)
 		p.paragraph("  ", t.Fix)
@@ -191,7 +191,7 @@ func (u oneUsage) print(p page) {
 	p.printAdvice(u.Advice)
 }
 
-func (p page) printFacts(r *view.Row, traffic bool) {
+func (p page) printFacts(r *report.Row, traffic bool) {
 	fact := func(name, format string, args ...any) {
 		p.line("", fmt.Sprintf("%-14s", name)+fmt.Sprintf(format, args...))
 	}
@@ -215,7 +215,7 @@ func (p page) printFacts(r *view.Row, traffic bool) {
 	fact("Refusals", "%s/s; %s in all, and %s for memory", spellRate(rate.Refusals), total(sum.Refusals), total(sum.Throttled.OOM))
 	fact("Invalidation", "lag %s; %s in all", spellTime(r.InvalidationLag), units.Count(int64(sum.Invalidations), "event"))
 	if last := r.Stampedes.Last; last != nil {
-		fact("Stampedes", "%s; the last began at %s, recovery: %s", total(r.Stampedes.Count), last.Began.Format(time.RFC3339), spellRecovery(&figure.Stampedes{Last: last}))
+		fact("Stampedes", "%s; the last began at %s, recovery: %s", total(r.Stampedes.Count), last.Began.Format(time.RFC3339), spellRecovery(&stats.Stampedes{Last: last}))
 	} else {
 		fact("Stampedes", "none")
 	}
@@ -246,7 +246,7 @@ func (p page) printSurvey(m *survey.Result) {
 	}
 }
 
-func (p page) printFrequent(heading string, all []figure.Frequent) {
+func (p page) printFrequent(heading string, all []stats.Frequent) {
 	if len(all) == 0 {
 		return
 	}

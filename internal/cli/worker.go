@@ -3,8 +3,8 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/sublet/sublet/internal/config"
-	"github.com/sublet/sublet/internal/daemon"
+	"github.com/sublet/sublet/internal/server"
+	"github.com/sublet/sublet/internal/server/config"
 )
 
 func workerCommand(configPath *string) *cobra.Command {
@@ -15,8 +15,8 @@ func workerCommand(configPath *string) *cobra.Command {
 		Args:  arity(0, 0),
 	}
 	address := cmd.Flags().String("admin-listen", "", "serve health checks, /metrics and the API at this `address`; admin.listen is the gateway's")
-	runsDaemon(cmd, configPath, func(opts *daemon.Options) (err error) {
-		opts.Role = daemon.OnlyWorker
+	runsDaemon(cmd, configPath, func(opts *server.Options) (err error) {
+		opts.Role = server.OnlyWorker
 		if *address != "" {
 			opts.WorkerAdmin, err = config.ParseAddress(*address)
 		}

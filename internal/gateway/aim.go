@@ -4,12 +4,13 @@ import (
 	"bytes"
 	"slices"
 
-	"github.com/sublet/sublet/internal/command"
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/limit"
-	"github.com/sublet/sublet/internal/rewrite"
-	"github.com/sublet/sublet/internal/script"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/lua"
+	"github.com/sublet/sublet/internal/namespace/rewrite"
+	"github.com/sublet/sublet/internal/redis/command"
+	"github.com/sublet/sublet/internal/redis/hashslot"
 )
 
 const (
@@ -21,7 +22,7 @@ const (
 // aiming is where the current command goes. It is left alone while the namespace has one server.
 type aiming struct {
 	away *place // unless that is the namespace's home
-	aim  upstream.Aim
+	aim  upstream.Route
 	// scattered means that its keys lie in several slots, and it may be split.
 	scattered bool
 }
@@ -43,8 +44,8 @@ func (s *session) scope() *rewrite.Scope {
 }
 
 // book returns the accounts for the memory that the current command takes.
-func (s *session) book() *limit.Book {
-	if s.operator {
+func (s *session) book() *admission.Controller {
+	if s.isOperator {
 		return s.ns.book
 	}
 	return s.place().book(s.aim.Slot)
@@ -69,10 +70,10 @@ func (s *session) aimRequest() string {
 		}
 	}
 	at := ns.placeFor(tenant)
-	s.aiming = (aiming{aim: upstream.Aim{Fleet: at.Fleet, Slot: at.slotOf(tenant)}})
+	s.aiming = (aiming{aim: upstream.Route{Pools: at.PoolSet, Slot: at.slotOf(tenant)}})
 	if at != ns.home {
 		s.away = at
-		if !at.Facts().Dialect.Knows(spec) || at.Facts().Dialect.Foreign(spec) {
+		if !at.Info().Dialect.Knows(spec) || at.Info().Dialect.Foreign(spec) {
 			return "ERR the backend of this tenant does not have " + spec.Title()
 		}
 	}
@@ -80,7 +81,7 @@ func (s *session) aimRequest() string {
 		s.w.owner = tenant
 	}
 	s.aim.Traits = traitsOf(spec, keys, runs)
-	mixed = mixed && (at != ns.home || at.space.Layout == keyspace.PinnedTenants || s.operator)
+	mixed = mixed && (at != ns.home || at.space.Layout == keyspace.PinnedTenants || s.isOperator)
 	if at.spread() && keys > 0 {
 		s.scattered = !s.aimAtKeys(at)
 	} else if tenant != nil && !mixed && !at.spread() && (at.cluster() || ns.away != nil) {
@@ -93,7 +94,7 @@ func (s *session) aimRequest() string {
 	switch {
 	case at.stopped != "":
 		return at.stopped
-	case mixed && s.operator && splits:
+	case mixed && s.isOperator && splits:
 		s.scattered = true
 	case mixed:
 		return errMixed
@@ -127,7 +128,7 @@ func traitsOf(spec *command.Spec, keys int, runs bool) (traits upstream.Traits) 
 func (s *session) aimAtKeys(at *place) bool {
 	first, together := true, true
 	s.w.request.StoredKeys(at.scope, &s.w.name, func(stored []byte) {
-		if slot := keyspace.Slot(stored); first {
+		if slot := hashslot.Of(stored); first {
 			s.aim.Slot, first = slot, false
 		} else if slot != s.aim.Slot {
 			together = false
@@ -148,7 +149,7 @@ func (s *session) guessTenant() (tenant []byte) {
 		}
 	}
 	text := args[1]
-	if digest, ok := script.ParseDigest(text); ok && tenant == nil {
+	if digest, ok := lua.ParseDigest(text); ok && tenant == nil {
 		body, _ := s.w.g.scripts.Body(ns.name, digest)
 		text = []byte(body)
 	}
@@ -163,12 +164,12 @@ func (s *session) guessTenant() (tenant []byte) {
 }
 
 // together reports whether two aims can be one transaction's.
-func together(a, b upstream.Aim) bool {
-	return a.Fleet == b.Fleet && (a.Slot == b.Slot || (a.Traits|b.Traits)&upstream.Keyless != 0)
+func together(a, b upstream.Route) bool {
+	return a.Pools == b.Pools && (a.Slot == b.Slot || (a.Traits|b.Traits)&upstream.Keyless != 0)
 }
 
 // joinAim adds the current command to a transaction's aim, and reports whether it fits.
-func (s *session) joinAim(aim *upstream.Aim) bool {
+func (s *session) joinAim(aim *upstream.Route) bool {
 	next := s.aim
 	if s.w.request.CountKeys() == 0 && (s.place().spread() || (next.Traits&upstream.Script != 0 && s.w.owner == nil)) {
 		next.Traits |= upstream.Keyless // Even a script: it runs wherever the others do.
@@ -177,9 +178,9 @@ func (s *session) joinAim(aim *upstream.Aim) bool {
 		s.tx.tenant = bytes.Clone(s.w.owner)
 	}
 	switch nameless := next.Traits&upstream.Keyless != 0 && s.w.request.Spec.Class != command.Channel && s.away == nil; {
-	case aim.Fleet == nil && nameless:
-	case aim.Fleet == nil:
-		aim.Fleet, aim.Slot, aim.Traits = next.Fleet, next.Slot, aim.Traits|next.Traits&upstream.Keyless
+	case aim.Pools == nil && nameless:
+	case aim.Pools == nil:
+		aim.Pools, aim.Slot, aim.Traits = next.Pools, next.Slot, aim.Traits|next.Traits&upstream.Keyless
 	case !nameless && !together(*aim, next):
 		return false
 	case next.Traits&upstream.Keyless == 0:
@@ -191,10 +192,10 @@ func (s *session) joinAim(aim *upstream.Aim) bool {
 
 // followAim has the current command of a transaction run where that does. A script that
 // names no tenant is then held to the transaction's.
-func (s *session) followAim(aim upstream.Aim) {
+func (s *session) followAim(aim upstream.Route) {
 	s.aim.Slot = aim.Slot
 	at := s.ns.placeFor(s.tx.tenant)
-	if s.aim.Traits&upstream.Script != 0 && s.w.owner == nil && s.w.request.CountKeys() == 0 && at.Fleet == aim.Fleet && at.slotOf(s.tx.tenant) == aim.Slot {
+	if s.aim.Traits&upstream.Script != 0 && s.w.owner == nil && s.w.request.CountKeys() == 0 && at.PoolSet == aim.Pools && at.slotOf(s.tx.tenant) == aim.Slot {
 		s.w.owner, s.away = s.tx.tenant, at
 	}
 }

@@ -9,23 +9,24 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/limit"
-	"github.com/sublet/sublet/internal/meter"
-	"github.com/sublet/sublet/internal/placement"
-	"github.com/sublet/sublet/internal/script"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/lua"
+	"github.com/sublet/sublet/internal/peers/placement"
+	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/internal/telemetry/counter"
 )
 
-// A Keeper exchanges a book's reports and grants with the other gateways of a
+// A Accountant exchanges a book's reports and grants with the other gateways of a
 // server, until ctx ends. It calls ready once it has first tried to.
-type Keeper func(ctx context.Context, node *upstream.Node, book *limit.Book, meters *meter.Registry, logger *slog.Logger, ready func())
+type Accountant func(ctx context.Context, node *upstream.Node, book *admission.Controller, meters *counter.Registry, logger *slog.Logger, ready func())
 
 // A server identifies a backend across reloads. A new name, password or
 // certificate leaves its connections as good as they were.
 type server struct{ network, addresses, username, service string }
 
-func serverOf(e upstream.Endpoint) server {
+func serverOf(e client.Endpoint) server {
 	id := server{e.Network, e.Address + "," + strings.Join(e.Others, ","), e.Username, ""}
 	if e.Sentinel != nil {
 		id.service = e.Sentinel.Service
@@ -37,18 +38,18 @@ func serverOf(e upstream.Endpoint) server {
 type backend struct {
 	*upstream.Backend
 
-	scripts script.Places
-	post    *placement.Post
+	scripts lua.Places
+	post    *placement.Poller
 	// front counts ops and connections, and also memory unless each of a Cluster's nodes has a book for that.
-	front *limit.Book
+	front *admission.Controller
 
 	life   context.Context
 	cancel context.CancelFunc
 	tasks  sync.WaitGroup
 
 	mu      sync.Mutex
-	shards  map[*upstream.Node]*limit.Book
-	keepers map[*limit.Book]*keeping
+	shards  map[*upstream.Node]*admission.Controller
+	keepers map[*admission.Controller]*keeping
 }
 
 // A keeping is one run of the Keeper.
@@ -60,12 +61,12 @@ type keeping struct {
 }
 
 func (g *Gateway) newBackend(settings upstream.Settings) *backend {
-	b := &backend{front: limit.NewBook(g.options.Meters), shards: map[*upstream.Node]*limit.Book{}, keepers: map[*limit.Book]*keeping{}}
+	b := &backend{front: admission.NewController(g.options.Meters), shards: map[*upstream.Node]*admission.Controller{}, keepers: map[*admission.Controller]*keeping{}}
 	b.life, b.cancel = context.WithCancel(g.life)
 	b.Backend = upstream.NewBackend(settings, g.options.Logger, upstream.Hooks{
 		Watchdog: watchdog{g}, Changed: host{g}.Follow, Vouch: func(ctx context.Context) error { return b.post.Vouch(ctx) },
 	})
-	b.post = g.watcher.NewPost(b.Backend)
+	b.post = g.watcher.NewPoller(b.Backend)
 	return b
 }
 
@@ -75,13 +76,13 @@ func (b *backend) start() {
 }
 
 // keep brings the books in line with a shape, and returns the one for each node's memory.
-func (b *backend) keep(g *Gateway, shape *upstream.Shape, apps map[keyspace.Name]limit.App) []*limit.Book {
+func (b *backend) keep(g *Gateway, shape *upstream.Shape, apps map[keyspace.Name]admission.App) []*admission.Controller {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if !shape.Cluster {
 		b.front.Configure(apps)
 		b.run(g, b.front, shape.Nodes[0])
-		return []*limit.Book{b.front}
+		return []*admission.Controller{b.front}
 	}
 	for node, book := range b.shards {
 		if !slices.Contains(shape.Nodes, node) {
@@ -91,10 +92,10 @@ func (b *backend) keep(g *Gateway, shape *upstream.Shape, apps map[keyspace.Name
 			delete(b.shards, node)
 		}
 	}
-	var all []*limit.Book
+	var all []*admission.Controller
 	for _, node := range shape.Nodes {
 		if b.shards[node] == nil {
-			b.shards[node] = limit.NewBook(g.options.Meters)
+			b.shards[node] = admission.NewController(g.options.Meters)
 		}
 		all = append(all, b.shards[node])
 	}
@@ -111,7 +112,7 @@ func (b *backend) keep(g *Gateway, shape *upstream.Shape, apps map[keyspace.Name
 }
 
 // run has the Keeper work for a book on a node, unless it does.
-func (b *backend) run(g *Gateway, book *limit.Book, node *upstream.Node) {
+func (b *backend) run(g *Gateway, book *admission.Controller, node *upstream.Node) {
 	before := b.keepers[book]
 	if before != nil && before.node == node {
 		return
@@ -131,8 +132,8 @@ func (b *backend) run(g *Gateway, book *limit.Book, node *upstream.Node) {
 		case <-b.Probed():
 		case <-ctx.Done():
 		}
-		if g.options.Keep != nil && ctx.Err() == nil {
-			g.options.Keep(ctx, node, book, g.options.Meters, g.options.Logger, tried)
+		if g.options.Accountant != nil && ctx.Err() == nil {
+			g.options.Accountant(ctx, node, book, g.options.Meters, g.options.Logger, tried)
 		}
 	})
 }

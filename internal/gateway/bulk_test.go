@@ -6,12 +6,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sublet/sublet/internal/loop"
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/internal/gateway/eventloop"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 func TestBulkWorkGrowsInLineWithTheRequest(t *testing.T) {
-	w := newWorld(t, redistest.Start(t, redistest.Default(t)), func(s *setup) { s.Driver = loop.Portable })
+	w := newWorld(t, redistest.Start(t, redistest.Default(t)), func(s *setup) { s.Driver = eventloop.Portable })
 	a, pusher := w.login("prod.auth"), w.login("prod.auth")
 	manyLarge := commands("EXISTS" + strings.Repeat(" "+strings.Repeat("k", 128<<10), 200))
 	if got := allocatedBy(func() { a.Write(manyLarge); a.Expect(":0") }); got > 20*len(manyLarge) {

@@ -1,8 +1,8 @@
 package gateway
 
 import (
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/script"
+	"github.com/sublet/sublet/internal/namespace/lua"
+	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 const (
@@ -22,26 +22,26 @@ const (
 )
 
 // places returns what decides on the backend's script cache.
-func (t *site) places() *script.Places {
-	if facts := t.Facts(); facts != t.observed {
+func (t *site) places() *lua.Places {
+	if facts := t.Info(); facts != t.observed {
 		t.observed = facts
-		t.scripts.Observe(facts.Info)
+		t.scripts.Observe(facts.Fields)
 	}
 	return t.scripts
 }
 
 // callFor returns how to run a script: in the given form if the backend may cache that,
 // and otherwise so that it does not stay there. The call has no form if there is no way.
-func (s *session) callFor(given *script.Script, form *script.Form, bySHA bool) (call script.Call, cached bool) {
+func (s *session) callFor(given *lua.Script, form *lua.Form, bySHA bool) (call lua.Call, cached bool) {
 	places, app := s.place().places(), s.ns.name.AppName()
 	switch {
 	case places.Has(form):
-	case !script.CanCompile(given.Globals):
+	case !lua.CanCompile(given.Globals):
 		if s.evicts(given) {
-			return script.Call{Form: &given.Evaluated}, false
+			return lua.Call{Form: &given.Evaluated}, false
 		}
 		if !places.Earn(app, form, true) {
-			return script.Call{}, false
+			return lua.Call{}, false
 		}
 	case (bySHA || given.Sound.Load()) && places.Earn(app, form, s.tx != nil && s.tx.scripts.heavy(given)):
 	case s.tx != nil:
@@ -49,18 +49,18 @@ func (s *session) callFor(given *script.Script, form *script.Form, bySHA bool) (
 	default:
 		return given.Uncached(), false
 	}
-	return script.Call{Form: form}, true
+	return lua.Call{Form: form}, true
 }
 
 // evicts reports whether the backend can be left to drop a script that comes by EVAL.
-func (s *session) evicts(given *script.Script) bool {
-	return s.facts().Info["evicted_scripts"] != "" && len(given.Evaluated.Text) <= maxEvictable
+func (s *session) evicts(given *lua.Script) bool {
+	return s.facts().Fields["evicted_scripts"] != "" && len(given.Evaluated.Text) <= maxEvictable
 }
 
 // checkCommand returns a command that fails if a script does not compile, or nil if there is no way.
-func (s *session) checkCommand(given *script.Script) []byte {
+func (s *session) checkCommand(given *lua.Script) []byte {
 	switch {
-	case script.CanCompile(given.Globals):
+	case lua.CanCompile(given.Globals):
 		return given.Check()
 	case s.place().places().Earn(s.ns.name.AppName(), &given.Loaded, true):
 		return resp.AppendCommand(nil, []byte("SCRIPT"), []byte("LOAD"), given.Loaded.Text)
@@ -74,16 +74,16 @@ type queuedScripts struct {
 	// sent has the latest that have gone as text. Nothing can come between to flush them.
 	sent map[sentText]bool
 	// uncached has the bytes sent for each script that had no place.
-	uncached map[*script.Script]int
+	uncached map[*lua.Script]int
 }
 
 type sentText struct {
 	command string
-	digest  script.Digest
+	digest  lua.Digest
 }
 
 // repeats reports whether the script has been sent, and otherwise takes it that it now is.
-func (q *queuedScripts) repeats(command string, digest script.Digest) bool {
+func (q *queuedScripts) repeats(command string, digest lua.Digest) bool {
 	text := sentText{command, digest}
 	if q.sent[text] {
 		return true
@@ -97,9 +97,9 @@ func (q *queuedScripts) repeats(command string, digest script.Digest) bool {
 
 // heavy counts a run of a script that has no place, and reports whether the earlier ones
 // have sent so much that it needs one now.
-func (q *queuedScripts) heavy(given *script.Script) bool {
+func (q *queuedScripts) heavy(given *lua.Script) bool {
 	if q.uncached == nil {
-		q.uncached = map[*script.Script]int{}
+		q.uncached = map[*lua.Script]int{}
 	}
 	before := q.uncached[given]
 	q.uncached[given] += len(given.Body)
@@ -116,8 +116,8 @@ func (s *session) tooLarge() string {
 
 // maxGrowth bounds what the gateway may add to a transaction, which the backend must hold whole.
 func (s *session) maxGrowth() int {
-	if s.tx.grows == 0 || s.operator {
+	if s.tx.grows == 0 || s.isOperator {
 		return maxGrowth
 	}
-	return int(min(growthAllowances*s.ns.homeBook().Gate(s.ns.name).Allowance(), maxGrowth))
+	return int(min(growthAllowances*s.ns.homeBook().Account(s.ns.name).Allowance(), maxGrowth))
 }

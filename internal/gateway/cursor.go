@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/gateway/upstream"
 )
 
 const (
@@ -30,8 +30,8 @@ func marksFor(ids []string, moves int) (taken []uint16) {
 
 // marksAt returns the mark of each of a place's pools.
 func (ns *namespace) marksAt(at *place) []uint16 {
-	ids := make([]string, len(at.Pools()))
-	for i, pool := range at.Pools() {
+	ids := make([]string, len(at.All()))
+	for i, pool := range at.All() {
 		ids[i] = pool.Node().ID
 	}
 	return marksFor(ids, ns.moves)
@@ -39,7 +39,7 @@ func (ns *namespace) marksAt(at *place) []uint16 {
 
 // markOf returns 0 for a server that the place no longer has.
 func (ns *namespace) markOf(at *place, pool *upstream.Pool) uint16 {
-	if i := slices.Index(at.Pools(), pool); i >= 0 {
+	if i := slices.Index(at.All(), pool); i >= 0 {
 		return ns.marksAt(at)[i]
 	}
 	return 0

@@ -9,34 +9,36 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/loop"
+	"github.com/sublet/sublet/internal/gateway/eventloop"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
 )
 
-// A DoorConfig gives the terms on which a listener lets clients in.
-type DoorConfig struct {
+// A ListenerConfig gives the terms on which a listener lets clients in.
+type ListenerConfig struct {
 	App keyspace.Name // if set, clients arrive logged in as this app
 	TLS *tls.Config
 }
 
-// A Door holds a listener's terms, which a reload may change.
-type Door struct{ config atomic.Pointer[DoorConfig] }
+// A Listener holds a listener's terms, which a reload may change.
+type Listener struct {
+	config atomic.Pointer[ListenerConfig]
+}
 
-// NewDoor returns a door with the given terms.
-func NewDoor(config DoorConfig) *Door {
-	d := new(Door)
+// NewListener returns a door with the given terms.
+func NewListener(config ListenerConfig) *Listener {
+	d := new(Listener)
 	d.Set(config)
 	return d
 }
 
 // Set changes the terms for new clients. The next Gateway.Apply drops those
 // whom the door logged in as an app that it no longer names.
-func (d *Door) Set(config DoorConfig) { d.config.Store(&config) }
+func (d *Listener) Set(config ListenerConfig) { d.config.Store(&config) }
 
-func (d *Door) app() keyspace.Name { return d.config.Load().App }
+func (d *Listener) app() keyspace.Name { return d.config.Load().App }
 
 // Serve accepts clients until ln is closed.
-func (g *Gateway) Serve(ln net.Listener, door *Door) {
+func (g *Gateway) Serve(ln net.Listener, door *Listener) {
 	ctx, cancel := context.WithCancel(g.life)
 	var handshakes sync.WaitGroup
 	defer handshakes.Wait()
@@ -56,19 +58,19 @@ func (g *Gateway) Serve(ln net.Listener, door *Door) {
 		}
 		failing = false
 		if config := door.config.Load().TLS; config == nil {
-			g.welcome(ctx, conn, door, loop.Setup{})
+			g.accept(ctx, conn, door, eventloop.Setup{})
 		} else {
 			handshakes.Go(func() {
 				ctx, cancel := context.WithTimeout(ctx, g.view.Load().loginTimeout)
 				defer cancel()
-				g.welcome(ctx, conn, door, loop.Setup{Secure: func(conn net.Conn) *tls.Conn { return tls.Server(conn, config) }})
+				g.accept(ctx, conn, door, eventloop.Setup{Secure: func(conn net.Conn) *tls.Conn { return tls.Server(conn, config) }})
 			})
 		}
 	}
 }
 
-func (g *Gateway) welcome(ctx context.Context, conn net.Conn, door *Door, setup loop.Setup) {
-	w := g.workers[g.turn.Add(1)%uint64(len(g.workers))]
+func (g *Gateway) accept(ctx context.Context, conn net.Conn, door *Listener, setup eventloop.Setup) {
+	w := g.threads[g.turn.Add(1)%uint64(len(g.threads))]
 	s := &session{w: w, door: door, addr: conn.RemoteAddr().String(), localAddr: conn.LocalAddr().String()}
 	if conn.LocalAddr().Network() == "unix" { // As Redis shows them.
 		s.localAddr += ":0"

@@ -4,11 +4,11 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/sublet/sublet/internal/command"
-	"github.com/sublet/sublet/internal/entry"
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/script"
+	"github.com/sublet/sublet/internal/cacheentry"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/lua"
+	"github.com/sublet/sublet/internal/redis/command"
+	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 const (
@@ -46,7 +46,7 @@ func (s *session) newRun() run {
 	if !at.cluster() && at == s.ns.home {
 		return run{args: terms.Append(args, prefix.String(), s.w.owner), count: n - 2 + terms.Count()}
 	}
-	pin := script.Pin{Anchored: at.cluster()}
+	pin := lua.Pin{Anchored: at.cluster()}
 	if s.w.owner != nil && (at != s.ns.home || !at.spread()) {
 		pin.Stem = keyspace.TenantMark + string(s.w.owner) + ":"
 	}
@@ -62,7 +62,7 @@ func (s *session) newRun() run {
 		anchored := resp.AppendBulk(make([]byte, 0, cap(args)), strconv.Itoa(declared+1))
 		args, n = append(resp.AppendBulk(append(anchored, keys[:len(keys)-len(rest)]...), keyspace.Anchor(s.aim.Slot)), rest...), n+1
 	}
-	return run{args: pin.Append(terms.Append(args, prefix.Join(pin.Stem), s.w.owner)), count: n - 2 + terms.Count() + script.PinCount}
+	return run{args: pin.Append(terms.Append(args, prefix.Join(pin.Stem), s.w.owner)), count: n - 2 + terms.Count() + lua.PinCount}
 }
 
 // command returns the whole command, with last after all other arguments.
@@ -80,17 +80,17 @@ func (r run) command(name string, subject []byte, last ...[]byte) []byte {
 }
 
 // findScript returns the script that an EVAL or EVALSHA means, or the error for it.
-func (s *session) findScript(bySHA bool, args [][]byte) (script.Use, string) {
-	digest, isDigest := script.ParseDigest(args[1])
+func (s *session) findScript(bySHA bool, args [][]byte) (lua.Use, string) {
+	digest, isDigest := lua.ParseDigest(args[1])
 	if bySHA && len(args[1]) != len(digest) {
-		return script.Use{}, s.noScript()
+		return lua.Use{}, s.noScript()
 	}
 	if refusal := keyCountError(args); refusal != "" {
-		return script.Use{}, refusal
+		return lua.Use{}, refusal
 	}
 	cache, globals := &s.w.g.scripts, s.facts().Globals
 	if !bySHA {
-		use, err := cache.Put(s.ns.name, args[1], script.Evaluated, globals, false)
+		use, err := cache.Put(s.ns.name, args[1], lua.Evaluated, globals, false)
 		if err != nil {
 			return use, err.Error()
 		}
@@ -99,7 +99,7 @@ func (s *session) findScript(bySHA bool, args [][]byte) (script.Use, string) {
 	if use, ok := cache.Get(s.ns.name, digest, globals); ok && isDigest {
 		return use, ""
 	}
-	return script.Use{}, s.noScript()
+	return lua.Use{}, s.noScript()
 }
 
 // eval translates EVAL, EVALSHA and their read-only forms.
@@ -116,7 +116,7 @@ func (s *session) findScript(bySHA bool, args [][]byte) (script.Use, string) {
 //   - In a transaction, a script goes by digest only after it has gone as text.
 func (s *session) eval(spec *command.Spec, args [][]byte) translation {
 	bySHA, known := strings.HasPrefix(spec.Name, "evalsha"), libraryScript(spec, args)
-	var use script.Use
+	var use lua.Use
 	var refusal string
 	if known != nil && s.place().spread() {
 		return s.refuseLibrary()
@@ -128,7 +128,7 @@ func (s *session) eval(spec *command.Spec, args [][]byte) translation {
 	if refusal != "" {
 		return failure(refusal)
 	}
-	call, cached := script.Call{Form: &use.Evaluated}, true
+	call, cached := lua.Call{Form: &use.Evaluated}, true
 	if bySHA && s.tx == nil {
 		call.Form = &use.Loaded
 	}
@@ -146,7 +146,7 @@ func (s *session) eval(spec *command.Spec, args [][]byte) translation {
 	run, owner, aim := s.newRun(), s.scriptOwner(), s.aim
 	t := translation{owner: owner}
 	t.counters = s.charged
-	if known == entry.Scripts().Read {
+	if known == cacheentry.Scripts().Read {
 		t.lookup = command.LookupEntry
 	}
 	var byDigest bool
@@ -180,7 +180,7 @@ func (s *session) eval(spec *command.Spec, args [][]byte) translation {
 			}
 		}
 		s.noteRun(use, frame)
-		if bySHA && !use.Sound.Load() && script.Rejected(frame) { // It followed the EVAL that has just failed.
+		if bySHA && !use.Sound.Load() && lua.Rejected(frame) { // It followed the EVAL that has just failed.
 			return resp.AppendError(nil, s.noScript())
 		}
 		return s.w.keep(call.AppendReply(s.w.out, frame, use.Digest))
@@ -189,11 +189,11 @@ func (s *session) eval(spec *command.Spec, args [][]byte) translation {
 }
 
 // noteRun deals with what the reply to a run shows of its script.
-func (s *session) noteRun(use script.Use, frame []byte) {
+func (s *session) noteRun(use lua.Use, frame []byte) {
 	if !resp.IsError(frame) {
 		use.Sound.Store(true)
 	}
-	if script.Rejected(frame) {
+	if lua.Rejected(frame) {
 		s.w.g.scripts.Drop(s.ns.name, use.Digest)
 	} else if use.Unsaved {
 		s.ns.saveAside(use, s.proto, maxSaves)

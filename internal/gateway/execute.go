@@ -5,10 +5,10 @@ import (
 	"cmp"
 	"strings"
 
-	"github.com/sublet/sublet/internal/command"
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/limit"
-	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/redis/command"
+	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 const (
@@ -61,7 +61,7 @@ func (s *session) execute(args [][]byte, size int) bool {
 		s.charged.Commands.Add(1)
 		s.charged.BytesIn.Add(uint64(size))
 	}
-	if s.sized || s.verdict != limit.Go || s.charges != nil || s.bill.costs != nil || s.charge != (limit.Charge{}) {
+	if s.sized || s.verdict != admission.Allow || s.charges != nil || s.bill.costs != nil || s.charge != (admission.Charge{}) {
 		s.release()
 	}
 	if s.ns != nil && s.ns.paced && s.charged != nil {
@@ -75,7 +75,7 @@ func (s *session) dispatch(spec *command.Spec, args [][]byte) bool {
 		s.drop("it sent an HTTP request, perhaps for a web page that a user has open")
 		return true
 	}
-	if spec == nil && s.operator && s.ns != nil && resp.IsKeyword(args[0], "sublet") {
+	if spec == nil && s.isOperator && s.ns != nil && resp.IsKeyword(args[0], "sublet") {
 		return s.operate(args)
 	}
 	if refusal := s.admit(spec, args); refusal != "" {
@@ -268,7 +268,7 @@ func (s *session) send(alone bool) bool {
 	if r.Spec.Syntax == command.Sort && s.place().cluster() && r.HasPatterns() { // The keys that it reads must all be on its node.
 		s.guard(resp.AppendCommand(nil, "EXISTS", keyspace.Anchor(s.aim.Slot)))
 	}
-	s.link.Aim(s.aim)
+	s.link.SetRoute(s.aim)
 	s.link.Send(r.Append(s.link.Reserve(s, s.ns, r.Spec.Bare(len(r.Args)), size), scope), 1)
 	s.expectWrite(size).treatment = s.treatment()
 	if r.Blocks {

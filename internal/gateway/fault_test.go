@@ -8,9 +8,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sublet/sublet/internal/gatewaytest"
-	"github.com/sublet/sublet/internal/redistest"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/test/harness/gatewaytest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 const notSent = "-ERR the backend cannot be reached; the command was not sent"
@@ -142,7 +142,7 @@ func TestAHostThatBlocksCommandAndConfig(t *testing.T) {
 	backend := redistest.Start(t, redistest.Default(t))
 	redistest.Dial(t, backend.Addr).Want("ACL SETUSER gateway on >pw ~* &* +@all -command -config -client", "+OK")
 	w := newWorld(t, backend, func(s *setup) {
-		s.Backends["main"] = upstream.Endpoint{Network: "tcp", Address: backend.Addr, Username: "gateway", Password: "pw"}
+		s.Backends["main"] = client.Endpoint{Network: "tcp", Address: backend.Addr, Username: "gateway", Password: "pw"}
 	})
 	pipeline(t, w.login3("prod.auth"), "SET k v", "+OK", "CONFIG GET maxmemory-policy", `%["maxmemory-policy" "noeviction"]`)
 	w.wantStored("prod:auth:k")

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 // feedPing is how often a feed is pinged, so that a server's idle timeout spares it and a dead one is noticed.
@@ -18,8 +18,8 @@ const feedPing = 500 * time.Millisecond
 type feed struct {
 	feedKey
 
-	w       *worker
-	link    *upstream.Link
+	w       *ioThread
+	link    *upstream.Conn
 	readers map[*reader]struct{}
 }
 
@@ -29,14 +29,14 @@ type feedKey struct {
 }
 
 // joinFeed adds a reader to the feed of its app on a server, which it opens if need be.
-func (w *worker) joinFeed(r *reader, to stop) *feed {
+func (w *ioThread) joinFeed(r *reader, to stop) *feed {
 	key := feedKey{to.pool, r.ns.name.AppName().In(to.at.space.Layout)}
 	f := w.feeds[key]
 	if f == nil {
 		f = &feed{feedKey: key, w: w, readers: map[*reader]struct{}{}}
 		f.link = to.pool.Take(resp.RESP3, f)
 		words := append([]string{"CLIENT", "TRACKING", "ON", "BCAST"}, everyPrefix(key.app)...)
-		f.link.Tell(f, resp.AppendCommand(nil, words...))
+		f.link.SendOne(f, resp.AppendCommand(nil, words...))
 		w.feeds[key] = f
 	}
 	f.readers[r] = struct{}{}
@@ -63,12 +63,12 @@ func (f *feed) leave(r *reader) {
 	}
 }
 
-func (w *worker) pingFeeds() {
+func (w *ioThread) pingFeeds() {
 	if w.now%feedPing != 0 {
 		return
 	}
 	for _, f := range w.feeds {
-		f.link.Tell(upstream.Discard{}, resp.AppendCommand(nil, "PING"))
+		f.link.SendOne(upstream.Discard{}, resp.AppendCommand(nil, "PING"))
 	}
 }
 

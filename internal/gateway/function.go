@@ -5,10 +5,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sublet/sublet/internal/command"
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/script"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/namespace/lua"
+	"github.com/sublet/sublet/internal/redis/command"
+	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 // The bounds on one namespace's libraries, as they are stored.
@@ -84,7 +84,7 @@ func (s *session) repeatEverywhere(t translation) translation {
 		t.then = func(frame []byte) []byte {
 			for _, pool := range s.otherServers(s.link.Served()) {
 				if !resp.IsError(frame) {
-					s.tell(pool.Aim(0), t.request)
+					s.tell(pool.Route(0), t.request)
 				}
 			}
 			return frame
@@ -166,9 +166,9 @@ func (s *session) functionLoad(_ *command.Spec, args [][]byte) bool {
 	}
 	var globals []string
 	for _, at := range s.ns.places { // One text goes to them all, and they may differ in version.
-		globals = append(globals, at.Facts().Globals)
+		globals = append(globals, at.Info().Globals)
 	}
-	wrapped, name, err := script.WrapLibrary(string(args[len(args)-1]), s.ns.tag, strings.Join(globals, " "))
+	wrapped, name, err := lua.WrapLibrary(string(args[len(args)-1]), s.ns.tag, strings.Join(globals, " "))
 	if err != nil {
 		s.fail(err.Error())
 		return true
@@ -228,7 +228,7 @@ func (s *session) functionFlush(_ *command.Spec, args [][]byte) bool {
 			return reply
 		}
 		for _, pool := range pools {
-			s.aim = pool.Aim(upstream.Keyless | upstream.Apart)
+			s.aim = pool.Route(upstream.Keyless | upstream.Apart)
 			s.ask(batch, len(libraries), then)
 		}
 		return nil

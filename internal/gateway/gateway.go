@@ -4,7 +4,7 @@
 // Each client is a session on one worker's loop, and only that loop touches it.
 // A command takes this path:
 //
-//	input > execute > admit > rewrite.Request > route > upstream.Link > Redis
+//	input > execute > admit > rewrite.Request > route > upstream.Conn > Redis
 //	client < emit < rewrite.Plan < pending, in order <------------------'
 //
 // What the gateway answers itself waits in the same queue of pending replies.
@@ -21,12 +21,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sublet/sublet/internal/loop"
-	"github.com/sublet/sublet/internal/meter"
-	"github.com/sublet/sublet/internal/placement"
-	"github.com/sublet/sublet/internal/script"
-	"github.com/sublet/sublet/internal/tenant"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/gateway/eventloop"
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/namespace/lua"
+	"github.com/sublet/sublet/internal/namespace/settings"
+	"github.com/sublet/sublet/internal/peers/placement"
+	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/internal/telemetry/counter"
 )
 
 // The values for the fields of Config that are left zero.
@@ -41,19 +42,19 @@ const (
 // Options are fixed for a gateway's life.
 type Options struct {
 	Loops   int // 1 if zero
-	Driver  loop.Driver
+	Driver  eventloop.Driver
 	Logger  *slog.Logger
 	Version string
-	Meters  *meter.Registry // a new one if nil
-	// Keep is needed for limits on memory, and for gateways to share one on ops.
-	Keep Keeper
+	Meters  *counter.Registry // a new one if nil
+	// Accountant is needed for limits on memory, and for gateways to share one on ops.
+	Accountant Accountant
 }
 
 // A Config is what a reload replaces.
 type Config struct {
-	Directory *tenant.Directory
+	Directory *settings.Directory
 	// Backends has an entry for each backend that the Directory names.
-	Backends       map[string]upstream.Endpoint
+	Backends       map[string]client.Endpoint
 	LoginTimeout   time.Duration
 	BackendTimeout time.Duration
 	// BufferLimit bounds the bytes held for all clients together.
@@ -65,11 +66,11 @@ type Gateway struct {
 	options   Options
 	started   time.Time
 	handlers  []handler // by Spec.ID
-	unprobed  *upstream.Facts
-	workers   []*worker
-	meters    *meter.Registry
+	unprobed  *upstream.ServerInfo
+	threads   []*ioThread
+	meters    *counter.Registry
 	budget    budget
-	scripts   script.Cache
+	scripts   lua.Cache
 	lua       luaAccounts
 	penalties penalties
 	view      atomic.Pointer[view]
@@ -92,21 +93,21 @@ func New(options Options) (*Gateway, error) {
 		options.Logger = slog.New(slog.DiscardHandler)
 	}
 	if options.Meters == nil {
-		options.Meters = new(meter.Registry)
+		options.Meters = new(counter.Registry)
 	}
 	options.Loops = max(options.Loops, 1)
 	g := &Gateway{options: options, meters: options.Meters, started: time.Now(), handlers: newHandlers(), unprobed: upstream.Unprobed()}
 	g.life, g.cancel = context.WithCancel(context.Background())
 	g.watcher = placement.NewWatcher(host{g}, options.Logger)
-	g.view.Store(&view{directory: new(tenant.Directory), loginTimeout: DefaultLoginTimeout, placement: g.watcher.View()})
+	g.view.Store(&view{directory: new(settings.Directory), loginTimeout: DefaultLoginTimeout, placement: g.watcher.View()})
 	g.budget.limit.Store(DefaultBufferLimit)
 	for range options.Loops {
-		w, err := newWorker(g)
+		w, err := newIOThread(g)
 		if err != nil {
 			g.stop()
 			return nil, fmt.Errorf("start a loop: %w", err)
 		}
-		g.workers = append(g.workers, w)
+		g.threads = append(g.threads, w)
 	}
 	g.tasks.Go(g.keepTime)
 	return g, nil
@@ -118,7 +119,7 @@ func (g *Gateway) keepTime() {
 	for {
 		select {
 		case <-ticker.C:
-			g.onEach((*worker).tick) // Waiting keeps ticks from piling up behind a busy loop.
+			g.onEach((*ioThread).tick) // Waiting keeps ticks from piling up behind a busy loop.
 		case <-g.life.Done():
 			return
 		}
@@ -126,9 +127,9 @@ func (g *Gateway) keepTime() {
 }
 
 // onEach runs fn on every worker's loop, and waits for them all.
-func (g *Gateway) onEach(fn func(*worker)) {
+func (g *Gateway) onEach(fn func(*ioThread)) {
 	var wg sync.WaitGroup
-	for _, w := range g.workers {
+	for _, w := range g.threads {
 		wg.Add(1)
 		if !w.loop.Post(func() { fn(w); wg.Done() }) {
 			wg.Done()
@@ -193,8 +194,8 @@ func (g *Gateway) Apply(config Config) {
 // Shutdown lets clients finish what they have begun, until ctx ends, and then
 // stops the gateway. Close its listeners first.
 func (g *Gateway) Shutdown(ctx context.Context) {
-	g.onEach((*worker).drain)
-	for _, w := range g.workers {
+	g.onEach((*ioThread).drain)
+	for _, w := range g.threads {
 		select {
 		case <-w.drained:
 		case <-ctx.Done():
@@ -210,11 +211,11 @@ func (g *Gateway) stop() {
 	g.viewMu.Lock()
 	g.cancel()
 	g.viewMu.Unlock()
-	g.onEach((*worker).close)
+	g.onEach((*ioThread).close)
 	for _, backend := range g.servers {
 		backend.close()
 	}
-	for _, w := range g.workers {
+	for _, w := range g.threads {
 		w.loop.Stop()
 	}
 	g.tasks.Wait()

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 // attempts each try to read the key in TARGET, or to write the key "escaped",

@@ -3,7 +3,7 @@ package gateway
 import (
 	"strings"
 
-	"github.com/sublet/sublet/internal/command"
+	"github.com/sublet/sublet/internal/redis/command"
 )
 
 // An action runs a command. It reports false, having done nothing, if the

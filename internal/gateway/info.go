@@ -10,11 +10,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sublet/sublet/internal/glob"
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/limit"
-	"github.com/sublet/sublet/internal/meter"
-	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/redis/glob"
+	"github.com/sublet/sublet/internal/redis/resp"
+	"github.com/sublet/sublet/internal/telemetry/counter"
 )
 
 // A report is the text of INFO.
@@ -54,20 +54,20 @@ func (r *report) copy(names ...string) {
 }
 
 // usage returns the login's memory, with the backend's limit and policy where it has none.
-func (s *session) usage() limit.Usage {
-	ns, backend := s.ns, s.facts().Info
-	usage := ns.home.book(ns.home.slot).Gate(ns.name).Usage()
+func (s *session) usage() admission.Usage {
+	ns, backend := s.ns, s.facts().Fields
+	usage := ns.home.book(ns.home.slot).Account(ns.name).Usage()
 	if ns.direct == nil {
 		usage.Bytes, usage.Keys = 0, 0
 		for _, to := range ns.reach(true) {
-			part := to.at.bookOf(to.pool).Gate(ns.name).Usage()
+			part := to.at.bookOf(to.pool).Account(ns.name).Usage()
 			usage.Bytes, usage.Keys = usage.Bytes+part.Bytes, usage.Keys+part.Keys
 		}
 	}
 	if usage.Limit == 0 {
 		usage.Limit, _ = strconv.ParseInt(backend["maxmemory"], 10, 64)
 	}
-	usage.Eviction = cmp.Or(usage.Eviction, limit.Eviction(backend["maxmemory_policy"]), limit.NoEviction)
+	usage.Eviction = cmp.Or(usage.Eviction, admission.Eviction(backend["maxmemory_policy"]), admission.NoEviction)
 	return usage
 }
 
@@ -83,10 +83,10 @@ func human(bytes int64) string {
 // info answers from what the gateway already knows, so it costs the backend nothing.
 func (s *session) info(out []byte, args [][]byte) []byte {
 	g, counters := s.w.g, s.ns.counters
-	if counters.Name.Tenant == meter.Other { // Shared with other tenants.
-		counters = new(meter.Counters)
+	if counters.Name.Tenant == counter.Other { // Shared with other tenants.
+		counters = new(counter.Set)
 	}
-	r := report{wanted: texts(args[1:]), backend: s.facts().Info}
+	r := report{wanted: texts(args[1:]), backend: s.facts().Fields}
 	uptime := int64(time.Since(g.started) / time.Second)
 
 	r.section("Server")

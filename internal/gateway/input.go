@@ -1,6 +1,6 @@
 package gateway
 
-import "github.com/sublet/sublet/internal/resp"
+import "github.com/sublet/sublet/internal/redis/resp"
 
 const (
 	// commandsPerTurn is how many commands a session runs before others get the loop.
@@ -24,7 +24,7 @@ func (in *input) len() int      { return len(in.buf) - in.at }
 
 // add appends data. Space follows what has arrived, never what was announced:
 // need, the least size of the open request, only trims a doubling.
-func (in *input) add(w *worker, data []byte, need int) {
+func (in *input) add(w *ioThread, data []byte, need int) {
 	if last := len(w.inputs) - 1; in.buf == nil && last >= 0 {
 		in.buf, w.inputs = w.inputs[last], w.inputs[:last]
 	}
@@ -41,7 +41,7 @@ func (in *input) add(w *worker, data []byte, need int) {
 	in.buf = append(in.buf, data...)
 }
 
-func (in *input) release(w *worker) {
+func (in *input) release(w *ioThread) {
 	if in.buf != nil && cap(in.buf) < granule && len(w.inputs) < spareInputs {
 		w.inputs = append(w.inputs, in.buf[:0])
 	}

@@ -3,9 +3,9 @@ package gateway
 import (
 	"time"
 
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/limit"
-	"github.com/sublet/sublet/internal/ring"
+	"github.com/sublet/sublet/internal/gateway/ring"
+	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
 )
 
 // A backend runs commands in the order in which they come, so a quiet client
@@ -45,8 +45,8 @@ type track struct {
 	busy *int // how many of its app's tracks to that shard have a load
 
 	// What is known of the shard's replies, for as long as it has that book.
-	book    *limit.Book
-	replies *limit.AppReplies
+	book    *admission.Controller
+	replies *admission.AppReplies
 	rooms   *replyRooms
 }
 
@@ -68,7 +68,7 @@ func (ns *namespace) hasRoom() bool {
 	if ns.w.now >= ns.w.contendedUntil {
 		return t.load < loneLoad
 	}
-	return t.weight() < sharedLoad+int(ns.home.Facts().RoundTrip/loadPer)
+	return t.weight() < sharedLoad+int(ns.home.Info().RoundTrip/loadPer)
 }
 
 func (t *track) weight() int { return t.load * *t.busy }
@@ -88,12 +88,12 @@ func (ns *namespace) trackTo(shard int) *track {
 // track returns the one for the current command.
 func (s *session) track() *track {
 	switch aim := &s.aim; {
-	case s.ns.direct != nil || aim.Fleet == nil:
+	case s.ns.direct != nil || aim.Pools == nil:
 		return s.ns.tracks[0]
 	case aim.Pool != nil:
 		return s.ns.trackTo(aim.Pool.Index())
 	default:
-		return s.ns.trackTo(aim.Fleet.IndexOf(aim.Slot))
+		return s.ns.trackTo(aim.Pools.IndexOf(aim.Slot))
 	}
 }
 

@@ -1,22 +1,22 @@
 package gateway
 
 import (
-	"github.com/sublet/sublet/internal/command"
-	"github.com/sublet/sublet/internal/entry"
-	"github.com/sublet/sublet/internal/meter"
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/script"
+	"github.com/sublet/sublet/internal/cacheentry"
+	"github.com/sublet/sublet/internal/namespace/lua"
+	"github.com/sublet/sublet/internal/redis/command"
+	"github.com/sublet/sublet/internal/redis/resp"
+	"github.com/sublet/sublet/internal/telemetry/counter"
 )
 
 // libraryScript returns the cache library's script that a command runs, if it
 // runs one. Those are short and known, so they run where other scripts are denied
 // or held back, and no namespace needs to store them.
-func libraryScript(spec *command.Spec, args [][]byte) *entry.Script {
+func libraryScript(spec *command.Spec, args [][]byte) *cacheentry.Script {
 	if spec.Syntax != command.Runs || spec.Group != "scripting" || spec.Parent != nil || spec.Name[0] != 'e' {
 		return nil
 	}
 	bySHA := len(spec.Name) >= len("evalsha") && spec.Name[4] == 's'
-	for _, known := range entry.Scripts().All() {
+	for _, known := range cacheentry.Scripts().All() {
 		if (bySHA && string(args[1]) == known.Digest) || (!bySHA && string(args[1]) == known.Body) {
 			return known
 		}
@@ -25,38 +25,38 @@ func libraryScript(spec *command.Spec, args [][]byte) *entry.Script {
 }
 
 // wrapLibraryScript returns one of the library's scripts as the session's backend must see it.
-func (s *session) wrapLibraryScript(known *entry.Script) script.Use {
+func (s *session) wrapLibraryScript(known *cacheentry.Script) lua.Use {
 	wrapped, globals := s.w.library[known], s.facts().Globals
 	if wrapped == nil || wrapped.Globals != globals {
-		wrapped, _ = script.New(known.Body, globals)
+		wrapped, _ = lua.New(known.Body, globals)
 		s.w.library[known] = wrapped
 	}
-	return script.Use{Script: wrapped}
+	return lua.Use{Script: wrapped}
 }
 
 // refuseLibrary answers one of the library's scripts for a spread namespace. So that has
 // no entries, and an operator nothing to outdate.
 func (s *session) refuseLibrary() translation {
-	if s.operator {
+	if s.isOperator {
 		return translation{reply: []byte(replyOK)}
 	}
 	return failure("ERR the cache library needs a tenant's keys in one slot, and this app has `placement: spread`")
 }
 
 // glance reports whether the worker's request is the library's quick look at an entry.
-func (s *session) glance() (entry.Glance, bool) {
+func (s *session) glance() (cacheentry.FastRead, bool) {
 	if r := &s.w.request; r.Spec.Is(command.LookupEach) && len(r.Args) == 4 {
-		return entry.ParseGlance(r.Args[3])
+		return cacheentry.ParseFastRead(r.Args[3])
 	}
-	return entry.Glance{}, false
+	return cacheentry.FastRead{}, false
 }
 
 // countGlance counts only a hit. After anything else the library runs its script, which is counted.
-func countGlance(g entry.Glance, counters *meter.Counters) func(frame []byte) []byte {
+func countGlance(g cacheentry.FastRead, counters *counter.Set) func(frame []byte) []byte {
 	return func(frame []byte) []byte {
 		_, values := resp.Elements(frame)
 		if stored, values, ok := resp.CutBulk(values); ok {
-			if epoch, _, _ := resp.CutBulk(values); entry.Left(g, stored, epoch) > 0 {
+			if epoch, _, _ := resp.CutBulk(values); cacheentry.Left(g, stored, epoch) > 0 {
 				counters.Hits.Add(1)
 			}
 		}

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 func TestInfoAndConfigShowNothingOfANeighbour(t *testing.T) {

@@ -4,10 +4,10 @@ import (
 	"bytes"
 	"strconv"
 
-	"github.com/sublet/sublet/internal/command"
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/tenant"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/settings"
+	"github.com/sublet/sublet/internal/redis/command"
+	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 // errWrongPass is the same whatever was wrong, so that it reveals no login.
@@ -17,16 +17,16 @@ const errWrongPass = "WRONGPASS invalid username-password pair or user is disabl
 func (s *session) enterByDoor() (refusal string) {
 	var ns *namespace
 	if app := s.door.app(); s.ns != nil && s.ns.name == app {
-		s.vouched, s.proof = true, tenant.Proof{}
+		s.vouched, s.proof = true, settings.Proof{}
 		return ""
 	} else if s.w.view.directory.Policy(app) != nil {
-		ns, refusal = s.w.join(app, s.operator)
+		ns, refusal = s.w.join(app, s.isOperator)
 	}
 	if s.ns != nil {
 		s.deadline = s.w.now + s.w.view.loginTimeout
 	}
 	s.w.leave(s.ns)
-	s.ns, s.vouched, s.proof = ns, ns != nil, tenant.Proof{}
+	s.ns, s.vouched, s.proof = ns, ns != nil, settings.Proof{}
 	return refusal
 }
 
@@ -42,16 +42,16 @@ func (s *session) reviewLogin() {
 }
 
 // identify returns the login that the credentials prove, if they prove one.
-func (s *session) identify(user, password []byte) (keyspace.Name, tenant.Proof, bool) {
+func (s *session) identify(user, password []byte) (keyspace.Name, settings.Proof, bool) {
 	directory := s.w.view.directory
 	if string(user) == "default" { // Clients with no user field send this, or none.
-		if app, proof := s.door.app(), tenant.Prove(password); directory.Admits(app, proof) {
+		if app, proof := s.door.app(), settings.Prove(password); directory.Admits(app, proof) {
 			return app, proof, true
 		}
 		user, password, _ = bytes.Cut(password, []byte(":"))
 	}
 	name, err := keyspace.Parse(quote(user, 512))
-	proof := tenant.Prove(password)
+	proof := settings.Prove(password)
 	if err != nil || name.String() != string(user) || !directory.Admits(name, proof) {
 		reason := "no such app" // The name is not logged: it may be a mistyped secret.
 		if directory.Policy(name) != nil {
@@ -73,7 +73,7 @@ func (s *session) login(user, password []byte) string {
 	case s.pinned():
 		return "ERR the login cannot change while the connection has WATCH, subscriptions, tracking or modes in force: send RESET first"
 	default:
-		ns, refusal := s.w.join(name, s.operator)
+		ns, refusal := s.w.join(name, s.isOperator)
 		if refusal != "" {
 			if s.ns == nil {
 				s.quit()
@@ -132,7 +132,7 @@ func (s *session) hello(_ *command.Spec, args [][]byte) bool {
 		s.own.Proto = proto
 		s.askAll(s.own.Reached(), 0, resp.AppendCommand(nil, "HELLO", strconv.Itoa(int(proto))), func(frame []byte) []byte {
 			if resp.IsError(frame) {
-				if s.link.Spans() { // Its connections may differ now.
+				if s.link.IsMulti() { // Its connections may differ now.
 					s.lose()
 				}
 				s.link.Proto = s.proto
@@ -222,7 +222,7 @@ func (s *session) reset(*command.Spec, [][]byte) bool {
 		s.leaveLeases()
 		s.watching, s.watchLost, s.tx, s.stored = false, false, nil, 0
 		s.countState()
-		s.settings = settings{proto: resp.RESP2, libName: s.libName, libVer: s.libVer}
+		s.clientOptions = clientOptions{proto: resp.RESP2, libName: s.libName, libVer: s.libVer}
 		s.enterByDoor()
 		return []byte("+RESET\r\n")
 	}
@@ -233,7 +233,7 @@ func (s *session) reset(*command.Spec, [][]byte) bool {
 	// The answer waits until the backend has let go of the link's state.
 	s.route(true)
 	leave := "QUIT"
-	if s.own.Spans() { // It would take the first connection that closes for lost.
+	if s.own.IsMulti() { // It would take the first connection that closes for lost.
 		leave = "RESET"
 	}
 	s.askAll(s.own.Reached(), 0, resp.AppendCommand(nil, leave), clean)

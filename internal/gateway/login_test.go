@@ -6,10 +6,10 @@ import (
 	"time"
 
 	"github.com/sublet/sublet/internal/gateway"
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/redistest"
-	"github.com/sublet/sublet/internal/tenant"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/settings"
+	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 func TestWaysToLogIn(t *testing.T) {
@@ -72,7 +72,7 @@ func TestAClientThatNeverLogsInIsDropped(t *testing.T) {
 
 func TestAnAppsOwnListener(t *testing.T) {
 	eachWorld(t, func(t *testing.T, w *world) {
-		door := gateway.NewDoor(gateway.DoorConfig{App: keyspace.Name{Env: "prod", App: "auth"}})
+		door := gateway.NewListener(gateway.ListenerConfig{App: keyspace.Name{Env: "prod", App: "auth"}})
 		addr := w.Listen(door)
 		vouched, proven := redistest.Dial(t, addr), redistest.Dial(t, addr)
 		pipeline(t, vouched, "SET k v", "+OK", "AUTH prod.shop shop-password", "+OK", "RESET", "+RESET", "GET k", `"v"`)
@@ -80,7 +80,7 @@ func TestAnAppsOwnListener(t *testing.T) {
 		w.Reload(func(*setup) {})
 		vouched.Want("GET k", `"v"`)
 
-		door.Set(gateway.DoorConfig{App: keyspace.Name{Env: "prod", App: "shop"}})
+		door.Set(gateway.ListenerConfig{App: keyspace.Name{Env: "prod", App: "shop"}})
 		w.Reload(func(*setup) {})
 		wantClosed(t, vouched)
 		proven.Want("GET k", `"v"`)
@@ -99,7 +99,7 @@ func TestReloadDropsOnlyRevokedLogins(t *testing.T) {
 		w.Reload(func(s *setup) {
 			s.Apps["prod.auth"].Passwords, s.Apps["prod.auth"].Deny = []string{"new", "auth-password"}, []string{"DEL"}
 			delete(s.Apps, "prod.shop")
-			s.Apps["prod.billing"].Tenants = &tenant.Tenants{Secret: "billing-secret", Overrides: map[string]tenant.Override{
+			s.Apps["prod.billing"].Tenants = &settings.Tenants{Secret: "billing-secret", Overrides: map[string]settings.Override{
 				"b": {Disabled: true}, "c": {Passwords: []string{"own"}},
 			}}
 		})
@@ -135,7 +135,7 @@ func TestReloadMovesAnAppToAnotherBackend(t *testing.T) {
 		watcher.Want("WATCH k", "+OK")
 		neighbour.Want("WATCH k", "+OK")
 		w.Reload(func(s *setup) {
-			s.Backends["other"] = upstream.Endpoint{Network: "tcp", Address: other.Addr, Password: "backend-secret"}
+			s.Backends["other"] = client.Endpoint{Network: "tcp", Address: other.Addr, Password: "backend-secret"}
 			s.Apps["prod.auth"].Backend = "other"
 		})
 		w.AwaitProbes(t.Context())

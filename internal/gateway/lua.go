@@ -10,12 +10,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/limit"
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/ring"
-	"github.com/sublet/sublet/internal/script"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/gateway/ring"
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/lua"
+	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 const (
@@ -35,8 +35,8 @@ const (
 // and how much of its app's all kinds together may have for this one to grow.
 type portion struct{ own, app int64 }
 
-func portionOf(tier script.Tier) portion {
-	if tier == script.Loaded {
+func portionOf(tier lua.Tier) portion {
+	if tier == lua.Loaded {
 		return portion{own: 2, app: 4}
 	}
 	return portion{own: 1, app: 2}
@@ -55,11 +55,11 @@ type luaAccounts struct {
 
 type appOnServer struct {
 	app  keyspace.Name
-	book *limit.Book
+	book *admission.Controller
 }
 
 type luaAccount struct {
-	record    script.Sizes
+	record    lua.Sizes
 	libraries map[string]int64   // the size of each, by stored name
 	loading   map[string]loading // likewise
 	listed    time.Time          // when those sizes were read
@@ -68,7 +68,7 @@ type luaAccount struct {
 	warned    bool
 
 	charged int64
-	book    *limit.Book // which has that charge
+	book    *admission.Controller // which has that charge
 }
 
 type loading struct {
@@ -120,7 +120,7 @@ func total(sizes map[string]int64) (sum int64) {
 }
 
 // charge moves an account's charge to a book, or for nil ends it. It needs the lock.
-func (l *luaAccounts) charge(name keyspace.Name, a *luaAccount, book *limit.Book) {
+func (l *luaAccounts) charge(name keyspace.Name, a *luaAccount, book *admission.Controller) {
 	if a.book != nil {
 		key := appOnServer{name.AppName(), a.book}
 		l.apps[key] -= a.charged
@@ -128,20 +128,20 @@ func (l *luaAccounts) charge(name keyspace.Name, a *luaAccount, book *limit.Book
 			delete(l.apps, key)
 		}
 		if a.book != book {
-			a.book.Gate(name).SetStored(0)
+			a.book.Account(name).SetStored(0)
 		}
 	}
 	a.book, a.charged = book, 0
 	if book == nil {
 		return
 	}
-	a.charged = a.record[script.Evaluated] + a.record[script.Loaded] + libraryWeight*total(a.librarySizes())
+	a.charged = a.record[lua.Evaluated] + a.record[lua.Loaded] + libraryWeight*total(a.librarySizes())
 	l.apps[appOnServer{name.AppName(), book}] += a.charged
-	book.Gate(name).SetStored(a.charged)
+	book.Account(name).SetStored(a.charged)
 }
 
 // homeBook returns the accounts of the server that has the namespace's record.
-func (ns *namespace) homeBook() *limit.Book { return ns.home.book(ns.recordAim(0).Slot) }
+func (ns *namespace) homeBook() *admission.Controller { return ns.home.book(ns.recordAim(0).Slot) }
 
 // changeLua changes the namespace's account, and charges it for what it then has.
 func (ns *namespace) changeLua(change func(a *luaAccount)) {
@@ -156,8 +156,8 @@ func (ns *namespace) changeLua(change func(a *luaAccount)) {
 // memoryOf returns about how much memory a login can count on: its limit, or an equal share.
 func (ns *namespace) memoryOf(name keyspace.Name) int64 {
 	const none, allowances = math.MaxInt64, 16
-	gate := ns.homeBook().Gate(name)
-	maxMemory, _ := strconv.ParseInt(ns.home.Facts().Info["maxmemory"], 10, 64)
+	gate := ns.homeBook().Account(name)
+	maxMemory, _ := strconv.ParseInt(ns.home.Info().Fields["maxmemory"], 10, 64)
 	return min(allowances*gate.Allowance(), cmp.Or(gate.Usage().Limit, none), cmp.Or(maxMemory/2, none))
 }
 
@@ -174,14 +174,14 @@ func (ns *namespace) luaRoom(a *luaAccount, p portion, held int64) (own, inApp i
 }
 
 // reserveRecord returns the room for a script's tier. If it fits there, it counts from now on.
-func (ns *namespace) reserveRecord(use script.Use) (room int64) {
+func (ns *namespace) reserveRecord(use lua.Use) (room int64) {
 	ns.changeLua(func(a *luaAccount) {
 		held := a.record[use.Tier]
 		own, inApp := ns.luaRoom(a, portionOf(use.Tier), held)
 		room = min(own, inApp)
 		if use.RecordSize() <= room {
 			a.record[use.Tier] = max(held, min(held+use.RecordSize(), room))
-		} else if use.Tier == script.Loaded && !a.warned {
+		} else if use.Tier == lua.Loaded && !a.warned {
 			a.warned = true
 			ns.w.g.options.Logger.Warn("no room to store a loaded script, so other gateways answer it with NOSCRIPT",
 				"login", ns.name.String(), "size", use.RecordSize(), "room", room, "fix", "raise limits.memory or the backend's maxmemory")
@@ -190,7 +190,7 @@ func (ns *namespace) reserveRecord(use script.Use) (room int64) {
 	return room
 }
 
-func (ns *namespace) setRecord(sizes script.Sizes) {
+func (ns *namespace) setRecord(sizes lua.Sizes) {
 	ns.changeLua(func(a *luaAccount) { a.record = sizes })
 }
 
@@ -269,8 +269,8 @@ func (l *luaAccounts) nextAudit(exists func(keyspace.Name) bool) (name keyspace.
 }
 
 // auditLua measures what a few namespaces have stored. They need have no client.
-func (w *worker) auditLua() {
-	if w != w.g.workers[0] {
+func (w *ioThread) auditLua() {
+	if w != w.g.threads[0] {
 		return
 	}
 	for range auditsPerTick {
@@ -278,13 +278,13 @@ func (w *worker) auditLua() {
 		if !ok {
 			return
 		}
-		ns := &namespace{w: w, name: name, tag: script.TagOf(name), policy: w.view.directory.Policy(name)}
+		ns := &namespace{w: w, name: name, tag: lua.TagOf(name), policy: w.view.directory.Policy(name)}
 		ns.home = ns.placeOf(name, nil)
 		if ns.home.stopped != "" {
 			continue
 		}
 		askAside(ns.recordAim(upstream.Script|upstream.Reads), resp.RESP2, ns.record().Measure(), func(frame []byte) {
-			if sizes, _, ok := script.ParseSizes(frame); ok {
+			if sizes, _, ok := lua.ParseSizes(frame); ok {
 				ns.setRecord(sizes)
 			}
 		})

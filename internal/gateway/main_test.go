@@ -9,10 +9,10 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/sublet/sublet/internal/gatewaytest"
-	"github.com/sublet/sublet/internal/loop"
-	"github.com/sublet/sublet/internal/redistest"
-	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/gateway/eventloop"
+	"github.com/sublet/sublet/internal/redis/resp"
+	"github.com/sublet/sublet/test/harness/gatewaytest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -39,9 +39,9 @@ func eachWorld(t *testing.T, test func(t *testing.T, w *world), changes ...func(
 	}
 	for i, way := range []struct {
 		name   string
-		driver loop.Driver
+		driver eventloop.Driver
 		loops  int
-	}{{"native", loop.Native, 1}, {"portable", loop.Portable, 2}, {"two-loops", loop.Native, 2}} {
+	}{{"native", eventloop.Native, 1}, {"portable", eventloop.Portable, 2}, {"two-loops", eventloop.Native, 2}} {
 		flavor := flavors[i%len(flavors)]
 		t.Run(way.name+"/"+flavor.Name, func(t *testing.T) {
 			t.Parallel()

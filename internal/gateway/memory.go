@@ -5,9 +5,9 @@ import (
 	"math"
 	"time"
 
-	"github.com/sublet/sublet/internal/command"
-	"github.com/sublet/sublet/internal/limit"
-	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/redis/command"
+	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 const (
@@ -25,10 +25,10 @@ const (
 // credit is a session's dealings with the limits on memory.
 type credit struct {
 	// What has been admitted for the current command.
-	charge  limit.Charge
-	charges []limit.Charge
-	bill    bill          // for a scattered command
-	verdict limit.Verdict // for a script: whether it may add data
+	charge  admission.Charge
+	charges []admission.Charge
+	bill    bill              // for a scattered command
+	verdict admission.Verdict // for a script: whether it may add data
 
 	reply expectedReply
 
@@ -41,22 +41,22 @@ type credit struct {
 // sizes remembers the lengths of strings for the time between two grants. Nothing
 // is evicted in that time, and what a client deletes makes room for as much.
 type sizes struct {
-	book    *limit.Book
+	book    *admission.Controller
 	epoch   int64
 	lengths map[string]int64
 }
 
 // gate returns the gate for the memory of the keys that the worker's request names.
-func (s *session) gate() *limit.Gate {
+func (s *session) gate() *admission.Account {
 	if book := s.book(); book != s.ns.book {
-		return book.GateOf(s.ns.name, s.w.owner)
+		return book.AccountOf(s.ns.name, s.w.owner)
 	}
 	return s.ns.gate.Tenant(s.w.owner)
 }
 
 // cost prices the worker's request. It reports false if the command must wait
 // while the backend is asked for a size.
-func (s *session) cost(spec *command.Spec, args [][]byte) (c limit.Cost, ok bool) {
+func (s *session) cost(spec *command.Spec, args [][]byte) (c admission.Cost, ok bool) {
 	ok = true
 	switch {
 	case spec.Is(command.Grows):
@@ -67,21 +67,21 @@ func (s *session) cost(spec *command.Spec, args [][]byte) (c limit.Cost, ok bool
 	// The backend reads a large argument into a buffer, takes another as large for the next, and keeps a
 	// copy in a collection. A string takes over the first buffer.
 	if size := s.w.request.Size(s.scope()); size > largeRequest && (c.Bytes > 0 || s.book().Replies.Evicts()) {
-		c.Buffer += limit.Allocated(int64(size))
+		c.Buffer += admission.Allocated(int64(size))
 		if spec.Group != "string" || c.Bytes == 0 || spec.Name == "append" || spec.Name == "setrange" {
-			c.Buffer += limit.Allocated(int64(size))
+			c.Buffer += admission.Allocated(int64(size))
 		}
 	}
 	return c, ok
 }
 
-func (s *session) writeCost(spec *command.Spec, args [][]byte) (limit.Cost, bool) {
+func (s *session) writeCost(spec *command.Spec, args [][]byte) (admission.Cost, bool) {
 	prefix := s.w.request.Plan(s.scope()).Prefix
-	c := limit.CostOf(spec, args, prefix.Len())
+	c := admission.CostOf(spec, args, prefix.Len())
 	if c.Move || c.Script {
 		s.gate().Moved()
 	}
-	extent, copies := limit.Extent(spec, args), spec.Syntax == command.Copy
+	extent, copies := admission.Extent(spec, args), spec.Syntax == command.Copy
 	if extent <= smallExtent && !copies {
 		c.Bytes += extent
 		s.noteWrite(c.Least + extent)
@@ -108,7 +108,7 @@ func (s *session) writeCost(spec *command.Spec, args [][]byte) (limit.Cost, bool
 		s.noteWrite(size)
 	case ok:
 		growth := max(extent-size, 0)
-		c.Bytes += limit.Allocated(growth + min(growth, 1<<20)) // A string that grows gets room to spare.
+		c.Bytes += admission.Allocated(growth + min(growth, 1<<20)) // A string that grows gets room to spare.
 		c.Least += growth
 		s.noteWrite(extent)
 	case s.route(len(key) > largeRequest):
@@ -134,10 +134,10 @@ func (s *session) askSize(key string, whole bool, lengths map[string]int64) {
 }
 
 // publishCost prices a large message, which the backend copies for each subscriber.
-func (s *session) publishCost(spec *command.Spec, args [][]byte) (limit.Cost, bool) {
+func (s *session) publishCost(spec *command.Spec, args [][]byte) (admission.Cost, bool) {
 	counter := map[string]string{"publish": "NUMSUB", "spublish": "SHARDNUMSUB"}[spec.Name]
 	if counter == "" || s.sized {
-		return limit.Cost{Buffer: s.size * int64(len(args[2]))}, true
+		return admission.Cost{Buffer: s.size * int64(len(args[2]))}, true
 	}
 	if s.route(len(args[1])+len(args[2]) > largeRequest) {
 		channel := s.w.request.Plan(s.scope()).Prefix.Join(string(args[1]))
@@ -149,13 +149,13 @@ func (s *session) publishCost(spec *command.Spec, args [][]byte) (limit.Cost, bo
 			return nil
 		})
 	}
-	return limit.Cost{}, false
+	return admission.Cost{}, false
 }
 
 // afford admits the worker's request. If it may not run, the result is what the
 // caller returns: true once it has been refused, or false if it must wait.
 func (s *session) afford(spec *command.Spec, args [][]byte) (admitted, result bool) {
-	if !s.book().Gated() {
+	if !s.book().Limited() {
 		return true, true
 	}
 	s.noteUse()
@@ -174,35 +174,35 @@ func (s *session) afford(spec *command.Spec, args [][]byte) (admitted, result bo
 		}
 		c.Buffer += buffer
 	}
-	if c == (limit.Cost{}) {
+	if c == (admission.Cost{}) {
 		return true, true
 	}
 	s.charge, admitted, result = s.admitCost(spec, s.gate(), c)
 	return admitted, result
 }
 
-func (s *session) admitCost(spec *command.Spec, gate *limit.Gate, c limit.Cost) (charge limit.Charge, admitted, result bool) {
+func (s *session) admitCost(spec *command.Spec, gate *admission.Account, c admission.Cost) (charge admission.Charge, admitted, result bool) {
 	charge, verdict := gate.Admit(c, s.w)
-	if verdict == limit.Wait && !s.waiting {
+	if verdict == admission.Wait && !s.waiting {
 		s.waiting, s.waitFrom = true, s.w.now
 		s.charged.Delayed.Add(1)
 	}
-	if verdict == limit.Wait && s.w.now-s.waitFrom <= maxMemoryWait {
+	if verdict == admission.Wait && s.w.now-s.waitFrom <= maxMemoryWait {
 		s.parked, s.w.needy = true, append(s.w.needy, s)
 		s.sized = s.sized && (spec.Syntax == command.Copy || c.Bytes == 0)
 		return charge, false, false
 	}
 	// Once one command has waited in vain, those that came with it fail at once.
-	s.waiting = verdict == limit.Wait && s.more
+	s.waiting = verdict == admission.Wait && s.more
 	switch {
-	case verdict == limit.Go || (verdict == limit.Tight && c.Move):
+	case verdict == admission.Allow || (verdict == admission.AllowShrinkOnly && c.Move):
 	case c.Bytes == 0 && spec.Is(command.Write): // It deletes, which must work with room or without.
-	case c.Script && (c.Buffer == 0 || verdict == limit.Tight): // It may well only read or delete.
-		if verdict != limit.Tight {
-			verdict = limit.Full
+	case c.Script && (c.Buffer == 0 || verdict == admission.AllowShrinkOnly): // It may well only read or delete.
+		if verdict != admission.AllowShrinkOnly {
+			verdict = admission.Deny
 		}
 		s.verdict = max(s.verdict, verdict)
-	case verdict == limit.Full:
+	case verdict == admission.Deny:
 		s.charged.OutOfMemory.Add(1)
 		return charge, false, s.refuse(spec, errOOM)
 	default:
@@ -212,9 +212,9 @@ func (s *session) admitCost(spec *command.Spec, gate *limit.Gate, c limit.Cost) 
 }
 
 // Retry is for the books.
-func (w *worker) Retry() { w.loop.Post(w.retryWrites) }
+func (w *ioThread) Retry() { w.loop.Post(w.retryWrites) }
 
-func (w *worker) retryWrites() {
+func (w *ioThread) retryWrites() {
 	for _, s := range w.needy {
 		s.parked = false
 		s.wake()
@@ -229,7 +229,7 @@ func (c *credit) release() {
 	for _, charge := range c.charges {
 		charge.Settle()
 	}
-	c.charge, c.charges, c.bill, c.verdict, c.sized, c.size = limit.Charge{}, nil, bill{}, limit.Go, false, 0
+	c.charge, c.charges, c.bill, c.verdict, c.sized, c.size = admission.Charge{}, nil, bill{}, admission.Allow, false, 0
 }
 
 // noteUse tells the leader what it cannot learn from the backend about the
@@ -256,7 +256,7 @@ func (s *session) noteReads() {
 // queueCost adds the worker's request to what the transaction will cost. Its
 // results are those of afford.
 func (s *session) queueCost(spec *command.Spec, args [][]byte) (admitted, result bool) {
-	if !s.book().Gated() {
+	if !s.book().Limited() {
 		return true, true
 	}
 	c, ok := s.cost(spec, args)
@@ -268,7 +268,7 @@ func (s *session) queueCost(spec *command.Spec, args [][]byte) (admitted, result
 	if reply.whole > 0 {
 		s.tx.reader = s.gate()
 	}
-	if c == (limit.Cost{}) {
+	if c == (admission.Cost{}) {
 		return true, true
 	}
 	gate := s.gate()
@@ -291,7 +291,7 @@ func (s *session) affordReplies() bool {
 		s.eachQueued(func(*handler, *command.Spec, [][]byte) { visit() })
 	})
 	if buffer > 0 {
-		tx.add(tx.reader, limit.Cost{Buffer: buffer})
+		tx.add(tx.reader, admission.Cost{Buffer: buffer})
 		tx.reply.whole = 0
 	}
 	return ok
@@ -299,13 +299,13 @@ func (s *session) affordReplies() bool {
 
 // A bill is the costs of something that writes through several gates.
 type bill struct {
-	costs    map[*limit.Gate]limit.Cost // those not yet admitted
+	costs    map[*admission.Account]admission.Cost // those not yet admitted
 	admitted int64
 }
 
-func (b *bill) add(gate *limit.Gate, c limit.Cost) {
+func (b *bill) add(gate *admission.Account, c admission.Cost) {
 	if b.costs == nil {
-		b.costs = map[*limit.Gate]limit.Cost{}
+		b.costs = map[*admission.Account]admission.Cost{}
 	}
 	total := b.costs[gate]
 	total.Add(c)

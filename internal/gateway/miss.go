@@ -4,10 +4,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sublet/sublet/internal/meter"
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/shield"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/namespace/shield"
+	"github.com/sublet/sublet/internal/redis/resp"
+	"github.com/sublet/sublet/internal/telemetry/counter"
 )
 
 // A key that another connection is loading is polled at a tenth of the time
@@ -20,8 +20,8 @@ type miss struct {
 	s        *session
 	ns       *namespace // the session may have another, or none, before the last question is answered
 	key      *shield.Key
-	aim      upstream.Aim
-	counters *meter.Counters
+	aim      upstream.Route
+	counters *counter.Set
 	gap      *gap
 	deadline time.Time
 
@@ -40,7 +40,7 @@ type miss struct {
 
 // A waitQueue is the misses of one worker that wait for one key. Only the first polls.
 type waitQueue struct {
-	w      *worker
+	w      *ioThread
 	stored string
 	misses []*miss
 	since  time.Time
@@ -50,7 +50,7 @@ type waitQueue struct {
 func (m *miss) begin() {
 	m.gap, m.deadline = m.s.openGap(), time.Now().Add(m.key.Rule.MaxWait)
 	m.s.misses = append(m.s.misses, m)
-	if m.aim.Fleet.Shape().Shifting { // Its question may have to wait for a migration or a failover.
+	if m.aim.Pools.Shape().Shifting { // Its question may have to wait for a migration or a failover.
 		time.AfterFunc(m.key.Rule.MaxWait+maxPoll, func() { m.s.w.loop.Post(m.abandon) })
 	}
 	m.ask()
@@ -190,7 +190,7 @@ func (q *waitQueue) schedule(atOnce bool) {
 	}
 }
 
-func (w *worker) pollNow(stored string) {
+func (w *ioThread) pollNow(stored string) {
 	if q := w.waits[stored]; q != nil && q.timer != nil && q.timer.Stop() {
 		q.poll()
 	}

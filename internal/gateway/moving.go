@@ -3,8 +3,8 @@ package gateway
 import (
 	"slices"
 
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
 )
 
 // waitOutPause parks a session until the next view.
@@ -14,7 +14,7 @@ func (s *session) waitOutPause() {
 
 // rests reports whether none of a paused namespace's commands can still reach its
 // backend. It brings that about, if it is asked again and again.
-func (w *worker) rests(name keyspace.Name) bool {
+func (w *ioThread) rests(name keyspace.Name) bool {
 	if w.view.directory.Policy(name) == nil {
 		return true
 	} else if !w.view.pauses(name) {

@@ -6,12 +6,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sublet/sublet/internal/command"
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/limit"
-	"github.com/sublet/sublet/internal/meter"
-	"github.com/sublet/sublet/internal/script"
-	"github.com/sublet/sublet/internal/tenant"
+	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/lua"
+	"github.com/sublet/sublet/internal/namespace/settings"
+	"github.com/sublet/sublet/internal/redis/command"
+	"github.com/sublet/sublet/internal/telemetry/counter"
 )
 
 // A namespace is what one worker's sessions of one login have in common.
@@ -19,17 +19,17 @@ type namespace struct {
 	lane
 	whereabouts
 
-	w        *worker
-	name     keyspace.Name
-	operator bool
-	tag      script.Tag
-	meter    *meter.App
-	counters *meter.Counters
-	sessions int
-	openings openings
-	sizes    sizes
-	readers  readers
-	state    int // see backendState
+	w          *ioThread
+	name       keyspace.Name
+	isOperator bool
+	tag        lua.Tag
+	meter      *counter.App
+	counters   *counter.Set
+	sessions   int
+	openings   openings
+	sizes      sizes
+	readers    readers
+	state      int // see backendState
 	// prefixBytes is the sum of its sessions' prefixCharge.
 	prefixBytes int64
 	// What is left of matchSteps, and in which tick.
@@ -37,25 +37,25 @@ type namespace struct {
 	matchedAt  time.Duration
 
 	// A reload replaces these.
-	policy   *tenant.Policy
-	rules    tenant.Rules
-	tenanted bool        // a key that starts with t:<tenant>: is that tenant's
-	book     *limit.Book // for ops and connections
-	gate     *limit.Gate
+	policy   *settings.Policy
+	rules    settings.Rules
+	tenanted bool                  // a key that starts with t:<tenant>: is that tenant's
+	book     *admission.Controller // for ops and connections
+	gate     *admission.Account
 	paced    bool
-	terms    map[termsKey]*script.Terms // made when first needed
+	terms    map[termsKey]*lua.Terms // made when first needed
 }
 
 // join returns the namespace of a login that the worker's view admits, or else
 // why it has no room for another client.
-func (w *worker) join(name keyspace.Name, operator bool) (ns *namespace, refusal string) {
+func (w *ioThread) join(name keyspace.Name, operator bool) (ns *namespace, refusal string) {
 	ns = w.namespacesOf(operator)[name]
 	if ns == nil {
 		meters := w.g.meters
 		if operator {
-			meters = new(meter.Registry)
+			meters = new(counter.Registry)
 		}
-		ns = &namespace{w: w, name: name, operator: operator, tag: script.TagOf(name), matchedAt: -1, meter: meters.App(name)}
+		ns = &namespace{w: w, name: name, isOperator: operator, tag: lua.TagOf(name), matchedAt: -1, meter: meters.App(name)}
 		ns.counters = ns.meter.Tenant([]byte(name.Tenant))
 		ns.fullest = ns.trackTo(0)
 		ns.bind()
@@ -71,14 +71,14 @@ func (w *worker) join(name keyspace.Name, operator bool) (ns *namespace, refusal
 	return ns, ""
 }
 
-func (w *worker) namespacesOf(operator bool) map[keyspace.Name]*namespace {
+func (w *ioThread) namespacesOf(operator bool) map[keyspace.Name]*namespace {
 	if operator {
 		return w.operated
 	}
 	return w.namespaces
 }
 
-func (w *worker) leave(ns *namespace) {
+func (w *ioThread) leave(ns *namespace) {
 	if ns == nil {
 		return
 	}
@@ -86,7 +86,7 @@ func (w *worker) leave(ns *namespace) {
 	ns.counters.Clients.Add(-1)
 	ns.sessions--
 	if ns.sessions == 0 {
-		delete(w.namespacesOf(ns.operator), ns.name)
+		delete(w.namespacesOf(ns.isOperator), ns.name)
 	}
 }
 
@@ -98,10 +98,10 @@ func (ns *namespace) bind() (moved bool) {
 	backend, _ := w.view.home(ns.name.AppName())
 	ns.book, ns.terms = backend.front, nil
 	ns.tenanted = ns.rules.Pooled
-	if ns.operator {
-		ns.policy, ns.rules, ns.book = ns.policy.Lifted(), tenant.Rules{}, limit.NewBook(new(meter.Registry))
+	if ns.isOperator {
+		ns.policy, ns.rules, ns.book = ns.policy.Lifted(), settings.Rules{}, admission.NewController(new(counter.Registry))
 	}
-	if gate := ns.book.Gate(ns.name); gate != ns.gate {
+	if gate := ns.book.Account(ns.name); gate != ns.gate {
 		for range ns.sessions {
 			ns.gate.Disconnect()
 			gate.Connect(true)
@@ -114,13 +114,13 @@ func (ns *namespace) bind() (moved bool) {
 
 type termsKey struct {
 	dialect *command.Dialect
-	verdict limit.Verdict
+	verdict admission.Verdict
 }
 
 // scriptTerms returns the terms for a script that has had that verdict.
-func (ns *namespace) scriptTerms(dialect *command.Dialect, verdict limit.Verdict) *script.Terms {
+func (ns *namespace) scriptTerms(dialect *command.Dialect, verdict admission.Verdict) *lua.Terms {
 	if ns.terms == nil || len(ns.terms) > 32 {
-		ns.terms = map[termsKey]*script.Terms{}
+		ns.terms = map[termsKey]*lua.Terms{}
 	}
 	terms := ns.terms[termsKey{dialect, verdict}]
 	if terms == nil {
@@ -129,11 +129,11 @@ func (ns *namespace) scriptTerms(dialect *command.Dialect, verdict limit.Verdict
 			elsewhere = []string{"*"}
 		}
 		spread := slices.ContainsFunc(ns.places, (*place).spread)
-		terms = script.NewTerms(&ns.rules, func(spec *command.Spec) bool {
+		terms = lua.NewTerms(&ns.rules, func(spec *command.Spec) bool {
 			return ns.policy.Denies(spec) || dialect.Foreign(spec) || (spread && (spec.Name == "scan" || spec.Name == "keys"))
 		}, elsewhere)
-		if verdict != limit.Go {
-			terms = terms.Full(verdict == limit.Tight)
+		if verdict != admission.Allow {
+			terms = terms.Full(verdict == admission.AllowShrinkOnly)
 		}
 		ns.terms[termsKey{dialect, verdict}] = terms
 	}
@@ -145,7 +145,7 @@ func (ns *namespace) scriptTerms(dialect *command.Dialect, verdict limit.Verdict
 // reply that done appends.
 func (s *session) visitPeers(visit func(peer *session), done func(out []byte) []byte) {
 	s.held = true
-	name, workers := s.ns.name, s.w.g.workers
+	name, workers := s.ns.name, s.w.g.threads
 	var step func(int)
 	step = func(i int) {
 		if i == len(workers) {

@@ -6,13 +6,13 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sublet/sublet/internal/command"
-	"github.com/sublet/sublet/internal/glob"
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/rewrite"
-	"github.com/sublet/sublet/internal/ring"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/gateway/ring"
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/rewrite"
+	"github.com/sublet/sublet/internal/redis/command"
+	"github.com/sublet/sublet/internal/redis/glob"
+	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 // matchSteps is how much pattern matching one namespace's subscribers may ask of
@@ -31,10 +31,10 @@ type hubKey struct {
 // backend has one channel for all namespaces' events of a kind, and would
 // otherwise send each event once for every subscriber.
 type hub struct {
-	w       *worker
+	w       *ioThread
 	key     hubKey
 	asked   ring.Queue[rewrite.Source] // zero for an UNSUBSCRIBE
-	link    *upstream.Link
+	link    *upstream.Conn
 	sources map[rewrite.Source]map[keyspace.Name]map[listener]struct{}
 }
 
@@ -113,7 +113,7 @@ func (s *session) endSubscriptions() {
 	}
 }
 
-func (w *worker) hub(key hubKey) *hub {
+func (w *ioThread) hub(key hubKey) *hub {
 	h := w.hubs[key]
 	if h == nil {
 		h = &hub{w: w, key: key, sources: map[rewrite.Source]map[keyspace.Name]map[listener]struct{}{}}
@@ -131,7 +131,7 @@ func (h *hub) send(verb string, source rewrite.Source) {
 	if source.Pattern {
 		verb = "P" + verb
 	}
-	h.link.Tell(h, resp.AppendCommand(nil, verb, source.Name))
+	h.link.SendOne(h, resp.AppendCommand(nil, verb, source.Name))
 }
 
 func (h *hub) add(source rewrite.Source, l listener) {
@@ -215,7 +215,7 @@ func (h *hub) Pushed(frame []byte) bool {
 		all := slices.Collect(maps.Keys(listeners)) // A push may close its session.
 		ns := all[0].s.ns
 		for _, at := range ns.places {
-			if db, key, ok := ns.find(at, event.Key); ok && at.Fleet == h.key.pool.Aim(0).Fleet {
+			if db, key, ok := ns.find(at, event.Key); ok && at.PoolSet == h.key.pool.Route(0).Pools {
 				channel, message := event.For(db, key)
 				for _, l := range all {
 					l.hear(channel, message)

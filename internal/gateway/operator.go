@@ -5,13 +5,14 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/sublet/sublet/internal/glob"
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/loop"
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/script"
-	"github.com/sublet/sublet/internal/shield"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/gateway/eventloop"
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/lua"
+	"github.com/sublet/sublet/internal/namespace/shield"
+	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/internal/redis/glob"
+	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 // Operate returns a connection to a namespace for this process's own use. No rule
@@ -23,19 +24,19 @@ import (
 //	SUBLET TENANTS cursor        the same for an app's tenants that have loads, scripts or
 //	                             functions: [cursor, [tenant, ...]], with repeats.
 //	SUBLET CANCEL tenant         dooms the shield's loads, as a flush would.
-func (g *Gateway) Operate(ctx context.Context, name keyspace.Name) (*upstream.Console, error) {
+func (g *Gateway) Operate(ctx context.Context, name keyspace.Name) (*client.Conn, error) {
 	v := g.view.Load()
 	policy := v.directory.Policy(name)
 	if policy == nil {
 		return nil, fmt.Errorf("the config has no app %s", name.AppName())
 	}
-	ours, theirs, err := loop.Pair()
+	ours, theirs, err := eventloop.Pair()
 	if err != nil {
 		return nil, err
 	}
-	w := g.workers[g.turn.Add(1)%uint64(len(g.workers))]
-	socket, err := w.loop.Prepare(ctx, theirs, loop.Setup{})
-	s := &session{w: w, door: NewDoor(DoorConfig{App: name}), operator: true, addr: "operator"}
+	w := g.threads[g.turn.Add(1)%uint64(len(g.threads))]
+	socket, err := w.loop.Prepare(ctx, theirs, eventloop.Setup{})
+	s := &session{w: w, door: NewListener(ListenerConfig{App: name}), isOperator: true, addr: "operator"}
 	if err == nil && !w.loop.Post(func() { s.start(socket) }) {
 		socket.Close()
 		err = errors.New("the gateway has stopped")
@@ -45,7 +46,7 @@ func (g *Gateway) Operate(ctx context.Context, name keyspace.Name) (*upstream.Co
 		return nil, err
 	}
 	// The gateway's own errors say more than a timeout here would.
-	return upstream.NewConsole(ctx, ours, 3*v.backends[policy.Backend()].Timeout()), nil
+	return client.NewConn(ctx, ours, 3*v.backends[policy.Backend()].Timeout()), nil
 }
 
 // operate runs SUBLET.
@@ -143,7 +144,7 @@ func (s *session) findTenants(cursor string) {
 	p := s.newPass(func(*place) string { return keyspace.Record("s*" + app.App + "*") })
 	p.visit = func(*place, []found) bool { return false }
 	p.others = func(_ *place, stored []byte) {
-		note(script.OwnerOfRecord(string(stored)))
+		note(lua.OwnerOfRecord(string(stored)))
 		if key, ok := shield.KeyOf(string(stored)); ok {
 			for _, owner := range keyspace.Owners([]byte(key)) {
 				note(owner, true)
@@ -159,7 +160,7 @@ func (s *session) findTenants(cursor string) {
 		s.ask(resp.AppendCommand(nil, "FUNCTION", "LIST", "LIBRARYNAME", s.ns.tag.Tenants()), 1, func(frame []byte) []byte {
 			s.held = false
 			for _, library := range resp.Decode(frame).Elems {
-				note(script.OwnerOfLibrary(library.Field("library_name").Text))
+				note(lua.OwnerOfLibrary(library.Field("library_name").Text))
 			}
 			return resp.AppendCommand(s.appendCursor(nil, p), tenants...)
 		})

@@ -9,9 +9,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 const (
@@ -110,12 +110,12 @@ func (g watchdog) Killed(owner any) { g.convict(owner.(scriptOwner), true) }
 func (g watchdog) suspects(node *upstream.Node) map[scriptOwner]bool {
 	suspects := map[scriptOwner]bool{}
 	var mu sync.Mutex
-	g.onEach(func(w *worker) {
+	g.onEach(func(w *ioThread) {
 		mu.Lock()
 		defer mu.Unlock()
 		for _, t := range w.sites {
 			if at := slices.Index(t.Shape().Nodes, node); at >= 0 {
-				t.Pools()[at].Suspects(func(owner any, stuck bool) { suspects[owner.(scriptOwner)] = stuck || suspects[owner.(scriptOwner)] })
+				t.All()[at].Suspects(func(owner any, stuck bool) { suspects[owner.(scriptOwner)] = stuck || suspects[owner.(scriptOwner)] })
 			}
 		}
 	})
@@ -169,7 +169,7 @@ func (s *session) onProbation() bool {
 
 // scriptsHeldBack returns the refusal for the script in the worker's request, if any.
 func (s *session) scriptsHeldBack() string {
-	if !s.w.g.penalties.some.Load() || s.operator {
+	if !s.w.g.penalties.some.Load() || s.isOperator {
 		return ""
 	}
 	for _, owner := range []keyspace.Name{s.ns.name, s.scriptOwner().name} {

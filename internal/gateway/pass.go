@@ -3,11 +3,11 @@ package gateway
 import (
 	"slices"
 
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/rewrite"
-	"github.com/sublet/sublet/internal/topology"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/rewrite"
+	"github.com/sublet/sublet/internal/redis/cluster"
+	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 // A pass walks a namespace's keys for one command, in steps short enough that
@@ -74,14 +74,14 @@ func (p *pass) firstPool() *upstream.Pool {
 	if p.slot >= 0 {
 		return p.places[p.place].PoolOf(p.slot)
 	}
-	return p.places[p.place].Pools()[0]
+	return p.places[p.place].All()[0]
 }
 
 // pool returns the server of the pass's position, which it resets if that is gone.
 func (p *pass) pool(ns *namespace) *upstream.Pool {
 	at := p.places[p.place]
 	if i := slices.Index(ns.marksAt(at), p.node); i >= 0 {
-		return at.Pools()[i]
+		return at.All()[i]
 	}
 	if p.node != 0 || p.cursor == "" {
 		p.position = position{place: p.place, cursor: "0"}
@@ -103,7 +103,7 @@ func (s *session) walk(p *pass) {
 			p.failure = resp.AppendError(nil, at.stopped)
 		}
 		count, options := p.options(at)
-		s.aim = pool.Aim(upstream.Keyless)
+		s.aim = pool.Route(upstream.Keyless)
 		s.ask(append(resp.AppendBulk(resp.AppendBulk(resp.AppendArray(nil, 2+count), "SCAN"), p.cursor), options...), 1, func(frame []byte) []byte {
 			s.ns.endStep(s)
 			s.held, s.stored = false, s.stored-p.kept
@@ -157,20 +157,20 @@ func (s *session) leaveServer(p *pass, pool *upstream.Pool, more bool) []byte {
 	if p.slot >= 0 {
 		question = resp.AppendCommand(nil, "EXISTS", keyspace.Anchor(p.slot))
 	}
-	s.held, s.aim = true, pool.Aim(upstream.Keyless|upstream.Probe)
+	s.held, s.aim = true, pool.Route(upstream.Keyless|upstream.Probe)
 	s.ask(question, 1, func(frame []byte) []byte {
 		s.held = false
-		refusal, spelled := topology.Refused(frame)
+		refusal, spelled := cluster.Refused(frame)
 		next := at.Redirect(pool, spelled)
 		switch {
 		case next != nil:
-			p.last = refusal == topology.Ask // The importing node would only point back.
-		case refusal != topology.None:
+			p.last = refusal == cluster.Ask // The importing node would only point back.
+		case refusal != cluster.None:
 			return []byte(upstream.Unsettled)
 		case resp.IsError(frame):
 			return frame
 		case p.slot < 0:
-			p.again = p.again || !topology.Steady(resp.Decode(frame).Text, pool.Ranges()) || (p.shape != 0 && p.shape != shapeOf(at))
+			p.again = p.again || !cluster.Steady(resp.Decode(frame).Text, pool.Ranges()) || (p.shape != 0 && p.shape != shapeOf(at))
 		}
 		s.nextServer(p, pool, next)
 		return s.goOn(p, more)
@@ -179,7 +179,7 @@ func (s *session) leaveServer(p *pass, pool *upstream.Pool, more bool) []byte {
 }
 
 func (s *session) nextServer(p *pass, pool, next *upstream.Pool) {
-	pools := p.places[p.place].Pools()
+	pools := p.places[p.place].All()
 	switch i := slices.Index(pools, pool); {
 	case next != nil:
 	case i < 0: // It was replaced in the last step.

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sublet/sublet/internal/command"
-	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/redis/command"
+	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 // describe returns the session's line in CLIENT LIST. Fields about Redis's own

@@ -4,36 +4,37 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/limit"
-	"github.com/sublet/sublet/internal/rewrite"
-	"github.com/sublet/sublet/internal/script"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/lua"
+	"github.com/sublet/sublet/internal/namespace/rewrite"
+	"github.com/sublet/sublet/internal/redis/hashslot"
 )
 
 // A site is one worker's way to one backend.
 type site struct {
-	*upstream.Fleet
+	*upstream.PoolSet
 
-	books []*limit.Book // for each node
-	only  *limit.Book   // unless it is a Cluster
+	books []*admission.Controller // for each node
+	only  *admission.Controller   // unless it is a Cluster
 	// reshaped is set while the view that changed its shape is being applied.
 	reshaped bool
 
-	scripts  *script.Places
-	observed *upstream.Facts // what scripts was last told
+	scripts  *lua.Places
+	observed *upstream.ServerInfo // what scripts was last told
 }
 
 func (t *site) cluster() bool { return t.Shape().Cluster }
 
-func (t *site) book(slot int) *limit.Book {
+func (t *site) book(slot int) *admission.Controller {
 	if t.only != nil {
 		return t.only
 	}
 	return t.books[t.IndexOf(slot)]
 }
 
-func (t *site) bookOf(pool *upstream.Pool) *limit.Book {
+func (t *site) bookOf(pool *upstream.Pool) *admission.Controller {
 	return t.books[pool.Index()]
 }
 
@@ -52,15 +53,15 @@ type place struct {
 func (p *place) spread() bool { return p.cluster() && p.space.Layout == keyspace.Plain }
 
 // aimAt returns the aim at the namespace's own slot.
-func (p *place) aimAt(traits upstream.Traits) upstream.Aim {
-	return upstream.Aim{Fleet: p.Fleet, Slot: p.slot, Traits: traits}
+func (p *place) aimAt(traits upstream.Traits) upstream.Route {
+	return upstream.Route{Pools: p.PoolSet, Slot: p.slot, Traits: traits}
 }
 
 // aimAtKey returns the aim at a stored key.
-func (p *place) aimAtKey(stored string, traits upstream.Traits) upstream.Aim {
+func (p *place) aimAtKey(stored string, traits upstream.Traits) upstream.Route {
 	aim := p.aimAt(traits)
 	if p.cluster() {
-		aim.Slot = keyspace.Slot(stored)
+		aim.Slot = hashslot.Of(stored)
 	}
 	return aim
 }
@@ -68,7 +69,7 @@ func (p *place) aimAtKey(stored string, traits upstream.Traits) upstream.Aim {
 // slotOf returns the slot of a tenant's keys, or for nil of the namespace's own.
 func (p *place) slotOf(tenant []byte) int {
 	if tenant != nil && p.space.Layout == keyspace.PinnedTenants {
-		return keyspace.Slot(tenant)
+		return hashslot.Of(tenant)
 	}
 	return p.slot
 }
@@ -104,7 +105,7 @@ func (ns *namespace) locate() (moved bool) {
 		}
 	}
 	if ns.away == nil && !ns.home.Shape().Shifting {
-		ns.direct = ns.home.Pools()[0]
+		ns.direct = ns.home.All()[0]
 	}
 	return ns.home != before.home || ns.direct != before.direct || !maps.Equal(ns.away, before.away)
 }
@@ -133,7 +134,7 @@ func (ns *namespace) placeOf(name keyspace.Name, known []*place) *place {
 			at.channels = rewrite.NewScope(ns.name.In(keyspace.Pinned))
 		}
 		if at.cluster() {
-			at.slot = keyspace.Slot(at.space.Tag())
+			at.slot = hashslot.Of(at.space.Tag())
 		}
 	}
 	ns.places = append(ns.places, at)
@@ -191,7 +192,7 @@ func (ns *namespace) reach(all bool) (stops []stop) {
 		switch {
 		case at.stopped != "":
 		case all || at.space.Wide():
-			for _, pool := range at.Pools() {
+			for _, pool := range at.All() {
 				stops = append(stops, stop{at, pool})
 			}
 		default:

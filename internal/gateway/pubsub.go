@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sublet/sublet/internal/command"
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/rewrite"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/namespace/rewrite"
+	"github.com/sublet/sublet/internal/redis/command"
+	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 const (
@@ -190,9 +190,9 @@ func (s *session) change(spec *command.Spec, names []string, add bool) {
 			continue
 		}
 		// A subscription stays on the server where it was made, even if its slot moves.
-		s.aim = (upstream.Aim{Fleet: at.Fleet, Slot: at.slotOf(tenant), Traits: upstream.Keeps})
+		s.aim = (upstream.Route{Pools: at.PoolSet, Slot: at.slotOf(tenant), Traits: upstream.Keeps})
 		if set[name] != nil {
-			s.aim = set[name].Aim(upstream.Keeps)
+			s.aim = set[name].Route(upstream.Keeps)
 		} else if !add && kindOf(spec) != shardChannel {
 			s.aim = s.subs.anyAim(s.aim)
 		}
@@ -205,10 +205,10 @@ func (s *session) change(spec *command.Spec, names []string, add bool) {
 }
 
 // anyAim returns an aim at a server that has one of the subscriptions, if any has.
-func (subs *subscriptions) anyAim(otherwise upstream.Aim) upstream.Aim {
+func (subs *subscriptions) anyAim(otherwise upstream.Route) upstream.Route {
 	for _, set := range subs.names {
 		for _, pool := range set {
-			return pool.Aim(upstream.Keyless)
+			return pool.Route(upstream.Keyless)
 		}
 	}
 	return otherwise

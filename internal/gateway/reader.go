@@ -4,10 +4,10 @@ import (
 	"hash/maphash"
 	"slices"
 
-	"github.com/sublet/sublet/internal/command"
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/script"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/namespace/lua"
+	"github.com/sublet/sublet/internal/redis/command"
+	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 const (
@@ -146,11 +146,11 @@ func (s *session) declaresReads() bool {
 	case libraryScript(spec, args) != nil: // The keys that it declares change whenever the others do.
 		return true
 	case spec.Name == "eval" || spec.Name == "eval_ro":
-		return script.DeclaresReads(string(args[1]))
+		return lua.DeclaresReads(string(args[1]))
 	case spec.Name == "evalsha" || spec.Name == "evalsha_ro":
-		digest, _ := script.ParseDigest(args[1])
+		digest, _ := lua.ParseDigest(args[1])
 		body, _ := s.w.g.scripts.Body(s.ns.name, digest) // One that is not there does not run.
-		return script.DeclaresReads(body)
+		return lua.DeclaresReads(body)
 	}
 	return false
 }

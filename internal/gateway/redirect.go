@@ -1,8 +1,8 @@
 package gateway
 
 import (
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 // invalidationChannel is what a RESP2 client subscribes to for redirected invalidations.
@@ -13,7 +13,7 @@ const invalidationChannel = "__redis__:invalidate"
 // redirects to a link of the courier's own.
 type courier struct {
 	from      *session
-	links     map[*upstream.Pool]*upstream.Link
+	links     map[*upstream.Pool]*upstream.Conn
 	target    *session // only its own loop may look inside
 	candidate *session // the target, once the backend has agreed
 	awaited   bool     // the session waits for the link to open
@@ -35,8 +35,8 @@ func (w *waiter) Reply(_ []byte, last bool) {
 }
 
 // whenOpen calls next once the backend has answered all that was sent on link.
-func whenOpen(link *upstream.Link, next continuation) {
-	link.Tell(&waiter{next}, resp.AppendCommand(nil, "PING"))
+func whenOpen(link *upstream.Conn, next continuation) {
+	link.SendOne(&waiter{next}, resp.AppendCommand(nil, "PING"))
 }
 
 // findTarget goes on with a CLIENT TRACKING that has REDIRECT.
@@ -51,7 +51,7 @@ func (s *session) findTarget(next *tracking) {
 			return resp.AppendError(out, errNoTarget)
 		}
 		if s.courier == nil {
-			s.courier = &courier{from: s, links: map[*upstream.Pool]*upstream.Link{}}
+			s.courier = &courier{from: s, links: map[*upstream.Pool]*upstream.Conn{}}
 		}
 		s.courier.candidate = target
 		s.courier.open(next, s.ns.reach(next.bcast))

@@ -3,12 +3,12 @@ package gateway
 import (
 	"slices"
 
-	"github.com/sublet/sublet/internal/command"
-	"github.com/sublet/sublet/internal/limit"
-	"github.com/sublet/sublet/internal/meter"
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/rewrite"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/namespace/rewrite"
+	"github.com/sublet/sublet/internal/redis/command"
+	"github.com/sublet/sublet/internal/redis/resp"
+	"github.com/sublet/sublet/internal/telemetry/counter"
 )
 
 // The shared link is never paused for one client, so whatever a session has
@@ -28,7 +28,7 @@ const replyOK = "+OK\r\n"
 type treatment struct {
 	plan     rewrite.Plan
 	lookup   command.Flags
-	counters *meter.Counters
+	counters *counter.Set
 	// then, if set, is given the whole value in place of the plan, and returns
 	// what the client gets, if anything. A Fault arrives as an error reply.
 	then func(frame []byte) []byte
@@ -41,8 +41,8 @@ type pending struct {
 	treatment
 
 	results *results // for EXEC, how to treat each element of the last reply
-	charge  limit.Charge
-	charges []limit.Charge // for a transaction
+	charge  admission.Charge
+	charges []admission.Charge // for a transaction
 	reply   expectedReply
 	timing  timing
 	track   *track
@@ -72,7 +72,7 @@ func (s *session) expect(size int) *pending {
 // expectWrite is expect for the command that the session's charges are for.
 func (s *session) expectWrite(size int) *pending {
 	p := s.expect(size)
-	p.charge, p.charges, s.charge, s.charges = s.charge, s.charges, limit.Charge{}, nil
+	p.charge, p.charges, s.charge, s.charges = s.charge, s.charges, admission.Charge{}, nil
 	s.takeReplyRoom(p)
 	return p
 }
@@ -274,7 +274,7 @@ func (c *tally) count(t *treatment, part []byte) {
 	}
 }
 
-func countLookup(counters *meter.Counters, line []byte) {
+func countLookup(counters *counter.Set, line []byte) {
 	if resp.IsNull(line) {
 		counters.Misses.Add(1)
 	} else {

@@ -5,12 +5,12 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
-	"github.com/sublet/sublet/internal/command"
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/limit"
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/ring"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/gateway/ring"
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/redis/command"
+	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 // A reply takes the backend's memory until it has been sent, and a backend that is nearly full
@@ -24,8 +24,8 @@ type replyRooms struct{ ordinary, large replyRoom }
 
 // A replyRoom lets commands go, in the order in which they came, while their replies fit a bound.
 type replyRoom struct {
-	w               *worker
-	replies         *limit.Replies
+	w               *ioThread
+	replies         *admission.Replies
 	bound, inFlight int64
 	line            ring.Queue[waitingRead]
 	called          *session
@@ -44,7 +44,7 @@ type expectedReply struct {
 	// whole is the most that it can have of keys that it gives whole.
 	whole int64
 	// The reply is noted for the large key and the kind of command, unless that is 0.
-	key  limit.KeyID
+	key  admission.KeyID
 	kind uint64
 	got  int64
 }
@@ -81,7 +81,7 @@ func (s *session) replyCost(e *expectedReply, each func(visit func())) (buffer i
 		if s.expectedReply().whole == 0 {
 			return
 		}
-		aim = upstream.Aim{Fleet: s.aim.Fleet, Slot: s.aim.Slot, Traits: upstream.Reads | upstream.Fragile}
+		aim = upstream.Route{Pools: s.aim.Pools, Slot: s.aim.Slot, Traits: upstream.Reads | upstream.Fragile}
 		s.w.request.StoredKeys(s.scope(), &s.w.name, func(stored []byte) {
 			request = resp.AppendCommand(request, []byte("MEMORY"), []byte("USAGE"), stored)
 			count++
@@ -115,7 +115,7 @@ func (s *session) replyTrack() *track {
 	return t
 }
 
-func (w *worker) pruneReplyRooms() {
+func (w *ioThread) pruneReplyRooms() {
 	for book := range w.replyRooms {
 		used := false
 		for _, t := range w.sites {
@@ -127,12 +127,12 @@ func (w *worker) pruneReplyRooms() {
 	}
 }
 
-func (s *session) idOf(key []byte) limit.KeyID {
+func (s *session) idOf(key []byte) admission.KeyID {
 	tenant := []byte(s.ns.name.Tenant)
 	if owner, rest, ok := keyspace.CutTenant(key); ok && s.ns.tenanted {
 		tenant, key = owner, rest
 	}
-	return limit.IDOf(s.ns.name, tenant, key)
+	return admission.IDOf(s.ns.name, tenant, key)
 }
 
 // noteWrite notes the size of what the worker's request stores, since a read of it may come before the leader has seen it.
@@ -158,7 +158,7 @@ func (s *session) expectedReply() (e expectedReply) {
 		return e
 	}
 	t := s.replyTrack()
-	bound := t.book.Replies.Room() / int64(len(s.w.g.workers))
+	bound := t.book.Replies.Room() / int64(len(s.w.g.threads))
 	if bound == 0 {
 		return e
 	}

@@ -1,6 +1,6 @@
 package gateway
 
-import "github.com/sublet/sublet/internal/resp"
+import "github.com/sublet/sublet/internal/redis/resp"
 
 // A step says where one element of EXEC's reply comes from.
 type step struct {

@@ -1,9 +1,9 @@
 package gateway
 
 import (
-	"github.com/sublet/sublet/internal/limit"
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 // largeRequest is the size from which a request takes a link of its own, so that
@@ -23,7 +23,7 @@ func (s *session) route(alone bool) bool {
 	case alone && s.pending.Len() > 0:
 		return false
 	case alone && s.ns.direct == nil:
-		s.own = upstream.NewSpan(s.proto, s)
+		s.own = upstream.NewMultiConn(s.proto, s)
 		s.link = s.own
 	case alone:
 		s.own = s.ns.direct.Take(s.proto, s)
@@ -38,25 +38,25 @@ func (s *session) route(alone bool) bool {
 	return true
 }
 
-func (s *session) shared() *upstream.Link {
+func (s *session) shared() *upstream.Conn {
 	if s.ns.direct != nil {
 		return s.ns.direct.Shared(s.proto)
 	}
 	if s.span == nil || s.span.Proto != s.proto {
-		s.span = upstream.NewSpan(s.proto, nil)
+		s.span = upstream.NewMultiConn(s.proto, nil)
 	}
 	return s.span
 }
 
 // aside returns a link for commands that keep no order with the session's.
-func (s *session) aside(aim upstream.Aim) *upstream.Link { return aside(aim, s.proto) }
+func (s *session) aside(aim upstream.Route) *upstream.Conn { return aside(aim, s.proto) }
 
-func aside(aim upstream.Aim, proto resp.Proto) *upstream.Link {
-	if !aim.Fleet.Shape().Shifting {
-		return aim.Fleet.Pools()[0].Shared(proto)
+func aside(aim upstream.Route, proto resp.Proto) *upstream.Conn {
+	if !aim.Pools.Shape().Shifting {
+		return aim.Pools.All()[0].Shared(proto)
 	}
-	link := upstream.NewSpan(proto, nil)
-	link.Aim(aim)
+	link := upstream.NewMultiConn(proto, nil)
+	link.SetRoute(aim)
 	return link
 }
 
@@ -131,7 +131,7 @@ func (s *session) block() {
 	p.blocks = true
 	s.weigh(-p.load)
 	p.charge.Settle() // It may wait for ever.
-	p.charge, s.blockedBytes = limit.Charge{}, p.size
+	p.charge, s.blockedBytes = admission.Charge{}, p.size
 	s.countState()
 }
 

@@ -7,12 +7,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sublet/sublet/internal/command"
-	"github.com/sublet/sublet/internal/entry"
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/meter"
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/cacheentry"
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/redis/command"
+	"github.com/sublet/sublet/internal/redis/resp"
+	"github.com/sublet/sublet/internal/telemetry/counter"
 )
 
 // A timing marks a pending command as sampled, unless its weight is 0.
@@ -51,11 +51,11 @@ func (g *Gateway) Homes() map[keyspace.Name]string {
 }
 
 // tap returns nil if the current command is not to be sampled.
-func (s *session) tap() *meter.Tap {
-	if s.operator || s.charged == nil {
+func (s *session) tap() *counter.Sampler {
+	if s.isOperator || s.charged == nil {
 		return nil
 	}
-	return s.w.g.meters.Tap()
+	return s.w.g.meters.Sampler()
 }
 
 // sample may sample the command that has just been dispatched. If it was sent,
@@ -74,14 +74,14 @@ func (s *session) sample(spec *command.Spec, args [][]byte, sent bool) {
 	t := timing{spec: spec, weight: weight}
 	if key != nil {
 		t.key, t.reads = tap.Hash(of, key), spec.Flags&(command.Lookup|command.LookupEach)
-		if mayFill && (spec.Is(command.DenyOOM) || known == entry.Scripts().Fill) {
+		if mayFill && (spec.Is(command.DenyOOM) || known == cacheentry.Scripts().Fill) {
 			tap.Wrote(of, t.key)
 		}
 	}
 	if weight == 0 {
 		return
 	}
-	if known == entry.Scripts().Read {
+	if known == cacheentry.Scripts().Read {
 		t.reads = command.LookupEntry
 	} else if key != nil {
 		if _, glances := s.glance(); glances {
@@ -89,8 +89,8 @@ func (s *session) sample(spec *command.Spec, args [][]byte, sent bool) {
 		}
 	}
 	t.sent = tap.Now()
-	sample := meter.Sample{Of: of, Kind: meter.Sent, Weight: weight, Command: spec.Name, Key: t.key, At: t.sent}
-	meter.SetText(&sample, key)
+	sample := counter.Sample{Of: of, Kind: counter.Sent, Weight: weight, Command: spec.Name, Key: t.key, At: t.sent}
+	counter.SetText(&sample, key)
 	tap.Put(&sample)
 	// What waits by design, or takes many steps, says nothing of the backend's speed.
 	if sent && (key != nil || spec.Name == "exec" || spec.Group == "scripting") && !s.pending.Back().blocks {
@@ -126,12 +126,12 @@ func (s *session) timeReply(p *pending, part []byte, last bool) {
 	if !last {
 		return
 	}
-	tap := s.w.g.meters.Tap()
+	tap := s.w.g.meters.Sampler()
 	now := tap.Now()
-	sample := meter.Sample{Of: p.counters, Kind: meter.Answered, Weight: t.weight, Command: t.spec.Name, Key: t.key, At: now, Took: now - t.sent}
+	sample := counter.Sample{Of: p.counters, Kind: counter.Answered, Weight: t.weight, Command: t.spec.Name, Key: t.key, At: now, Took: now - t.sent}
 	t.weight = 0
 	if t.reads != 0 {
-		sample.Kind = meter.Missed
+		sample.Kind = counter.Missed
 	}
 	tap.Put(&sample)
 }
@@ -156,13 +156,13 @@ func (s *session) sampleRefusal(spec *command.Spec, text string) {
 	if tap == nil {
 		return
 	}
-	sample := meter.Sample{Of: s.charged, Kind: meter.Refused, Weight: tap.Weigh(s.charged, rand.Uint32())}
+	sample := counter.Sample{Of: s.charged, Kind: counter.Refused, Weight: tap.Weigh(s.charged, rand.Uint32())}
 	if spec != nil {
 		sample.Command = spec.Name
 	}
 	if sample.Weight > 0 {
 		text, _, _ = strings.Cut(text, ", with args") // They may be values.
-		meter.SetText(&sample, text)
+		counter.SetText(&sample, text)
 		tap.Put(&sample)
 	}
 }
@@ -174,8 +174,8 @@ func (s *session) sampleUnknown(spec *command.Spec, name []byte) {
 	if tap == nil || (spec != nil && (s.facts().Dialect.Knows(spec) || spec.Class == command.Local)) {
 		return
 	}
-	sample := meter.Sample{Of: s.charged, Kind: meter.Lacking, Weight: 1}
-	meter.SetText(&sample, name)
+	sample := counter.Sample{Of: s.charged, Kind: counter.Lacking, Weight: 1}
+	counter.SetText(&sample, name)
 	if spec != nil {
 		sample.Command = spec.Name
 	}

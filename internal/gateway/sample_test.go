@@ -8,14 +8,14 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sublet/sublet/internal/entry"
-	"github.com/sublet/sublet/internal/meter"
-	"github.com/sublet/sublet/internal/redistest"
-	"github.com/sublet/sublet/internal/shield"
+	"github.com/sublet/sublet/internal/cacheentry"
+	"github.com/sublet/sublet/internal/namespace/shield"
+	"github.com/sublet/sublet/internal/telemetry/counter"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
-func newSampledWorld(t *testing.T) (*world, *meter.Tap) {
-	meters := new(meter.Registry)
+func newSampledWorld(t *testing.T) (*world, *counter.Sampler) {
+	meters := new(counter.Registry)
 	tap := meters.OpenTap()
 	return newWorld(t, redistest.Start(t, redistest.Default(t)), func(s *setup) { s.Meters = meters }), tap
 }
@@ -36,13 +36,13 @@ func TestSamplesFollowAMissToItsFill(t *testing.T) {
 		}
 		got = append(got, fmt.Sprintf("%d %s %.11s", s.Kind, s.Command, s.Text()))
 	}
-	line := func(kind meter.Kind, command, text string) string { return fmt.Sprint(kind, " ", command, " ", text) }
+	line := func(kind counter.Kind, command, text string) string { return fmt.Sprint(kind, " ", command, " ", text) }
 	want := []string{
-		line(meter.Sent, "get", "k"), line(meter.Missed, "get", ""),
-		line(meter.Filled, "", ""), line(meter.Sent, "set", "k"), line(meter.Answered, "set", ""),
-		line(meter.Sent, "mget", "k"), line(meter.Answered, "mget", ""),
-		line(meter.Sent, "blpop", "queue"),
-		line(meter.Lacking, "", "JSON.GET"), line(meter.Refused, "", "ERR unknown"),
+		line(counter.Sent, "get", "k"), line(counter.Missed, "get", ""),
+		line(counter.Filled, "", ""), line(counter.Sent, "set", "k"), line(counter.Answered, "set", ""),
+		line(counter.Sent, "mget", "k"), line(counter.Answered, "mget", ""),
+		line(counter.Sent, "blpop", "queue"),
+		line(counter.Lacking, "", "JSON.GET"), line(counter.Refused, "", "ERR unknown"),
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("got %q\nwant %q", got, want)
@@ -55,13 +55,13 @@ func TestSamplesSeeTheShieldsAndTheLibrarysFills(t *testing.T) {
 	c := w.login("prod.auth")
 	c.Want("GET shielded", "nil")
 	c.Want("SET shielded v", "+OK")
-	c.Do("EVALSHA", entry.Scripts().Read.Digest, "3", "entry", entry.EpochKey, entry.ClockKey, "1", "", "0")
-	c.Do("EVALSHA", entry.Scripts().Fill.Digest, "3", "entry", entry.EpochKey, entry.ClockKey, "token")
-	kinds := map[meter.Kind]int{}
+	c.Do("EVALSHA", cacheentry.Scripts().Read.Digest, "3", "entry", cacheentry.EpochKey, cacheentry.ClockKey, "1", "", "0")
+	c.Do("EVALSHA", cacheentry.Scripts().Fill.Digest, "3", "entry", cacheentry.EpochKey, cacheentry.ClockKey, "token")
+	kinds := map[counter.Kind]int{}
 	for _, s := range tap.Take() {
 		kinds[s.Kind]++
 	}
-	if kinds[meter.Missed] != 2 || kinds[meter.Filled] != 2 {
+	if kinds[counter.Missed] != 2 || kinds[counter.Filled] != 2 {
 		t.Errorf("got %v", kinds)
 	}
 }

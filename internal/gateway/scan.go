@@ -7,11 +7,12 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/sublet/sublet/internal/command"
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/shield"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/shield"
+	"github.com/sublet/sublet/internal/redis/command"
+	"github.com/sublet/sublet/internal/redis/hashslot"
+	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 // scanRounds is how many steps of the backend's SCAN one client's SCAN may take
@@ -200,12 +201,12 @@ func (s *session) unlink(p *pass, at *place, keys []found) {
 	for _, f := range keys {
 		slot := 0
 		if at.cluster() {
-			slot = keyspace.Slot(f.stored)
+			slot = hashslot.Of(f.stored)
 		}
 		bySlot[slot] = append(bySlot[slot], f.stored)
 	}
 	for slot, stored := range bySlot {
-		s.aim = upstream.Aim{Fleet: at.Fleet, Slot: slot, Traits: upstream.Apart | upstream.Fragile | upstream.Sole}
+		s.aim = upstream.Route{Pools: at.PoolSet, Slot: slot, Traits: upstream.Apart | upstream.Fragile | upstream.Sole}
 		s.ask(resp.AppendCommand(nil, append([][]byte{[]byte("UNLINK")}, stored...)...), 1, func(frame []byte) []byte {
 			if resp.IsError(frame) {
 				p.failure = bytes.Clone(frame)

@@ -4,11 +4,11 @@ import (
 	"bytes"
 	"slices"
 
-	"github.com/sublet/sublet/internal/command"
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/limit"
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/redis/command"
+	"github.com/sublet/sublet/internal/redis/hashslot"
+	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 // A part is the keys of a scattered command that lie in one slot.
@@ -36,11 +36,11 @@ func (s *session) partsOf(args [][]byte, step int) (parts []*part, refusal strin
 			return nil, at.stopped
 		} else if at.spread() {
 			s.w.name = at.scope[s.db].Append(s.w.name[:0], args[i])
-			where.slot = keyspace.Slot(s.w.name)
+			where.slot = hashslot.Of(s.w.name)
 		}
 		p := found[where]
 		if p == nil {
-			p = &part{aiming: aiming{away: at, aim: upstream.Aim{Fleet: at.Fleet, Slot: where.slot, Traits: traits}}, args: args[:1:1]}
+			p = &part{aiming: aiming{away: at, aim: upstream.Route{Pools: at.PoolSet, Slot: where.slot, Traits: traits}}, args: args[:1:1]}
 			found[where], parts = p, append(parts, p)
 		}
 		p.args, p.positions = append(p.args, args[i:i+step]...), append(p.positions, i/step)
@@ -73,14 +73,14 @@ func (s *session) scatter(spec *command.Spec, args [][]byte) bool {
 			visit(p)
 		}
 	}
-	if s.book().Gated() && !s.awaitReplyRoom(s.expectedReply()) {
+	if s.book().Limited() && !s.awaitReplyRoom(s.expectedReply()) {
 		return false
 	}
 	if spec.Is(command.Grows) {
 		if s.bill.costs == nil {
-			s.bill.costs = map[*limit.Gate]limit.Cost{}
+			s.bill.costs = map[*admission.Account]admission.Cost{}
 			each(func(p *part) {
-				if s.book().Gated() {
+				if s.book().Limited() {
 					cost, _ := s.cost(spec, p.args)
 					s.bill.add(s.gate(), cost)
 				}
@@ -98,7 +98,7 @@ func (s *session) scatter(spec *command.Spec, args [][]byte) bool {
 		g.values = make([][]byte, len(args)-1)
 	}
 	each(func(p *part) {
-		if s.book().Gated() {
+		if s.book().Limited() {
 			s.noteUse()
 		}
 		s.trackRequest()
@@ -162,7 +162,7 @@ func (s *session) askEach(pools []*upstream.Pool, traits upstream.Traits, reques
 	left := len(pools)
 	s.held = true
 	for i, pool := range pools {
-		s.aim = pool.Aim(traits | upstream.Apart | upstream.Keyless)
+		s.aim = pool.Route(traits | upstream.Apart | upstream.Keyless)
 		s.ask(request(i), 1, func(frame []byte) []byte {
 			if reply == nil || (resp.IsError(frame) && !resp.IsError(reply)) {
 				reply = bytes.Clone(frame)

@@ -8,10 +8,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sublet/sublet/internal/gatewaytest"
-	"github.com/sublet/sublet/internal/redistest"
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/script"
+	"github.com/sublet/sublet/internal/namespace/lua"
+	"github.com/sublet/sublet/internal/redis/resp"
+	"github.com/sublet/sublet/test/harness/gatewaytest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 // eval runs body with the words of rest, which start with numkeys.
@@ -21,7 +21,7 @@ func eval(c *redistest.Client, body, rest, want string) {
 }
 
 func digestOf(body string) string {
-	digest := script.Sum([]byte(body))
+	digest := lua.Sum([]byte(body))
 	return string(digest[:])
 }
 

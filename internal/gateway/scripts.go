@@ -5,10 +5,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sublet/sublet/internal/command"
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/script"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/namespace/lua"
+	"github.com/sublet/sublet/internal/redis/command"
+	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 // maxSaves bounds the steps in which a record makes room for one script.
@@ -21,9 +21,9 @@ type scriptRead struct {
 	readFault   string
 }
 
-func (ns *namespace) record() script.Record { return script.RecordOf(ns.home.space) }
+func (ns *namespace) record() lua.Record { return lua.RecordOf(ns.home.space) }
 
-func (ns *namespace) recordAim(traits upstream.Traits) upstream.Aim {
+func (ns *namespace) recordAim(traits upstream.Traits) upstream.Route {
 	return ns.home.aimAtKey(ns.record()[0], traits|upstream.Fragile)
 }
 
@@ -54,11 +54,11 @@ func (s *session) readScripts(spec *command.Spec, args [][]byte) bool {
 		return false
 	}
 	cache, name := &s.w.g.scripts, s.ns.name
-	var digests []script.Digest // those to ask for
-	var first [1]script.Digest
+	var digests []lua.Digest // those to ask for
+	var first [1]lua.Digest
 	had := first[:0]
 	for _, text := range named {
-		if digest, ok := script.ParseDigest(text); ok && cache.Has(name, digest) {
+		if digest, ok := lua.ParseDigest(text); ok && cache.Has(name, digest) {
 			had = append(had, digest)
 		} else if ok {
 			digests = append(digests, digest)
@@ -73,26 +73,26 @@ func (s *session) readScripts(spec *command.Spec, args [][]byte) bool {
 }
 
 // fetchScripts reads the record's stamp and some bodies.
-func (s *session) fetchScripts(digests, had []script.Digest) {
-	slices.SortFunc(digests, func(a, b script.Digest) int { return bytes.Compare(a[:], b[:]) })
+func (s *session) fetchScripts(digests, had []lua.Digest) {
+	slices.SortFunc(digests, func(a, b lua.Digest) int { return bytes.Compare(a[:], b[:]) })
 	cache, name := &s.w.g.scripts, s.ns.name
-	tier := script.Loaded
+	tier := lua.Loaded
 	s.scriptsRead = true
 	s.aim = s.ns.recordAim(upstream.Reads)
 	s.ask(s.ns.record().Read(slices.Compact(digests)), 2, func(frame []byte) []byte {
 		reply, from := resp.Decode(frame), tier
-		tier = script.Evaluated
+		tier = lua.Evaluated
 		if len(reply.Elems) < 2 {
 			s.readFault = reply.Text
 			return nil
 		}
-		if from == script.Loaded {
-			cache.Sync(name, script.Stamp{Flushed: reply.Elems[0].Text, Born: reply.Elems[1].Text})
+		if from == lua.Loaded {
+			cache.Sync(name, lua.Stamp{Flushed: reply.Elems[0].Text, Born: reply.Elems[1].Text})
 			if reply.Elems[1].Text != "" {
 				s.w.g.lua.watch(name, false)
 			}
 			// A flush may have removed a script that was not asked for, and has been saved since.
-			if !s.reread && slices.ContainsFunc(had, func(d script.Digest) bool { return !cache.Has(name, d) }) {
+			if !s.reread && slices.ContainsFunc(had, func(d lua.Digest) bool { return !cache.Has(name, d) }) {
 				s.scriptsRead, s.reread = false, true
 			}
 		}
@@ -107,7 +107,7 @@ func (s *session) fetchScripts(digests, had []script.Digest) {
 
 func (s *session) scriptLoad(_ *command.Spec, args [][]byte) translation {
 	cache, name := &s.w.g.scripts, s.ns.name
-	use, err := cache.Put(name, args[2], script.Loaded, s.facts().Globals, false)
+	use, err := cache.Put(name, args[2], lua.Loaded, s.facts().Globals, false)
 	if err != nil {
 		return failure(err.Error())
 	}
@@ -119,7 +119,7 @@ func (s *session) scriptLoad(_ *command.Spec, args [][]byte) translation {
 	queued, saves := s.tx != nil, 0
 	t.then = func(frame []byte) []byte {
 		if saves == 0 && resp.IsError(frame) {
-			if script.Rejected(frame) {
+			if lua.Rejected(frame) {
 				cache.Drop(name, use.Digest)
 			}
 			return frame
@@ -142,7 +142,7 @@ func (s *session) scriptLoad(_ *command.Spec, args [][]byte) translation {
 }
 
 // saveCommand returns the command that adds a script to the namespace's record, or nil if it has no room there.
-func (ns *namespace) saveCommand(use script.Use) []byte {
+func (ns *namespace) saveCommand(use lua.Use) []byte {
 	room := ns.reserveRecord(use)
 	if room < use.RecordSize() {
 		ns.w.g.scripts.NotSaved(ns.name, use.Digest)
@@ -152,8 +152,8 @@ func (ns *namespace) saveCommand(use script.Use) []byte {
 }
 
 // noteSave takes the reply to saveCommand, and reports whether that should be sent again.
-func (ns *namespace) noteSave(use script.Use, frame []byte) (again bool) {
-	sizes, unfinished, ok := script.ParseSizes(frame)
+func (ns *namespace) noteSave(use lua.Use, frame []byte) (again bool) {
+	sizes, unfinished, ok := lua.ParseSizes(frame)
 	if !ok {
 		ns.w.g.scripts.NotSaved(ns.name, use.Digest)
 		return false
@@ -163,7 +163,7 @@ func (ns *namespace) noteSave(use script.Use, frame []byte) (again bool) {
 }
 
 // saveAside saves a script while its client goes on.
-func (ns *namespace) saveAside(use script.Use, proto resp.Proto, steps int) {
+func (ns *namespace) saveAside(use lua.Use, proto resp.Proto, steps int) {
 	if !ns.w.g.scripts.Has(ns.name, use.Digest) { // A flush has followed it.
 		return
 	}
@@ -183,7 +183,7 @@ func (s *session) scriptExists(_ *command.Spec, args [][]byte) translation {
 	out := resp.AppendArray(nil, len(args)-2)
 	for _, text := range args[2:] {
 		found := int64(0)
-		if digest, ok := script.ParseDigest(text); ok && s.w.g.scripts.Has(s.ns.name, digest) {
+		if digest, ok := lua.ParseDigest(text); ok && s.w.g.scripts.Has(s.ns.name, digest) {
 			found = 1
 		}
 		out = resp.AppendInt(out, found)
@@ -192,7 +192,7 @@ func (s *session) scriptExists(_ *command.Spec, args [][]byte) translation {
 }
 
 func (s *session) scriptShow(_ *command.Spec, args [][]byte) translation {
-	if digest, ok := script.ParseDigest(args[2]); ok {
+	if digest, ok := lua.ParseDigest(args[2]); ok {
 		if body, ok := s.w.g.scripts.Body(s.ns.name, digest); ok {
 			return translation{reply: resp.AppendBulk(nil, body)}
 		}
@@ -210,7 +210,7 @@ func (s *session) scriptFlush(_ *command.Spec, args [][]byte) translation {
 	}
 	request, stamp := s.ns.record().Flush()
 	s.w.g.scripts.Sync(s.ns.name, stamp)
-	s.ns.setRecord(script.Sizes{})
+	s.ns.setRecord(lua.Sizes{})
 	s.aim = s.ns.recordAim(upstream.Script)
 	if s.tx != nil && s.ns.direct == nil { // The transaction may be another server's.
 		t, aim := translation{request: resp.AppendCommand(nil, "PING")}, s.aim
@@ -224,14 +224,14 @@ func (s *session) scriptFlush(_ *command.Spec, args [][]byte) translation {
 }
 
 // undoUse returns what takes a script out of the cache, if this use put it there.
-func (s *session) undoUse(use script.Use) func() {
+func (s *session) undoUse(use lua.Use) func() {
 	if !use.New {
 		return nil
 	}
 	return func() { s.dropNew(use) }
 }
 
-func (s *session) dropNew(use script.Use) {
+func (s *session) dropNew(use lua.Use) {
 	if use.New {
 		s.w.g.scripts.Drop(s.ns.name, use.Digest)
 	}

@@ -5,13 +5,13 @@ import (
 	"io"
 	"time"
 
-	"github.com/sublet/sublet/internal/command"
-	"github.com/sublet/sublet/internal/loop"
-	"github.com/sublet/sublet/internal/meter"
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/ring"
-	"github.com/sublet/sublet/internal/tenant"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/gateway/eventloop"
+	"github.com/sublet/sublet/internal/gateway/ring"
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/namespace/settings"
+	"github.com/sublet/sublet/internal/redis/command"
+	"github.com/sublet/sublet/internal/redis/resp"
+	"github.com/sublet/sublet/internal/telemetry/counter"
 )
 
 const (
@@ -37,8 +37,8 @@ const (
 
 // A session is one client's connection. It is most of what an idle client costs, so its small fields stand together.
 type session struct {
-	conn     loop.Conn
-	w        *worker
+	conn     eventloop.Conn
+	w        *ioThread
 	index    int // in w.sessions
 	state    sessionState
 	woken    bool
@@ -49,14 +49,14 @@ type session struct {
 	// Who the client is.
 	ns              *namespace // nil before login
 	vouched         bool       // the door logged it in, and not a password
-	operator        bool       // see Gateway.Operate
-	proof           tenant.Proof
-	door            *Door
+	isOperator      bool       // see Gateway.Operate
+	proof           settings.Proof
+	door            *Listener
 	id              int64
 	addr, localAddr string
 	born, active    time.Duration
 	deadline        time.Duration // to log in, or to close
-	settings
+	clientOptions
 
 	// Commands on their way in.
 	in          input
@@ -73,7 +73,7 @@ type session struct {
 	behind      int64 // the last of its namespace's openings that it waits for
 	openedAt    time.Duration
 	last        *command.Spec
-	charged     *meter.Counters // whom the current command counts against
+	charged     *counter.Set // whom the current command counts against
 	aiming
 	scriptRead
 	credit
@@ -92,12 +92,12 @@ type session struct {
 	tally     tally
 
 	// The links. All that is pending is on link, so replies come in order.
-	link         *upstream.Link
-	own          *upstream.Link
-	span         *upstream.Link // its way to the shared links, if its namespace has no one server
+	link         *upstream.Conn
+	own          *upstream.Conn
+	span         *upstream.Conn // its way to the shared links, if its namespace has no one server
 	noTouchAt    []*upstream.Pool
 	unblock      string // the reason to give CLIENT UNBLOCK, once one is wanted
-	watchAim     upstream.Aim
+	watchAim     upstream.Route
 	watchTenant  []byte
 	blocked      bool
 	watching     bool
@@ -113,8 +113,8 @@ type session struct {
 	granules int
 }
 
-// settings are what a client chooses for its connection, and RESET undoes.
-type settings struct {
+// clientOptions are what a client chooses for its connection, and RESET undoes.
+type clientOptions struct {
 	db              int
 	name            string
 	libName, libVer string
@@ -124,7 +124,7 @@ type settings struct {
 	noTouch         bool
 }
 
-func (s *session) start(socket *loop.Socket) {
+func (s *session) start(socket *eventloop.Socket) {
 	w := s.w
 	if w.draining {
 		socket.Close()
@@ -303,9 +303,9 @@ func (s *session) log(message, reason string) {
 }
 
 // facts returns what is known of the session's backend.
-func (s *session) facts() *upstream.Facts {
+func (s *session) facts() *upstream.ServerInfo {
 	if s.ns == nil {
 		return s.w.g.unprobed
 	}
-	return s.place().Facts()
+	return s.place().Info()
 }

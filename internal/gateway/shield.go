@@ -9,11 +9,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sublet/sublet/internal/command"
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/shield"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/shield"
+	"github.com/sublet/sublet/internal/redis/command"
+	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 const (
@@ -129,7 +129,7 @@ func (s *session) cancelLoads(cancellation []byte) {
 func (s *session) shieldedRead(key *shield.Key) translation {
 	t := translation{request: resp.AppendCommand(resp.AppendCommand(nil, "PTTL", key.Stored), "GET", key.Stored), more: 1}
 	left, asked, counters := time.Duration(0), false, s.charged
-	aim := upstream.Aim{Fleet: s.place().Fleet, Slot: s.aim.Slot, Traits: upstream.Script}
+	aim := upstream.Route{Pools: s.place().PoolSet, Slot: s.aim.Slot, Traits: upstream.Script}
 	t.then = func(frame []byte) []byte {
 		if !asked {
 			left, asked = time.Duration(resp.Integer(frame))*time.Millisecond, true
@@ -211,7 +211,7 @@ func (s *session) shieldedFill(key *shield.Key) translation {
 	return t
 }
 
-func (w *worker) noteDelta(key *shield.Key, took time.Duration) {
+func (w *ioThread) noteDelta(key *shield.Key, took time.Duration) {
 	for other := range w.deltas {
 		if len(w.deltas) < maxDeltas {
 			break

@@ -5,9 +5,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sublet/sublet/internal/gatewaytest"
-	"github.com/sublet/sublet/internal/redistest"
-	"github.com/sublet/sublet/internal/shield"
+	"github.com/sublet/sublet/internal/namespace/shield"
+	"github.com/sublet/sublet/test/harness/gatewaytest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 func shielding(maxWait time.Duration) func(*setup) {

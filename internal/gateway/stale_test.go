@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 func shieldedWorld(t *testing.T, changes ...func(*setup)) *world {

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 func TestTransactions(t *testing.T) {

@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/sublet/sublet/internal/gateway"
-	"github.com/sublet/sublet/internal/redistest"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 func TestTLSOnBothSides(t *testing.T) {
@@ -26,10 +26,10 @@ func TestTLSOnBothSides(t *testing.T) {
 		backend := redistest.Start(t, redistest.Default(t),
 			"--tls-port", port, "--tls-cert-file", certFile, "--tls-key-file", keyFile, "--tls-auth-clients", "no")
 		w.Reload(func(s *setup) {
-			s.Backends["main"] = upstream.Endpoint{Network: "tcp", Address: secureAddr, TLS: trusting}
+			s.Backends["main"] = client.Endpoint{Network: "tcp", Address: secureAddr, TLS: trusting}
 		})
 		w.AwaitProbes(t.Context())
-		addr := w.Listen(gateway.NewDoor(gateway.DoorConfig{TLS: &tls.Config{Certificates: []tls.Certificate{pair}}}))
+		addr := w.Listen(gateway.NewListener(gateway.ListenerConfig{TLS: &tls.Config{Certificates: []tls.Certificate{pair}}}))
 
 		plain := redistest.Dial(t, addr)
 		plain.Send("PING")

@@ -6,10 +6,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/sublet/sublet/internal/command"
-	"github.com/sublet/sublet/internal/limit"
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/redis/command"
+	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 const (
@@ -34,7 +34,7 @@ type tracking struct {
 
 // A prefixCharge is what a session's BCAST prefixes count as of its namespace's memory.
 type prefixCharge struct {
-	gate  *limit.Gate
+	gate  *admission.Account
 	bytes int64
 }
 
@@ -227,7 +227,7 @@ func (s *session) startTracking(next *tracking, stops []stop) {
 	restarts := old != nil && !old.bcast && (old.noLoop || next.noLoop || !slices.Equal(old.stops, stops))
 	if restarts { // The backend lets a link neither leave BCAST nor repeat a prefix.
 		for _, to := range old.stops {
-			s.aim = to.pool.Aim(upstream.Apart | upstream.Keyless)
+			s.aim = to.pool.Route(upstream.Apart | upstream.Keyless)
 			s.ask(resp.AppendCommand(nil, "CLIENT", "TRACKING", "OFF"), 1, func([]byte) []byte { return nil })
 		}
 	}

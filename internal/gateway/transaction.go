@@ -4,11 +4,11 @@ import (
 	"bytes"
 	"slices"
 
-	"github.com/sublet/sublet/internal/command"
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/limit"
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/redis/command"
+	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 const (
@@ -38,8 +38,8 @@ type transaction struct {
 	written, copied int64
 	moved           bool
 	reply           expectedReply
-	reader          *limit.Gate // which answers for that
-	tenant          []byte      // whose server it goes to
+	reader          *admission.Account // which answers for that
+	tenant          []byte             // whose server it goes to
 	spoiled         bool
 	suspect         bool // it runs a script of an owner on probation
 	scripts         queuedScripts
@@ -175,13 +175,13 @@ func (s *session) exec(spec *command.Spec, _ [][]byte) bool {
 }
 
 // aimQueued finds where the transaction goes, or why it cannot run.
-func (s *session) aimQueued() (aim upstream.Aim, refusal string) {
+func (s *session) aimQueued() (aim upstream.Route, refusal string) {
 	fits := true
 	if s.watching {
-		aim, s.tx.tenant = upstream.Aim{Fleet: s.watchAim.Fleet, Slot: s.watchAim.Slot}, s.watchTenant
+		aim, s.tx.tenant = upstream.Route{Pools: s.watchAim.Pools, Slot: s.watchAim.Slot}, s.watchTenant
 	}
 	refusal = s.eachQueued(func(*handler, *command.Spec, [][]byte) { fits = fits && (s.ns.direct != nil || s.joinAim(&aim)) })
-	if aim.Fleet == nil {
+	if aim.Pools == nil {
 		aim = s.ns.home.aimAt(aim.Traits)
 	}
 	aim.Traits |= upstream.Transaction | upstream.Fragile
@@ -236,12 +236,12 @@ type batch struct {
 }
 
 // newBatch returns nil if the transaction grows too large.
-func (s *session) newBatch(aim upstream.Aim) *batch {
+func (s *session) newBatch(aim upstream.Route) *batch {
 	b := &batch{replies: 2, steps: make([]step, 0, s.tx.count)}
 	b.commands = append(make([]byte, 0, len(multiCommand)+s.tx.size+len(execCommand)), multiCommand...)
 	// While a slot migrates, its old node knows nothing of a watched key that is made on the
 	// new one, and SORT finds only some of its keys. The anchor has it refuse the transaction.
-	if aim.Fleet.Shape().Cluster && (aim.Traits&upstream.Script != 0 || (s.watching && !s.link.WatchesImport())) {
+	if aim.Pools.Shape().Cluster && (aim.Traits&upstream.Script != 0 || (s.watching && !s.link.WatchesImport())) {
 		b.steps = append(b.steps, b.add(translation{
 			request: resp.AppendCommand(nil, "EXISTS", keyspace.Anchor(aim.Slot)), treatment: treatment{then: func([]byte) []byte { return nil }},
 		}))
@@ -270,7 +270,7 @@ func (s *session) newBatch(aim upstream.Aim) *batch {
 			next = b.add(s.repeatEverywhere(h.translate(s, spec, args)))
 		default:
 			next.treatment = s.treatment()
-			if s.book().Gated() {
+			if s.book().Limited() {
 				s.noteUse()
 			}
 			b.commands, b.replies = s.w.request.Append(b.commands, s.scope()), b.replies+1
@@ -359,7 +359,7 @@ func (s *session) watch(spec *command.Spec, args [][]byte) bool {
 	if !s.send(true) {
 		return false
 	}
-	if p := s.pending.Back(); s.link.Spans() { // A span outlives a WATCH that it could not deliver.
+	if p := s.pending.Back(); s.link.IsMulti() { // A span outlives a WATCH that it could not deliver.
 		p.onlyErrors, p.then = true, func(frame []byte) []byte {
 			s.watchLost = s.watchLost || s.watching
 			return frame

@@ -1,9 +1,9 @@
 package gateway
 
 import (
-	"github.com/sublet/sublet/internal/command"
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/redis/command"
+	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 // A translator turns a command that has been parsed into the worker's request
@@ -58,7 +58,7 @@ func (s *session) translate(h *handler, spec *command.Spec, args [][]byte) bool 
 }
 
 func (s *session) write(commands []byte, replies int, owner *scriptOwner) {
-	s.link.Aim(s.aim)
+	s.link.SetRoute(s.aim)
 	s.link.Send(append(s.link.Reserve(s, s.ns, false, len(commands)), commands...), replies)
 	if owner != nil {
 		s.link.Blame(*owner)
@@ -66,20 +66,20 @@ func (s *session) write(commands []byte, replies int, owner *scriptOwner) {
 }
 
 // resend sends one more command for the only pending entry, from its then.
-func (s *session) resend(aim upstream.Aim, request []byte, owner *scriptOwner) {
+func (s *session) resend(aim upstream.Route, request []byte, owner *scriptOwner) {
 	s.aim = aim
 	s.write(request, 1, owner)
 	s.pending.Front().replies++
 }
 
 // tell sends a command whose reply nobody needs.
-func (s *session) tell(aim upstream.Aim, request []byte) {
-	s.aside(aim).Tell(upstream.Discard{}, request)
+func (s *session) tell(aim upstream.Route, request []byte) {
+	s.aside(aim).SendOne(upstream.Discard{}, request)
 }
 
 // askAside sends a command that no session waits for. A Fault arrives as an error reply.
-func askAside(aim upstream.Aim, proto resp.Proto, request []byte, then func(frame []byte)) {
-	aside(aim, proto).Tell(&collector{then: then}, request)
+func askAside(aim upstream.Route, proto resp.Proto, request []byte, then func(frame []byte)) {
+	aside(aim, proto).SendOne(&collector{then: then}, request)
 }
 
 // A collector puts one reply together.

@@ -4,8 +4,8 @@ import (
 	"maps"
 	"time"
 
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/shield"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/shield"
 )
 
 // Misses that are never filled leave records, which no limit counts. So a

@@ -10,17 +10,17 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/limit"
-	"github.com/sublet/sublet/internal/placement"
-	"github.com/sublet/sublet/internal/tenant"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/settings"
+	"github.com/sublet/sublet/internal/peers/placement"
 )
 
 // A view is all that the workers act on: the Config, the backends' shapes, and
 // where namespaces live. It is never modified.
 type view struct {
-	directory    *tenant.Directory
+	directory    *settings.Directory
 	backends     map[string]*backend
 	loginTimeout time.Duration
 	reloads      int
@@ -34,7 +34,7 @@ type view struct {
 type backendView struct {
 	shape      *upstream.Shape
 	generation int
-	books      []*limit.Book
+	books      []*admission.Controller
 }
 
 // An appView is what placement says of an app's tenants.
@@ -51,7 +51,7 @@ func (g host) Follow() { g.refresh(nil) }
 
 func (g host) Rests(name keyspace.Name) bool {
 	var busy atomic.Bool
-	g.onEach(func(w *worker) {
+	g.onEach(func(w *ioThread) {
 		if !w.rests(name) {
 			busy.Store(true)
 		}
@@ -112,7 +112,7 @@ func (g *Gateway) refresh(change func(*view)) {
 		state.books = b.keep(g, state.shape, next.limitsOn(b))
 	}
 	g.view.Store(next)
-	g.onEach(func(w *worker) { w.apply(next) })
+	g.onEach(func(w *ioThread) { w.apply(next) })
 }
 
 func (v *view) survey() {
@@ -193,8 +193,8 @@ func (v *view) homes(name keyspace.Name) []*backend {
 
 // limitsOn returns the limits of the apps that have keys on a backend. Those of a
 // namespace that is arriving, or has left, are counted and never evicted.
-func (v *view) limitsOn(b *backend) map[keyspace.Name]limit.App {
-	apps, cluster := map[keyspace.Name]limit.App{}, v.states[b].shape.Cluster
+func (v *view) limitsOn(b *backend) map[keyspace.Name]admission.App {
+	apps, cluster := map[keyspace.Name]admission.App{}, v.states[b].shape.Cluster
 	for app, state := range v.apps {
 		lives := func(name keyspace.Name) (here, involved bool) {
 			home, _ := v.home(name)

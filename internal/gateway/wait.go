@@ -4,10 +4,11 @@ import (
 	"bytes"
 	"slices"
 
-	"github.com/sublet/sublet/internal/command"
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/redis/command"
+	"github.com/sublet/sublet/internal/redis/hashslot"
+	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 // wait runs WAIT or WAITAOF. They cover the writes of their own connection, and
@@ -32,7 +33,7 @@ func (s *session) wait(_ *command.Spec, args [][]byte) bool {
 			if to.at.space.Wide() {
 				s.aim.Slot = to.pool.Slot()
 			}
-			fenceKey += ":" + keyspace.TagOf(s.aim.Slot)
+			fenceKey += ":" + hashslot.Tag(s.aim.Slot)
 		}
 		var fence []byte
 		s.ask(resp.AppendCommand(resp.AppendCommand(nil, "SET", fenceKey, "", "PX", "1"), args...), 2, func(frame []byte) []byte {

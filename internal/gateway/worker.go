@@ -5,14 +5,14 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sublet/sublet/internal/command"
-	"github.com/sublet/sublet/internal/entry"
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/limit"
-	"github.com/sublet/sublet/internal/loop"
-	"github.com/sublet/sublet/internal/rewrite"
-	"github.com/sublet/sublet/internal/script"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/cacheentry"
+	"github.com/sublet/sublet/internal/gateway/eventloop"
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/lua"
+	"github.com/sublet/sublet/internal/namespace/rewrite"
+	"github.com/sublet/sublet/internal/redis/command"
 )
 
 const (
@@ -25,10 +25,10 @@ const (
 	maxScratch = 256 << 10
 )
 
-// A worker is one loop, with its sessions and its links to the backends.
-type worker struct {
+// A ioThread is one loop, with its sessions and its links to the backends.
+type ioThread struct {
 	g     *Gateway
-	loop  *loop.Loop
+	loop  *eventloop.Loop
 	table *command.Table
 	view  *view
 	// now counts ticks, so that a pause of the process times nobody out.
@@ -45,14 +45,14 @@ type worker struct {
 	feeds      map[feedKey]*feed
 	reads      int // names that its readers keep
 
-	library        map[*entry.Script]*script.Script
+	library        map[*cacheentry.Script]*lua.Script
 	seed           maphash.Seed
 	deltas         map[uint64]*delta // by the hash of a shielded key
 	waits          map[string]*waitQueue
 	unfilled       unfilled
 	needy          []*session        // their writes wait for a grant
 	busy           map[trackKey]*int // see track
-	replyRooms     map[*limit.Book]*replyRooms
+	replyRooms     map[*admission.Controller]*replyRooms
 	lastLane       *namespace
 	contendedUntil time.Duration
 
@@ -70,28 +70,28 @@ type worker struct {
 	drained    chan struct{} // gets a value when a drain has no session left
 }
 
-func newWorker(g *Gateway) (*worker, error) {
-	l, err := loop.Start(g.options.Driver, g.options.Loops)
-	return &worker{
+func newIOThread(g *Gateway) (*ioThread, error) {
+	l, err := eventloop.Start(g.options.Driver, g.options.Loops)
+	return &ioThread{
 		g: g, loop: l, table: command.Builtin(), view: g.view.Load(),
 		namespaces: map[keyspace.Name]*namespace{},
 		operated:   map[keyspace.Name]*namespace{},
 		barriers:   map[keyspace.Name]*bool{},
 		hubs:       map[hubKey]*hub{},
-		replyRooms: map[*limit.Book]*replyRooms{},
+		replyRooms: map[*admission.Controller]*replyRooms{},
 		feeds:      map[feedKey]*feed{},
 		busy:       map[trackKey]*int{},
-		library:    map[*entry.Script]*script.Script{},
+		library:    map[*cacheentry.Script]*lua.Script{},
 		seed:       maphash.MakeSeed(), deltas: map[uint64]*delta{}, waits: map[string]*waitQueue{},
 		unfilled: unfilled{}, drained: make(chan struct{}, 1),
 	}, err
 }
 
-func (w *worker) add(s *session) {
+func (w *ioThread) add(s *session) {
 	s.index, w.sessions = len(w.sessions), append(w.sessions, s)
 }
 
-func (w *worker) remove(s *session) {
+func (w *ioThread) remove(s *session) {
 	last := len(w.sessions) - 1
 	moved := w.sessions[last]
 	w.sessions[s.index], moved.index = moved, s.index
@@ -100,13 +100,13 @@ func (w *worker) remove(s *session) {
 }
 
 // each visits every session. The visit may close the one that it is given.
-func (w *worker) each(visit func(*session)) {
+func (w *ioThread) each(visit func(*session)) {
 	for _, s := range slices.Backward(w.sessions) {
 		visit(s)
 	}
 }
 
-func (w *worker) tick() {
+func (w *ioThread) tick() {
 	w.now += tick
 	if w.now%time.Second == 0 {
 		w.warnings = 0
@@ -128,14 +128,14 @@ func (w *worker) tick() {
 }
 
 // apply moves the worker to a new view.
-func (w *worker) apply(next *view) {
+func (w *ioThread) apply(next *view) {
 	old, reloaded := w.sites, next.reloads != w.view.reloads
 	w.view, w.sites = next, map[*backend]*site{}
 	for b, state := range next.states {
 		t := old[b]
 		delete(old, b)
 		if t == nil {
-			t = &site{Fleet: upstream.NewFleet(b.Backend, w.loop), scripts: &b.scripts}
+			t = &site{PoolSet: upstream.NewPoolSet(b.Backend, w.loop), scripts: &b.scripts}
 		}
 		t.reshaped, t.books, t.only = t.Update(state.shape, state.generation), state.books, nil
 		if !t.cluster() {
@@ -167,19 +167,19 @@ func (w *worker) apply(next *view) {
 	w.retryWrites()
 }
 
-func (w *worker) drain() {
+func (w *ioThread) drain() {
 	w.draining, w.drainStart = true, w.now
 	w.each((*session).wake)
 	w.noteDrained()
 }
 
-func (w *worker) noteDrained() {
+func (w *ioThread) noteDrained() {
 	if w.draining && len(w.sessions) == 0 && len(w.drained) == 0 {
 		w.drained <- struct{}{}
 	}
 }
 
-func (w *worker) close() {
+func (w *ioThread) close() {
 	w.draining = true
 	w.each((*session).close)
 	for _, t := range w.sites {
@@ -192,14 +192,14 @@ func (w *worker) close() {
 
 // keep takes back the scratch space that was appended to w.out, and returns it.
 // The bytes are valid until the next use of w.out.
-func (w *worker) keep(out []byte) []byte {
+func (w *ioThread) keep(out []byte) []byte {
 	if cap(out) <= maxScratch {
 		w.out = out[:0]
 	}
 	return out
 }
 
-func (w *worker) warn(message string, attrs ...any) {
+func (w *ioThread) warn(message string, attrs ...any) {
 	w.warnings++
 	if w.warnings <= warningsPerSecond {
 		w.g.options.Logger.Warn(message, attrs...)

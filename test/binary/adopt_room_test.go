@@ -10,8 +10,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/sublet/sublet/internal/redistest"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 // stock writes keys named prefix and a number into a database, with values of some size and the options of SET.
@@ -26,7 +26,7 @@ for i = 1, ARGV[3] do redis.call('set', ARGV[2] .. i, value, unpack(ARGV, 5)) en
 }
 
 func (s *store) info(field string) string {
-	return upstream.ParseInfo(s.servers[0].Do("INFO").Text)[field]
+	return client.ParseInfo(s.servers[0].Do("INFO").Text)[field]
 }
 
 func (s *store) used() int {

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sublet/sublet/internal/migrate"
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/internal/ops/migrate"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 func (s *site) adopt(status int, login, from string, more ...string) migrate.Intake {

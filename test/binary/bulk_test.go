@@ -10,10 +10,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sublet/sublet/internal/metrics"
-	"github.com/sublet/sublet/internal/redistest"
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/view"
+	"github.com/sublet/sublet/internal/redis/resp"
+	"github.com/sublet/sublet/internal/telemetry/prom"
+	"github.com/sublet/sublet/internal/telemetry/report"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 func TestBulkAHundredThousandTenants(t *testing.T) {
@@ -35,28 +35,28 @@ func TestBulkAHundredThousandTenants(t *testing.T) {
 	}
 	repeat(c, 30, "GET", "t:n099999:missing")
 
-	list := awaitAPI(a, "namespaces?limit=5", func(l view.List) bool { return l.Matched == tenants+1 && l.Troubled == 1 })
+	list := awaitAPI(a, "namespaces?limit=5", func(l report.List) bool { return l.Matched == tenants+1 && l.Troubled == 1 })
 	equal(t, list.Namespaces[0].Tenant, "n099999")
 	for _, i := range []int{0, 54_321, tenants - 2} {
-		equal(t, api[view.Page](a, fmt.Sprintf("namespaces/prod.billing.n%06d", i)).Namespace.Totals.Hits, 1)
+		equal(t, api[report.Page](a, fmt.Sprintf("namespaces/prod.billing.n%06d", i)).Namespace.Totals.Hits, 1)
 	}
-	page := api[view.List](a, "namespaces?sort=name&limit=500&after=prod.billing.n099000")
+	page := api[report.List](a, "namespaces?sort=name&limit=500&after=prod.billing.n099000")
 	equal(t, page.Next, "prod.billing.n099500")
-	page = api[view.List](a, "namespaces?sort=name&limit=500&after="+page.Next)
+	page = api[report.List](a, "namespaces?sort=name&limit=500&after="+page.Next)
 	equal(t, fmt.Sprint(len(page.Namespaces), page.Next), "499")
 
 	began := time.Now()
 	scrape := b.getAs(bearer, "/metrics")
 	took, series := time.Since(began), strings.Count(scrape, "\nsublet_")
-	equal(t, strings.Count(scrape, "\nsublet_clients{"), metrics.MaxTenants+2)
-	contains(t, scrape, `sublet_lookups_total{app="prod.billing",result="hit",tenant="(other)"} `+strconv.Itoa(tenants-metrics.MaxTenants))
+	equal(t, strings.Count(scrape, "\nsublet_clients{"), prom.MaxTenants+2)
+	contains(t, scrape, `sublet_lookups_total{app="prod.billing",result="hit",tenant="(other)"} `+strconv.Itoa(tenants-prom.MaxTenants))
 	contains(t, scrape, `sublet_tenants_in_trouble{app="prod.billing",reason="hit_rate"} 1`)
 	heap := b.metric("go_memstats_heap_inuse_bytes")
-	if series > 25*metrics.MaxTenants || heap > 512<<20 {
+	if series > 25*prom.MaxTenants || heap > 512<<20 {
 		t.Errorf("%d series, and a heap of %.0f MiB", series, heap/(1<<20))
 	}
 	began = time.Now()
-	api[view.List](a, "namespaces")
+	api[report.List](a, "namespaces")
 	t.Logf("a scrape of %d series and %d KiB took %v, and a ranking %v; the heap is %.0f MiB", series, len(scrape)>>10, took, time.Since(began), heap/(1<<20))
 }
 
@@ -91,8 +91,8 @@ func TestBulkOnlyANoisyNeighbourGetsAdvice(t *testing.T) {
 	const slow = "local function now() local t = redis.call('time') return t[1] * 1e6 + t[2] end local stop = now() + 1e5 while now() < stop do end"
 	b.keepSending("initech", &noisy, "EVAL", slow, "0")
 
-	awaitAPI(a, "overview", func(o view.Overview) bool { return len(o.History.Ops) >= 12 })
-	equal(t, len(api[view.Advised](a, "advice").Advice), 0)
+	awaitAPI(a, "overview", func(o report.Overview) bool { return len(o.History.Ops) >= 12 })
+	equal(t, len(api[report.Advised](a, "advice").Advice), 0)
 	noisy.Store(true)
 	contains(t, advised(a, "prod.billing.initech noisy_neighbour").Advice[0].Evidence[0], "time in scripts")
 	noisy.Store(false)

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 // furnish writes a key of every type and state, and with large, one of each that goes in pieces.

@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 // holdWrite sends an INCR through c, and returns once the backend holds it

@@ -15,10 +15,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/placement"
-	"github.com/sublet/sublet/internal/redistest"
-	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/peers/placement"
+	"github.com/sublet/sublet/internal/redis/hashslot"
+	"github.com/sublet/sublet/internal/redis/resp"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 // A store is a backend of any kind.
@@ -51,7 +51,7 @@ func flavors(t *testing.T) []redistest.Flavor {
 // do runs a command whose first argument is a stored key.
 func (s *store) do(words ...string) resp.Value {
 	if s.cluster != nil {
-		return s.cluster.Owner(keyspace.Slot(words[1])).Do(words...)
+		return s.cluster.Owner(hashslot.Of(words[1])).Do(words...)
 	}
 	return s.servers[0].Do(words...)
 }

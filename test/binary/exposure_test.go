@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sublet/sublet/internal/redistest"
-	"github.com/sublet/sublet/internal/view"
+	"github.com/sublet/sublet/internal/telemetry/report"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 func awaitMetric(p *process, line string) {
@@ -29,7 +29,7 @@ func TestAnExposedBackendShowsEverywhere(t *testing.T) {
 		awaitMetric(p, `sublet_backend_protected{backend="other"} 1`)
 	}
 
-	backends := api[view.Overview](a, "overview").Backends
+	backends := api[report.Overview](a, "overview").Backends
 	equal(t, *backends[0].Protected, false)
 	contains(t, backends[0].Exposure, "MEMORY USAGE")
 	equal(t, *backends[1].Protected, true)
@@ -51,7 +51,7 @@ func TestAClustersExposureNamesTheNode(t *testing.T) {
 	s.configure(anyPort, anyAdmin, "backends: {main: 'redis://"+cluster.Addr()+"'}", "apps: {prod.auth: {password: s3cret}}")
 	p := s.serve()
 	awaitMetric(p, `sublet_backend_protected{backend="main"} 0`)
-	why := api[view.Overview](p, "overview").Backends[0].Exposure
+	why := api[report.Overview](p, "overview").Backends[0].Exposure
 	contains(t, why, "on "+nodes[1].Addr+", ")
 	lacks(t, why, nodes[0].Addr)
 }

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sublet/sublet/internal/config"
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/internal/server/config"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 // statedPolicies returns each app's eviction in the site's config.

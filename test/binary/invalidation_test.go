@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 func invalidating(field string) string {

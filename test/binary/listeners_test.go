@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 func TestUnixSocketsOnBothSides(t *testing.T) {

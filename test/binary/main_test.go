@@ -16,7 +16,7 @@ import (
 	"testing"
 
 	_ "github.com/sublet/sublet/internal/cli" // so that a change to the program voids cached results
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 const (

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sublet/sublet/internal/placement"
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/internal/peers/placement"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 // billingOn gives the config backends for prod.billing and, unless that is "", for its tenant acme.

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/sublet/sublet"
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/placement"
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/internal/peers/placement"
+	"github.com/sublet/sublet/internal/redis/hashslot"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 func (s *store) has(pattern string) string { return fmt.Sprint(s.keys(pattern)) }
@@ -150,8 +150,8 @@ func TestPurgeEndsThoughAnOldCopyIsWrittenTo(t *testing.T) {
 	e.main.do("SET", key, "v")
 	e.move("auth", "big")
 	// The writer is never absent for as long as a pass over these takes.
-	e.main.cluster.Owner(keyspace.Slot(key)).Do("EVAL", "for i = 1, 100000 do redis.call('set', '{auth}' .. i, 'v') end", "0")
-	direct := redistest.Dial(t, e.main.cluster.Owner(keyspace.Slot(key)).Addr)
+	e.main.cluster.Owner(hashslot.Of(key)).Do("EVAL", "for i = 1, 100000 do redis.call('set', '{auth}' .. i, 'v') end", "0")
+	direct := redistest.Dial(t, e.main.cluster.Owner(hashslot.Of(key)).Addr)
 	purge := e.launch("purge", "prod.auth", "--yes")
 	for i, deadline := 0, time.Now().Add(redistest.Patience); !purge.ended(); i++ {
 		direct.Do("SET", fmt.Sprint(key, i), "v")

@@ -13,9 +13,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/placement"
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/internal/peers/placement"
+	"github.com/sublet/sublet/internal/redis/hashslot"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 // freeze returns once all of a child's threads have stopped, or it has ended.
@@ -125,7 +125,7 @@ func TestMoveStartsAfreshWhenItMayHaveMissedChanges(t *testing.T) {
 		"lost feed":    func(e *estate) { e.main.servers[0].Do("CLIENT", "KILL", "TYPE", "pubsub") },
 		"source flush": func(e *estate) { e.main.servers[0].Do("FLUSHALL") },
 		"target flush": func(e *estate) { e.big.servers[0].Do("FLUSHALL") },
-		"new shape":    func(e *estate) { e.big.cluster.Reshard(keyspace.Slot("auth")) },
+		"new shape":    func(e *estate) { e.big.cluster.Reshard(hashslot.Of("auth")) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

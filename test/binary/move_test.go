@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 func TestMoveAnAppToAClusterAndBack(t *testing.T) {

@@ -10,11 +10,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sublet/sublet/internal/figure"
-	"github.com/sublet/sublet/internal/redistest"
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/survey"
-	"github.com/sublet/sublet/internal/view"
+	"github.com/sublet/sublet/internal/ops/survey"
+	"github.com/sublet/sublet/internal/redis/resp"
+	"github.com/sublet/sublet/internal/telemetry/report"
+	"github.com/sublet/sublet/internal/telemetry/stats"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 const bearer = "Bearer s3cret-token"
@@ -47,7 +47,7 @@ func awaitAPI[T any](p *process, path string, done func(T) bool) (last T) {
 }
 
 // keysOf returns -1 for keys that have not been counted.
-func keysOf(p view.Page) int64 {
+func keysOf(p report.Page) int64 {
 	if p.Namespace.Keys == nil {
 		return -1
 	}
@@ -76,14 +76,14 @@ func TestViewsAddUpGatewaysAndWorkers(t *testing.T) {
 	repeat(b.tenant("acme"), 200, "GET", hostile)
 	repeat(b.tenant("hooli"), 40, "GET", "never")
 	a.login("prod.billing", "s3cret-billing").Do("XADD", "events", "*", "type", "invoice.updated", "data", `{"tenantId": "acme", "id": 1}`)
-	awaitAPI(a, "overview", func(o view.Overview) bool {
+	awaitAPI(a, "overview", func(o report.Overview) bool {
 		return o.Scope.Gateways == 2 && o.Invalidation[0].Trouble == "no worker is running" && o.Invalidation[0].Backlog == 1
 	})
 
 	worker := s.command(t.Context(), "worker")
 	s.must(worker.Start())
 	defer func() { _, _ = worker.Process.Signal(syscall.SIGTERM), worker.Wait() }()
-	page := awaitAPI(a, "namespaces/prod.billing.acme", func(p view.Page) bool {
+	page := awaitAPI(a, "namespaces/prod.billing.acme", func(p report.Page) bool {
 		return p.Namespace.Totals.Hits == 500 && p.Namespace.Totals.Invalidations == 1 && keysOf(p) == 1 && p.Scope.Complete
 	})
 	equal(t, page.Scope.Text, "All gateways (2 gateways and 1 worker)")
@@ -91,7 +91,7 @@ func TestViewsAddUpGatewaysAndWorkers(t *testing.T) {
 	equal(t, *page.Namespace.HitRate == 1 && *page.Namespace.P99 > 0 && *page.Namespace.InvalidationLag > 0 && slices.Max(page.History.Ops) > 0, true)
 	equal(t, a.metric(`sublet_lookups_total{app="prod.billing",result="hit",tenant="acme"}`), 300)
 	awaitAPI(b, "namespaces/prod.billing.acme/memory", func(r survey.Result) bool { return r.Done && r.Keys == 1 })
-	list := awaitAPI(a, "namespaces", func(l view.List) bool { return l.Troubled == 1 })
+	list := awaitAPI(a, "namespaces", func(l report.List) bool { return l.Troubled == 1 })
 	equal(t, list.Namespaces[0].Login+": "+list.Namespaces[0].Troubles[0].Text, "prod.billing.hooli: none of its reads hit")
 
 	var top, usage string
@@ -105,13 +105,13 @@ func TestViewsAddUpGatewaysAndWorkers(t *testing.T) {
 	for _, text := range []string{top, usage, s.output("usage"), s.output("usage", "prod.billing", "--json")} {
 		equal(t, strings.ContainsAny(text, "\x1b\u202e"), false)
 	}
-	equal(t, decode[view.List](t, s.output("top", "--json", "--match", "ACM")).Namespaces[0].Tenant, "acme")
+	equal(t, decode[report.List](t, s.output("top", "--json", "--match", "ACM")).Namespaces[0].Tenant, "acme")
 	s.refuses("the config has no app prod.none", "usage", "prod.none")
 	s.refuses("sort must be one of", "top", "--sort", "size")
 
 	b.signal(syscall.SIGSTOP)
 	defer b.signal(syscall.SIGCONT)
-	page = awaitAPI(a, "namespaces/prod.billing.acme", func(p view.Page) bool { return p.Namespace.Totals.Hits == 300 })
+	page = awaitAPI(a, "namespaces/prod.billing.acme", func(p report.Page) bool { return p.Namespace.Totals.Hits == 300 })
 	contains(t, page.Scope.Text, "1 gateway and 1 worker")
 }
 
@@ -132,7 +132,7 @@ func TestTheAPIRefuses(t *testing.T) {
 		equal(t, p.getAs(bearer, "/api/v1/namespaces"+path)[:3], want)
 	}
 	redis.Kill()
-	awaitAPI(p, "overview", func(o view.Overview) bool {
+	awaitAPI(p, "overview", func(o report.Overview) bool {
 		return o.Backends[0].Error != "" && strings.HasPrefix(o.Scope.Text, "Only 1 gateway")
 	})
 	s.refuses("backend main", "usage")
@@ -165,8 +165,8 @@ func TestRecoveryFromAKnownColdStart(t *testing.T) {
 	for i := range keys {
 		filler.Do("SET", "t:acme:"+key(i), "v")
 	}
-	var got figure.Stampedes
-	awaitAPI(p, "namespaces/prod.billing.acme", func(page view.Page) bool {
+	var got stats.Stampedes
+	awaitAPI(p, "namespaces/prod.billing.acme", func(page report.Page) bool {
 		readAll()
 		got = page.Namespace.Stampedes
 		return got.Count > 0
@@ -181,9 +181,9 @@ func TestRecoveryFromAKnownColdStart(t *testing.T) {
 	equal(t, p.metric(`sublet_stampede_recovery_seconds{app="prod.billing",tenant="acme"}`), got.Last.Seconds)
 }
 
-func advised(p *process, want string) (all view.Advised) {
+func advised(p *process, want string) (all report.Advised) {
 	p.t.Helper()
-	return awaitAPI(p, "advice", func(all view.Advised) bool {
+	return awaitAPI(p, "advice", func(all report.Advised) bool {
 		var got []string
 		for _, a := range all.Advice {
 			got = append(got, a.Login+" "+a.Kind)
@@ -225,11 +225,11 @@ func TestViewsOfAClusterAndOfATenantThatLivesElsewhere(t *testing.T) {
 	for _, tenant := range []string{"acme", "globex", "hooli", "big"} {
 		b.tenant(tenant).Want("SET invoice:1 v", "+OK")
 	}
-	awaitAPI(a, "namespaces/prod.billing", func(p view.Page) bool {
+	awaitAPI(a, "namespaces/prod.billing", func(p report.Page) bool {
 		return keysOf(p) == 4 && p.Namespace.Clients == 4 && len(p.HotKeys) == 4
 	})
 	awaitAPI(a, "namespaces/prod.billing/memory", func(r survey.Result) bool { return r.Done && len(r.Contexts) == 1 && r.Contexts[0].Keys == 4 })
-	equal(t, api[view.Page](a, "namespaces/prod.billing.big").Namespace.Backend, "own")
+	equal(t, api[report.Page](a, "namespaces/prod.billing.big").Namespace.Backend, "own")
 	advised(a, "")
 }
 
@@ -240,10 +240,10 @@ func TestMemoryThatIsNotCountedIsNotZero(t *testing.T) {
 	s.configure(anyPort, anyAdmin, backends, billing("{}"))
 	p := s.serve()
 	p.tenant("acme").Want("SET k v", "+OK")
-	page := awaitAPI(p, "namespaces/prod.billing.acme", func(p view.Page) bool { return p.Namespace.Totals.Commands == 2 })
+	page := awaitAPI(p, "namespaces/prod.billing.acme", func(p report.Page) bool { return p.Namespace.Totals.Commands == 2 })
 	equal(t, page.Namespace.Memory, nil)
 	equal(t, page.History.Memory[0], nil)
-	equal(t, keysOf(api[view.Page](p, "namespaces/prod.billing.unseen")), -1)
+	equal(t, keysOf(api[report.Page](p, "namespaces/prod.billing.unseen")), -1)
 	contains(t, p.getAs(bearer, "/api/v1/overview"), `"memory_bytes":null,"keys":null`)
 	lacks(t, p.getAs(bearer, "/metrics"), "\nsublet_memory_bytes")
 	contains(t, s.output("top"), "memory not counted yet")

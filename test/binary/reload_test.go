@@ -5,7 +5,7 @@ package binary_test
 import (
 	"testing"
 
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 func TestReloadKeepsClientsAndTheirState(t *testing.T) {

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sublet/sublet/internal/redistest"
-	"github.com/sublet/sublet/internal/view"
+	"github.com/sublet/sublet/internal/telemetry/report"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 // openTerminal returns the user's side of a new terminal, and the program's.
@@ -36,7 +36,7 @@ func TestTopIsLiveOnATerminal(t *testing.T) {
 	s.configure(anyPort, anyAdmin, backends, billing("{}"))
 	p := s.serve()
 	p.tenant("acme").Do("GET", "k")
-	awaitAPI(p, "namespaces", func(l view.List) bool { return l.Matched == 2 })
+	awaitAPI(p, "namespaces", func(l report.List) bool { return l.Matched == 2 })
 
 	user, terminal := s.openTerminal()
 	top := s.command(t.Context(), "top", "--interval", "100ms")

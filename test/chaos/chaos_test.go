@@ -14,7 +14,7 @@ import (
 	"time"
 
 	_ "github.com/sublet/sublet/internal/cli" // so that a change to the program voids cached results
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 //nolint:gochecknoglobals // The test binary parses them.

@@ -11,10 +11,10 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/placement"
-	"github.com/sublet/sublet/internal/redistest"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/peers/placement"
+	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/internal/redis/hashslot"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 // disturbCluster does one thing at a time, and lets the nodes agree in between. Redis
@@ -27,7 +27,7 @@ func (w *world) disturbCluster(ctx context.Context) {
 	deposed := map[*redistest.Server]time.Time{} // Nodes vote on one primary only once in two timeouts.
 	for r := random(-2); rest(ctx, r, 2*time.Second) && !w.Failed(); w.awaitAgreement() {
 		tag := tags[r.IntN(len(tags))]
-		switch slot, choice := keyspace.Slot(tag), r.IntN(3); {
+		switch slot, choice := hashslot.Of(tag), r.IntN(3); {
 		case choice > 0 && *crashes && time.Since(w.began) > *length*2/3:
 			w.note("primary killed", tag)
 			w.crash(w.cluster.Owner(slot))
@@ -55,7 +55,7 @@ func (w *world) reshard(ctx context.Context, r *rand.Rand, slot int) {
 }
 
 func replication(s *redistest.Server) map[string]string {
-	return upstream.ParseInfo(s.Do("INFO", "replication").Text)
+	return client.ParseInfo(s.Do("INFO", "replication").Text)
 }
 
 func offset(s *redistest.Server) int {

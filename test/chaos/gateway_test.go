@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 // The config never changes, so a restarted gateway has only the records to go by.

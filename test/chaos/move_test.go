@@ -9,10 +9,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sublet/sublet/internal/config"
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/migrate"
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/ops/migrate"
+	"github.com/sublet/sublet/internal/server/config"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 // sublet runs `sublet move`, and kills it once its time is up.

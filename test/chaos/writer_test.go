@@ -15,9 +15,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sublet/sublet/internal/redistest"
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/internal/redis/resp"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 const (
@@ -81,7 +81,7 @@ func (w *writer) entry(n int) string { return fmt.Sprint(w.name, "-", n) }
 // run gives up on some slow gateways, as a client with a timeout does, and waits for others.
 func (w *writer) run(ctx context.Context) {
 	for rest(ctx, w.random, 50*time.Millisecond) {
-		endpoint := upstream.Endpoint{Network: "unix", Address: w.gateways[w.random.IntN(len(w.gateways))].socket, Username: w.login, Password: w.password}
+		endpoint := client.Endpoint{Network: "unix", Address: w.gateways[w.random.IntN(len(w.gateways))].socket, Username: w.login, Password: w.password}
 		console, err := endpoint.Open(w.Context(), []time.Duration{time.Second, 20 * time.Second}[w.random.IntN(2)])
 		if err != nil {
 			continue
@@ -93,7 +93,7 @@ func (w *writer) run(ctx context.Context) {
 	}
 }
 
-func (w *writer) pipeline(console *upstream.Console) error {
+func (w *writer) pipeline(console *client.Conn) error {
 	var request []byte
 	var takers []func(resp.Value) bool // Each reports whether the reply can be its command's.
 	add := func(take func(resp.Value) bool, words ...string) {

@@ -8,11 +8,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sublet/sublet/internal/gatewaytest"
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/placement"
-	"github.com/sublet/sublet/internal/redistest"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/peers/placement"
+	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/internal/redis/hashslot"
+	"github.com/sublet/sublet/test/harness/gatewaytest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 func TestKeysAreStoredAsDocumented(t *testing.T) {
@@ -86,8 +87,8 @@ func TestSpread(t *testing.T) {
 		}
 		w.equal(len(scanAll(c, "k*", func() {})), 100)
 		everywhere := []string{"DEL"}
-		for slot := range keyspace.Slots {
-			everywhere = append(everywhere, keyspace.TagOf(slot))
+		for slot := range hashslot.Count {
+			everywhere = append(everywhere, hashslot.Tag(slot))
 		}
 		c.Want("MSET {1} v {2} v", "+OK")
 		w.equal(c.Do(everywhere...).String(), ":2")
@@ -111,7 +112,7 @@ func TestSpread(t *testing.T) {
 
 func TestALayoutOtherThanTheStoredOneIsRefused(t *testing.T) {
 	w := start(t)
-	client, err := upstream.Connect(t.Context(), upstream.Endpoint{Network: "tcp", Address: w.Addr()}, redistest.Patience)
+	client, err := client.Connect(t.Context(), client.Endpoint{Network: "tcp", Address: w.Addr()}, redistest.Patience)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -142,7 +143,7 @@ func TestALayoutOtherThanTheStoredOneIsRefused(t *testing.T) {
 // A script can return any error, and must neither run twice nor steer the gateway.
 func TestAScriptThatSoundsLikeARedirection(t *testing.T) {
 	w := start(t)
-	c, slot := w.login("shop"), keyspace.Slot("shop")
+	c, slot := w.login("shop"), hashslot.Of("shop")
 	for i, text := range []string{
 		fmt.Sprint("MOVED ", slot, " ", w.other(slot).Addr), fmt.Sprint("ASK ", slot, " ", w.other(slot).Addr),
 		"TRYAGAIN Multiple keys request during rehashing of slot", "CLUSTERDOWN The cluster is down",
@@ -175,7 +176,7 @@ func TestAFrozenShardDoesNotKeepBackEarlierReplies(t *testing.T) {
 	c.Write(both)
 	c.Expect("+OK")
 	c.Expect("+OK")
-	node := w.Owner(keyspace.Slot(tenants[1]))
+	node := w.Owner(hashslot.Of(tenants[1]))
 	node.Freeze()
 	c.Write(both)
 	c.Expect("+OK")

@@ -9,17 +9,18 @@ import (
 	"time"
 
 	"github.com/sublet/sublet"
-	"github.com/sublet/sublet/internal/erase"
-	"github.com/sublet/sublet/internal/gatewaytest"
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/meter"
-	"github.com/sublet/sublet/internal/redistest"
-	"github.com/sublet/sublet/internal/rule"
-	"github.com/sublet/sublet/internal/source"
-	"github.com/sublet/sublet/internal/source/stream"
-	"github.com/sublet/sublet/internal/space"
-	"github.com/sublet/sublet/internal/tenant"
-	"github.com/sublet/sublet/internal/worker"
+	"github.com/sublet/sublet/internal/invalidation/immediate"
+	"github.com/sublet/sublet/internal/invalidation/rule"
+	"github.com/sublet/sublet/internal/invalidation/source"
+	"github.com/sublet/sublet/internal/invalidation/source/stream"
+	"github.com/sublet/sublet/internal/invalidation/worker"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/settings"
+	"github.com/sublet/sublet/internal/ops/operator"
+	"github.com/sublet/sublet/internal/redis/hashslot"
+	"github.com/sublet/sublet/internal/telemetry/counter"
+	"github.com/sublet/sublet/test/harness/gatewaytest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 func (w *world) must(err error) {
@@ -59,7 +60,7 @@ func TestTheLibrarySharesItsKeysWithTheGateway(t *testing.T) {
 		_, throughLocal := w.cache(sublet.Config{URL: w.url("prod.billing"), LocalBytes: 1 << 20}, &version)
 		for _, name := range []string{"a", "b", "c", "reshard", "a"} {
 			if name == "reshard" {
-				w.Reshard(keyspace.Slot("a"))
+				w.Reshard(hashslot.Of("a"))
 				continue
 			}
 			ctx := sublet.WithTenant(w.Context(), name)
@@ -87,7 +88,7 @@ func TestTheLibrarySharesItsKeysWithTheGateway(t *testing.T) {
 }
 
 func TestInvalidation(t *testing.T) {
-	var billing *tenant.App
+	var billing *settings.App
 	w := start(t, withSide(redistest.Start(t, flavorFor(t))), func(s *gatewaytest.Setup) {
 		billing = s.Apps["prod.billing"]
 		billing.Limits.Streams = []string{"events"}
@@ -97,7 +98,7 @@ func TestInvalidation(t *testing.T) {
 		w.must(err)
 		return parsed
 	}
-	running := worker.New(worker.Options{Redis: w.gateway.Operate, Meters: new(meter.Registry), Logger: w.gateway.Logger()})
+	running := worker.New(worker.Options{Redis: w.gateway.Operate, Meters: new(counter.Registry), Logger: w.gateway.Logger()})
 	running.Apply(map[keyspace.Name]worker.Settings{billing.Name: {Sources: []source.Spec{stream.Spec{Key: "events"}}, Rules: rule.Set{Tenanted: true, Rules: []rule.Rule{{
 		Events: []string{"changed"}, Tenant: new(template("{tenant}")), Keys: []rule.Template{template("k"), template("list:*")}, Tags: []rule.Template{template("all")},
 	}}}}})
@@ -117,23 +118,23 @@ func TestInvalidation(t *testing.T) {
 	w.must(client.Publish(t.Context(), "changed", map[string]string{"tenant": "c"}))
 	redistest.Eventually(t, "the events", func() bool { s := running.Status()[0]; return s.Applied == 4 && s.Dead == 1 })
 	pool.Want("KEYS t:far:[klo]*", `["t:far:other"]`)
-	directory, err := tenant.NewDirectory([]tenant.App{*billing})
+	directory, err := settings.NewDirectory([]settings.App{*billing})
 	w.must(err)
 	for _, name := range apart() {
 		pool.Want(fmt.Sprintf("MGET t:%s:k t:%[1]s:list:1 t:%[1]s:other", name), `[nil nil "v"]`)
 		value, _ := cache.Get(sublet.WithTenant(t.Context(), name), 1)
 		w.equal(value, int64(1))
-		result, err := erase.Run(t.Context(), w.gateway.Operate, noCopies, directory, erase.Request{App: "prod.billing", Tenant: name, All: true})
+		result, err := immediate.Run(t.Context(), w.gateway.Operate, noCopies, directory, immediate.Request{App: "prod.billing", Tenant: name, All: true})
 		w.equal(fmt.Sprint(result, err), "{1 [{0 invoice:1}] []} <nil>")
 	}
 }
 
 func TestInvalidationOfSpreadKeys(t *testing.T) {
-	var auth *tenant.App
+	var auth *settings.App
 	w := start(t, func(s *gatewaytest.Setup) { auth = s.Apps["prod.auth"] })
 	pattern, err := rule.Parse("list:{id}:*")
 	w.must(err)
-	running := worker.New(worker.Options{Redis: w.gateway.Operate, Meters: new(meter.Registry), Logger: w.gateway.Logger()})
+	running := worker.New(worker.Options{Redis: w.gateway.Operate, Meters: new(counter.Registry), Logger: w.gateway.Logger()})
 	running.Apply(map[keyspace.Name]worker.Settings{auth.Name: {Sources: []source.Spec{stream.Spec{Key: "events"}}, Rules: rule.Set{Rules: []rule.Rule{{
 		Events: []string{"changed"}, Keys: []rule.Template{pattern},
 	}}}}})
@@ -145,10 +146,10 @@ func TestInvalidationOfSpreadKeys(t *testing.T) {
 		`XADD events * type sublet.invalidate data {"keys":["a","b"],"tags":["x","y"]}`)
 	redistest.Eventually(t, "the events", func() bool { s := running.Status()[0]; return s.Applied == 2 && s.Dead == 1 })
 	c.Want("KEYS list:*", `["list:1:a"]`)
-	directory, err := tenant.NewDirectory([]tenant.App{*auth})
+	directory, err := settings.NewDirectory([]settings.App{*auth})
 	w.must(err)
-	result, err := erase.Run(t.Context(), w.gateway.Operate, noCopies, directory, erase.Request{App: "prod.auth", Keys: []string{"a", "b", "c"}, Tags: []string{"x"}, All: true})
+	result, err := immediate.Run(t.Context(), w.gateway.Operate, noCopies, directory, immediate.Request{App: "prod.auth", Keys: []string{"a", "b", "c"}, Tags: []string{"x"}, All: true})
 	w.equal(fmt.Sprint(result, err), "{1 [{0 c}] []} <nil>")
 }
 
-func noCopies(context.Context, keyspace.Name, func(space.Copy) error) error { return nil }
+func noCopies(context.Context, keyspace.Name, func(operator.Copy) error) error { return nil }

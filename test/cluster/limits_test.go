@@ -5,12 +5,13 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sublet/sublet/internal/gatewaytest"
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/limit"
-	"github.com/sublet/sublet/internal/meter"
-	"github.com/sublet/sublet/internal/redistest"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/internal/redis/hashslot"
+	"github.com/sublet/sublet/internal/telemetry/counter"
+	"github.com/sublet/sublet/test/harness/gatewaytest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 const mb = 1 << 20
@@ -39,7 +40,7 @@ func (w *world) flood(c *redistest.Client, stem string, keys int) (refused int) 
 func (w *world) settlesAt(c *redistest.Client, low, high int) {
 	w.Helper()
 	redistest.Eventually(w.T, fmt.Sprint("usage from ", low, " to ", high), func() bool {
-		info := upstream.ParseInfo(c.Do("INFO").Text)
+		info := client.ParseInfo(c.Do("INFO").Text)
 		keys := c.Do("DBSIZE").Int()
 		return keys*10_000 >= low && keys*10_000 <= high && info["sublet_keys"] == fmt.Sprint(keys)
 	})
@@ -49,15 +50,15 @@ func TestATenantsLimitFollowsItsSlot(t *testing.T) {
 	t.Parallel()
 	redistest.Each(t, func(t *testing.T, f redistest.Flavor) {
 		limits := func(s *gatewaytest.Setup) {
-			s.Apps["prod.billing"].Limits.Tenants = limit.Limits{Memory: mb, Eviction: limit.AllKeys}
+			s.Apps["prod.billing"].Limits.Tenants = admission.Limits{Memory: mb, Eviction: admission.AllKeys}
 		}
 		w := newWorld(t, f, false, nil, limits)
 		second := w.startGateway(limits)
 		a, pool := w.login("billing.a"), second.Login(t, "prod.billing")
 		w.flood(a, "old", 300)
 		w.settlesAt(a, mb*7/10, mb)
-		w.Reshard(keyspace.Slot("a"))
-		built := `ledger built" backend=main node=` + w.Owner(keyspace.Slot("a")).Addr + " "
+		w.Reshard(hashslot.Of("a"))
+		built := `ledger built" backend=main node=` + w.Owner(hashslot.Of("a")).Addr + " "
 		redistest.Eventually(t, "the keys to be found", func() bool { return strings.Count(w.gateway.Log()+second.Log(), built) > 1 })
 		w.settlesAt(a, mb*7/10, mb)
 		w.flood(pool, "t:a:new", 300)
@@ -68,8 +69,8 @@ func TestATenantsLimitFollowsItsSlot(t *testing.T) {
 
 func TestAnAppsLimitSpansTheShards(t *testing.T) {
 	w := start(t, func(s *gatewaytest.Setup) {
-		s.Apps["prod.billing"].Limits.Limits = limit.Limits{Memory: 3 * mb, Eviction: limit.AllKeys}
-		s.Apps["prod.auth"].Limits.Limits = limit.Limits{Memory: 3 * mb, Eviction: limit.NoEviction}
+		s.Apps["prod.billing"].Limits.Limits = admission.Limits{Memory: 3 * mb, Eviction: admission.AllKeys}
+		s.Apps["prod.auth"].Limits.Limits = admission.Limits{Memory: 3 * mb, Eviction: admission.NoEviction}
 	})
 	pool := w.login("billing")
 	w.flood(pool, "t:a:", 600)
@@ -89,8 +90,8 @@ func TestAnAppsLimitSpansTheShards(t *testing.T) {
 
 func TestAQuietTenantSurvivesAFloodOnItsShard(t *testing.T) {
 	w := newWorld(t, flavorFor(t), false, []string{"--maxmemory", "24mb", "--maxmemory-policy", "allkeys-lru"})
-	if w.Owner(keyspace.Slot("shop")) != w.Owner(keyspace.Slot("a")) {
-		w.Open(keyspace.Slot("a"), w.Owner(keyspace.Slot("shop"))).Finish()
+	if w.Owner(hashslot.Of("shop")) != w.Owner(hashslot.Of("a")) {
+		w.Open(hashslot.Of("a"), w.Owner(hashslot.Of("shop"))).Finish()
 	}
 	quiet := w.login("billing.a")
 	w.flood(quiet, "k", 300)
@@ -99,7 +100,7 @@ func TestAQuietTenantSurvivesAFloodOnItsShard(t *testing.T) {
 }
 
 func TestEachShardHasItsOwnBoundOnWhatIsInFlight(t *testing.T) {
-	meters := new(meter.Registry)
+	meters := new(counter.Registry)
 	w := start(t, func(s *gatewaytest.Setup) { s.Meters = meters })
 	w.login("shop").Want("SET k v", "+OK") // With a neighbour, the bound is 96.
 	var clients []*redistest.Client

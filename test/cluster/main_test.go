@@ -7,11 +7,11 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/sublet/sublet/internal/gatewaytest"
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/quota"
-	"github.com/sublet/sublet/internal/redistest"
-	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/limits/accounting"
+	"github.com/sublet/sublet/internal/redis/hashslot"
+	"github.com/sublet/sublet/internal/redis/resp"
+	"github.com/sublet/sublet/test/harness/gatewaytest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 func TestMain(m *testing.M) {
@@ -47,7 +47,7 @@ func newWorld(t *testing.T, f redistest.Flavor, replicated bool, args []string, 
 
 func (w *world) startGateway(changes ...func(*gatewaytest.Setup)) *gatewaytest.Gateway {
 	return gatewaytest.Start(w.T, w.Addr(), append([]func(*gatewaytest.Setup){func(s *gatewaytest.Setup) {
-		s.Keep, s.Apps["prod.auth"].Spread = quota.Keep, true
+		s.Accountant, s.Apps["prod.auth"].Spread = accounting.Run, true
 	}}, changes...)...)
 }
 
@@ -71,7 +71,7 @@ func (w *world) resp3(name string) *redistest.Client {
 // stored runs a command, whose first argument is a key, on the node that has that key.
 func (w *world) stored(line string) string {
 	words := strings.Fields(line)
-	return w.Owner(keyspace.Slot(words[1])).Do(words...).String()
+	return w.Owner(hashslot.Of(words[1])).Do(words...).String()
 }
 
 // other returns a primary that does not have a slot.

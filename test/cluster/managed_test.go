@@ -5,28 +5,29 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sublet/sublet/internal/gatewaytest"
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/limit"
-	"github.com/sublet/sublet/internal/quota"
-	"github.com/sublet/sublet/internal/redistest"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/limits/accounting"
+	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/internal/redis/hashslot"
+	"github.com/sublet/sublet/test/harness/gatewaytest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 // The gateway's user may not run what managed hosts block.
 func TestAHostThatBlocksAdministration(t *testing.T) {
 	user := strings.Fields("--user gateway on >secret ~* &* +@all -config -command -object -migrate -acl|setuser")
-	var endpoint upstream.Endpoint
+	var endpoint client.Endpoint
 	w := newWorld(t, flavorFor(t), false, user, func(s *gatewaytest.Setup) {
 		endpoint = s.Backends["main"]
 		endpoint.Username, endpoint.Password = "gateway", "secret"
 		s.Backends["main"] = endpoint
-		s.Apps["prod.billing"].Limits.Tenants = limit.Limits{Memory: mb, Eviction: limit.NoEviction}
+		s.Apps["prod.billing"].Limits.Tenants = admission.Limits{Memory: mb, Eviction: admission.NoEviction}
 	})
 	c := w.login("billing.a")
 	progress, stop := count(t, w.login("billing.b"), "")
 	progress()
-	w.Reshard(keyspace.Slot("b"))
+	w.Reshard(hashslot.Of("b"))
 	progress()
 	stop()
 	c.Want("CONFIG GET maxmemory-policy", `["maxmemory-policy" "noeviction"]`)
@@ -36,7 +37,7 @@ func TestAHostThatBlocksAdministration(t *testing.T) {
 	}
 	w.settlesAt(c, mb*8/10, mb*11/10)
 
-	err := quota.Check(t.Context(), endpoint, map[string]limit.App{"prod.shop": {Limits: limit.Limits{Memory: mb, Eviction: limit.AllKeys}}})
+	err := accounting.Check(t.Context(), endpoint, map[string]admission.App{"prod.shop": {Limits: admission.Limits{Memory: mb, Eviction: admission.AllKeys}}})
 	if !strings.Contains(fmt.Sprint(err), "the backend refuses OBJECT") {
 		t.Errorf("a limit that evicts: %v", err)
 	}
@@ -44,17 +45,17 @@ func TestAHostThatBlocksAdministration(t *testing.T) {
 
 func TestSeveralSeedsOfWhichOneIsDown(t *testing.T) {
 	w := start(t, func(s *gatewaytest.Setup) {
-		s.Backends["main"] = upstream.Endpoint{Network: "tcp", Address: redistest.FreeAddr(t), Others: []string{s.Backends["main"].Address}}
+		s.Backends["main"] = client.Endpoint{Network: "tcp", Address: redistest.FreeAddr(t), Others: []string{s.Backends["main"].Address}}
 	})
 	w.login("shop").Want("SET k v", "+OK")
 }
 
 func TestWithOneShardDownTheOthersServe(t *testing.T) {
 	w := newWorld(t, flavorFor(t), false, []string{"--cluster-require-full-coverage", "no"}, func(s *gatewaytest.Setup) { s.BackendTimeout = 1e9 })
-	dying := w.Owner(keyspace.Slot(keyspace.PlacementKey))
+	dying := w.Owner(hashslot.Of(keyspace.PlacementKey))
 	alive := map[string]bool{}
 	for _, name := range apart() {
-		alive[name] = w.Owner(keyspace.Slot(name)) != dying
+		alive[name] = w.Owner(hashslot.Of(name)) != dying
 	}
 	dying.Kill()
 	for name, serves := range alive {

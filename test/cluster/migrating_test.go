@@ -6,15 +6,15 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sublet/sublet/internal/gatewaytest"
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/redistest"
-	"github.com/sublet/sublet/internal/shield"
+	"github.com/sublet/sublet/internal/namespace/shield"
+	"github.com/sublet/sublet/internal/redis/hashslot"
+	"github.com/sublet/sublet/test/harness/gatewaytest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 // migrate begins to migrate the slot of a hash tag.
 func (w *world) migrate(tag string) *redistest.Migration {
-	return w.Open(keyspace.Slot(tag), w.other(keyspace.Slot(tag)))
+	return w.Open(hashslot.Of(tag), w.other(hashslot.Of(tag)))
 }
 
 // awaitBlocked waits until so many connections are blocked on the primaries.
@@ -81,11 +81,11 @@ func TestABlockedClientFollowsHoweverLongItWaited(t *testing.T) {
 	c, blocked := w.login("shop"), w.login("shop")
 	blocked.Send("BLPOP", "queue", "0")
 	w.awaitBlocked(1)
-	w.Reshard(keyspace.Slot("shop"))
+	w.Reshard(hashslot.Of("shop"))
 	w.awaitBlocked(1)
 	c.Want("BLPOP none 2", "nil")
 	w.setTimeout(2 * time.Second)
-	w.Reshard(keyspace.Slot("shop"))
+	w.Reshard(hashslot.Of("shop"))
 	c.Want("RPUSH queue job", ":1")
 	blocked.Expect(`["queue" "job"]`)
 }
@@ -116,15 +116,15 @@ func TestASpreadScanFindsKeysThatMoveBehindIt(t *testing.T) {
 	seen := scanAll(c, "*", func() {
 		for _, tag := range apart() {
 			if !moved && tag != first {
-				w.Open(keyspace.Slot(tag), w.Owner(keyspace.Slot(first))).Finish()
+				w.Open(hashslot.Of(tag), w.Owner(hashslot.Of(first))).Finish()
 			}
 		}
 		if !moved {
 			probe := w.resp3("auth") // Only once the gateway knows do the nodes seem steady.
 			redistest.Eventually(t, "the gateway to know", func() bool {
-				before := w.Owner(keyspace.Slot(first)).Do("INFO", "commandstats").Text
+				before := w.Owner(hashslot.Of(first)).Do("INFO", "commandstats").Text
 				probe.Do("DBSIZE")
-				return calls(w.Owner(keyspace.Slot(first)).Do("INFO", "commandstats").Text, "scan")-calls(before, "scan") == 1
+				return calls(w.Owner(hashslot.Of(first)).Do("INFO", "commandstats").Text, "scan")-calls(before, "scan") == 1
 			})
 		}
 		moved = true
@@ -140,7 +140,7 @@ func calls(stats, command string) (n int) {
 
 func TestAPassFollowsAWriteThatHadToWait(t *testing.T) {
 	w := start(t)
-	c, slot := w.login("shop"), keyspace.Slot("shop")
+	c, slot := w.login("shop"), hashslot.Of("shop")
 	node := w.Owner(slot)
 	c.Want("SET k v", "+OK")
 	node.Do("CLUSTER", "DELSLOTS", fmt.Sprint(slot))
@@ -190,7 +190,7 @@ func TestAMissOutlivesItsLogin(t *testing.T) {
 	w := start(t, shielding(time.Second))
 	loader, waiter := w.login("shop"), w.login("shop")
 	loader.Want("GET page:1", "nil")
-	node := w.Owner(keyspace.Slot("shop"))
+	node := w.Owner(hashslot.Of("shop"))
 	before := calls(node.Do("INFO", "commandstats").Text, "eval")
 	waiter.Send("GET", "page:1")
 	redistest.Eventually(t, "a poll", func() bool { return calls(node.Do("INFO", "commandstats").Text, "eval") > before })

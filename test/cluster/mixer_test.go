@@ -15,13 +15,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sublet/sublet/internal/gatewaytest"
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/redistest"
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/shield"
-	"github.com/sublet/sublet/internal/tenant"
-	"github.com/sublet/sublet/internal/upstream"
+	"github.com/sublet/sublet/internal/namespace/settings"
+	"github.com/sublet/sublet/internal/namespace/shield"
+	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/internal/redis/hashslot"
+	"github.com/sublet/sublet/internal/redis/resp"
+	"github.com/sublet/sublet/test/harness/gatewaytest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 //nolint:gochecknoglobals // Flags.
@@ -34,10 +34,10 @@ var (
 // so does prod.shop, but for its tenant a.
 func withSide(side *redistest.Server) func(*gatewaytest.Setup) {
 	return func(s *gatewaytest.Setup) {
-		s.Backends["side"] = upstream.Endpoint{Network: "tcp", Address: side.Addr}
-		s.Apps["prod.billing"].Tenants.Overrides = map[string]tenant.Override{"far": {Backend: "side"}}
+		s.Backends["side"] = client.Endpoint{Network: "tcp", Address: side.Addr}
+		s.Apps["prod.billing"].Tenants.Overrides = map[string]settings.Override{"far": {Backend: "side"}}
 		shop := s.Apps["prod.shop"]
-		shop.Backend, shop.Tenants = "side", &tenant.Tenants{Secret: "shop-secret", Shared: []string{"plans:"}, Overrides: map[string]tenant.Override{"a": {Backend: "main"}}}
+		shop.Backend, shop.Tenants = "side", &settings.Tenants{Secret: "shop-secret", Shared: []string{"plans:"}, Overrides: map[string]settings.Override{"a": {Backend: "main"}}}
 	}
 }
 
@@ -286,13 +286,13 @@ func TestMixedClientsWhileSlotsMoveAndANodeDies(t *testing.T) {
 	}
 	for i := 0; i < *mixMoves && !t.Failed(); i++ {
 		progress(30)
-		w.Reshard(keyspace.Slot([]string{"a", "b", "billing", "auth"}[i%4]))
+		w.Reshard(hashslot.Of([]string{"a", "b", "billing", "auth"}[i%4]))
 	}
 	faulty.Store(true)
 	for i := 0; i < *mixMoves && !t.Failed(); i++ {
 		w.gateway.Reload(func(s *gatewaytest.Setup) {
 			s.BackendTimeout = 200 * time.Millisecond
-			s.Apps["prod.billing"].Tenants = &tenant.Tenants{Secret: "billing-secret", Shared: []string{"plans:"}, Overrides: map[string]tenant.Override{
+			s.Apps["prod.billing"].Tenants = &settings.Tenants{Secret: "billing-secret", Shared: []string{"plans:"}, Overrides: map[string]settings.Override{
 				"far": {Backend: []string{"main", "side"}[i%2]},
 			}}
 		})
@@ -303,7 +303,7 @@ func TestMixedClientsWhileSlotsMoveAndANodeDies(t *testing.T) {
 		progress(20)
 		m.To.Do("CLIENT", "KILL", "TYPE", []string{"normal", "normal", "pubsub"}[i%3])
 	}
-	dying := slices.Index(w.Nodes, w.Owner(keyspace.Slot("a")))
+	dying := slices.Index(w.Nodes, w.Owner(hashslot.Of("a")))
 	w.Nodes[dying].Kill()
 	progress(20)
 	w.Nodes[dying+3].Do("CLUSTER", "FAILOVER", "TAKEOVER")

@@ -7,10 +7,10 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/sublet/sublet/internal/gatewaytest"
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/redistest"
-	"github.com/sublet/sublet/internal/shield"
+	"github.com/sublet/sublet/internal/namespace/shield"
+	"github.com/sublet/sublet/internal/redis/hashslot"
+	"github.com/sublet/sublet/test/harness/gatewaytest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 // count pipelines every kind of write to one counter, and checks each reply, until stop is called.
@@ -64,18 +64,18 @@ func TestOrderHoldsWhileSlotsAndPrimariesChange(t *testing.T) {
 		for range 2 {
 			for _, tag := range []string{"a", "k"} {
 				progress()
-				w.Reshard(keyspace.Slot(tag))
+				w.Reshard(hashslot.Of(tag))
 			}
 		}
 		progress()
-		w.FailOver(keyspace.Slot("a"))
+		w.FailOver(hashslot.Of("a"))
 		progress()
 	})
 }
 
 func TestAHalfMigratedNamespaceIsWhole(t *testing.T) {
 	each(t, false, func(w *world) {
-		acme, pool, slot := w.login("billing.acme"), w.login("billing"), keyspace.Slot("acme")
+		acme, pool, slot := w.login("billing.acme"), w.login("billing"), hashslot.Of("acme")
 		var lines []string
 		for i := range 3000 {
 			lines = append(lines, fmt.Sprint("SET k", i, " v"))
@@ -107,7 +107,7 @@ func TestAHalfMigratedNamespaceIsWhole(t *testing.T) {
 
 func TestWaitingClientsFollowASlot(t *testing.T) {
 	each(t, false, func(w *world) {
-		slot := keyspace.Slot("shop")
+		slot := hashslot.Of("shop")
 		c, blocked, watcher, listener, sharded := w.login("shop"), w.login("shop"), w.login("shop"), w.login("shop"), w.login("shop")
 		c.Want("FUNCTION LIST", "[]")
 		w.equal(c.Do("FUNCTION", "LOAD", "#!lua name=lib\nredis.register_function('f', function() return redis.call('get', 'k') end)").Text, "lib")
@@ -147,7 +147,7 @@ func TestNoInvalidationIsMissed(t *testing.T) {
 		}
 		tenant.Want("CLIENT TRACKING ON", "+OK")
 		tenant.Want("GET absent", "nil")
-		w.Reshard(keyspace.Slot("a"))
+		w.Reshard(hashslot.Of("a"))
 		pool.Expect(`>["invalidate" nil]`)
 		tenant.Expect(`>["invalidate" nil]`)
 		w.equal(tenant.Closed(), true)
@@ -163,7 +163,7 @@ func TestNotificationsComeFromEveryShard(t *testing.T) {
 		pipeline(writer, "SET t:b:theirs v", "SET t:a:k v")
 		listener.Expect(`["message" "__keyevent@0__:set" "k"]`)
 		pool.Expect(`["pmessage" "__keyspace@0__:t:a:*" "__keyspace@0__:t:a:k" "set"]`)
-		w.Reshard(keyspace.Slot("a"))
+		w.Reshard(hashslot.Of("a"))
 	}
 }
 
@@ -174,7 +174,7 @@ func TestTheShield(t *testing.T) {
 	loader, waiter := w.login("billing"), w.login("billing.a")
 	loader.Want("GET t:a:page:1", "nil")
 	waiter.Send("GET", "page:1")
-	w.Reshard(keyspace.Slot("a"))
+	w.Reshard(hashslot.Of("a"))
 	loader.Want("SET t:a:page:1 v", "+OK")
 	waiter.Expect(`"v"`)
 	for key, remove := range map[string]string{"page:2": "DEL page:2", "page:3": "FLUSHALL"} {
@@ -188,7 +188,7 @@ func TestTheShield(t *testing.T) {
 func TestAPrimaryDies(t *testing.T) {
 	w := newWorld(t, flavorFor(t), true, []string{"--cluster-node-timeout", "1500"})
 	// The gateway's own records, and the node that its URL names, go down too.
-	for _, dying := range []*redistest.Server{w.Nodes[0], w.Owner(keyspace.Slot("sublet:placement:1"))} {
+	for _, dying := range []*redistest.Server{w.Nodes[0], w.Owner(hashslot.Of("sublet:placement:1"))} {
 		if !dying.Running() {
 			continue
 		}

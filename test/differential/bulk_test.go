@@ -5,7 +5,7 @@ package differential
 import (
 	"testing"
 
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 func TestBulkLuaSeesAPrivateServer(t *testing.T) { playEveryTenancy(t, true) }

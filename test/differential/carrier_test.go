@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/sublet/sublet/internal/command"
+	"github.com/sublet/sublet/internal/redis/command"
 )
 
 // A carrier is the EVAL, EVALSHA or FCALL by which a call runs from inside Lua.

@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/sublet/sublet/internal/redistest"
-	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/redis/resp"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 const databases = 16

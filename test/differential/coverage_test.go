@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sublet/sublet/internal/command"
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/internal/redis/command"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 // A coverage holds each command whose replies were compared, and whether any of them was not an error.

@@ -4,8 +4,8 @@ import (
 	"strconv"
 	"testing"
 
-	"github.com/sublet/sublet/internal/gatewaytest"
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/test/harness/gatewaytest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 // A tenancy is one way to log in, and where its keys must be stored: app[@db]:tenant.

@@ -5,7 +5,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/sublet/sublet/internal/command"
+	"github.com/sublet/sublet/internal/redis/command"
 )
 
 // A template describes a short sequence of commands:

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sublet/sublet/internal/gatewaytest"
-	"github.com/sublet/sublet/internal/redistest"
-	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/redis/resp"
+	"github.com/sublet/sublet/test/harness/gatewaytest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 // neighbours are everybody else on the backend. They use the same key and channel names as the client.

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 // agree reports whether two private servers could have given these two replies to the named command.

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sublet/sublet/internal/gatewaytest"
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/test/harness/gatewaytest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 // upsetsServer reports whether a command meets a bug of some server, which is then no standard to compare with.

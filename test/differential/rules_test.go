@@ -6,10 +6,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sublet/sublet/internal/command"
-	"github.com/sublet/sublet/internal/gatewaytest"
-	"github.com/sublet/sublet/internal/redistest"
-	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/redis/command"
+	"github.com/sublet/sublet/internal/redis/resp"
+	"github.com/sublet/sublet/test/harness/gatewaytest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 // A regime is a login under some rules.

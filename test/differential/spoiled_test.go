@@ -3,8 +3,8 @@ package differential
 import (
 	"testing"
 
-	"github.com/sublet/sublet/internal/gatewaytest"
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/test/harness/gatewaytest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 func TestSpoiledTransactionLeavesScriptsAlone(t *testing.T) {

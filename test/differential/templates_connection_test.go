@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sublet/sublet/internal/command"
+	"github.com/sublet/sublet/internal/redis/command"
 )
 
 func publishTemplates() []template {

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sublet/sublet/internal/gatewaytest"
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/internal/redis/hashslot"
+	"github.com/sublet/sublet/test/harness/gatewaytest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 func pinnedTenancies() []tenancy {
@@ -51,7 +51,7 @@ func TestBulkAClusterIsAPrivateServer(t *testing.T) {
 		for i, n := range pinnedTenancies() {
 			for name, s := range games(i) {
 				t.Run(n.name+"-"+name, func(t *testing.T) {
-					owner := cluster.Owner(keyspace.Slot(n.prefix(0)))
+					owner := cluster.Owner(hashslot.Of(n.prefix(0)))
 					s.avoids = differsOnACluster(f)
 					playOn(t, f, gatewaytest.Start(t, cluster.Addr()), owner, n, s, coverage{})
 					for _, node := range cluster.Primaries() {

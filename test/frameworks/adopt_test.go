@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 // These tests take the ways in docs/frameworks.md for an app that already has data.

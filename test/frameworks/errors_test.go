@@ -10,7 +10,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 // harmless reports whether a private Redis gives a framework this error too.

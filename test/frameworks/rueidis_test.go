@@ -9,7 +9,7 @@ import (
 
 	"github.com/redis/rueidis"
 
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 // A cachingClient is a rueidis client of one copy.

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sublet/sublet/internal/gatewaytest"
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/test/harness/gatewaytest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 // A world is one backend and one gateway, with two copies of an app.

@@ -6,10 +6,10 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/sublet/sublet/internal/natstest"
-	"github.com/sublet/sublet/internal/pgtest"
-	"github.com/sublet/sublet/internal/redistest"
 	"github.com/sublet/sublet/outbox"
+	"github.com/sublet/sublet/test/harness/natstest"
+	"github.com/sublet/sublet/test/harness/pgtest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 const eventType = "invoice.updated"

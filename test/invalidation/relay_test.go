@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 // A relay is the network between the workers and Redis. It can hold a command back.

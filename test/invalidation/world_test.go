@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 const (

@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sublet/sublet/internal/gatewaytest"
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/test/harness/gatewaytest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 // slowScan returns an address for a backend at which each step of a scan takes a while.

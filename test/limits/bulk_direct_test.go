@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sublet/sublet/internal/limit"
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 const (
@@ -52,7 +52,7 @@ func newScene(random *rand.Rand, policy string) scene {
 // share returns a little less than what each writer may hold.
 func (s scene) share() int {
 	room, claimants := directMemory-2*mb, 4
-	if limit.EvictionLike(s.policy) == limit.NoEviction || (strings.HasPrefix(s.policy, "volatile") && !s.outsideTTLs) {
+	if admission.EvictionLike(s.policy) == admission.NoEviction || (strings.HasPrefix(s.policy, "volatile") && !s.outsideTTLs) {
 		room, claimants = min(room, directMemory*(100-s.full)/100-footprint), 3
 	}
 	return max(room*3/4/claimants/2, 0) // Two of the writers are tenants of one app.

@@ -4,8 +4,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sublet/sublet/internal/gatewaytest"
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/test/harness/gatewaytest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 const quietKeys = 9500 // 10 MB

@@ -5,7 +5,7 @@ package limits
 import (
 	"testing"
 
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 // A scriptFlood runs scripts, and returns the clients that ran them.

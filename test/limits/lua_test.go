@@ -6,9 +6,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sublet/sublet/internal/gatewaytest"
-	"github.com/sublet/sublet/internal/redistest"
-	"github.com/sublet/sublet/internal/script"
+	"github.com/sublet/sublet/internal/namespace/lua"
+	"github.com/sublet/sublet/test/harness/gatewaytest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 // A luaWorld is a 64 MB backend on which prod.auth is limited to 4 MB, and prod.billing and its tenants to 8 MB.
@@ -39,7 +39,7 @@ func numbered(i, size int) string {
 }
 
 func digestOf(body string) string {
-	digest := script.Sum([]byte(body))
+	digest := lua.Sum([]byte(body))
 	return string(digest[:])
 }
 

@@ -7,12 +7,12 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/sublet/sublet/internal/gatewaytest"
-	"github.com/sublet/sublet/internal/limit"
-	"github.com/sublet/sublet/internal/quota"
-	"github.com/sublet/sublet/internal/redistest"
-	"github.com/sublet/sublet/internal/resp"
-	"github.com/sublet/sublet/internal/tenant"
+	"github.com/sublet/sublet/internal/limits/accounting"
+	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/namespace/settings"
+	"github.com/sublet/sublet/internal/redis/resp"
+	"github.com/sublet/sublet/test/harness/gatewaytest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -26,18 +26,20 @@ type (
 	setup  = gatewaytest.Setup
 	client = redistest.Client
 	// limits are by app. prod.billing and prod.shop have tenants.
-	limits = map[string]limit.App
+	limits = map[string]admission.App
 )
 
-func lru(memory int64) limit.Limits { return limit.Limits{Memory: memory, Eviction: limit.AllKeys} }
-func strict(memory int64) limit.Limits {
-	return limit.Limits{Memory: memory, Eviction: limit.NoEviction}
+func lru(memory int64) admission.Limits {
+	return admission.Limits{Memory: memory, Eviction: admission.AllKeys}
+}
+func strict(memory int64) admission.Limits {
+	return admission.Limits{Memory: memory, Eviction: admission.NoEviction}
 }
 
 func with(apps limits) func(*setup) {
 	return func(s *setup) {
-		s.Keep = quota.Keep
-		s.Apps["prod.shop"].Tenants = &tenant.Tenants{Secret: "shop-secret"}
+		s.Accountant = accounting.Run
+		s.Apps["prod.shop"].Tenants = &settings.Tenants{Secret: "shop-secret"}
 		for name, app := range s.Apps {
 			app.Limits = apps[name]
 		}

@@ -4,9 +4,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sublet/sublet/internal/gatewaytest"
-	"github.com/sublet/sublet/internal/limit"
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/test/harness/gatewaytest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 // fill writes keys of no app, of 8 KiB each, until the backend is so many percent full. It returns how many.
@@ -127,8 +127,8 @@ func TestAnOnlyAppHasAllOfABackendThatDoesNotEvict(t *testing.T) {
 
 func TestEachAppHasAFloorBesideNeighboursThatCannotEvict(t *testing.T) {
 	const floor = 1500 // keys: a quarter of a third of what 32 MB leave, less some
-	for name, neighbours := range map[string]limit.Limits{
-		"noeviction": {}, "no TTLs": {Eviction: limit.Volatile}, "kept": {Eviction: limit.AllKeys, Keep: []string{"k*"}},
+	for name, neighbours := range map[string]admission.Limits{
+		"noeviction": {}, "no TTLs": {Eviction: admission.Volatile}, "kept": {Eviction: admission.AllKeys, Keep: []string{"k*"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

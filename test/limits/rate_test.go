@@ -6,17 +6,17 @@ import (
 	"time"
 
 	"github.com/sublet/sublet/internal/gateway"
-	"github.com/sublet/sublet/internal/keyspace"
-	"github.com/sublet/sublet/internal/limit"
-	"github.com/sublet/sublet/internal/redistest"
-	"github.com/sublet/sublet/internal/resp"
+	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/redis/resp"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 // A slow machine can only make these take longer.
 func TestOpsAreSlowedAcrossGateways(t *testing.T) {
 	t.Parallel()
 	backend := redistest.Start(t, redistest.Default(t))
-	apps := limits{"prod.billing": {Tenants: limit.Limits{Ops: 1000}}, "prod.shop": {Limits: limit.Limits{Ops: 1000}}}
+	apps := limits{"prod.billing": {Tenants: admission.Limits{Ops: 1000}}, "prod.shop": {Limits: admission.Limits{Ops: 1000}}}
 	one, two := start(t, backend, apps), start(t, backend, apps)
 	for _, logins := range [][2]string{{"prod.billing.a", "prod.billing"}, {"prod.shop.a", "prod.shop.b"}} {
 		clients := []*client{one.Login(t, logins[0]), two.Login(t, logins[1])}
@@ -31,7 +31,7 @@ func TestOpsAreSlowedAcrossGateways(t *testing.T) {
 
 func TestConnectionsAreRefusedClearly(t *testing.T) {
 	t.Parallel()
-	g := start(t, redistest.Start(t, redistest.Default(t)), limits{"prod.billing": {Limits: limit.Limits{Connections: 3}, Tenants: limit.Limits{Connections: 2}}})
+	g := start(t, redistest.Start(t, redistest.Default(t)), limits{"prod.billing": {Limits: admission.Limits{Connections: 3}, Tenants: admission.Limits{Connections: 2}}})
 	refused := func(login, want string) {
 		t.Helper()
 		c := redistest.Dial(t, g.Addr)
@@ -45,7 +45,7 @@ func TestConnectionsAreRefusedClearly(t *testing.T) {
 	refused("prod.billing.a", "prod.billing.a may have 2")
 	g.Login(t, "prod.billing.b")
 	refused("prod.billing.c", "prod.billing may have 3")
-	redistest.Dial(t, g.Listen(gateway.NewDoor(gateway.DoorConfig{App: keyspace.Name{Env: "prod", App: "billing"}}))).Expect("-ERR max number of clients...")
+	redistest.Dial(t, g.Listen(gateway.NewListener(gateway.ListenerConfig{App: keyspace.Name{Env: "prod", App: "billing"}}))).Expect("-ERR max number of clients...")
 	first.Want("AUTH prod.auth auth-password", "+OK")
 	g.Login(t, "prod.billing.c")
 }

@@ -5,8 +5,8 @@ package limits
 import (
 	"testing"
 
-	"github.com/sublet/sublet/internal/gatewaytest"
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/test/harness/gatewaytest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 func TestBulkTrackedMissesCostTheNeighboursNothing(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/sublet/sublet"
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 const (

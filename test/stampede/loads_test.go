@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 // A database answers a load with its generation: one more than the last that had

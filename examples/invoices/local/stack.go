@@ -13,7 +13,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/sublet/sublet/internal/pgtest"
+	"github.com/sublet/sublet/test/harness/pgtest"
 )
 
 // A stack is PostgreSQL, the gateway with its worker and private Redis, and the API.

@@ -11,8 +11,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sublet/sublet/internal/pgtest"
-	"github.com/sublet/sublet/internal/redistest"
+	"github.com/sublet/sublet/test/harness/pgtest"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 func TestExample(t *testing.T) {

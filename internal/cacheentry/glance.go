@@ -1,0 +1,59 @@
+package cacheentry
+
+import (
+	"bytes"
+	"encoding/binary"
+	"strconv"
+	"time"
+
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+)
+
+// GlanceStem starts the name of a key that never exists. A client adds it to its
+// MGET, so that a gateway can judge the reply as it does, and count the hit.
+const GlanceStem = keyspace.LibraryContext + ":glance:"
+
+// glanceMargin leaves an entry's last moments to the script, which has the server's own clock.
+const glanceMargin = 100
+
+// A FastRead reads an entry that has no tags with a plain MGET of it and its tenant's
+// epoch. That costs the server a fraction of a script. It finds only hits: anything
+// else is left to the script.
+type FastRead struct {
+	Version uint32
+	Now     int64 // the latest that the server's clock can be, in milliseconds
+}
+
+// Name returns what follows GlanceStem.
+func (g FastRead) Name() string {
+	var name [32]byte
+	return string(strconv.AppendInt(append(strconv.AppendUint(name[:0], uint64(g.Version), 10), ':'), g.Now, 10))
+}
+
+// ParseFastRead finds a glance in a key.
+func ParseFastRead(key []byte) (g FastRead, ok bool) {
+	_, name, ok := bytes.Cut(key, []byte(GlanceStem))
+	if !ok {
+		return g, false
+	}
+	version, now, _ := bytes.Cut(name, []byte(":"))
+	n, _ := strconv.ParseUint(string(version), 10, 32)
+	g.Version = uint32(n)
+	g.Now, _ = strconv.ParseInt(string(now), 10, 64)
+	return g, true
+}
+
+// Left returns how long a stored string stays a hit, or 0 if it is not sure to be one.
+func Left[T string | []byte](g FastRead, stored, epoch T) time.Duration {
+	if len(stored) < headerSize {
+		return 0
+	}
+	var head [headerSize]byte
+	copy(head[:], stored)
+	left := number(head[53:]) - float64(g.Now)
+	if kind := string(head[4:5]); string(head[:4]) != "\x00sb1" || (kind != Value && kind != NotFound) || string(head[29:37]) != string(epoch) ||
+		binary.BigEndian.Uint32(head[69:]) != g.Version || binary.BigEndian.Uint32(head[73:]) != 0 || !(left > glanceMargin) {
+		return 0
+	}
+	return duration(left)
+}

@@ -1,0 +1,63 @@
+package cacheentry
+
+import (
+	"crypto/sha1"
+	"embed"
+	"encoding/hex"
+	"strings"
+	"sync"
+)
+
+//go:embed lua
+var files embed.FS
+
+// A Script is one of the library's scripts. A gateway knows them by digest, and
+// runs them where it runs no other: so a script of a released format never changes.
+type Script struct {
+	Body     string
+	Digest   string
+	ReadOnly bool
+}
+
+// A Set is all the library's scripts. The files in lua/ give their arguments.
+type Set struct {
+	// Read is a user's read, which a gateway counts as a hit or a miss. Peek is
+	// the same, for the library's own further looks.
+	Read, Peek                    *Script
+	Acquire, Renew, Fill, Outdate *Script
+}
+
+// All returns the scripts as a list.
+func (s *Set) All() []*Script {
+	return []*Script{s.Read, s.Peek, s.Acquire, s.Renew, s.Fill, s.Outdate}
+}
+
+//nolint:gochecknoglobals // Built once, and immutable.
+var scripts = sync.OnceValue(func() *Set {
+	return &Set{
+		Read: join("read", true, "common", "read"), Peek: join("peek", true, "common", "read"),
+		Acquire: join("acquire", false, "common", "keep", "acquire"), Renew: join("renew", false, "common", "keep", "renew"),
+		Fill: join("fill", false, "common", "keep", "fill"), Outdate: join("outdate", false, "outdate"),
+	}
+})
+
+// Scripts returns the scripts of format 1.
+func Scripts() *Set { return scripts() }
+
+// join leaves out comments and indents, so that they are free to change.
+func join(name string, readOnly bool, parts ...string) *Script {
+	var body strings.Builder
+	body.WriteString("-- sublet " + name + " 1\n")
+	for _, part := range append([]string{"records"}, parts...) {
+		source, _ := files.ReadFile("lua/" + part + ".lua")
+		for line := range strings.Lines(string(source)) {
+			code, _, _ := strings.Cut(line, "--")
+			code = strings.TrimSpace(code)
+			if code != "" {
+				body.WriteString(code + "\n")
+			}
+		}
+	}
+	sum := sha1.Sum([]byte(body.String()))
+	return &Script{Body: body.String(), Digest: hex.EncodeToString(sum[:]), ReadOnly: readOnly}
+}

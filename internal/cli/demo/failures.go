@@ -1,0 +1,171 @@
+package demo
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	auth    = "demo.auth"
+	search  = "demo.search"
+	reports = "demo.reports"
+	billing = "demo.billing"
+	acme    = billing + ".acme"
+	globex  = billing + ".globex"
+)
+
+// A Failure is one thing that goes wrong on a shared Redis.
+type Failure struct {
+	ID    string `json:"id"`
+	Title string `json:"title"`
+	Story string `json:"story"`
+	// Measure is what is counted, out of Of. Fewer is better.
+	Measure string `json:"measure"`
+	Of      int    `json:"of"`
+
+	run func(a *act, of int) int
+}
+
+// A Result is what a failure came to.
+type Result struct {
+	Failure
+
+	Without int `json:"without"`
+	With    int `json:"with"`
+}
+
+// Failures returns them all, in the order in which they are shown.
+func Failures() []Failure {
+	return []Failure{
+		{"collision", "Key collision", "Two apps both write user:ID", "values overwritten by another app", 500, collision},
+		{"cross-tenant-read", "Cross-tenant read", "One tenant scans for invoices", "invoices read by another tenant", 500, crossTenantRead},
+		{"flush", "Flush", "A neighbour runs FLUSHALL", "sessions lost to a neighbour's FLUSHALL", 1000, flush},
+		{"noisy-neighbour", "Noisy neighbour", "A neighbour writes 3 times maxmemory", "sessions evicted by a neighbour's flood", 1000, noisyNeighbour},
+		{"stampede", "Stampede", "A crowd misses one key at once", "readers of a cold key query the database", 200, stampede},
+		{"stale-fill", "Stale fill", "A row changes while it is being loaded", "loads that race a write cache the old row", 100, staleFill},
+	}
+}
+
+// Compare runs a failure on each side, from an empty Redis.
+func (s *Stage) Compare(ctx context.Context, f Failure) (r Result, err error) {
+	run := func(where side, count *int) error {
+		return where.play(ctx, func(a *act) {
+			empty(a)
+			*count = f.run(a, f.Of)
+		})
+	}
+	r.Failure, err = f, run(s.without, &r.Without)
+	if err != nil {
+		return r, fmt.Errorf("%s, without sublet: %w", f.ID, err)
+	}
+	if err := run(s.with, &r.With); err != nil {
+		return r, fmt.Errorf("%s, with sublet: %w", f.ID, err)
+	}
+	return r, nil
+}
+
+func empty(a *act) {
+	for _, login := range []string{auth, search, reports, acme, globex} {
+		a.connect(login).do("FLUSHALL")
+	}
+}
+
+func collision(a *act, users int) int {
+	first, second := a.connect(auth), a.connect(search)
+	first.fill("user:", users, "a password hash")
+	second.fill("user:", users, "recent searches")
+	return first.changed("user:", users, "a password hash")
+}
+
+func crossTenantRead(a *act, invoices int) int {
+	const private = "acme's figures"
+	owner, other := a.connect(acme), a.connect(globex)
+	owner.fill("invoice:acme-", invoices, private)
+	other.fill("invoice:globex-", invoices, "globex's figures")
+	read := map[string]bool{}
+	for cursor := "0"; ; {
+		page := other.do("SCAN", cursor, "MATCH", "invoice:*", "COUNT", "100")
+		if len(page.Elems) != 2 {
+			return len(read)
+		}
+		for _, key := range page.Elems[1].Texts() {
+			if other.do("GET", key).Text == private {
+				read[key] = true
+			}
+		}
+		cursor = page.Elems[0].Text
+		if cursor == "0" {
+			return len(read)
+		}
+	}
+}
+
+func flush(a *act, sessions int) int {
+	victim := a.connect(auth)
+	victim.fill("session:", sessions, "logged in")
+	a.connect(search).do("FLUSHALL")
+	return victim.changed("session:", sessions, "logged in")
+}
+
+func noisyNeighbour(a *act, sessions int) int {
+	const reportSize = 4 << 10
+	victim, session := a.connect(auth), strings.Repeat("s", 1<<10)
+	victim.fill("session:", sessions, session)
+	a.connect(reports).fill("report:", 3*serverMemory/reportSize, strings.Repeat("r", reportSize))
+	return victim.changed("session:", sessions, session)
+}
+
+// readThrough is the cache-aside code that most apps have.
+func (c *actor) readThrough(key string, ttl time.Duration, load func() string) string {
+	if cached := c.do("GET", key); !cached.Null {
+		return cached.Text
+	}
+	value := load()
+	c.do("SET", key, value, "PX", fmt.Sprint(ttl.Milliseconds()))
+	return value
+}
+
+func stampede(a *act, readers int) int {
+	const queryTime, row = 200 * time.Millisecond, "the invoice"
+	var queries atomic.Int64
+	var crowd sync.WaitGroup
+	start := make(chan struct{})
+	for range readers {
+		c := a.connect(acme)
+		crowd.Go(func() {
+			<-start
+			got := c.readThrough("invoice:hot", time.Minute, func() string {
+				queries.Add(1)
+				a.wait(queryTime)
+				return row
+			})
+			if got != row {
+				a.fail(fmt.Errorf("a reader got %q", got))
+			}
+		})
+	}
+	close(start)
+	crowd.Wait()
+	return int(queries.Load())
+}
+
+func staleFill(a *act, races int) (stale int) {
+	reader, writer, later := a.connect(acme), a.connect(acme), a.connect(acme)
+	for i := range races {
+		key, row := fmt.Sprint("invoice:", i), "unpaid"
+		reader.readThrough(key, time.Minute, func() string {
+			loaded := row
+			row = "paid" // The writer commits and invalidates before the reader can fill.
+			writer.do("DEL", key)
+			return loaded
+		})
+		if later.readThrough(key, time.Minute, func() string { return row }) != row {
+			stale++
+		}
+	}
+	return stale
+}

@@ -1,0 +1,87 @@
+package upstream
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sublet/sublet/internal/redis/command"
+	"github.com/sublet/sublet/internal/redis/resp"
+)
+
+// ServerInfo are what a backend last said of itself. They are never modified.
+type ServerInfo struct {
+	Dialect *command.Dialect
+	// Globals lists the global names of its Lua, with spaces between.
+	Globals string
+	// RoundTrip is the quickest that it has answered.
+	RoundTrip time.Duration
+	// Fields holds the fields of INFO, and Settings those of CONFIG GET that the
+	// gateway asks for. Both describe the whole server: show a client only
+	// fields that say nothing of its neighbours.
+	Fields   map[string]string
+	Settings map[string]string
+}
+
+// Unprobed returns the facts to assume until a backend has answered: those of
+// the oldest supported server, with every command.
+func Unprobed() *ServerInfo {
+	return &ServerInfo{Dialect: command.Builtin().Dialect(nil), Fields: map[string]string{"redis_version": "7.0.0"}}
+}
+
+// Server returns the name and version that the backend gives in HELLO.
+func (f *ServerInfo) Server() (name, version string) {
+	if version := f.Fields["valkey_version"]; version != "" {
+		return "valkey", version
+	}
+	return "redis", f.Fields["redis_version"]
+}
+
+// Valkey reports whether the backend is Valkey.
+func (f *ServerInfo) Valkey() bool { return f.Fields["valkey_version"] != "" }
+
+// AtLeast reports whether the backend's redis_version is major.minor or later.
+// Valkey gives 7.2 there.
+func (f *ServerInfo) AtLeast(major, minor int) bool {
+	return slices.Compare(f.version(), []int{major, minor}) >= 0
+}
+
+func (f *ServerInfo) version() []int {
+	parts := append(strings.Split(f.Fields["redis_version"], "."), "")
+	major, _ := strconv.Atoi(parts[0])
+	minor, _ := strconv.Atoi(parts[1])
+	return []int{major, minor}
+}
+
+func (f *ServerInfo) olderThan(other *ServerInfo) bool {
+	return slices.Compare(f.version(), other.version()) < 0
+}
+
+// unfit says why the gateway cannot keep its promises on the backend.
+func (f *ServerInfo) unfit(clustered bool) error {
+	switch {
+	case !f.AtLeast(7, 0):
+		return fmt.Errorf("it is version %q, and sublet needs Redis 7.0 or later, or Valkey", f.Fields["redis_version"])
+	case f.Fields["cluster_enabled"] == "1" && !clustered:
+		return errClustered
+	case f.Fields["redis_mode"] == "sentinel" || f.Fields["server_mode"] == "sentinel":
+		return errors.New("it is a Sentinel, whose URL is redis+sentinel://HOST:PORT/SERVICE")
+	}
+	return nil
+}
+
+func settingsQuery() []string {
+	return strings.Fields(`CONFIG GET save appendonly appendfsync notify-keyspace-events
+		hash-max-* list-max-* set-max-* zset-max-* stream-node-max-*`)
+}
+
+func parseSettings(reply resp.Value) map[string]string {
+	settings := map[string]string{}
+	for i := 0; i+1 < len(reply.Elems); i += 2 {
+		settings[reply.Elems[i].Text] = reply.Elems[i+1].Text
+	}
+	return settings
+}

@@ -1,0 +1,101 @@
+package upstream
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/internal/redis/command"
+	"github.com/sublet/sublet/internal/redis/resp"
+)
+
+// GlobalsQuery is a script that returns the global names of a server's Lua, in order.
+// It names loadstring only if that works.
+const GlobalsQuery = `local names, compiles = {}, pcall(function() assert(loadstring('return true')()) end)
+for name in pairs(_G) do
+  if name ~= 'loadstring' or compiles then names[#names + 1] = name end
+end
+table.sort(names)
+return names`
+
+// A prober remembers what need not be asked twice on one connection.
+type prober struct {
+	dialect   *command.Dialect
+	noConfig  bool
+	knowsLua  bool
+	roundTrip time.Duration
+}
+
+// errBusy stands for a BUSY answer to any of a probe's questions.
+var errBusy = errors.New("it is busy with a script")
+
+func (p *prober) ask(n *Node, c *client.Conn, command ...string) (resp.Value, error) {
+	c.SetTimeout(n.backend.Timeout())
+	reply, err := c.Do(command...)
+	if err != nil || !reply.IsError() || !strings.HasPrefix(reply.Text, "BUSY ") {
+		return reply, err
+	}
+	n.backend.hooks.Watchdog.Overrun(n, &Overrun{console: c, reason: reply.Text})
+	return reply, errBusy
+}
+
+func (p *prober) probe(n *Node, c *client.Conn) (health, error) {
+	fit := n.health.Load().fit
+	start := time.Now()
+	info, err := p.ask(n, c, "INFO")
+	if took := time.Since(start); p.roundTrip == 0 || took < p.roundTrip {
+		p.roundTrip = took
+	}
+	facts := &ServerInfo{Fields: client.ParseInfo(info.Text), RoundTrip: p.roundTrip}
+	if err == nil {
+		n.answers.Add(1)
+		if info.IsError() {
+			return health{err: fmt.Errorf("it answers INFO with %s", info.Text), closed: !fit, fit: fit}, nil
+		}
+		if unfit := (health{err: facts.unfit(n.clustered), closed: true}); unfit.err != nil {
+			return unfit, nil //nolint:nilerr // The connection is sound.
+		}
+		err = p.learn(n, c, facts)
+	}
+	switch {
+	case errors.Is(err, errBusy):
+		return health{err: err, closed: !fit, fit: fit}, nil
+	case err != nil:
+		return health{}, err
+	}
+	n.facts.Store(facts)
+	if facts.Fields["loading"] == "1" {
+		return health{err: errors.New("it is loading its data"), fit: true}, nil
+	}
+	return health{fit: true}, nil
+}
+
+// learn fills in the facts that INFO does not give.
+func (p *prober) learn(n *Node, c *client.Conn, facts *ServerInfo) error {
+	if p.dialect == nil {
+		commands, err := p.ask(n, c, "COMMAND")
+		if err != nil {
+			return err
+		}
+		p.dialect = command.Builtin().Dialect(command.Describe(commands))
+	}
+	facts.Dialect, facts.Globals = p.dialect, n.Info().Globals
+	if !p.knowsLua && facts.Fields["loading"] != "1" {
+		globals, err := p.ask(n, c, "EVAL", GlobalsQuery, "0")
+		if err != nil {
+			return err
+		}
+		facts.Globals = strings.Join(globals.Texts(), " ")
+		p.knowsLua = true
+	}
+	if !p.noConfig {
+		settings, err := p.ask(n, c, settingsQuery()...)
+		if err != nil {
+			return err
+		}
+		facts.Settings, p.noConfig = parseSettings(settings), settings.IsError() // Managed hosts block CONFIG.
+	}
+	return nil
+}

@@ -1,0 +1,241 @@
+// Package stream takes events from a Redis Stream in the app's own namespace.
+// Workers share them as the consumer group "sublet".
+package stream
+
+import (
+	"bytes"
+	"context"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sublet/sublet/internal/invalidation/source"
+	"github.com/sublet/sublet/internal/ops/operator"
+	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/internal/redis/resp"
+)
+
+const (
+	group = "sublet"
+	// A batch starts at one event, and doubles for as long as it stays under
+	// batchBytes: Redis cannot be asked for a number of bytes.
+	maxBatch   = 1024
+	batchBytes = 1 << 20
+	// A batch of readAheadFrom events is a sign of more to come.
+	readAheadFrom = 256
+	// choresEvery is how often a worker looks for what others have left, and trims.
+	choresEvery = time.Second
+)
+
+// Spec names the stream.
+type Spec struct{ Key string }
+
+// Kind is for source.Spec.
+func (Spec) Kind() string { return "stream" }
+
+// Open is for source.Spec.
+func (s Spec) Open(env source.Env) source.Source { return &stream{Env: env, key: s.Key} }
+
+type stream struct {
+	source.Env
+
+	key string
+}
+
+func (*stream) Close() {}
+
+// A consumer is one call of Consume.
+type consumer struct {
+	*stream
+
+	console *client.Conn
+	apply   func([]source.Event) error
+	count   int
+	skew    time.Duration // how far this process's clock is ahead of the server's
+	applied []string      // ids that are yet to be acknowledged
+}
+
+func (s *stream) Consume(ctx context.Context, apply func([]source.Event) error) error {
+	console, err := s.Redis(ctx, s.App)
+	if err != nil {
+		return err
+	}
+	defer console.Close()
+	c := &consumer{stream: s, console: console, apply: apply, count: 1}
+	if err := c.join(); err != nil {
+		return err
+	}
+	for {
+		if err := c.chores(); err != nil {
+			return err
+		}
+		if err := c.follow(time.Now().Add(choresEvery)); err != nil {
+			return err
+		}
+	}
+}
+
+// follow applies new events for a while.
+func (c *consumer) follow(until time.Time) error {
+	for time.Now().Before(until) {
+		events, err := c.read(">", "BLOCK", strconv.FormatInt(max(time.Until(until).Milliseconds(), 0)+1, 10))
+		for err == nil && len(events) >= readAheadFrom && time.Now().Before(until) {
+			events, err = c.deliverAndRead(events)
+		}
+		if err == nil {
+			err = c.deliver(events)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// deliverAndRead has Redis prepare the next batch while this one is applied. After
+// a failure both are still this worker's, and join finds them.
+func (c *consumer) deliverAndRead(events []source.Event) (next []source.Event, err error) {
+	var reading sync.WaitGroup
+	reading.Go(func() { next, err = c.read(">") })
+	failure := c.apply(events)
+	reading.Wait()
+	if failure != nil {
+		return nil, failure
+	}
+	c.finish(events)
+	return next, err
+}
+
+// join makes the group if need be, and finishes what this worker held when it last failed.
+func (c *consumer) join() error {
+	// Looking first keeps a full server, which refuses XGROUP CREATE, from stopping the very deletes that it needs.
+	if _, err := c.console.Call("XPENDING", c.key, group); err != nil {
+		if _, err := c.console.Call("XGROUP", "CREATE", c.key, group, "0", "MKSTREAM"); err != nil && !strings.Contains(err.Error(), "BUSYGROUP") {
+			return err
+		}
+	}
+	if err := c.readClock(); err != nil {
+		return err
+	}
+	for {
+		events, err := c.read("0")
+		if len(events) == 0 || err != nil {
+			return err
+		}
+		if err := c.deliver(events); err != nil {
+			return err
+		}
+	}
+}
+
+func (c *consumer) readClock() error {
+	now, err := serverTime(c.console)
+	c.skew = time.Since(now)
+	return err
+}
+
+// exchange sends a command after the acknowledgements that are due, and gives its reply to then.
+func (c *consumer) exchange(then func(frame []byte), command ...string) error {
+	var batch operator.Batch
+	var refusal error
+	if len(c.applied) > 0 {
+		batch.Add(0, nil, append([]string{"XACK", c.key, group}, c.applied...)...)
+		c.applied = c.applied[:0]
+	}
+	batch.Add(0, func(frame []byte) {
+		refusal = operator.Refusal(frame)
+		if refusal == nil {
+			then(frame)
+		}
+	}, command...)
+	if err := batch.Run(c.console); err != nil {
+		return err
+	}
+	return refusal
+}
+
+func (c *consumer) read(from string, options ...string) (events []source.Event, err error) {
+	command := append([]string{"XREADGROUP", "GROUP", group, c.Worker, "COUNT", strconv.Itoa(c.count)}, options...)
+	err = c.exchange(func(frame []byte) {
+		if n, streams := resp.Elements(frame); n > 0 {
+			_, pair := resp.Elements(streams)
+			_, entries := resp.Cut(pair)
+			events = c.parse(entries)
+		}
+	}, append(command, "STREAMS", c.key, from)...)
+	return events, err
+}
+
+func (c *consumer) deliver(events []source.Event) error {
+	if len(events) == 0 {
+		return nil
+	}
+	if err := c.apply(events); err != nil {
+		return err
+	}
+	c.finish(events)
+	return nil
+}
+
+func (c *consumer) finish(events []source.Event) {
+	for _, e := range events {
+		c.applied = append(c.applied, e.ID)
+	}
+}
+
+const flawRemoved = "it was removed from the stream before it was applied: leave trimming to the worker"
+
+// parse reads a list of entries, and sizes the next batch by it.
+func (c *consumer) parse(list []byte) []source.Event {
+	n, entries := resp.Elements(bytes.Clone(list))
+	if n > 0 {
+		c.count = max(min(2*c.count, maxBatch, batchBytes*n/len(list)), 1)
+	}
+	events := make([]source.Event, n)
+	for i := range events {
+		e := &events[i]
+		_, entries = resp.Elements(entries)
+		id, rest, _ := resp.CutBulk(entries)
+		e.ID = string(id)
+		e.Published = timeOf(e.ID).Add(c.skew)
+		var fields []byte
+		fields, entries = resp.Cut(rest)
+		if resp.IsNull(fields) {
+			e.Flaw = flawRemoved
+			continue
+		}
+		for _, fields = resp.Elements(fields); len(fields) > 0; {
+			var name, value []byte
+			name, fields, _ = resp.CutBulk(fields)
+			value, fields, _ = resp.CutBulk(fields)
+			switch string(name) {
+			case "type":
+				e.Type = string(value)
+			case "data":
+				e.Data = value
+			}
+		}
+	}
+	return events
+}
+
+func timeOf(id string) time.Time {
+	milliseconds, _ := splitID(id)
+	return time.UnixMilli(int64(min(milliseconds, 1<<50)))
+}
+
+func splitID(id string) (milliseconds, sequence uint64) {
+	first, second, _ := strings.Cut(id, "-")
+	milliseconds, _ = strconv.ParseUint(first, 10, 64)
+	sequence, _ = strconv.ParseUint(second, 10, 64)
+	return milliseconds, sequence
+}
+
+func serverTime(console *client.Conn) (time.Time, error) {
+	reply, err := console.Call("TIME")
+	if err != nil {
+		return time.Time{}, err
+	}
+	return time.Unix(int64(reply.Elems[0].Int()), 1000*int64(reply.Elems[1].Int())), nil
+}

@@ -1,0 +1,170 @@
+package worker
+
+import (
+	"context"
+
+	"github.com/sublet/sublet/internal/invalidation/rule"
+	"github.com/sublet/sublet/internal/invalidation/source"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/ops/operator"
+	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/internal/redis/glob"
+)
+
+// flushBytes is about how much in names is gathered before it is sent.
+const flushBytes = 512 << 10
+
+// An applier deletes what one app's events outdate.
+type applier struct {
+	app     keyspace.Name
+	rules   *rule.Set
+	open    operator.Opener
+	console *client.Conn
+}
+
+type outcome struct {
+	matched bool
+	tenant  string
+	flaw    string
+}
+
+// A scope is one database of one tenant.
+type scope struct {
+	tenant string
+	db     int
+}
+
+// A plan is what some events outdate. Keys and patterns are as the app sees them.
+type plan struct {
+	keys     []operator.Key
+	tags     map[scope][]string
+	patterns map[scope]map[string]bool
+	size     int
+}
+
+func (a *applier) close() {
+	if a.console != nil {
+		a.console.Close()
+		a.console = nil
+	}
+}
+
+// apply returns an outcome for each event, and leaves the console open.
+func (a *applier) apply(ctx context.Context, events []source.Event) (outcomes []outcome, err error) {
+	if a.console == nil {
+		if a.console, err = a.open(ctx, a.app); err != nil {
+			return nil, err
+		}
+	}
+	outcomes = make([]outcome, len(events))
+	p := plan{keys: make([]operator.Key, 0, len(events))}
+	var targets []rule.Target
+	for i, e := range events {
+		o := &outcomes[i]
+		o.flaw = e.Flaw
+		if o.flaw == "" {
+			var flaw error
+			targets, o.matched, flaw = a.rules.Resolve(targets[:0], e.Type, e.Data)
+			if flaw != nil {
+				o.flaw = flaw.Error()
+			}
+			for _, t := range targets {
+				o.tenant = t.Tenant
+				if !p.add(&t, a.rules) {
+					o.flaw = "it names a stream of events, or the dead letters, which are never deleted"
+				}
+			}
+		}
+		if p.size > flushBytes || i == len(events)-1 {
+			if err := a.carryOut(&p); err != nil {
+				a.close()
+				return nil, err
+			}
+			p = plan{}
+		}
+	}
+	return outcomes, nil
+}
+
+// add reports false if it left a protected key out.
+func (p *plan) add(t *rule.Target, rules *rule.Set) bool {
+	stem, at, whole := t.Stem(), scope{t.Tenant, t.DB}, true
+	for _, key := range t.Keys {
+		key = stem + key
+		if rules.Protects(t.DB, key) {
+			whole = false
+			continue
+		}
+		p.keys, p.size = append(p.keys, operator.Key{DB: t.DB, Name: key}), p.size+len(key)+16
+	}
+	for _, tag := range t.Tags {
+		if p.tags == nil {
+			p.tags = map[scope][]string{}
+		}
+		p.tags[at], p.size = append(p.tags[at], tag), p.size+len(tag)+16
+	}
+	for _, pattern := range t.Patterns {
+		if p.patterns == nil {
+			p.patterns = map[scope]map[string]bool{}
+		}
+		if p.patterns[at] == nil {
+			p.patterns[at] = map[string]bool{}
+		}
+		p.patterns[at][stem+pattern], p.size = true, p.size+len(pattern)+16
+	}
+	return whole
+}
+
+func (a *applier) carryOut(p *plan) error {
+	var batch operator.Batch
+	batch.Unlink(p.keys)
+	for at, tags := range p.tags {
+		batch.OutdateTags(at.db, (&rule.Target{Tenant: at.tenant}).Stem(), tags)
+	}
+	for at := range p.patterns { // A key that the shield is loading is not there to be found.
+		batch.CancelLoads(at.tenant)
+	}
+	if err := batch.Run(a.console); err != nil || p.patterns == nil {
+		return err
+	}
+	return operator.Walk(a.console, p.commonPattern(), func(keys []operator.Key) error {
+		var doomed []operator.Key
+		for _, key := range keys {
+			tenant, _, _ := keyspace.CutTenant([]byte(key.Name))
+			if (p.matches("", key) || (tenant != nil && p.matches(string(tenant), key))) && !a.rules.Protects(key.DB, key.Name) {
+				doomed = append(doomed, key)
+			}
+		}
+		batch.Unlink(doomed)
+		return batch.Run(a.console)
+	})
+}
+
+// commonPattern matches all that any of the plan's patterns does, so that one pass serves them all.
+func (p *plan) commonPattern() string {
+	var common []byte
+	first := true
+	for _, patterns := range p.patterns {
+		for pattern := range patterns {
+			start, _ := glob.Literal([]byte(pattern))
+			if first {
+				common, first = start, false
+			}
+			n := 0
+			for n < min(len(common), len(start)) && common[n] == start[n] {
+				n++
+			}
+			common = common[:n]
+		}
+	}
+	return glob.Escape(string(common)) + "*"
+}
+
+func (p *plan) matches(tenant string, key operator.Key) bool {
+	for pattern := range p.patterns[scope{tenant, key.DB}] {
+		if glob.Match(pattern, key.Name) {
+			return true
+		}
+	}
+	return false
+}

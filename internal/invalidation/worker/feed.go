@@ -1,0 +1,94 @@
+package worker
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/sublet/sublet/internal/invalidation/source"
+	"github.com/sublet/sublet/internal/telemetry/counter"
+)
+
+// A feed is one source at work.
+type feed struct {
+	applier
+
+	source source.Source
+	record *record
+	meters *counter.App
+	logger *slog.Logger
+	warned time.Time // of a dead letter
+}
+
+func (f *feed) consume(ctx context.Context) {
+	defer f.close()
+	for backoff, last := firstBackoff, ""; ; backoff = min(2*backoff, lastBackoff) {
+		began := time.Now()
+		err := f.source.Consume(ctx, func(events []source.Event) error {
+			err := f.take(ctx, events)
+			if err == nil {
+				backoff, last = firstBackoff, ""
+			}
+			return err
+		})
+		if ctx.Err() != nil {
+			return
+		}
+		if time.Since(began) > 5*lastBackoff {
+			backoff, last = firstBackoff, ""
+		}
+		f.record.fail(err)
+		if err.Error() != last {
+			last = err.Error()
+			f.logger.Warn("invalidation is held up; retrying", "error", err)
+		}
+		if !sleep(ctx, backoff) {
+			return
+		}
+	}
+}
+
+func (f *feed) take(ctx context.Context, events []source.Event) error {
+	outcomes, err := f.apply(ctx, events)
+	if err != nil {
+		return err
+	}
+	done := time.Now()
+	var letters []Letter
+	for i, o := range outcomes {
+		if e := &events[i]; o.flaw != "" {
+			letters = append(letters, Letter{Source: f.record.label, Event: e.ID, Type: e.Type, Data: string(e.Data), Reason: o.flaw, Unreadable: e.Flaw != ""})
+		}
+	}
+	dropped, err := bury(f.console, letters)
+	if err != nil {
+		f.close()
+		return err
+	}
+	if len(letters) > 0 && time.Since(f.warned) > time.Minute {
+		f.warned = time.Now()
+		f.logger.Warn("an event could not be applied; see `sublet dead-letters list`", "event", letters[0].Event, "older_letters_dropped", dropped)
+	}
+	f.record.count(events, outcomes, done, dropped)
+	for i, o := range outcomes {
+		if o.matched && o.flaw == "" {
+			f.meters.Tenant([]byte(o.tenant)).NoteInvalidation(lagOf(&events[i], done))
+		}
+	}
+	return nil
+}
+
+func lagOf(e *source.Event, done time.Time) time.Duration { return max(done.Sub(e.Published), 0) }
+
+// watch measures the backlog apart from consume, so that it shows when that is stuck.
+func (f *feed) watch(ctx context.Context) {
+	for {
+		bounded, cancel := context.WithTimeout(ctx, 5*watchEvery)
+		backlog, err := f.source.Backlog(bounded)
+		cancel()
+		f.record.measure(backlog, err)
+		if !sleep(ctx, watchEvery) {
+			return
+		}
+	}
+}

@@ -1,0 +1,162 @@
+package worker
+
+import (
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sublet/sublet/internal/invalidation/event"
+	"github.com/sublet/sublet/internal/invalidation/rule"
+	"github.com/sublet/sublet/internal/invalidation/source"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/ops/operator"
+	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/internal/redis/resp"
+)
+
+// In format 1 an app's dead letters are a stream in its own namespace, with the
+// fields source, event, type, data, reason and unreadable, beside a count of their bytes.
+const (
+	lettersKey = keyspace.DeadLetters + "{1}" // The tag keeps both in one slot of a spread app.
+	bytesKey   = lettersKey + ":bytes"
+
+	maxLetters      = 10_000
+	maxLetterBytes  = 16 << 20
+	unreadableBytes = 4 << 10 // kept of an event that no replay could apply
+)
+
+//go:embed letters.lua
+var lettersScript string
+
+// A Letter is an event that could not be applied.
+type Letter struct {
+	ID     string    `json:"id"`
+	Time   time.Time `json:"time"`
+	Source string    `json:"source"`
+	Event  string    `json:"event"` // its id at the source
+	Type   string    `json:"type"`
+	Data   string    `json:"data"`
+	Reason string    `json:"reason"`
+	// Unreadable means that Data is not the whole event, so no replay can apply it.
+	Unreadable bool `json:"unreadable,omitempty"`
+}
+
+func lettersCommand(words ...string) []string {
+	return append([]string{"EVAL", lettersScript, "2", lettersKey, bytesKey}, words...)
+}
+
+// bury stores letters, and returns how many older ones made way.
+func bury(console *client.Conn, letters []Letter) (dropped int, err error) {
+	for len(letters) > 0 && err == nil {
+		command := lettersCommand("add", strconv.Itoa(maxLetters), strconv.Itoa(maxLetterBytes))
+		for size := 0; len(letters) > 0 && size < flushBytes; letters = letters[1:] {
+			l, unreadable := letters[0], ""
+			if l.Unreadable || len(l.Data) > event.MaxData || len(l.Type) > event.MaxType {
+				l.Type, l.Data, unreadable = cut(l.Type, event.MaxType), cut(l.Data, unreadableBytes), "1"
+			}
+			command, size = append(command, l.Source, l.Event, l.Type, l.Data, cut(l.Reason, 512), unreadable), size+len(l.Data)+1024
+		}
+		var reply resp.Value
+		reply, err = console.Call(command...)
+		dropped += reply.Int()
+	}
+	return dropped, err
+}
+
+func cut(text string, size int) string { return text[:min(len(text), size)] }
+
+// Letters gives visit an app's dead letters, oldest first, a few at a time. The
+// console is an operator's, to the app.
+func Letters(console *client.Conn, visit func([]Letter) error) error {
+	for from := "-"; ; {
+		reply, err := console.Call("XRANGE", lettersKey, from, "+", "COUNT", "256")
+		if err != nil || len(reply.Elems) == 0 {
+			return err
+		}
+		letters := make([]Letter, len(reply.Elems))
+		for i, stored := range reply.Elems {
+			id, fields := stored.Elems[0].Text, stored.Elems[1]
+			digits, _, _ := strings.Cut(id, "-")
+			milliseconds, _ := strconv.ParseInt(digits, 10, 64)
+			text := func(name string) string { return fields.Field(name).Text }
+			letters[i], from = Letter{
+				ID: id, Time: time.UnixMilli(milliseconds).UTC(), Source: text("source"), Event: text("event"),
+				Type: text("type"), Data: text("data"), Reason: text("reason"), Unreadable: text("unreadable") != "",
+			}, "("+id
+		}
+		if err := visit(letters); err != nil {
+			return err
+		}
+	}
+}
+
+// Drop removes letters, and returns how many there were.
+func Drop(console *client.Conn, ids []string) (int, error) {
+	reply, err := console.Call(lettersCommand(append([]string{"drop"}, ids...)...)...)
+	return reply.Int(), err
+}
+
+// Choose is Letters for those with some ids, or for all if there are none.
+func Choose(console *client.Conn, ids []string, visit func([]Letter) error) error {
+	missing := map[string]bool{}
+	for _, id := range ids {
+		missing[id] = true
+	}
+	err := Letters(console, func(letters []Letter) error {
+		var chosen []Letter
+		for _, l := range letters {
+			if len(ids) == 0 || missing[l.ID] {
+				chosen = append(chosen, l)
+				delete(missing, l.ID)
+			}
+		}
+		return visit(chosen)
+	})
+	for _, id := range ids {
+		if err == nil && missing[id] {
+			return fmt.Errorf("there is no dead letter %q", id)
+		}
+	}
+	return err
+}
+
+// Replay applies the letters that Choose finds, by today's rules. It removes those
+// that now work, and returns the others with today's reasons.
+func Replay(ctx context.Context, open operator.Opener, app keyspace.Name, rules *rule.Set, ids []string) (applied int, failed []Letter, err error) {
+	console, err := open(ctx, app)
+	if err != nil {
+		return 0, nil, err
+	}
+	defer console.Close()
+	a := applier{app: app, rules: rules, console: console}
+	err = Choose(console, ids, func(letters []Letter) error {
+		events := make([]source.Event, len(letters))
+		for i, l := range letters {
+			events[i] = (source.Event{Type: l.Type, Data: []byte(l.Data)})
+			if l.Unreadable {
+				events[i].Flaw = l.Reason
+			}
+		}
+		outcomes, err := a.apply(ctx, events)
+		var done []string
+		for i, o := range outcomes {
+			if o.flaw == "" && !o.matched {
+				o.flaw = "no rule takes its type"
+			}
+			letters[i].Reason = o.flaw
+			if o.flaw != "" {
+				failed = append(failed, letters[i])
+			} else {
+				done = append(done, letters[i].ID)
+			}
+		}
+		n, dropErr := Drop(console, done)
+		applied += n
+		return errors.Join(err, dropErr)
+	})
+	return applied, failed, err
+}

@@ -1,0 +1,123 @@
+package worker
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sublet/sublet/internal/invalidation/source"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+)
+
+// LagBounds returns the upper bounds, in seconds, of the buckets in Status.Lag.
+func LagBounds() [lagBuckets]float64 {
+	return [...]float64{.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 300}
+}
+
+const lagBuckets = 16
+
+// A Status is how one source stands. The backlog is that of all workers; the
+// counts are this worker's, since it started.
+type Status struct {
+	App    string `json:"app"`
+	Source string `json:"source"` // its kind, with a number from the second of a kind on
+
+	Backlog int64   `json:"backlog"`
+	Oldest  float64 `json:"oldest_seconds"`
+	// Error is set while the source, or Redis, fails.
+	Error string `json:"error,omitempty"`
+
+	Applied uint64 `json:"applied"`
+	Ignored uint64 `json:"ignored"` // no rule takes their type
+	Dead    uint64 `json:"dead"`
+	Dropped uint64 `json:"dropped"` // dead letters that made way for newer ones
+	// Lag counts the applied events by the time from publication to deletion. Those
+	// past the last bound are in no bucket.
+	Lag    [lagBuckets]uint64 `json:"lag_buckets"`
+	LagSum float64            `json:"lag_sum_seconds"`
+}
+
+// A record keeps a Status up to date.
+type record struct {
+	app   keyspace.Name
+	label string
+
+	mu         sync.Mutex
+	status     Status
+	oldest     time.Time // when the oldest waiting event was published, if one waits
+	blindSince time.Time // since when the backlog could not be measured
+	blindness  error
+	failure    error
+	failedAt   time.Time
+}
+
+// Status reports on every source, in order.
+func (w *Worker) Status() []Status {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	all := make([]Status, len(w.records))
+	for i, r := range w.records {
+		all[i] = r.read()
+	}
+	slices.SortFunc(all, func(a, b Status) int { return cmp.Or(cmp.Compare(a.App, b.App), cmp.Compare(a.Source, b.Source)) })
+	return all
+}
+
+func (r *record) read() Status {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	s := r.status
+	s.App, s.Source = r.app.String(), r.label
+	// While the broker cannot be asked, an event may have waited for all that time.
+	if since := cmp.Or(r.oldest, r.blindSince); !since.IsZero() {
+		s.Oldest = time.Since(since).Seconds()
+	}
+	if r.failure != nil && time.Since(r.failedAt) < 2*lastBackoff {
+		s.Error = r.failure.Error()
+	} else if r.blindness != nil {
+		s.Error = r.blindness.Error()
+	}
+	return s
+}
+
+func (r *record) measure(backlog source.Backlog, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.blindness = err
+	if err != nil {
+		r.blindSince = cmp.Or(r.blindSince, time.Now())
+		return
+	}
+	r.status.Backlog, r.oldest, r.blindSince = backlog.Events, (time.Time{}), (time.Time{})
+	if backlog.Events > 0 {
+		r.oldest = time.Now().Add(-backlog.Oldest)
+	}
+}
+
+func (r *record) fail(err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.failure, r.failedAt = err, time.Now()
+}
+
+func (r *record) count(events []source.Event, outcomes []outcome, done time.Time, dropped int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	s, bounds := &r.status, LagBounds()
+	r.failure, s.Dropped = nil, s.Dropped+uint64(dropped)
+	for i, o := range outcomes {
+		switch {
+		case o.flaw != "":
+			s.Dead++
+		case !o.matched:
+			s.Ignored++
+		default:
+			lag := lagOf(&events[i], done).Seconds()
+			s.Applied, s.LagSum = s.Applied+1, s.LagSum+lag
+			if at, _ := slices.BinarySearch(bounds[:], lag); at < lagBuckets {
+				s.Lag[at]++
+			}
+		}
+	}
+}

@@ -1,0 +1,135 @@
+// Package worker takes events from each app's sources, and deletes what they
+// outdate. It acknowledges an event only after that, so none is lost, and one may
+// be applied twice. It knows nothing of client connections.
+package worker
+
+import (
+	"context"
+	"crypto/rand"
+	"log/slog"
+	"reflect"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/sublet/sublet/internal/invalidation/rule"
+	"github.com/sublet/sublet/internal/invalidation/source"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/ops/operator"
+	"github.com/sublet/sublet/internal/telemetry/counter"
+)
+
+const (
+	firstBackoff = 50 * time.Millisecond
+	lastBackoff  = 2 * time.Second
+	watchEvery   = time.Second
+)
+
+// Settings are one app's `invalidation`.
+type Settings struct {
+	Sources []source.Spec
+	Rules   rule.Set
+}
+
+// Options are fixed for a worker's life.
+type Options struct {
+	Redis  operator.Opener
+	Meters *counter.Registry
+	Logger *slog.Logger
+	// OnlyWatch reports each source's backlog, and leaves its events to others.
+	OnlyWatch bool
+}
+
+// A Worker runs the sources of any number of apps.
+type Worker struct {
+	options Options
+	name    string
+
+	change sync.Mutex // orders Apply
+	apps   map[keyspace.Name]*running
+
+	mu      sync.Mutex
+	records []*record
+}
+
+type running struct {
+	settings Settings
+	records  []*record
+	cancel   context.CancelFunc
+	tasks    sync.WaitGroup
+}
+
+// New returns a worker that has no apps yet.
+func New(options Options) *Worker {
+	return &Worker{options: options, name: "sublet-" + rand.Text()[:12]}
+}
+
+// Apply makes these the worker's apps. With none, it has stopped when this returns.
+func (w *Worker) Apply(apps map[keyspace.Name]Settings) {
+	w.change.Lock()
+	defer w.change.Unlock()
+	next := map[keyspace.Name]*running{}
+	for name, r := range w.apps {
+		if reflect.DeepEqual(r.settings, apps[name]) {
+			next[name] = r
+		} else {
+			r.cancel()
+			r.tasks.Wait()
+		}
+	}
+	var records []*record
+	for name, settings := range apps {
+		if next[name] == nil {
+			next[name] = w.start(name, settings)
+		}
+		records = append(records, next[name].records...)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.apps, w.records = next, records
+}
+
+func (w *Worker) start(app keyspace.Name, settings Settings) *running {
+	ctx, cancel := context.WithCancel(context.Background())
+	r, kinds := &running{settings: settings, cancel: cancel}, map[string]int{}
+	for _, spec := range settings.Sources {
+		label := spec.Kind()
+		kinds[label]++
+		if kinds[label] > 1 {
+			label += strconv.Itoa(kinds[label])
+		}
+		rec := w.recordOf(app, label)
+		logger := w.options.Logger.With("app", app.String(), "source", label)
+		s := spec.Open(source.Env{App: app, Worker: w.name, Redis: w.options.Redis, Logger: logger})
+		f := &feed{source: s, record: rec, logger: logger, meters: w.options.Meters.App(app), applier: applier{app: app, rules: &settings.Rules, open: w.options.Redis}}
+		r.records = append(r.records, rec)
+		r.tasks.Go(func() {
+			defer s.Close()
+			var consuming sync.WaitGroup
+			if !w.options.OnlyWatch {
+				consuming.Go(func() { f.consume(ctx) })
+			}
+			f.watch(ctx)
+			consuming.Wait()
+		})
+	}
+	return r
+}
+
+// recordOf keeps a source's counts across a reload.
+func (w *Worker) recordOf(app keyspace.Name, label string) *record {
+	if at := slices.IndexFunc(w.records, func(r *record) bool { return r.app == app && r.label == label }); at >= 0 {
+		return w.records[at]
+	}
+	return &record{app: app, label: label}
+}
+
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}

@@ -1,0 +1,392 @@
+// Package accounting keeps namespaces within their memory on a stock server. It knows
+// nothing of client connections: it meets the gateway only in a limit.Book.
+//
+// Each gateway runs an agent for each backend, and they talk on one channel
+// there. One holds a lease and leads. In each round the leader
+//
+//  1. waits until its feed of changed keys has caught up,
+//  2. measures those keys, and updates its ledger,
+//  3. evicts for whoever is over a limit or a fair share, and
+//  4. grants the room that is left.
+//
+// Nothing is stored but the lease: a new leader builds its ledger by scanning.
+package accounting
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"log/slog"
+	"strconv"
+	"time"
+
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/limits/share"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/internal/telemetry/counter"
+)
+
+const (
+	// beatEvery is how often an agent shows that it lives, and renews or tries for the lease.
+	beatEvery = 250 * time.Millisecond
+	// deadAfter is how many of an agent's own beats another may miss.
+	deadAfter = 8
+	// reportEvery is how long written bytes wait to be reported while there is room to spare.
+	reportEvery = 50 * time.Millisecond
+	// restAtLeast is the shortest time between two reports.
+	restAtLeast = time.Millisecond
+	sweepBeats  = 40
+	// coastAfter is how long a report waits for its answer, beyond some round trips, before the agent goes on without.
+	coastAfter = 100 * time.Millisecond
+	// joinWithin is how long a gateway's start waits for the figures of a whole ledger.
+	joinWithin = 300 * time.Millisecond
+)
+
+// channel is where agents talk. The 1 is the version of their messages and of the lease.
+func channel() string { return keyspace.Record("quota", "1") }
+
+// A message is what one agent tells all others.
+type message struct {
+	From   string `json:"from"`
+	Client int    `json:"client"` // the backend's id for its subscription
+
+	Beat    bool                     `json:"beat,omitempty"`
+	Config  map[string]admission.App `json:"config,omitzero"`
+	Version int                      `json:"version,omitempty"` // of Config
+	Demands admission.Demands        `json:"demands,omitempty"`
+	Hints   [][]byte                 `json:"hints,omitempty"`
+
+	Serial int64               `json:"serial,omitempty"`
+	Report []admission.Written `json:"report,omitempty"`
+
+	Grant    *admission.Grant `json:"grant,omitempty"`
+	Answers  map[string]int64 `json:"answers,omitempty"`  // the serial of each report that the grant counts
+	Versions map[string]int   `json:"versions,omitempty"` // of each config that it follows
+	Exposure string           `json:"exposure,omitempty"`
+	Building bool             `json:"building,omitempty"` // the ledger is not whole yet
+}
+
+type peer struct {
+	client  int
+	config  map[string]admission.App
+	version int
+	demands admission.Demands
+	missed  int
+}
+
+// An agent is one gateway's presence on one backend, for the life of its connections.
+type agent struct {
+	node   *upstream.Node
+	book   *admission.Controller
+	meters *counter.Registry
+	logger *slog.Logger
+
+	channel string
+	tag     string // see localTag
+	name    string // also that of a channel that only it hears
+	console *client.Conn
+	inbox   *inbox
+	peers   map[string]*peer
+	leader  *leader
+	// able is false if the backend lacks what a ledger needs.
+	able     bool
+	hasClock bool   // it says when a key was last used
+	fault    string // the exposure that follows from what it lacks
+
+	version   int  // of the config that the others have
+	introduce bool // they need it again
+	strangers int  // subscribers that have yet to give theirs
+	changes   int  // counts changes to anyone's config
+	beats     int
+	lastBeat  time.Time
+	renewed   time.Time
+	serial    int64
+	asked     time.Time // when the last report went out, if it has no answer
+	// unanswered is when the first report went out that has had none since.
+	unanswered time.Time
+	grantedBy  string
+	grantedAt  time.Time
+	informed   bool // a grant has come from a whole ledger
+}
+
+// Run runs an agent until ctx ends. It calls ready once the first attempt to
+// join the others has succeeded or failed.
+func Run(ctx context.Context, node *upstream.Node, book *admission.Controller, meters *counter.Registry, logger *slog.Logger, ready func()) {
+	logger = logger.With(node.LogAttrs()...)
+	for last := ""; ctx.Err() == nil; {
+		a := &agent{node: node, book: book, meters: meters, logger: logger, channel: channel(), peers: map[string]*peer{}}
+		if node.Clustered() && !book.Front() { // A Cluster passes every message to every node.
+			a.channel += ":" + node.ID
+		}
+		a.name = a.channel + ":" + rand.Text()
+		err := a.run(ctx, func() {
+			last = ""
+			ready()
+		})
+		book.Reads.Enable(false)
+		if errors.Is(err, errStartOver) || ctx.Err() != nil {
+			continue
+		}
+		book.Down()
+		ready()
+		if err.Error() != last && node.Ready() == nil && !errors.Is(err, errNoSlots) {
+			last = err.Error()
+			logger.Warn("memory cannot be accounted for", "error", err)
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(retryAfter(err)):
+		}
+	}
+}
+
+// errStartOver drops the connections, and with them the feed and the lease.
+var errStartOver = errors.New("the ledger must be built anew")
+
+func retryAfter(err error) time.Duration {
+	if errors.As(err, new(*UnfitError)) {
+		return 5 * time.Second
+	}
+	if errors.Is(err, errTooFull) {
+		return beatEvery
+	}
+	return 50 * time.Millisecond
+}
+
+func (a *agent) run(ctx context.Context, joined func()) (err error) {
+	if a.tag, err = localTag(a.node); err != nil {
+		return err
+	}
+	if a.console, err = a.node.Open(ctx); err != nil {
+		return err
+	}
+	defer a.console.Close()
+	config, version := a.book.Config()
+	server, err := examine(a.console, a.tag)
+	if errors.Is(err, errTooFull) && !a.book.Front() {
+		a.expose(err.Error())
+	}
+	if err != nil {
+		return err
+	}
+	unfit := server.lacks(config)
+	a.able, a.hasClock, a.fault = server.ledgerFault == "", server.clockFault == "", server.exposure()
+	if a.fault != "" && !a.book.Front() {
+		a.expose(a.fault)
+	}
+	if server.leaseFault != "" {
+		a.book.Expect(firstGrant(server.memory, false))
+		return errors.Join(unfit, &UnfitError{server.leaseFault})
+	}
+	server.warn(a.logger, config, unfit)
+	if a.inbox, err = listen(ctx, a.node, a.name, a.channel); err != nil {
+		return err
+	}
+	defer a.inbox.close()
+	a.book.Expect(firstGrant(server.memory, server.memory.MaxMemory > 0 && a.able && !a.book.Front()))
+	a.version, a.introduce = version, true
+
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for began := time.Now(); ; {
+		start := time.Now()
+		pause, err := a.step()
+		if err != nil {
+			return err
+		}
+		if joined != nil && (a.informed || a.book.Front() || time.Since(began) > joinWithin) {
+			joined()
+			joined = nil
+		}
+		timer.Reset(pause + max(restAtLeast-time.Since(start), 0))
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-a.inbox.mail:
+		case <-a.book.Kick():
+		case <-timer.C:
+		}
+		time.Sleep(restAtLeast - time.Since(start)) // Before the wait, it would wake an idle process twice.
+	}
+}
+
+// step does whatever is due, and returns how long the next can wait.
+func (a *agent) step() (time.Duration, error) {
+	if err := a.read(); err != nil {
+		return 0, err
+	}
+	if version := a.book.Version(); version != a.version {
+		a.version, a.introduce = version, true
+		a.changes++
+	}
+	if err := a.beatIfDue(); err != nil {
+		return 0, err
+	}
+	// A report is sent again if the leader that should have answered it has gone.
+	if a.leader != nil || a.asked.IsZero() || time.Since(a.asked) > a.patience() {
+		if err := a.report(); err != nil {
+			return 0, err
+		}
+	}
+	if a.leader != nil {
+		return a.leader.step()
+	}
+	return reportEvery, a.coast()
+}
+
+// patience returns how long a leader that is well may take to answer.
+func (a *agent) patience() time.Duration { return coastAfter + 16*a.node.Info().RoundTrip }
+
+// coast keeps writes going by what the backend says of itself, while the leader is silent.
+func (a *agent) coast() error {
+	if a.unanswered.IsZero() || time.Since(a.unanswered) < a.patience() || time.Since(a.grantedAt) < a.patience() || a.book.Front() {
+		return nil
+	}
+	info, err := a.console.Call("INFO", "memory")
+	if err == nil {
+		a.book.Coast(share.ReadInfo(client.ParseInfo(info.Text)).Used)
+	}
+	return err
+}
+
+func (a *agent) report() error {
+	report := a.book.Report()
+	if report == nil {
+		a.asked, a.unanswered = time.Time{}, time.Time{}
+		return nil
+	}
+	a.serial, a.asked = a.serial+1, time.Now()
+	if a.unanswered.IsZero() {
+		a.unanswered = a.asked
+	}
+	m := &message{From: a.name, Serial: a.serial, Report: report}
+	if a.leader != nil {
+		a.leader.reports = append(a.leader.reports, m)
+		return nil
+	}
+	_, err := a.publish(m)
+	return err
+}
+
+func (a *agent) publish(m *message) (hearers int, err error) {
+	m.From, m.Client = a.name, a.inbox.client
+	text, err := json.Marshal(m)
+	if err != nil {
+		return 0, err
+	}
+	reply, err := a.console.Call("PUBLISH", a.channel, string(text))
+	return reply.Int(), err
+}
+
+func (a *agent) beatIfDue() error {
+	elapsed := time.Since(a.lastBeat)
+	if elapsed < beatEvery && !a.introduce {
+		return nil
+	}
+	m := &message{Beat: true, Hints: a.book.Hints()}
+	if a.introduce {
+		m.Config, m.Version = a.book.Config()
+	}
+	var others []admission.Demands
+	for _, p := range a.peers {
+		others = append(others, p.demands)
+	}
+	m.Demands = a.book.Share(elapsed, others)
+	hearers, err := a.publish(m)
+	if err != nil {
+		return err
+	}
+	if a.leader != nil {
+		a.leader.touchAll(m.Hints)
+	}
+	if a.beats == 0 {
+		a.strangers = hearers - 1
+	}
+	a.introduce = false
+	if elapsed >= beatEvery {
+		a.tidy()
+	}
+	a.lastBeat = time.Now()
+	return a.contend()
+}
+
+// tidy does what is counted in beats, so that a pause of the backend, or of this
+// process, makes nobody else look dead.
+func (a *agent) tidy() {
+	a.beats++
+	if a.beats%sweepBeats == 0 {
+		a.book.Sweep()
+	}
+	if a.beats > deadAfter {
+		a.strangers = 0
+	}
+	for name, p := range a.peers {
+		p.missed++
+		if p.missed <= deadAfter {
+			continue
+		}
+		// A paused gateway's unread messages would pile up in the backend's memory.
+		if !a.book.Front() { // Its id may be from another node.
+			_, _ = a.console.Do("CLIENT", "KILL", "ID", strconv.Itoa(p.client))
+		}
+		delete(a.peers, name)
+		a.changes++
+	}
+}
+
+// read takes in the messages that have arrived.
+func (a *agent) read() error {
+	texts, err := a.inbox.takeMessages()
+	for _, text := range texts {
+		m := new(message)
+		if json.Unmarshal(text, m) == nil && m.From != a.name {
+			a.hear(m)
+		}
+	}
+	return err
+}
+
+func (a *agent) hear(m *message) {
+	p := a.peers[m.From]
+	if p == nil {
+		p, a.introduce = &peer{client: m.Client}, true
+		a.peers[m.From] = p
+	}
+	p.missed = 0
+	if m.Beat {
+		p.demands = m.Demands
+	}
+	if m.Config != nil {
+		if p.config == nil {
+			a.strangers--
+		}
+		p.config, p.version = m.Config, m.Version
+		a.changes++
+	}
+	switch {
+	case a.leader != nil:
+		a.leader.touchAll(m.Hints)
+		if m.Report != nil {
+			a.leader.reports = append(a.leader.reports, m)
+		}
+	case m.Grant != nil:
+		a.accept(m)
+	}
+}
+
+func (a *agent) accept(m *message) {
+	answers := m.Answers[a.name] == a.serial && !a.asked.IsZero()
+	if a.book.Apply(m.Grant, m.Versions[a.name], answers) && !m.Building {
+		a.informed = true
+	}
+	if answers {
+		a.asked, a.unanswered = time.Time{}, time.Time{}
+	}
+	a.grantedBy, a.grantedAt = m.From, time.Now()
+	if !a.book.Front() {
+		a.expose(m.Exposure)
+	}
+}

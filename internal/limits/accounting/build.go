@@ -1,0 +1,236 @@
+package accounting
+
+import (
+	"errors"
+	"math"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/sublet/sublet/internal/limits/share"
+	"github.com/sublet/sublet/internal/redis/resp"
+)
+
+const (
+	// buildSlice is how long the leader fills its ledger between two rounds.
+	buildSlice = 20 * time.Millisecond
+	// A step of the scan takes the backend about half a microsecond for each key.
+	nearStep = 1024
+	farStep  = 4096
+	// lightWrites is how much an account may write during a build and never count as heavy.
+	lightWrites = 64 << 10
+)
+
+// A build is the scan that fills the ledger. The feed is already on, so a key that changes
+// meanwhile is not missed. Writes go on: what the ledger has so far is the least that each
+// account holds, and nobody is evicted or refused for more than that.
+type build struct {
+	cursor  []byte // nil while there is none
+	pattern string
+	visited int64
+	scanned float64 // the part of the backend's keys that it has seen
+
+	// mark is how far the backend may fill meanwhile. Past that, who holds too much may not
+	// be known yet, so what is left is for those who write little.
+	mark    int64
+	held    bool             // there is such a mark
+	written map[string]int64 // by login
+	total   int64
+}
+
+func (b *build) underWay() bool { return b.cursor != nil }
+
+// brimming reports whether a backend is fuller than any leader lets its apps make it.
+func brimming(info share.Info) bool {
+	return info.MaxMemory-info.Used < (info.MaxMemory-share.ServerMarks(info.MaxMemory).Hard)/2
+}
+
+// blindMark returns how far a backend may fill while it is not known whose its memory is.
+func blindMark(info share.Info) int64 {
+	marks := share.ServerMarks(info.MaxMemory)
+	return max(marks.Soft+marks.Ahead(false), info.Used+(info.MaxMemory-info.Used)/3)
+}
+
+// holdsBack reports whether the mark applies.
+func (b *build) holdsBack(info share.Info) bool { return b.underWay() && b.held && info.MaxMemory > 0 }
+
+func (b *build) noteWrite(acct *account, bytes int64) {
+	if b.underWay() && bytes > 0 {
+		b.written[acct.name.String()] += bytes
+		b.total += bytes
+	}
+}
+
+// heavy reports whether an account is among those that write most during the build.
+func (b *build) heavy(acct *account) bool {
+	if !b.underWay() {
+		return false
+	}
+	written := b.written[acct.name.String()]
+	return written > lightWrites && 2*written*int64(len(b.written)) >= b.total
+}
+
+// A sample is the sizes of those of an account's keys that the scan has come by. It goes
+// through the keys in the order of their hashes, so they are a fair sample of all.
+type sample struct {
+	sum, squares float64
+	runCost      int64
+}
+
+// atLeast returns a size that the account is all but sure to have, once a part of the keys has been scanned.
+func (s *sample) atLeast(scanned float64) int64 {
+	if scanned == 0 {
+		return 0
+	}
+	return int64(max(s.sum-3*math.Sqrt(s.squares), 0) / scanned)
+}
+
+func (l *leader) startBuild() {
+	var starts []string
+	blind := false
+	for _, a := range l.apps {
+		if a.coverage == building || (a.coverage == tracked && l.node.Clustered()) {
+			starts = append(starts, a.starts()...)
+		}
+		blind = blind || a.coverage == building
+		for _, acct := range a.list {
+			acct.sample = sample{}
+		}
+	}
+	if len(starts) == 0 {
+		return
+	}
+	l.build = build{
+		cursor: []byte("0"), pattern: commonStart(starts) + "*",
+		mark: blindMark(l.info), held: blind && !brimming(l.info), written: map[string]int64{},
+	}
+}
+
+func commonStart(texts []string) string {
+	first, last := slices.Min(texts), slices.Max(texts)
+	n := 0
+	for n < len(first) && first[n] == last[n] {
+		n++
+	}
+	return first[:n]
+}
+
+// scan takes one step, and gives each stored key to visit.
+func (l *leader) scan(cursor []byte, count int, pattern string, visit func(stored []byte)) (next []byte, err error) {
+	request := resp.AppendCommand(nil, "SCAN", string(cursor), "COUNT", strconv.Itoa(count), "MATCH", pattern)
+	var refusal error
+	err = l.console.Pipeline(request, 1, func(frame []byte) {
+		_, page := resp.Elements(frame)
+		cursor, page, ok := resp.CutBulk(page)
+		if !ok {
+			refusal = errors.New("SCAN: " + resp.Decode(frame).Text)
+		}
+		if string(cursor) != "0" {
+			next = slices.Clone(cursor)
+		}
+		for n, names := resp.Elements(page); n > 0; n-- {
+			var stored []byte
+			stored, names, _ = resp.CutBulk(names)
+			visit(stored)
+		}
+	})
+	return next, errors.Join(err, refusal)
+}
+
+// continueBuild enters more keys in the ledger.
+func (l *leader) continueBuild() error {
+	for start := time.Now(); l.build.underWay() && time.Since(start) < buildSlice; {
+		if err := l.buildStep(); err != nil {
+			return err
+		}
+	}
+	if l.build.underWay() {
+		return nil
+	}
+	// On a Cluster the scan may have found old keys, which came with a slot.
+	l.requeueApps(func(a *app) bool { return a.coverage == building || (a.coverage == tracked && l.node.Clustered()) })
+	for _, a := range l.apps {
+		if a.coverage == building {
+			a.coverage, a.whole = tracked, true
+			for _, acct := range a.list {
+				acct.growth = growth{}
+				l.note(acct)
+			}
+		}
+	}
+	l.build, l.outside, l.unfinished = build{}, outside{}, true
+	l.larges.forgetGrowth()
+	l.logger.Info("memory ledger built", "keys", l.ledger.count)
+	return nil
+}
+
+func (l *leader) buildStep() error {
+	b := &l.build
+	step := min(nearStep+int(l.node.Info().RoundTrip/time.Microsecond), farStep)
+	var seen, found []id
+	cursor, err := l.scan(b.cursor, step, b.pattern, func(stored []byte) {
+		i, fresh := l.touch(stored, false)
+		if i != 0 {
+			seen = append(seen, i)
+		}
+		if fresh { // It is measured here and now, whatever else its account has waiting.
+			acct := l.accounts[l.ledger.at(i).account]
+			found, acct.dirty = append(found, i), acct.dirty[:len(acct.dirty)-1]
+		}
+	})
+	if err == nil {
+		err = l.readStamps(found)
+	}
+	if err == nil {
+		err = l.measureKeys(found)
+	}
+	if err != nil {
+		return err
+	}
+	for _, i := range found {
+		// Until the queues are sorted, keys that were there before must at least go before those written since.
+		if e := l.ledger.at(i); e.flags&queued != 0 && e.stamp < l.freshStamp()-1 {
+			l.ledger.unqueue(&l.accounts[e.account].queue, i)
+			l.ledger.unpick(&l.accounts[e.account].queue, i)
+		}
+	}
+	b.cursor = cursor
+	b.visited += int64(step)
+	if !l.node.Clustered() { // A Cluster's node may go slot by slot, which is no fair sample.
+		b.scanned = min(float64(b.visited)/float64(max(l.ownKeys, 1)), 1)
+	}
+	for _, i := range seen {
+		if e := l.ledger.at(i); e.flags&known != 0 {
+			acct, size := l.accounts[e.account], float64(e.size)*sizeUnit
+			acct.sample.sum += size
+			acct.sample.squares += size * size
+			l.note(acct)
+		}
+	}
+	return l.renewIfDue()
+}
+
+// idleTimeCommand lacks its key.
+const idleTimeCommand = "*3\r\n$6\r\nOBJECT\r\n$8\r\nIDLETIME\r\n"
+
+// readStamps learns when keys that were there before the ledger were last used.
+func (l *leader) readStamps(ids []id) error {
+	if l.lfu() || !l.hasClock || len(ids) == 0 {
+		for _, i := range ids {
+			l.ledger.at(i).stamp = l.freshStamp()
+		}
+		return nil
+	}
+	l.request = l.request[:0]
+	for _, i := range ids {
+		l.request = l.appendKey(append(l.request, idleTimeCommand...), i)
+	}
+	idle, err := l.ask(len(ids))
+	if err != nil {
+		return err
+	}
+	for n, i := range ids {
+		l.ledger.at(i).stamp = l.freshStamp() - uint32(max(idle[n], 0))
+	}
+	return nil
+}

@@ -1,0 +1,118 @@
+package admission
+
+import "time"
+
+const (
+	// burst is how much unused time a namespace can make up for at once.
+	burst = 100 * time.Millisecond
+	// minDelay keeps a fast pipeline from taking a timer for each command.
+	minDelay = 2 * time.Millisecond
+)
+
+// A pace spaces one namespace's commands evenly.
+type pace struct {
+	limit int
+	gap   time.Duration // at this gateway's share of the limit
+	next  time.Time
+
+	used      int // since the last Demands
+	throttled bool
+	shared    bool // with another gateway
+}
+
+func (p *pace) setLimit(ops int) {
+	if ops != p.limit {
+		*p = pace{limit: ops}
+		p.setShare(float64(ops))
+	}
+}
+
+func (p *pace) setShare(ops float64) {
+	if p.limit > 0 {
+		p.gap = time.Duration(float64(time.Second) / ops)
+	}
+}
+
+func (p *pace) take(now time.Time) time.Duration {
+	if p.limit == 0 {
+		return 0
+	}
+	if earliest := now.Add(-burst); p.next.Before(earliest) {
+		p.next = earliest
+	}
+	p.next, p.used = p.next.Add(p.gap), p.used+1
+	if delay := p.next.Sub(now); delay >= minDelay {
+		p.throttled = true
+		return delay
+	}
+	return 0
+}
+
+// Paced reports whether any limit on ops applies to the gate's app or its tenants.
+func (g *Account) Paced() bool {
+	g.book.mu.Lock()
+	defer g.book.mu.Unlock()
+	return g.app.pace.limit > 0 || g.app.boundsTenantOps
+}
+
+// Pace counts a command, and returns how long its client must wait before the next.
+//
+// A login is not counted against the app: a tenant could otherwise run up a debt
+// for all by connecting and leaving. It does wait for the debt that there is.
+func (g *Account) Pace(now time.Time, login bool) time.Duration {
+	g.book.mu.Lock()
+	defer g.book.mu.Unlock()
+	if login {
+		return max(g.pace.take(now), g.app.pace.next.Sub(now))
+	}
+	return max(g.pace.take(now), g.app.pace.take(now))
+}
+
+// Demands are the commands a second that a gateway wants for each login with a
+// limit on ops. It wants the whole limit for one that it has had to slow down.
+type Demands map[string]float64
+
+func (b *Controller) eachPace(visit func(login string, p *pace)) {
+	for name, a := range b.apps {
+		if a.pace.limit > 0 {
+			visit(name.String(), &a.pace)
+		}
+		if !a.boundsTenantOps {
+			continue
+		}
+		for _, g := range a.gates {
+			if g.pace.limit > 0 && (g.pace.used > 0 || g.pace.shared) {
+				visit(g.name.String(), &g.pace)
+			}
+		}
+	}
+}
+
+// Share returns this gateway's demands over the time since the last call, and
+// sets its rates to what the other gateways' demands leave: at least an equal share.
+func (b *Controller) Share(elapsed time.Duration, others []Demands) Demands {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	own := Demands{}
+	b.eachPace(func(login string, p *pace) {
+		limit, rivals := float64(p.limit), 0
+		switch {
+		case p.throttled || time.Until(p.next) > 0:
+			own[login] = limit
+		case p.used > 0:
+			own[login] = 1.25 * float64(p.used) / elapsed.Seconds()
+		}
+		for _, demands := range others {
+			if demands[login] > 0 {
+				rivals++
+			}
+		}
+		share := limit
+		for _, demands := range others {
+			share -= min(demands[login], limit/float64(rivals+1))
+		}
+		p.setShare(share)
+		p.used, p.throttled, p.shared = 0, false, rivals > 0
+	})
+	return own
+}

@@ -1,0 +1,101 @@
+// Package keyspace names namespaces, and is the only code that joins a prefix
+// to a key or strips one from it. It does no I/O.
+package keyspace
+
+import (
+	"bytes"
+	"errors"
+	"strings"
+
+	"github.com/sublet/sublet/internal/redis/hashslot"
+)
+
+const (
+	// Databases is how many databases each namespace has.
+	Databases = 16
+	// Reserved is the env under which the gateway keeps its own records.
+	Reserved = "sublet"
+	// LibraryContext holds the cache library's records, within a namespace. Every
+	// app may use it, for each tenant and as a shared prefix.
+	LibraryContext = "_sublet"
+	// DeadLetters starts the keys in which an app's unusable events are kept.
+	DeadLetters = LibraryContext + ":dead-letters:"
+	// TenantMark starts a tenant's keys, as its app sees them.
+	TenantMark = "t:"
+
+	maxPart   = 64
+	maxTenant = 128
+)
+
+// A Name identifies a namespace: an app, or one tenant of it.
+type Name struct{ Env, App, Tenant string }
+
+// Parse reads a login, env.app or env.app.tenant. Its errors never quote the
+// login, which may be a mistyped secret.
+func Parse(login string) (Name, error) {
+	env, rest, found := strings.Cut(login, ".")
+	app, tenant, hasTenant := strings.Cut(rest, ".")
+	switch {
+	case !found:
+		return Name{}, errors.New("a name is env.app or env.app.tenant, such as prod.billing")
+	case !valid(env, maxPart, false) || !valid(app, maxPart, false):
+		return Name{}, errors.New("an env and an app are each 1 to 64 letters, digits, _ or -")
+	case env == Reserved:
+		return Name{}, errors.New("the env sublet is reserved for the gateway's own records")
+	case hasTenant && !ValidTenant(tenant):
+		return Name{}, errors.New("a tenant is 1 to 128 letters, digits, _, - or dots")
+	}
+	return Name{Env: env, App: app, Tenant: tenant}, nil
+}
+
+// ValidTenant reports whether tenant can name a tenant.
+func ValidTenant(tenant string) bool { return valid(tenant, maxTenant, true) }
+
+// ValidPart reports whether part has the form of an environment's or an app's name.
+func ValidPart(part []byte) bool { return valid(part, maxPart, false) }
+
+// valid admits no colon, @ or pattern character. So no prefix starts another
+// namespace's, and a prefix joined to a pattern matches only itself.
+func valid[T string | []byte](part T, limit int, dots bool) bool {
+	for i := range len(part) {
+		c := part[i]
+		if (c|0x20)-'a' > 'z'-'a' && c-'0' > 9 && c != '_' && c != '-' && (c != '.' || !dots) {
+			return false
+		}
+	}
+	return len(part) > 0 && len(part) <= limit
+}
+
+// String returns the login.
+func (n Name) String() string {
+	if n.Tenant == "" {
+		return n.Env + "." + n.App
+	}
+	return n.Env + "." + n.App + "." + n.Tenant
+}
+
+// AppName returns the app that n is, or is a tenant of.
+func (n Name) AppName() Name { return Name{Env: n.Env, App: n.App} }
+
+// Prefix is that of the Space in the plain layout.
+func (n Name) Prefix(db int) Prefix { return n.In(Plain).Prefix(db) }
+
+// CutTenant splits an app's key of the form t:<tenant>:<rest>.
+func CutTenant(key []byte) (tenant, rest []byte, ok bool) {
+	if len(key) < len(TenantMark) || string(key[:len(TenantMark)]) != TenantMark {
+		return nil, key, false
+	}
+	body := key[len(TenantMark):]
+	end := bytes.IndexByte(body[:min(len(body), maxTenant+1)], ':')
+	if end < 0 || !valid(body[:end], maxTenant, true) {
+		return nil, key, false
+	}
+	return body[:end], body[end+1:], true
+}
+
+// Record returns the key of one of the gateway's own records.
+func Record(parts ...string) string { return Reserved + ":" + strings.Join(parts, ":") }
+
+// Anchor returns a key of a slot that never exists. A Cluster refuses a command
+// that names it for as long as the slot is being migrated.
+func Anchor(slot int) string { return Reserved + ":slot:" + hashslot.Tag(slot) }

@@ -1,0 +1,105 @@
+package lua
+
+import (
+	"bytes"
+	"crypto/sha1"
+	"encoding/hex"
+	"errors"
+	"strings"
+	"sync/atomic"
+)
+
+// MaxSize bounds a script or a library. The largest that frameworks send are
+// under 100 KiB.
+const MaxSize = 4 << 20
+
+// The errors of this package are for clients, and start with their code.
+var errTooLarge = errors.New("ERR a script or library may be at most 4 MiB")
+
+// A Digest is a script's SHA1 in lower-case hex, by which Redis names it.
+type Digest [2 * sha1.Size]byte
+
+// Sum returns the digest of a script.
+func Sum(body []byte) (d Digest) {
+	sum := sha1.Sum(body)
+	hex.Encode(d[:], sum[:])
+	return d
+}
+
+// ParseDigest reads a digest as a client gives it, in either letter case.
+func ParseDigest(text []byte) (d Digest, ok bool) {
+	var sum [sha1.Size]byte
+	if len(text) != len(d) {
+		return d, false
+	}
+	_, err := hex.Decode(sum[:], text)
+	hex.Encode(d[:], sum[:])
+	return d, err == nil
+}
+
+// A Form is a wrapped script as the backend knows it.
+type Form struct {
+	Text   []byte
+	Digest Digest
+}
+
+// A Script is a client's script and what is sent in its place.
+type Script struct {
+	Body    string
+	Digest  Digest
+	Globals string // the server's, for which it was wrapped
+	// Servers evict a script that first came by EVAL, even if SCRIPT LOAD brings
+	// it again. So the form for each differs, by a space.
+	Evaluated, Loaded Form
+	// Sound is set once a server has been seen to compile it. Nothing else ever changes.
+	Sound atomic.Bool
+
+	shebang  shebang
+	bodySize int // of what follows the prelude
+}
+
+// New wraps a script for a server with the given globals.
+func New(body, globals string) (*Script, error) {
+	if len(body) > MaxSize {
+		return nil, errTooLarge
+	}
+	first, code := shebang{check: "#!lua flags=no-writes\n", usual: true}, body
+	if strings.HasPrefix(body, "#!") {
+		line, rest, whole := strings.Cut(body, "\n")
+		if !whole || strings.Contains(line, "\x00") {
+			return nil, errors.New("ERR Invalid script shebang")
+		}
+		// The wrapper means nothing to another engine.
+		if engine := strings.Fields(line)[0]; !strings.EqualFold(engine, "#!lua") {
+			return nil, errors.New("ERR Unexpected engine in script shebang: " + engine[:min(len(engine), 128)])
+		}
+		var err error
+		if first, err = parseShebang(line + "\n"); err != nil {
+			return nil, err
+		}
+		code = rest
+	}
+	wrapped, bodySize := wrap(code, globals)
+	loaded := []byte(first.line + wrapped + " ")
+	evaluated := loaded[:len(loaded)-1]
+	return &Script{
+		Body: body, Digest: Sum([]byte(body)), Globals: globals, shebang: first, bodySize: bodySize,
+		Evaluated: Form{evaluated, Sum(evaluated)}, Loaded: Form{loaded, Sum(loaded)},
+	}, nil
+}
+
+// Size returns about how much memory the script takes.
+func (s *Script) Size() int { return len(s.Body) + len(s.Loaded.Text) + 256 }
+
+// Rejected reports whether a reply says that the server would not take a script at all.
+func Rejected(frame []byte) bool {
+	for _, start := range []string{
+		"-ERR Error compiling script", "-ERR Unexpected flag in script shebang", "-ERR Unexpected engine in script shebang",
+		"-ERR Unknown lua shebang", "-ERR Invalid engine in script shebang",
+	} {
+		if bytes.HasPrefix(frame, []byte(start)) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,134 @@
+package lua
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sublet/sublet/internal/namespace/settings"
+	"github.com/sublet/sublet/internal/redis/command"
+	"github.com/sublet/sublet/internal/redis/resp"
+)
+
+// Terms are a login's rules, as the arguments that enter.lua takes off ARGV.
+// From the last back, these are:
+//
+//	prefix                                             with no rules
+//	"1", prefix, denied                                with only a deny list
+//	"2", prefix, denied, contexts, owner, m, n, names  with rules for names
+//	"3", and as for "2"                                if a short path is denied
+//
+// Of the n names, the first m are shared prefixes, and the rest exempt keys.
+// Where the server is one of several, those are followed by a Pin:
+//
+//	"@" or "%", stem, channels      with "@", the last of KEYS is an anchor
+//
+// The owner is the tenant that a script is held to: "" for the first that it
+// touches, or "*" without the tenant rule. Stored libraries read these
+// arguments, so they are part of version 1 of the library format.
+type Terms struct {
+	mode     string
+	denied   string
+	contexts string
+	pooled   bool
+	names    []string
+	prefixes int
+}
+
+// A Pin is what a script must know when its server has only some of the login's keys.
+type Pin struct {
+	// Stem, if set, is the t:<tenant>: with which all its names must start. The prefix stands for it.
+	Stem     string
+	Channels string // the prefix of those
+	Anchored bool
+}
+
+// PinCount is how many arguments a Pin appends.
+const PinCount = 3
+
+// Append appends the arguments that follow those of Terms.
+func (p Pin) Append(dst []byte) []byte {
+	mark := "%"
+	if p.Anchored {
+		mark = "@"
+	}
+	return resp.AppendBulk(resp.AppendBulk(resp.AppendBulk(dst, p.Channels), p.Stem), mark)
+}
+
+// NewTerms encodes a login's rules, the commands that it may not run, and the
+// tenants, or "*" for all, that a script reaches only by a Pin.
+func NewTerms(rules *settings.Rules, denies func(*command.Spec) bool, elsewhere []string) *Terms {
+	t := &Terms{pooled: rules.Pooled, names: slices.Concat(rules.Exempt, rules.Shared), prefixes: len(rules.Shared)}
+	if len(rules.Contexts) > 0 {
+		t.contexts = ":" + strings.Join(rules.Contexts, ":") + ":"
+	}
+	for _, tenant := range elsewhere {
+		t.denied += " t:" + tenant + " "
+	}
+	short := true
+	for _, spec := range command.Builtin().All() {
+		if denies(spec) {
+			t.denied += " " + spec.Name + " "
+			short = short && pathOf(spec) == noPath
+		}
+	}
+	switch {
+	case !short:
+		t.mode = "3"
+	case !rules.Free():
+		t.mode = "2"
+	case t.denied != "":
+		t.mode = "1"
+	}
+	return t
+}
+
+// Full returns the terms for a namespace that has no memory left, under which a
+// command that may add data gets OOM. If lenient, that ends with the script's first
+// other write, as it does in Redis.
+func (t *Terms) Full(lenient bool) *Terms {
+	var marks strings.Builder
+	for _, spec := range command.Builtin().All() {
+		switch {
+		case spec.Class != command.Data:
+		case spec.Is(command.Grows) && (!spec.Is(command.Moves) || !lenient):
+			marks.WriteString(spec.Name + "! ")
+		case spec.Is(command.Write) && lenient:
+			marks.WriteString(spec.Name + "+ ")
+		}
+	}
+	full := *t
+	full.mode, full.denied = "3", t.denied+"# "+marks.String()
+	return &full
+}
+
+// Count returns how many arguments Append appends.
+func (t *Terms) Count() int {
+	switch t.mode {
+	case "":
+		return 1
+	case "1":
+		return 3
+	}
+	return 7 + len(t.names)
+}
+
+// Append appends the arguments for one run.
+func (t *Terms) Append(dst []byte, prefix string, owner []byte) []byte {
+	if t.mode == "" {
+		return resp.AppendBulk(dst, prefix)
+	}
+	if t.mode != "1" {
+		for _, name := range t.names {
+			dst = resp.AppendBulk(dst, name)
+		}
+		dst = resp.AppendBulk(resp.AppendBulk(dst, strconv.Itoa(len(t.names))), strconv.Itoa(t.prefixes))
+		if t.pooled {
+			dst = resp.AppendBulk(dst, owner)
+		} else {
+			dst = resp.AppendBulk(dst, "*")
+		}
+		dst = resp.AppendBulk(dst, t.contexts)
+	}
+	return resp.AppendBulk(resp.AppendBulk(resp.AppendBulk(dst, t.denied), prefix), t.mode)
+}

@@ -1,0 +1,107 @@
+package settings
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"crypto/subtle"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+)
+
+// A Directory holds every app's logins and rules.
+type Directory struct {
+	apps map[keyspace.Name]*Policy
+}
+
+// NewDirectory checks the apps and indexes them.
+func NewDirectory(apps []App) (*Directory, error) {
+	d := &Directory{apps: map[keyspace.Name]*Policy{}}
+	for _, app := range apps {
+		if name, err := keyspace.Parse(app.Name.String()); err != nil || name != app.Name.AppName() || d.apps[name] != nil {
+			return nil, fmt.Errorf("app %q: the name is not a valid env.app, or is used twice", app.Name)
+		}
+		policy, err := newPolicy(app)
+		if err != nil {
+			return nil, fmt.Errorf("app %s: %w", app.Name, err)
+		}
+		d.apps[app.Name] = policy
+	}
+	return d, nil
+}
+
+// Policy returns the rules of the app that name is or belongs to, or nil.
+func (d *Directory) Policy(name keyspace.Name) *Policy { return d.apps[name.AppName()] }
+
+// Apps returns the names of all apps.
+func (d *Directory) Apps() []keyspace.Name { return slices.Collect(maps.Keys(d.apps)) }
+
+// Configured returns the backend that the settings give a namespace: "" for a
+// tenant that is with its app.
+func (d *Directory) Configured(name keyspace.Name) string {
+	switch policy := d.Policy(name); {
+	case policy == nil:
+	case name.Tenant == "":
+		return policy.app.Backend
+	case policy.app.Tenants != nil:
+		return policy.app.Tenants.Overrides[name.Tenant].Backend
+	}
+	return ""
+}
+
+// A Proof is the digest of a password. A connection keeps it, so that a new
+// Directory can tell whether the login still holds.
+type Proof [sha256.Size]byte
+
+// Prove returns the proof of a password.
+func Prove(password []byte) Proof { return sha256.Sum256(password) }
+
+// Admits reports whether proof is of one of the login's passwords. The time
+// taken depends on no secret.
+func (d *Directory) Admits(name keyspace.Name, proof Proof) bool {
+	passwords, _ := d.passwords(name)
+	match := 0
+	for _, password := range passwords {
+		want := Prove([]byte(password))
+		match |= subtle.ConstantTimeCompare(want[:], proof[:])
+	}
+	return match == 1
+}
+
+// Password returns the password to hand out for a login.
+func (d *Directory) Password(name keyspace.Name) (string, error) {
+	passwords, err := d.passwords(name)
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", name, err)
+	}
+	return passwords[0], nil
+}
+
+func (d *Directory) passwords(name keyspace.Name) ([]string, error) {
+	policy := d.Policy(name)
+	switch {
+	case policy == nil:
+		return nil, errors.New("the config has no such app")
+	case name.Tenant == "" && len(policy.app.Passwords) == 0:
+		return nil, errors.New("the app has no password")
+	case name.Tenant == "":
+		return policy.app.Passwords, nil
+	case policy.app.Tenants == nil:
+		return nil, errors.New("the app has no tenants: give it tenants.secret in the config")
+	}
+	switch override := policy.app.Tenants.Overrides[name.Tenant]; {
+	case override.Disabled:
+		return nil, errors.New("the tenant is disabled")
+	case len(override.Passwords) > 0:
+		return override.Passwords, nil
+	case policy.app.Tenants.Secret == "":
+		return nil, errors.New("the app has no tenants.secret to derive a password from")
+	}
+	mac := hmac.New(sha256.New, []byte(policy.app.Tenants.Secret))
+	mac.Write([]byte(name.String()))
+	return []string{hex.EncodeToString(mac.Sum(nil))}, nil
+}

@@ -1,0 +1,165 @@
+package settings
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/shield"
+	"github.com/sublet/sublet/internal/redis/command"
+)
+
+// A Policy is the rules of one app, for all its logins.
+type Policy struct {
+	app    App
+	denied []bool // by Spec.ID
+}
+
+func newPolicy(app App) (*Policy, error) {
+	specs := command.Builtin().All()
+	p := &Policy{app: app, denied: make([]bool, len(specs))}
+	var errs []error
+	for _, entry := range app.Deny {
+		denied, err := deniedBy(entry)
+		errs = append(errs, err)
+		for _, spec := range specs {
+			if err == nil && (spec == denied || spec.Parent == denied || (denied.Name == "eval" && spec.Group == "scripting")) {
+				p.denied[spec.ID] = true
+			}
+		}
+	}
+	for _, context := range app.Contexts {
+		errs = append(errs, CheckContext(context))
+	}
+	if app.Tenants != nil {
+		for _, prefix := range app.Tenants.Shared {
+			errs = append(errs, CheckShared(prefix))
+		}
+	}
+	if slices.Contains(app.Passwords, "") {
+		errs = append(errs, errors.New("a password is empty"))
+	}
+	return p, errors.Join(errs...)
+}
+
+// Backend names the backend that holds the app's keys.
+func (p *Policy) Backend() string { return p.app.Backend }
+
+// Tenanted reports whether the app has tenants.
+func (p *Policy) Tenanted() bool { return p.app.Tenants != nil }
+
+// Limits returns the app's limits.
+func (p *Policy) Limits() admission.App {
+	limits := p.app.Limits
+	limits.Tenanted = p.Tenanted()
+	return limits
+}
+
+// Layout returns how the app's keys are named on a backend.
+func (p *Policy) Layout(cluster bool) keyspace.Layout {
+	return keyspace.LayoutOf(cluster, p.app.Spread, p.Tenanted())
+}
+
+// Elsewhere returns the tenants to which the settings give a backend of their own.
+func (p *Policy) Elsewhere() (tenants []string) {
+	if p.Tenanted() {
+		for name, override := range p.app.Tenants.Overrides {
+			if override.Backend != "" {
+				tenants = append(tenants, name)
+			}
+		}
+	}
+	return tenants
+}
+
+// Lifted returns the policy without its deny list.
+func (p *Policy) Lifted() *Policy { return &Policy{app: p.app, denied: make([]bool, len(p.denied))} }
+
+// Shield returns the rules of the app's shield.
+func (p *Policy) Shield() []shield.Rule { return p.app.Shield }
+
+// Denies reports whether the app's deny list covers a command. EVAL there covers
+// every form of scripting.
+func (p *Policy) Denies(spec *command.Spec) bool { return p.denied[spec.ID] }
+
+// Rules returns the rules for the names that one of the app's logins uses.
+func (p *Policy) Rules(login keyspace.Name) Rules {
+	var rules Rules
+	if len(p.app.Contexts) > 0 {
+		rules.Contexts = append(slices.Clone(p.app.Contexts), keyspace.LibraryContext)
+	}
+	if p.app.Tenants != nil && login.Tenant == "" {
+		rules.Pooled, rules.Shared = true, append(slices.Clone(p.app.Tenants.Shared), keyspace.LibraryContext+":")
+	}
+	if login.Tenant == "" {
+		rules.Exempt = p.app.Limits.Streams
+	}
+	return rules
+}
+
+// Rules limit the names that a login uses inside its own namespace.
+type Rules struct {
+	// Pooled marks an app login that serves many tenants, to which the tenant
+	// rule applies: each name belongs to one tenant or starts with a Shared prefix.
+	Pooled bool
+	// The last of each of these, if there are any, is the cache library's.
+	Shared   []string
+	Contexts []string
+	// Exempt are whole keys to which neither rule applies: the streams of events.
+	Exempt []string
+}
+
+// Free reports whether the rules allow every name.
+func (r *Rules) Free() bool { return !r.Pooled && len(r.Contexts) == 0 }
+
+// Exempts reports whether a key is outside the rules.
+func (r *Rules) Exempts(key []byte) bool {
+	return slices.ContainsFunc(r.Exempt, func(name string) bool { return name == string(key) })
+}
+
+// Tenant returns the tenant that a key or channel belongs to under the tenant
+// rule, if any. For a pattern, pass the text that all its matches start with.
+func (r *Rules) Tenant(name []byte) ([]byte, error) {
+	if !r.Pooled || r.shared(name) {
+		return nil, nil
+	}
+	if tenant, _, ok := keyspace.CutTenant(name); ok {
+		return tenant, nil
+	}
+	allowed := keyspace.TenantMark + "<tenant>:"
+	if len(r.Shared) > 1 {
+		allowed += " or a shared prefix (" + strings.Join(r.Shared[:len(r.Shared)-1], ", ") + ")"
+	}
+	return nil, fmt.Errorf("this app has tenants, so every key, channel and pattern must start with %s", allowed)
+}
+
+// CheckContext checks the first segment of a key, as its tenant sees it. If
+// open is set, key is only the start of the name, and must hold the whole segment.
+func (r *Rules) CheckContext(key []byte, open bool) error {
+	if len(r.Contexts) == 0 || r.shared(key) {
+		return nil
+	}
+	if r.Pooled {
+		_, key, _ = keyspace.CutTenant(key)
+	}
+	segment, _, closed := bytes.Cut(key, []byte(":"))
+	for _, context := range r.Contexts {
+		if context == string(segment) && (closed || !open) {
+			return nil
+		}
+	}
+	return fmt.Errorf("a key's first segment must be one of this app's contexts: %s", strings.Join(r.Contexts[:len(r.Contexts)-1], ", "))
+}
+
+func (r *Rules) shared(name []byte) bool {
+	for _, prefix := range r.Shared {
+		if len(name) >= len(prefix) && string(name[:len(prefix)]) == prefix {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,335 @@
+package migrate
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"hash/maphash"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/settings"
+	"github.com/sublet/sublet/internal/ops/operator"
+	"github.com/sublet/sublet/internal/peers/placement"
+	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/internal/redis/glob"
+	"github.com/sublet/sublet/internal/redis/hashslot"
+)
+
+// maxListed bounds the names that a Finding keeps.
+const maxListed = 1000
+
+// An Adoption says which keys to bring into a namespace.
+type Adoption struct {
+	Source   client.Endpoint
+	SourceDB int
+	Prefix   string // starts the keys to take, and is taken off them
+	DB       int    // the namespace's database that gets them
+	DryRun   bool
+	// Take renames the keys on the namespace's own server.
+	Take bool
+	// Open is called at most once.
+	Open operator.Opener
+}
+
+// A Finding is keys that need a person's attention, by their names in the namespace.
+type Finding struct {
+	Count int      `json:"count"`
+	Keys  []string `json:"keys,omitempty"` // the first of them
+	// Base64 are the exact names of those Keys that are not text that JSON can carry.
+	Base64 []string `json:"base64,omitempty"`
+}
+
+func (f *Finding) add(name string) {
+	f.Count++
+	if len(f.Keys) < maxListed {
+		f.Keys = append(f.Keys, name)
+		if !utf8.ValidString(name) {
+			f.Base64 = append(f.Base64, base64.StdEncoding.EncodeToString([]byte(name)))
+		}
+	}
+}
+
+// An Intake is what an adoption did, or in a dry run would do.
+type Intake struct {
+	Adopted int   `json:"adopted"`
+	Bytes   int64 `json:"bytes"`
+	// Growth is the most that the backend grows by when the keys are renamed.
+	Growth int64 `json:"growth,omitempty"`
+	// Present keys were there already, with the same contents.
+	Present int `json:"present"`
+	// Skipped keys are the gateway's, or a namespace's, on a source that is a backend.
+	Skipped int `json:"skipped"`
+	// Conflicts were there already with other contents, and have been left so.
+	Conflicts Finding `json:"conflicts"`
+	// Changed keys differed once they were copied, since something wrote to either side.
+	Changed Finding `json:"changed"`
+	// Unreachable keys are adopted, but the login's rules keep it from them. Rule is why, for the first.
+	Unreachable Finding `json:"unreachable"`
+	Rule        string  `json:"rule,omitempty"`
+}
+
+type adopter struct {
+	*Namespace
+	*copier
+	Adoption
+
+	source    *client.Client
+	sourceIDs []string
+	// shared are the names of the backends that the source is. Its keys then lie among the namespaces'.
+	shared []string
+	home   *backend
+	rules  settings.Rules
+	watch  *watch
+
+	intake Intake
+	roll   *roll
+	// expected is what the source's figures said that the copied keys would take, and actual what they do.
+	// The last check allowed for the ratio scale.
+	expected, actual int64
+	scale            float64
+}
+
+// Adopt copies or renames keys into the namespace. It replaces no key, and a copy writes
+// nothing to the source. With an error it still returns what it has done.
+func (n *Namespace) Adopt(ctx context.Context, adoption Adoption) (Intake, error) {
+	a := &adopter{Namespace: n, Adoption: adoption, rules: n.policy.Rules(n.name), watch: newWatch(), scale: 1}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if err := a.connect(ctx); err != nil {
+		return Intake{}, err
+	}
+	planned, err := a.plan(ctx, false)
+	if err != nil {
+		return Intake{}, err
+	}
+	if a.DryRun {
+		return planned, nil
+	}
+	a.watch.recheck = func() error {
+		_, err := a.plan(ctx, true)
+		return err
+	}
+	a.roll = newRoll()
+	defer a.roll.close()
+	stage := Copying
+	if a.Take {
+		stage = Renaming
+		if err := placement.ClaimLayout(a.home.Client, a.appOn(a.home)); err != nil {
+			return Intake{}, err
+		}
+	}
+	a.intake = Intake{Skipped: planned.Skipped, Growth: planned.Growth}
+	_, err = a.walk(stage, a.bring)
+	if err == nil {
+		err = a.verify()
+	}
+	return a.intake, err
+}
+
+func (a *adopter) appOn(b *backend) keyspace.Space {
+	return a.name.AppName().In(a.policy.Layout(b.Servers().Cluster))
+}
+
+// bare returns a key's name in the namespace.
+func (a *adopter) bare(it *item) string { return it.name[len(a.Prefix):] }
+
+func (a *adopter) storedOn(b *backend, key string) string {
+	return a.name.In(a.appOn(b).Layout).Prefix(a.DB).Join(key)
+}
+
+// draftOf returns a name that lies with a key in any layout: in its tenant, and its slot.
+func (a *adopter) draftOf(name string) string {
+	_, rest, _ := keyspace.CutTenant([]byte(name))
+	slot := hashslot.Of(a.name.Prefix(a.DB).Join(name))
+	return name[:len(name)-len(rest)] + keyspace.LibraryContext + ":adopting:" + hashslot.Tag(slot) + strconv.FormatUint(maphash.String(a.seed, name), 36)
+}
+
+// foreign reports whether a key on a backend is not the adopted app's. A namespace's is
+// taken only if the prefix points into that namespace, and never if it is a copy made here.
+func (a *adopter) foreign(stored string) bool {
+	if strings.HasPrefix(stored, keyspace.Reserved+":") {
+		return true
+	}
+	owners := keyspace.Owners([]byte(stored))
+	if len(owners) == 0 || a.settings.Directory.Policy(owners[0]) == nil {
+		return false
+	}
+	if !a.settings.Directory.Policy(owners[0]).Tenanted() {
+		owners = owners[:1]
+	}
+	space := a.name.In(a.policy.Layout(a.source.Servers().Cluster))
+	db, _, ours := space.Locate([]byte(stored))
+	if ours && db == a.DB && len(a.Prefix) <= space.Prefix(db).Len() && slices.Contains(a.shared, a.homeOf(owners[len(owners)-1])) {
+		return true
+	}
+	// Tenants come along with all of their app, but never into one tenant.
+	_, _, rest, whole := keyspace.Split([]byte(a.Prefix))
+	if whole && len(rest) == 0 && a.name.Tenant == "" {
+		return false
+	}
+	return len(keyspace.Owners([]byte(a.Prefix))) < len(owners)
+}
+
+// walk gives visit each of the source's keys once, and counts those that are not the app's.
+func (a *adopter) walk(stage Stage, visit func([]*item) error) (skipped int, err error) {
+	done := 0
+	a.Report(Progress{stage, done})
+	err = scanOnce(a.source, glob.Escape(a.Prefix)+"*", a.watch, func(names []string) error {
+		var pairs []pair
+		for _, name := range names {
+			switch key := name[len(a.Prefix):]; {
+			case a.shared != nil && a.foreign(name):
+				skipped++
+			case a.Take:
+				pairs = append(pairs, pair{name, a.storedOn(a.home, key)})
+			default:
+				pairs = append(pairs, pair{name, key})
+			}
+		}
+		items, err := a.from.survey(pairs)
+		if err == nil {
+			err = visit(slices.DeleteFunc(items, (*item).gone))
+		}
+		done += len(pairs)
+		a.Report(Progress{stage, done})
+		return cmp.Or(err, a.breathe())
+	})
+	return skipped, err
+}
+
+// sift returns the keys that the namespace lacks, and for each of the others what it has.
+func (a *adopter) sift(items []*item) (fresh []*item, taken map[*item]*item, err error) {
+	found, err := a.to.survey(twins(items))
+	if err != nil {
+		return nil, nil, err
+	}
+	taken = map[*item]*item{}
+	for i, it := range items {
+		if found[i].kind == kindNone {
+			fresh = append(fresh, it)
+		} else {
+			taken[it] = found[i]
+		}
+	}
+	return fresh, taken, nil
+}
+
+// review counts the keys that are out of reach or taken, and returns the namespace's that are the same as the source's.
+func (a *adopter) review(intake *Intake, items []*item, taken map[*item]*item) (present []*item, err error) {
+	verdicts, err := a.compare(slices.Collect(maps.Keys(taken)))
+	if err != nil {
+		return nil, err
+	}
+	for _, it := range items {
+		a.checkReach(intake, a.bare(it))
+		switch {
+		case taken[it] == nil:
+		case verdicts[it] == identical || verdicts[it] == retimed:
+			intake.Present++
+			present = append(present, taken[it])
+		default:
+			intake.Conflicts.add(a.bare(it))
+		}
+	}
+	return present, nil
+}
+
+func (a *adopter) checkReach(intake *Intake, name string) {
+	key := []byte(name)
+	if _, err := a.rules.Tenant(key); !a.rules.Exempts(key) {
+		if err = cmp.Or(err, a.rules.CheckContext(key, false)); err != nil {
+			intake.Unreachable.add(name)
+			intake.Rule = cmp.Or(intake.Rule, err.Error())
+		}
+	}
+}
+
+// bring puts some keys in place, and on the roll.
+func (a *adopter) bring(items []*item) error {
+	fresh, taken, err := a.sift(items)
+	if err != nil {
+		return err
+	}
+	present, err := a.review(&a.intake, items, taken)
+	if err != nil {
+		return err
+	}
+	expiries, err := a.to.firstExpiries(present)
+	if err != nil {
+		return err
+	}
+	for _, it := range present {
+		a.roll.add(it.name, expiries[it])
+	}
+	if expiries, err = a.from.firstExpiries(fresh); err != nil {
+		return err
+	}
+	place := a.copyIn
+	if a.Take {
+		place = a.rename
+	}
+	placed, err := place(fresh)
+	for _, it := range placed {
+		a.intake.Adopted++
+		a.intake.Bytes += it.size
+		a.roll.add(it.twin, expiries[it])
+	}
+	if err != nil || len(placed) == 0 {
+		return err
+	}
+	return cmp.Or(a.checkWitnesses(), a.checkEstimate())
+}
+
+// copyIn returns the keys that have come out the same.
+func (a *adopter) copyIn(items []*item) (placed []*item, err error) {
+	for step := range a.watch.steps(items) {
+		for _, it := range step {
+			a.expected += it.size + lengthening(it.name, a.name.Prefix(a.DB).Join(it.twin))
+		}
+		if err := a.copy(step); err != nil {
+			return placed, err
+		}
+		verdicts, err := a.compare(step)
+		if err != nil {
+			return placed, err
+		}
+		for _, it := range step {
+			a.actual += it.size // It is now the larger of both sides'.
+			if verdicts[it] == different && !it.gone() {
+				a.intake.Changed.add(it.twin)
+			} else {
+				placed = append(placed, it)
+			}
+		}
+	}
+	return placed, nil
+}
+
+// verify finds every key in place, none new at the source, and no server that has evicted.
+func (a *adopter) verify() error {
+	a.watch.recheck = nil
+	if a.intake.Changed.Count == 0 {
+		_, err := a.walk(Checking, func(items []*item) error {
+			late, _, err := a.sift(items)
+			if err != nil {
+				return err
+			}
+			expiries, err := a.from.firstExpiries(late)
+			for it, expiry := range expiries {
+				if !passed(expiry) {
+					a.intake.Changed.add(a.bare(it))
+				}
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return cmp.Or(a.callRoll(), a.watch.read())
+}

@@ -1,0 +1,182 @@
+package migrate
+
+import (
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/sublet/sublet/internal/redis/resp"
+)
+
+const (
+	// A key above largeKey goes in pieces, since DUMP blocks for as long as it takes. Such
+	// a stream is kept up to date by what has changed in it.
+	largeKey = 256 << 10
+	// bytesPerStep bounds the keys of one exchange.
+	bytesPerStep = 512 << 10
+	// inFlight is how many times over a write's bytes may be on a server: read, parsed and stored.
+	inFlight = 3
+	// shortReply bounds a reply that is a number or a type.
+	shortReply = 16
+	// A collection that firstSamples elements put below doubtfulSize has no more than those. Any other
+	// may be far off, and is measured by moreSamples. All of a huge one would block the server.
+	firstSamples = "64"
+	doubtfulSize = 1 << 10
+	moreSamples  = "4096"
+	// guessedElement is the size of an element, where the server will not measure.
+	guessedElement = 128
+)
+
+// A pair is one key's names at the source and at the target.
+type pair struct{ from, to string }
+
+// An item is a key as one side had it.
+type item struct {
+	name, twin string // twin is its name on the other side
+	kind       string // as TYPE gives it
+	size       int64
+	deadline   int64 // in Unix milliseconds, or 0
+	// torn means that it was deleted or replaced while it was being read.
+	torn bool
+}
+
+const (
+	kindNone   = "none"
+	kindString = "string"
+	kindList   = "list"
+	kindSet    = "set"
+	kindSorted = "zset"
+	kindHash   = "hash"
+	kindStream = "stream"
+)
+
+// A form is the commands for a kind of key.
+type form struct{ length, scan, add string }
+
+// formOf returns the zero form for a kind that only DUMP can read.
+func formOf(kind string) form {
+	switch kind {
+	case kindString:
+		return form{"STRLEN", "", "APPEND"}
+	case kindList:
+		return form{"LLEN", "", "RPUSH"}
+	case kindSet:
+		return form{"SCARD", "SSCAN", "SADD"}
+	case kindSorted:
+		return form{"ZCARD", "ZSCAN", "ZADD"}
+	case kindHash:
+		return form{"HLEN", "HSCAN", "HSET"}
+	case kindStream:
+		return form{"XLEN", "", "XADD"}
+	}
+	return form{}
+}
+
+func (it *item) opaque() bool { return formOf(it.kind) == form{} }
+
+func (it *item) large() bool { return it.size > largeKey }
+
+// spurt returns what a large collection may take at once while it is built, when its table doubles.
+func (it *item) spurt() int64 {
+	if !it.large() || it.kind == kindString || it.kind == kindList || it.kind == kindStream {
+		return 0
+	}
+	return it.size / 4
+}
+
+// gone reports whether the key is missing, or will be by the time anyone looks.
+func (it *item) gone() bool { return it.kind == kindNone || passed(it.deadline) }
+
+func passed(deadline int64) bool { return deadline != 0 && deadline <= time.Now().UnixMilli()+1 }
+
+// survey looks at keys without reading their contents.
+func (s *side) survey(pairs []pair) ([]*item, error) {
+	all, items, b := make([]item, len(pairs)), make([]*item, len(pairs)), s.batch()
+	for i, p := range pairs {
+		it := &all[i]
+		items[i], it.name, it.twin = it, p.from, p.to
+		b.add(it.name, func(frame []byte) { it.kind = string(frame[1 : len(frame)-2]) }, "TYPE", it.name)
+		b.demand.replies += 3 * shortReply
+		if s.measures {
+			b.measure(it, firstSamples)
+		}
+		command := "PEXPIRETIME"
+		if !s.expiryTimes {
+			command = "PTTL"
+		}
+		b.add(it.name, func(frame []byte) {
+			switch n := resp.Integer(frame); {
+			case n == -2:
+				it.kind = kindNone
+			case n >= 0 && s.expiryTimes:
+				it.deadline = n - s.skew(it.name)
+			case n >= 0:
+				it.deadline = time.Now().UnixMilli() + n
+			}
+		}, command, it.name)
+	}
+	if err := b.run(); err != nil {
+		return items, err
+	}
+	if s.measures {
+		return items, s.measureCollections(items)
+	}
+	for _, it := range items {
+		if it.opaque() {
+			continue
+		}
+		b.try(it.name, func(frame []byte) bool {
+			it.size = resp.Integer(frame)
+			if it.kind != kindString {
+				it.size *= guessedElement
+			}
+			it.size += int64(len(it.name)) + guessedElement/2
+			return replaced(frame)
+		}, formOf(it.kind).length, it.name)
+	}
+	return items, b.run()
+}
+
+func (b *batch) measure(it *item, samples string) {
+	b.add(it.name, func(frame []byte) { it.size = max(resp.Integer(frame), 0) }, "MEMORY", "USAGE", it.name, "SAMPLES", samples)
+}
+
+// measureCollections looks closer, so that a few large elements do not slip into one DUMP.
+func (s *side) measureCollections(items []*item) error {
+	doubtful := slices.DeleteFunc(slices.Clone(items), func(it *item) bool { return it.kind == kindString || it.size < doubtfulSize })
+	b := s.batch()
+	for step := range s.watch.steps(doubtful) {
+		for _, it := range step {
+			b.measure(it, moreSamples)
+		}
+		if err := b.run(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// twins returns items as the other side would ask for them.
+func twins(items []*item) []pair {
+	pairs := make([]pair, len(items))
+	for i, it := range items {
+		pairs[i] = pair{it.twin, it.name}
+	}
+	return pairs
+}
+
+// steps cuts items into runs that are bounded in bytes.
+func (w *watch) steps(items []*item) iter.Seq[[]*item] {
+	return func(yield func([]*item) bool) {
+		for len(items) > 0 {
+			n, size, most := 1, items[0].size, w.step()
+			for ; n < len(items) && size+items[n].size <= most; n++ {
+				size += items[n].size
+			}
+			if !yield(items[:n]) {
+				return
+			}
+			items = items[n:]
+		}
+	}
+}

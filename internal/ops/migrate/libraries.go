@@ -1,0 +1,119 @@
+package migrate
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"strings"
+
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/lua"
+	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/internal/redis/hashslot"
+)
+
+// A shelf is the function libraries that a move looks after on one backend.
+type shelf struct {
+	*scope
+
+	client *client.Client
+	// The app's own libraries run on any tenant's keys, so they are wherever those are.
+	// appHere means that the app stays on the backend, and inUse that it or a tenant does.
+	appHere, inUse bool
+
+	synced map[string]string // the source's, when it was last made like that
+}
+
+func (s *shelf) mayLoad(owner keyspace.Name) bool {
+	if owner == s.name.AppName() {
+		return !s.appHere
+	}
+	return s.covers(owner)
+}
+
+func (s *shelf) mayDelete(library string) bool {
+	owner, _ := lua.OwnerOfLibrary(library)
+	return owner.Tenant != "" || !s.inUse
+}
+
+// list returns the code of one server's libraries, by their stored names.
+func (s *shelf) list(c *client.Client, address string) (map[string]string, error) {
+	patterns := []string{lua.PatternOfApp(s.name)}
+	if s.name.Tenant != "" {
+		patterns = []string{lua.TagOf(s.name).Join("*"), lua.TagOf(s.name.AppName()).Join("*")}
+	}
+	found := map[string]string{}
+	for _, pattern := range patterns {
+		reply, err := c.CallAt(address, "FUNCTION", "LIST", "LIBRARYNAME", pattern, "WITHCODE")
+		if err != nil && !blocked(err) { // Where it is blocked, no gateway can have loaded any.
+			return nil, err
+		}
+		for _, library := range reply.Elems {
+			name := library.Field("library_name").Text
+			if owner, ok := lua.OwnerOfLibrary(name); ok && s.mayLoad(owner) {
+				found[name] = library.Field("library_code").Text
+			}
+		}
+	}
+	return found, nil
+}
+
+func blocked(err error) bool {
+	var refusal *client.ReplyError
+	return errors.As(err, &refusal) && unavailable([]byte("-"+refusal.Text))
+}
+
+// listAt is list for the server that decides on the namespace's libraries.
+func (s *shelf) listAt(c *client.Client, layout keyspace.Layout) (map[string]string, error) {
+	servers := c.Servers()
+	return s.list(c, servers.Primaries[servers.Owner(hashslot.Of(s.name.In(layout).Tag()))].Address)
+}
+
+// stock gives every primary these libraries, and no others.
+func (s *shelf) stock(libraries map[string]string) error {
+	if s.synced != nil && maps.Equal(s.synced, libraries) {
+		return nil
+	}
+	for _, p := range s.client.Servers().Primaries {
+		if err := s.stockAt(p.Address, libraries); err != nil {
+			return err
+		}
+	}
+	s.synced = libraries
+	return nil
+}
+
+func (s *shelf) stockAt(address string, libraries map[string]string) error {
+	have, err := s.list(s.client, address)
+	if err != nil || len(have)+len(libraries) == 0 {
+		return err
+	}
+	// A library's wrapper hides the globals of the server that it was made for.
+	globals, err := s.client.CallAt(address, "EVAL", upstream.GlobalsQuery, "0")
+	if err != nil {
+		return err
+	}
+	want := map[string]string{}
+	for name, code := range libraries {
+		owner, _ := lua.OwnerOfLibrary(name)
+		if want[name], err = lua.RewrapLibrary(code, lua.TagOf(owner), strings.Join(globals.Texts(), " ")); err != nil {
+			return &UnfitError{"the function library " + name, err.Error()}
+		}
+	}
+	for name, code := range have { // First, since a function may have gone from one library to another.
+		if code != want[name] && s.mayDelete(name) {
+			if _, err := s.client.CallAt(address, "FUNCTION", "DELETE", name); err != nil {
+				return err
+			}
+		}
+	}
+	for name, code := range want {
+		if code != have[name] {
+			if _, err := s.client.CallAt(address, "FUNCTION", "LOAD", "REPLACE", code); err != nil {
+				return fmt.Errorf("load the function library %s on the target: %w", name, err)
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,241 @@
+package migrate
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/limits/share"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/redis/glob"
+	"github.com/sublet/sublet/internal/redis/hashslot"
+)
+
+// keyOverhead is what serve adds to MEMORY USAGE for a key's part of the server's tables.
+const keyOverhead = 24
+
+// A holding is some keys, as serve counts them.
+type holding struct {
+	share.Claim
+
+	keys, expiring int64
+}
+
+func (h holding) plus(other holding) holding {
+	return holding{h.Add(other.Claim), h.keys + other.keys, h.expiring + other.expiring}
+}
+
+func (h holding) minus(other holding) holding {
+	return h.plus(holding{share.Claim{Size: -other.Size, Fixed: -other.Fixed}, -other.keys, -other.expiring})
+}
+
+// holdings are by app or tenant. The zero name has the keys of no app.
+type holdings map[keyspace.Name]holding
+
+func (h holdings) add(owner keyspace.Name, more holding) { h[owner] = h[owner].plus(more) }
+
+func (h holdings) addAll(other holdings) {
+	for owner, more := range other {
+		h.add(owner, more)
+	}
+}
+
+func (h holdings) total() (sum holding) {
+	for _, held := range h {
+		sum = sum.plus(held)
+	}
+	return sum
+}
+
+// A way is how keys get to a backend.
+type way uint8
+
+const (
+	copied way = iota
+	// renamed keys are on the server already.
+	renamed
+	// moved keys have been living within the same limits elsewhere.
+	moved
+)
+
+// A load is the keys that a backend is about to get.
+type load struct {
+	*backend
+
+	n     *Namespace
+	way   way
+	watch *watch
+	parts map[string]*part // by address
+	// apps are those whose keys serve accounts for here, and whether each lives here.
+	apps map[keyspace.Name]bool
+	// arriving, if set, does not live here yet, but is judged as if it did.
+	arriving *scope
+}
+
+// A part is the load of one primary.
+type part struct {
+	*gauge
+
+	// coming has every namespace that gets keys, or has got all of them already.
+	coming holdings
+	// leaving are the keys that are renamed, under their old names. shifted are those from another database.
+	leaving holdings
+	shifted holding
+	// largest and spurt are the most of any one key.
+	largest, spurt int64
+	// held is what the apps have now, once they have been measured.
+	held holdings
+	peak int64
+}
+
+func (n *Namespace) newLoad(b *backend, how way, w *watch) (*load, error) {
+	l := &load{backend: b, n: n, way: how, watch: w, parts: map[string]*part{}, apps: map[keyspace.Name]bool{}}
+	if how == moved {
+		l.arriving = n.scope()
+	}
+	for _, name := range n.settings.Directory.Apps() {
+		app := Namespace{name: name, policy: n.settings.Directory.Policy(name), view: n.view}
+		for _, member := range app.family() {
+			last := n.view.Moves[member]
+			if l.hosts(member) || last.From == b.name || last.To == b.name || name == n.name.AppName() {
+				l.apps[name] = l.hosts(name)
+			}
+		}
+	}
+	for _, primary := range b.Servers().Primaries {
+		p := &part{gauge: newGauge("backend "+b.name, b.Client, primary.Address), coming: holdings{}, leaving: holdings{}, held: holdings{}}
+		if err := p.read(); err != nil {
+			return nil, err
+		}
+		l.parts[primary.Address] = p
+	}
+	return l, nil
+}
+
+func (l *load) hosts(owner keyspace.Name) bool {
+	return (l.arriving != nil && l.arriving.covers(owner)) || l.n.livesOn(owner, l.backend)
+}
+
+func (l *load) partOf(stored string) *part {
+	servers := l.Servers()
+	if p := l.parts[servers.Primaries[servers.Owner(hashslot.Of(stored))].Address]; p != nil {
+		return p
+	}
+	return l.parts[l.addresses()[0]] // The Cluster has changed since. The watch sees what follows.
+}
+
+func (l *load) addresses() []string {
+	return slices.Sorted(maps.Keys(l.parts))
+}
+
+// ownerOf returns whose a stored key is, and its name there.
+func (l *load) ownerOf(stored string) (owner keyspace.Name, key string) {
+	owners := keyspace.Owners([]byte(stored))
+	if len(owners) == 0 {
+		return keyspace.Name{}, ""
+	}
+	if _, known := l.apps[owners[0]]; !known {
+		return keyspace.Name{}, ""
+	}
+	policy := l.n.settings.Directory.Policy(owners[0])
+	stem, _, rest, _ := keyspace.Split([]byte(stored))
+	tenant, name, ok := policy.Layout(l.Servers().Cluster).Cut(stem, rest, policy.Tenanted())
+	if !ok {
+		return keyspace.Name{}, ""
+	}
+	owner = owners[0]
+	owner.Tenant = string(tenant)
+	return owner, string(name)
+}
+
+// weigh returns whose a key is under a stored name, and what serve counts for it.
+func (l *load) weigh(p *part, stored string, size int64, expires bool) (keyspace.Name, holding) {
+	h := holding{Claim: share.Claim{Size: size + keyOverhead}, keys: 1}
+	if expires {
+		h.expiring = 1
+		h.Size += ttlOverhead(p.fields)
+	}
+	owner, key := l.ownerOf(stored)
+	if owner == (keyspace.Name{}) {
+		return owner, h
+	}
+	app := l.n.settings.Directory.Policy(owner).Limits()
+	limits := app.Of(owner.Tenant)
+	eviction := cmp.Or(limits.Eviction, admission.EvictionLike(p.Policy))
+	kept := slices.ContainsFunc(limits.Keep, func(pattern string) bool { return glob.Match(pattern, key) })
+	if kept || eviction == admission.NoEviction || (eviction == admission.Volatile && !expires) || !l.hosts(owner) {
+		h.Fixed = h.Size
+	}
+	return owner, h
+}
+
+// ttlOverhead returns what a TTL takes beyond MEMORY USAGE.
+func ttlOverhead(info map[string]string) int64 {
+	if facts := (upstream.ServerInfo{Fields: info}); facts.Valkey() || facts.AtLeast(8, 2) {
+		return 16
+	}
+	return 40
+}
+
+// lengthening returns the most that a key grows by with another name. Allocators round up.
+func lengthening(name, stored string) int64 {
+	unit := 16
+	if len(stored) > 128 {
+		unit = len(stored) / 4
+	}
+	return int64((max(len(stored)-len(name), 0) + unit - 1) / unit * unit)
+}
+
+// add takes a key that will have a stored name here.
+func (l *load) add(it *item, stored string, size int64) {
+	p := l.partOf(stored)
+	p.coming.add(l.weigh(p, stored, size, it.deadline != 0))
+	p.largest = max(p.largest, size)
+	p.spurt = max(p.spurt, it.spurt())
+}
+
+// have takes a key of the job that is here already, and for a move counts against what is added.
+func (l *load) have(it *item, stored string) {
+	p := l.partOf(stored)
+	owner, h := l.weigh(p, stored, it.size, it.deadline != 0)
+	if l.way != moved {
+		h = holding{}
+	}
+	p.coming[owner] = p.coming[owner].minus(h)
+}
+
+// vacate takes a key that loses its old name, in a database of the server.
+func (l *load) vacate(it *item, db int) {
+	p := l.partOf(it.name)
+	owner, h := l.weigh(p, it.name, it.size, it.deadline != 0)
+	if db != 0 {
+		owner = keyspace.Name{}
+		p.shifted = p.shifted.plus(h)
+	}
+	p.leaving.add(owner, h)
+}
+
+// measure finds what the apps hold, of the keys that match a pattern.
+func (l *load) measure(ctx context.Context, pattern string) error {
+	s, err := backendSide("backend "+l.name, l.Client, l.watch)
+	if err != nil {
+		return err
+	}
+	return scanOnce(l.Client, pattern, l.watch, func(names []string) error {
+		var pairs []pair
+		for _, name := range names {
+			if owner, _ := l.ownerOf(name); owner != (keyspace.Name{}) {
+				pairs = append(pairs, pair{from: name})
+			}
+		}
+		items, err := s.survey(pairs)
+		for _, it := range slices.DeleteFunc(items, (*item).gone) {
+			p := l.partOf(it.name)
+			p.held.add(l.weigh(p, it.name, it.size, it.deadline != 0))
+		}
+		return cmp.Or(err, context.Cause(ctx))
+	})
+}

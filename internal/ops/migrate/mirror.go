@@ -1,0 +1,249 @@
+package migrate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/internal/redis/resp"
+)
+
+const (
+	// pollEvery keeps the feed's backlog far from the limit at which a server drops a subscriber.
+	pollEvery = 20 * time.Millisecond
+	// maxStrikes is how often the copy of a key that has not changed may come out wrong.
+	maxStrikes = 5
+)
+
+var (
+	errOverrun  = errors.New("the last changes took too long to copy")
+	errMismatch = errors.New("does not come out the same on the target")
+)
+
+// A mirror keeps a scope at the target in step with the source. It holds for as long as
+// neither changes shape and no connection is lost.
+type mirror struct {
+	*copier
+	renaming
+
+	ctx            context.Context //nolint:containedctx // It ends the work between two exchanges.
+	source, target *client.Client
+	feed           *feed
+	shelf          *shelf
+	report         func(Progress)
+
+	// dirty are the source's keys that may differ from the target's.
+	dirty   map[string]struct{}
+	strikes map[string]int
+	streams map[string]fingerprint
+	// rareCalls is how often the source had run the commands that can change a stream without groups unseen.
+	rareCalls string
+	polled    time.Time
+	// until is set while the namespace is paused.
+	until time.Time
+	// heaviest is the largest key of the last round, which had that many.
+	heaviest item
+	changes  int
+}
+
+func (m *mirror) changed(name string) {
+	if _, ok := m.rename(name); ok {
+		m.dirty[name] = struct{}{}
+		delete(m.strikes, name)
+		if f := m.streams[name]; f.groupless { // It may have been replaced.
+			m.streams[name] = fingerprint{sum: f.sum}
+		}
+	}
+}
+
+func (m *mirror) isDirty(it *item) bool {
+	_, dirty := m.dirty[it.name]
+	return dirty
+}
+
+func (m *mirror) between() error {
+	switch now := time.Now(); {
+	case m.ctx.Err() != nil:
+		return context.Cause(m.ctx)
+	case !m.until.IsZero() && now.After(m.until):
+		return errOverrun
+	case m.until.IsZero() && now.Sub(m.polled) > pollEvery:
+		m.polled = now
+		return m.feed.poll(m.changed)
+	}
+	return nil
+}
+
+func (m *mirror) look(names []string) ([]*item, error) {
+	items, err := m.copier.from.survey(m.pairs(names))
+	for _, it := range items {
+		if _, known := m.streams[it.name]; it.kind != kindStream {
+			delete(m.streams, it.name)
+		} else if !known {
+			m.streams[it.name] = fingerprint{}
+		}
+	}
+	return items, err
+}
+
+// walk gives visit all the source's keys that are not dirty.
+func (m *mirror) walk(stage Stage, visit func([]*item) error) error {
+	done := 0
+	return scanWatched(m.source, m.pattern(), m.copier.from.watch, func(names []string) error {
+		items, err := m.look(names)
+		done += len(items)
+		if err == nil {
+			err = visit(slices.DeleteFunc(items, m.isDirty))
+		}
+		m.report(Progress{stage, done})
+		if err != nil {
+			return err
+		}
+		return m.between()
+	})
+}
+
+// sweep marks the keys that only the target has, and returns how many it has in all.
+func (m *mirror) sweep() (found int, err error) {
+	b := m.copier.from.batch()
+	err = scan(m.target, m.pattern(), func(names []string) error {
+		for _, p := range m.reversed().pairs(names) {
+			found++
+			b.add(p.to, func(frame []byte) {
+				if resp.Integer(frame) == 0 {
+					m.dirty[p.to] = struct{}{}
+				}
+			}, "EXISTS", p.to)
+		}
+		if err := b.run(); err != nil {
+			return err
+		}
+		return m.between()
+	})
+	return found, err
+}
+
+// fill leaves every key either compared and found the same, or dirty.
+func (m *mirror) fill() error {
+	found, err := m.sweep()
+	if err == nil && found == 0 {
+		err = m.walk(Copying, m.copy)
+	}
+	if err == nil { // What a source no longer has may be taking up the room.
+		err = m.catchUp()
+	}
+	if err == nil {
+		err = m.walk(Comparing, func(items []*item) error {
+			verdicts, err := m.compare(items)
+			if err != nil {
+				return err
+			}
+			return m.mend(slices.Collect(maps.Keys(verdicts)))
+		})
+	}
+	if err == nil {
+		_, err = m.sweep()
+	}
+	return err
+}
+
+// mend copies keys and compares them. Any that differs then is dirty.
+func (m *mirror) mend(items []*item) error {
+	if err := m.copy(items); err != nil {
+		return err
+	}
+	if m.until.IsZero() {
+		items = slices.DeleteFunc(slices.Clone(items), m.isDirty)
+	}
+	verdicts, err := m.compare(items)
+	for it, verdict := range verdicts {
+		if verdict != unreadable { // RESTORE has checked its sum.
+			m.dirty[it.name] = struct{}{}
+			m.strikes[it.name]++
+		}
+	}
+	return err
+}
+
+// catchUp copies all that has changed before the call.
+func (m *mirror) catchUp() error {
+	if err := m.feed.drain(m.changed); err != nil {
+		return err
+	}
+	stirred, err := m.findStirred()
+	if err == nil && len(stirred) > 0 && m.until.IsZero() {
+		time.Sleep(2 * time.Millisecond) // A consumer that acts after the copy then has a later time than in the fingerprint.
+	}
+	if err == nil {
+		err = m.flush()
+	}
+	if err == nil && m.until.IsZero() { // The copy may hold a change that is then undone.
+		err = m.fingerprint(stirred, func(name string, f fingerprint) {
+			if known, ok := m.streams[name]; ok && f.sum != known.sum {
+				m.streams[name] = fingerprint{}
+			}
+		})
+	}
+	if err != nil {
+		for _, name := range stirred {
+			m.streams[name] = fingerprint{}
+		}
+		return err
+	}
+	libraries, err := m.shelf.listAt(m.source, m.renaming.from)
+	if err != nil {
+		return err
+	}
+	return m.shelf.stock(libraries)
+}
+
+// flush mends the keys that are dirty now. Those that it does not get to stay so.
+func (m *mirror) flush() error {
+	names := slices.Collect(maps.Keys(m.dirty))
+	m.heaviest, m.changes = item{}, len(names)
+	for step := range slices.Chunk(names, keysPerStep) {
+		for _, name := range step {
+			if m.strikes[name] >= maxStrikes {
+				return fmt.Errorf("the key %.200q %w", name, errMismatch)
+			} else if delete(m.dirty, name); m.strikes[name] > 0 {
+				delete(m.grown, name)
+			}
+		}
+		items, err := m.look(step)
+		for _, it := range items {
+			if it.size > m.heaviest.size {
+				m.heaviest = *it
+			}
+		}
+		if err == nil {
+			err = m.mend(items)
+		}
+		if err != nil {
+			for _, name := range step {
+				m.dirty[name] = struct{}{}
+			}
+			return err
+		}
+	}
+	m.dirty = maps.Collect(maps.All(m.dirty)) // A map never shrinks, and walking it takes as long as when it was full.
+	return nil
+}
+
+// finish leaves the target the same as the source, which no gateway may be writing to.
+// Keys still expire meanwhile, but at the same time on both.
+func (m *mirror) finish(until time.Time) error {
+	m.until = until
+	defer func() { m.until = time.Time{} }()
+	err := m.catchUp()
+	for err == nil && len(m.dirty) > 0 {
+		err = m.flush()
+	}
+	if err != nil {
+		return err
+	}
+	return m.between()
+}

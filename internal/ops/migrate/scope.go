@@ -1,0 +1,93 @@
+package migrate
+
+import (
+	"slices"
+
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/lua"
+	"github.com/sublet/sublet/internal/namespace/shield"
+)
+
+// A scope is what moves with a namespace: its keys, and the records that go with them.
+type scope struct {
+	name     keyspace.Name
+	tenanted bool
+	// apart are the tenants that an app leaves, since they have a backend of their own.
+	apart map[string]bool
+}
+
+// covers reports whether an owner's scripts, functions and marks are in the scope.
+func (s *scope) covers(owner keyspace.Name) bool {
+	return owner == s.name || (s.tenanted && owner.AppName() == s.name && !s.apart[owner.Tenant])
+}
+
+// pattern matches all stored names in the scope, in any layout, and others.
+func (s *scope) pattern() string {
+	pattern := "*" + s.name.Env + "[:.]*" + s.name.App + "*"
+	if s.name.Tenant != "" {
+		pattern += s.name.Tenant + "*"
+	}
+	return pattern
+}
+
+// starts returns texts of which one starts each stored name in the scope, and none another.
+func (s *scope) starts(layout keyspace.Layout) []string {
+	space := s.name.In(layout)
+	starts := slices.Concat(space.Starts(), space.OtherDatabases())
+	for _, start := range starts {
+		starts = append(starts, shield.Record(start))
+	}
+	return append(starts, lua.RecordStem, shield.FlushMarkStem)
+}
+
+// A renaming turns the scope's stored names in one layout into those in another.
+type renaming struct {
+	*scope
+
+	from, to keyspace.Layout
+}
+
+func (r renaming) reversed() renaming { return renaming{r.scope, r.to, r.from} }
+
+// key is rename, but only for the keys that clients see.
+func (r renaming) key(stored string) (string, bool) {
+	db, key, ok := r.name.In(r.from).Locate([]byte(stored))
+	if !ok {
+		return "", false
+	}
+	if tenant, _, tenants := keyspace.CutTenant(key); tenants && r.apart[string(tenant)] {
+		return "", false
+	}
+	if r.from == r.to {
+		return stored, true
+	}
+	return r.name.In(r.to).Prefix(db).Join(string(key)), true
+}
+
+// rename reports false for a name that is outside the scope.
+func (r renaming) rename(stored string) (string, bool) {
+	if key, ok := shield.KeyOf(stored); ok {
+		key, ok = r.key(key)
+		return shield.Record(key), ok
+	}
+	if owner, ok := shield.OwnerOfMark(stored); ok {
+		return shield.FlushMark(owner.In(r.to)), r.covers(owner) && stored == shield.FlushMark(owner.In(r.from))
+	}
+	if owner, ok := lua.OwnerOfRecord(stored); ok {
+		record := lua.RecordOf(owner.In(r.from))
+		tier := slices.Index(record[:], stored)
+		return lua.RecordOf(owner.In(r.to))[max(tier, 0)], r.covers(owner) && tier >= 0
+	}
+	return r.key(stored)
+}
+
+// pairs returns those of some stored names that are in the scope.
+func (r renaming) pairs(names []string) []pair {
+	pairs := make([]pair, 0, len(names))
+	for _, name := range names {
+		if twin, ok := r.rename(name); ok {
+			pairs = append(pairs, pair{name, twin})
+		}
+	}
+	return pairs
+}

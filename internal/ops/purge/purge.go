@@ -1,0 +1,186 @@
+// Package purge empties a namespace, or the part of it that matches a pattern. It
+// looks first, so that an operator can see what will go. It knows no stored names.
+package purge
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/settings"
+	"github.com/sublet/sublet/internal/ops/operator"
+	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/internal/redis/glob"
+	"github.com/sublet/sublet/internal/redis/resp"
+)
+
+// keysPerCommand keeps each delete short.
+const keysPerCommand = 256
+
+// A Job is one purge. Call Survey, Run and PurgeCopies, in that order.
+type Job struct {
+	Open    operator.Opener
+	Copies  operator.Copies
+	Console *client.Conn // to Name
+	Name    keyspace.Name
+	Policy  *settings.Policy
+	// Pattern chooses the keys, unless Whole is set. That takes them all, and the
+	// stored scripts and functions too.
+	Pattern string
+	Whole   bool
+
+	tenants map[string]bool
+}
+
+// spansTenants reports whether some of the namespace's keys belong to tenants.
+func (j *Job) spansTenants() bool { return j.Name.Tenant == "" && j.Policy.Tenanted() }
+
+// owner returns the tenant of one of an app's keys, and the key as that tenant sees it.
+func (j *Job) owner(key string) (tenant, rest string) {
+	if name, _, ok := keyspace.CutTenant([]byte(key)); ok && j.spansTenants() {
+		return string(name), key[len(keyspace.TenantMark)+len(name)+1:]
+	}
+	return "", key
+}
+
+// mayReach reports whether the pattern could match a key of a tenant.
+func (j *Job) mayReach(tenant string) bool {
+	literal, _ := glob.Literal([]byte(j.Pattern))
+	start, stem := string(literal), keyspace.TenantMark+tenant+":"
+	return strings.HasPrefix(start, stem) || strings.HasPrefix(stem, start)
+}
+
+// Run deletes, and returns how many keys there were. progress gets that number as
+// it grows. After an error, the purge can be made again.
+func (j *Job) Run(ctx context.Context, progress func(deleted int)) (deleted int, err error) {
+	if j.spansTenants() {
+		if err := operator.Tenants(j.Console, j.note); err != nil {
+			return 0, err
+		}
+	}
+	// This comes before the pass, so that no load that began earlier can land behind it.
+	var batch operator.Batch
+	j.cancelLoads(&batch, "")
+	for some := range slices.Chunk(slices.Sorted(maps.Keys(j.tenants)), keysPerCommand) {
+		for _, tenant := range some {
+			j.cancelLoads(&batch, tenant)
+		}
+		if err := batch.Run(j.Console); err != nil {
+			return 0, err
+		}
+	}
+	if err := batch.Run(j.Console); err != nil {
+		return 0, err
+	}
+	err = operator.Walk(j.Console, j.Pattern, func(keys []operator.Key) error {
+		n, err := j.unlink(keys)
+		deleted += n
+		progress(deleted)
+		return err
+	})
+	if err != nil || !j.Whole {
+		return deleted, err
+	}
+	return deleted, j.dropAllCode(ctx)
+}
+
+// PurgeCopies does the same to what moves have left of the namespace. It comes after Run,
+// so that a move which begins later has nothing to bring them.
+func (j *Job) PurgeCopies(ctx context.Context) (deleted []operator.Tally, err error) {
+	err = j.Copies(ctx, j.Name, operator.Tallied(&deleted, func(c operator.Copy) (n int, refusal error) {
+		err := c.Walk(j.Pattern, func(keys []operator.Key) error {
+			err := c.Each(keys, func(_ operator.Key, frame []byte) {
+				n, refusal = n+int(resp.Integer(frame)), cmp.Or(refusal, operator.Refusal(frame))
+			}, "UNLINK")
+			return cmp.Or(err, refusal)
+		})
+		if err != nil || !j.Whole {
+			return n, err
+		}
+		return n, c.DropCode()
+	}))
+	return deleted, err
+}
+
+func (j *Job) cancelLoads(batch *operator.Batch, tenant string) {
+	if len(j.Policy.Shield()) > 0 {
+		batch.CancelLoads(tenant)
+	}
+}
+
+// unlink gives each command the keys of one tenant, which lie together on any backend.
+func (j *Job) unlink(keys []operator.Key) (deleted int, refusal error) {
+	type place struct {
+		db     int
+		tenant string
+	}
+	var batch operator.Batch
+	names := map[place][]string{}
+	for _, key := range keys {
+		tenant, _ := j.owner(key.Name)
+		if tenant != "" && !j.tenants[tenant] { // It has come since the survey.
+			j.tenants[tenant] = true
+			j.cancelLoads(&batch, tenant)
+		}
+		at := place{key.DB, tenant}
+		names[at] = append(names[at], key.Name)
+	}
+	for at, all := range names {
+		for some := range slices.Chunk(all, keysPerCommand) {
+			batch.Add(at.db, func(frame []byte) {
+				deleted += int(resp.Integer(frame))
+				if resp.IsError(frame) {
+					refusal = operator.Refusal(frame)
+				}
+			}, append([]string{"UNLINK"}, some...)...)
+		}
+	}
+	if err := batch.Run(j.Console); err != nil {
+		return deleted, err
+	}
+	return deleted, refusal
+}
+
+// dropAllCode removes the scripts and functions of the namespace, and those that
+// its tenants stored under their own logins.
+func (j *Job) dropAllCode(ctx context.Context) error {
+	if err := dropCode(j.Console); err != nil {
+		return err
+	}
+	for tenant := range j.tenants {
+		name := j.Name
+		name.Tenant = tenant
+		c, err := j.Open(ctx, name)
+		if err == nil {
+			err = dropCode(c)
+			c.Close()
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+func dropCode(c *client.Conn) error {
+	for _, kind := range []string{"SCRIPT", "FUNCTION"} {
+		reply, err := c.Do(kind, "FLUSH")
+		if err != nil {
+			return err
+		}
+		if reply.IsError() && !blocked(reply) {
+			return fmt.Errorf("%s FLUSH: %s", kind, reply.Text)
+		}
+	}
+	return nil
+}
+
+// blocked reports whether the backend lacks a command, or forbids it to the
+// gateway. No client can then have stored anything with it.
+func blocked(reply resp.Value) bool {
+	return strings.HasPrefix(reply.Text, "NOPERM") || strings.HasPrefix(reply.Text, "ERR unknown command")
+}

@@ -1,0 +1,113 @@
+// Package client is the blocking way to a Redis, for all work that no gateway's client waits
+// on: one connection, or a whole backend of any kind. It knows nothing of namespaces.
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"strings"
+
+	"github.com/sublet/sublet/internal/redis/resp"
+)
+
+// An Endpoint says how to reach a server.
+type Endpoint struct {
+	Network  string // tcp or unix
+	Address  string
+	Username string
+	Password string
+	TLS      *tls.Config
+	// Others are further addresses: of a Cluster's nodes, or of Sentinels.
+	Others   []string
+	Sentinel *Sentinel
+	// Name is what its connections are called there, if not "sublet".
+	Name string
+
+	toSentinel bool
+}
+
+func (e *Endpoint) Dial(ctx context.Context) (net.Conn, error) {
+	return new(net.Dialer).DialContext(ctx, e.Network, e.Address)
+}
+
+// Secure returns what starts TLS on a connection, or nil if e has none.
+func (e *Endpoint) Secure() func(net.Conn) *tls.Conn {
+	if e.TLS == nil {
+		return nil
+	}
+	config := e.TLS.Clone()
+	if config.ServerName == "" {
+		config.ServerName, _, _ = net.SplitHostPort(e.Address)
+	}
+	return func(conn net.Conn) *tls.Conn { return tls.Client(conn, config) }
+}
+
+// Greet logs in and returns the server's id for the connection, or 0 if the
+// server will not say. It always waits for an answer, so that no client's
+// command is written to a server that accepts connections but is frozen.
+func (e *Endpoint) Greet(conn net.Conn, proto resp.Proto) (id int, err error) {
+	if err := e.logIn(conn); err != nil {
+		return 0, err
+	}
+	var required [][]string
+	if proto == resp.RESP3 {
+		required = append(required, []string{"HELLO", "3"})
+	}
+	if !e.toSentinel {
+		required = append(required, []string{"ECHO", ""}) // A link's fence needs it.
+	}
+	replies, err := exchange(conn, append(required, []string{"CLIENT", "SETNAME", cmp.Or(e.Name, "sublet")}, []string{"CLIENT", "ID"})...)
+	for i, reply := range replies {
+		if reply.IsError() && (err != nil || (i < len(required) && !strings.HasPrefix(reply.Text, "BUSY "))) {
+			return 0, refused(reply)
+		}
+	}
+	if err != nil {
+		return 0, err
+	}
+	return replies[len(replies)-1].Int(), nil
+}
+
+// logIn sends AUTH by itself: Redis 8 leaves a failed one unanswered in a pipeline.
+func (e *Endpoint) logIn(conn net.Conn) error {
+	command := []string{"AUTH", e.Username, e.Password}
+	if e.Username == "" {
+		command = []string{"AUTH", e.Password}
+	}
+	if e.Username+e.Password == "" {
+		return nil
+	}
+	replies, err := exchange(conn, command)
+	if len(replies) > 0 && replies[0].IsError() {
+		return refused(replies[0])
+	}
+	return err
+}
+
+func refused(reply resp.Value) error {
+	cause, _, _ := strings.Cut(reply.Text, ", with args") // An unknown-command error goes on to quote the password.
+	return fmt.Errorf("the server refused the connection: %s", cause)
+}
+
+// exchange sends commands and reads their replies. With an error, it returns
+// those that came before it.
+func exchange(conn net.Conn, commands ...[]string) ([]resp.Value, error) {
+	var request []byte
+	for _, command := range commands {
+		request = resp.AppendCommand(request, command...)
+	}
+	var replies []resp.Value
+	c := Conn{conn: conn}
+	_, err := conn.Write(request)
+	for err == nil && len(replies) < len(commands) {
+		var frame []byte
+		frame, err = c.read()
+		if err == nil {
+			replies = append(replies, resp.Decode(frame))
+		}
+	}
+	return replies, err
+}

@@ -1,0 +1,149 @@
+// Package cluster reads what a Cluster says of its shape. It does no I/O.
+package cluster
+
+import (
+	"cmp"
+	"errors"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sublet/sublet/internal/redis/hashslot"
+	"github.com/sublet/sublet/internal/redis/resp"
+)
+
+// A Primary is a server that takes writes.
+type Primary struct {
+	ID      string // the same for all who look
+	Address string
+	// Ranges are its slots, as CLUSTER NODES spells them.
+	Ranges string
+}
+
+// A Map is which primary has which keys. It is never modified.
+type Map struct {
+	Cluster   bool
+	Primaries []Primary // by ID; there is at least one
+	Replicas  []string  // addresses
+
+	owners *[hashslot.Count]uint16
+}
+
+// Single returns the map of a server that has all keys.
+func Single(address string) *Map { return &Map{Primaries: []Primary{{ID: address, Address: address}}} }
+
+// Owner returns the index of the primary to ask about a slot. If no primary has
+// the slot, that is one that will say so.
+func (m *Map) Owner(slot int) int {
+	if m.owners == nil {
+		return 0
+	}
+	return int(m.owners[slot])
+}
+
+// Find returns the index of the primary at an address, or -1.
+func (m *Map) Find(address string) int {
+	return slices.IndexFunc(m.Primaries, func(p Primary) bool { return p.Address == address })
+}
+
+// Equal reports whether two maps send every key to the same place.
+func (m *Map) Equal(other *Map) bool {
+	return other != nil && m.Cluster == other.Cluster && slices.Equal(m.Primaries, other.Primaries)
+}
+
+// SlotOf returns a slot of a primary, or -1. All who have the same map get the same
+// one, and it seldom changes when slots move.
+func (m *Map) SlotOf(primary int) int {
+	for n := range hashslot.Count {
+		if slot := n * 10007 % hashslot.Count; m.Owner(slot) == primary && (!m.Cluster || m.Primaries[primary].Ranges != "") {
+			return slot
+		}
+	}
+	return -1
+}
+
+// A line is one node in CLUSTER NODES.
+type line struct {
+	id, address string
+	flags       []string
+	ranges      []string
+	migrating   bool
+}
+
+func parseLines(nodes string) (lines []line) {
+	for text := range strings.Lines(nodes) {
+		fields := strings.Fields(text)
+		if len(fields) < 8 {
+			continue
+		}
+		l := line{id: fields[0], flags: strings.Split(fields[2], ",")}
+		l.address, _, _ = strings.Cut(fields[1], "@")
+		for _, field := range fields[8:] {
+			if field[0] == '[' {
+				l.migrating = true
+			} else {
+				l.ranges = append(l.ranges, field)
+			}
+		}
+		lines = append(lines, l)
+	}
+	return lines
+}
+
+func (l *line) is(flags ...string) bool {
+	return slices.ContainsFunc(flags, func(flag string) bool { return slices.Contains(l.flags, flag) })
+}
+
+// Parse reads the replies to CLUSTER NODES, and to CLUSTER SLOTS, which has the
+// addresses that the Cluster wants clients to use. host is that of the node asked.
+func Parse(nodes string, slots resp.Value, host string) (*Map, error) {
+	preferred := map[string]string{}
+	for _, run := range slots.Elems {
+		for _, node := range run.Elems[min(2, len(run.Elems)):] {
+			if len(node.Elems) > 2 && node.Elems[0].Text != "?" {
+				preferred[node.Elems[2].Text] = net.JoinHostPort(cmp.Or(node.Elems[0].Text, host), node.Elems[1].Text)
+			}
+		}
+	}
+	m, lines := &Map{Cluster: true, owners: new([hashslot.Count]uint16)}, parseLines(nodes)
+	slices.SortFunc(lines, func(a, b line) int { return cmp.Compare(a.id, b.id) })
+	served := false
+	for _, l := range lines {
+		address := cmp.Or(preferred[l.id], Address(l.address, host))
+		switch {
+		case l.is("handshake") || (l.ranges == nil && l.is("fail", "noaddr")):
+		case !l.is("master"):
+			m.Replicas = append(m.Replicas, address)
+		default:
+			for _, run := range l.ranges {
+				from, to, _ := strings.Cut(run, "-")
+				first, _ := strconv.Atoi(from)
+				last, _ := strconv.Atoi(cmp.Or(to, from))
+				for slot := max(first, 0); slot <= last && slot < hashslot.Count; slot++ {
+					m.owners[slot], served = uint16(len(m.Primaries)), true
+				}
+			}
+			m.Primaries = append(m.Primaries, Primary{ID: l.id, Address: address, Ranges: strings.Join(l.ranges, " ")})
+		}
+	}
+	if !served {
+		return nil, errors.New("it is a Cluster node, and no slots are assigned: run `redis-cli --cluster create`")
+	}
+	return m, nil
+}
+
+// Address turns a node's own spelling of an address into one to dial. A host that
+// is left out is that of the node which spoke.
+func Address(spelled, host string) string {
+	at := strings.LastIndexByte(spelled, ':')
+	return net.JoinHostPort(cmp.Or(strings.Trim(spelled[:max(at, 0)], "[]"), host), spelled[at+1:])
+}
+
+// Steady reports whether the node that gave this reply to CLUSTER NODES is a primary
+// with just these slots, none of which is coming or going.
+func Steady(nodes, ranges string) bool {
+	return slices.ContainsFunc(parseLines(nodes), func(l line) bool {
+		return l.is("myself") && l.is("master") && !l.migrating && strings.Join(l.ranges, " ") == ranges
+	})
+}

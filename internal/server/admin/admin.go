@@ -1,0 +1,75 @@
+// Package admin serves the gateway's HTTP endpoints. It knows nothing of client
+// connections.
+package admin
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"io"
+	"log/slog"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/sublet/sublet/internal/server/dashboard"
+	"github.com/sublet/sublet/internal/telemetry/report"
+)
+
+// Options are what the admin listener serves.
+type Options struct {
+	// Ready returns why the gateway should get no traffic, in words that anyone may read, or nil.
+	Ready func() error
+	// Token returns the bearer token, which a reload may change. Without one, only
+	// the health checks and the dashboard's files are served.
+	Token   func() string
+	Metrics http.Handler
+	Views   *report.Service
+	Erase   Eraser
+	Logger  *slog.Logger
+}
+
+// NewServer returns the server for the admin listener.
+func NewServer(opts Options) *http.Server {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { answerProbe(w, nil) })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) { answerProbe(w, opts.Ready()) })
+	mux.Handle("GET /metrics", guard(opts.Token, opts.Metrics))
+	mux.Handle("POST /api/v1/invalidate", guard(opts.Token, opts.Erase))
+	for path, read := range views(opts.Views) {
+		mux.Handle("GET "+path, guard(opts.Token, read))
+	}
+	for pattern, file := range dashboard.Routes() {
+		mux.Handle(pattern, file)
+	}
+	return &http.Server{
+		Handler:        mux,
+		ReadTimeout:    10 * time.Second,
+		WriteTimeout:   10 * time.Second,
+		IdleTimeout:    time.Minute,
+		MaxHeaderBytes: 16 << 10,
+		ErrorLog:       slog.NewLogLogger(opts.Logger.Handler(), slog.LevelWarn),
+	}
+}
+
+func answerProbe(w http.ResponseWriter, problem error) {
+	w.Header().Set("Cache-Control", "no-store")
+	if problem != nil {
+		http.Error(w, problem.Error(), http.StatusServiceUnavailable)
+		return
+	}
+	_, _ = io.WriteString(w, "ok\n")
+}
+
+func guard(token func() string, next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		scheme, given, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+		want := token()
+		a, b := sha256.Sum256([]byte(given)), sha256.Sum256([]byte(want))
+		if subtle.ConstantTimeCompare(a[:], b[:]) == 1 && want != "" && strings.EqualFold(scheme, "Bearer") {
+			next.ServeHTTP(w, r)
+			return
+		}
+		w.Header().Set("WWW-Authenticate", "Bearer")
+		http.Error(w, "send the config's admin.token as `Authorization: Bearer TOKEN`", http.StatusUnauthorized)
+	})
+}

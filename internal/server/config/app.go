@@ -1,0 +1,185 @@
+package config
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/sublet/sublet/internal/invalidation/rule"
+	"github.com/sublet/sublet/internal/invalidation/worker"
+	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/settings"
+)
+
+// App is one entry of `apps`.
+type App struct {
+	settings.App
+	Listen Address // where clients are logged in as this app already; may be zero
+	// Ephemeral is set by `needs.persistence: false`, and not by its absence.
+	Ephemeral bool
+	// Invalidation has no sources if the app has none.
+	Invalidation worker.Settings
+}
+
+func (c *Config) readApps(v value) error {
+	var logins []settings.App
+	err := v.entries(func(login string, entry value) error {
+		app, err := c.readApp(login, entry)
+		if err != nil {
+			return err
+		}
+		c.Apps = append(c.Apps, app)
+		logins = append(logins, app.App)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	if len(logins) == 0 {
+		return v.errorf("needs at least one app, such as `prod.billing: {password: ...}`")
+	}
+	if c.Directory, err = settings.NewDirectory(logins); err != nil {
+		return v.errorf("%v", err)
+	}
+	return nil
+}
+
+func (c *Config) readApp(login string, v value) (app App, err error) {
+	if app.Name, err = parseAppName(login); err != nil {
+		return app, v.errorf("%v", err)
+	}
+	app.Backend = DefaultBackend
+	var invalidation value
+	err = v.fields(fields{
+		"password": into(&app.Passwords, value.passwords),
+		"backend":  into(&app.Backend, c.backendName),
+		"listen":   into(&app.Listen, value.localListener),
+		"contexts": into(&app.Contexts, value.contexts),
+		"deny":     into(&app.Deny, listOf(severalCommands, settings.CheckDeny)),
+		"tenants": func(v value) (err error) {
+			app.Tenants, err = v.tenants(c, &app.Limits)
+			return err
+		},
+		"limits":       into(&app.Limits.Limits, limitsUnder("")),
+		"needs":        app.readNeeds,
+		"shield":       into(&app.Shield, value.shield),
+		"invalidation": later(&invalidation),
+		"placement":    into(&app.Spread, value.spread),
+	}, "password")
+	if err == nil && invalidation.present() {
+		err = app.readInvalidation(invalidation)
+	}
+	if err == nil && app.Spread && (app.Shield != nil || slices.ContainsFunc(app.Invalidation.Rules.Rules, func(r rule.Rule) bool { return r.Tags != nil })) {
+		err = v.errorf("`placement: spread` allows neither `shield` nor rules with `tags`, which need a tenant's keys in one slot")
+	}
+	if err == nil && !slices.Contains(c.BackendNames(), app.Backend) {
+		err = v.errorf("`backend` is missing, and no backend has the default name, %s", DefaultBackend)
+	}
+	return app, err
+}
+
+func (v value) spread() (bool, error) {
+	placement, err := v.text()
+	if err == nil && placement != "pinned" && placement != "spread" {
+		err = v.errorf("must be pinned or spread")
+	}
+	return placement == "spread", err
+}
+
+func parseAppName(login string) (keyspace.Name, error) {
+	if !quotable(login) || strings.Count(login, ".") != 1 {
+		return keyspace.Name{}, errors.New("an app's name is ENV.APP, such as prod.billing; each part holds up to 64 letters, digits, _ and -")
+	}
+	return keyspace.Parse(login)
+}
+
+// BackendNames lists, in order, the backends that an app may name.
+func (c *Config) BackendNames() []string {
+	if c.Private != nil {
+		return []string{DefaultBackend}
+	}
+	return slices.Sorted(maps.Keys(c.Backends))
+}
+
+func (c *Config) backendName(v value) (string, error) {
+	name, err := v.text()
+	if err != nil || slices.Contains(c.BackendNames(), name) {
+		return name, err
+	}
+	choices := strings.Join(c.BackendNames(), ", ")
+	if !quotable(name) {
+		return "", v.errorf("must be the name of an entry under backends: %s", choices)
+	}
+	return "", v.errorf("no backend is named %q; the backends are %s", name, choices)
+}
+
+// severalCommands lets a subcommand pass, as in "client kill".
+func severalCommands(text string) bool { return looksSeveral(text) && settings.CheckDeny(text) != nil }
+
+// passwords is more lenient than other lists, since a password may hold anything: quotes
+// alone make it one, and so does coming from a variable.
+func (v value) passwords() ([]string, error) {
+	var list []string
+	err := v.items(func(item value) error {
+		written := item.node.Value
+		if !item.quoted() && (strings.Contains(written, ",") || strings.Contains(written, "} ${")) {
+			return item.errorf("looks like several passwords in one; %s, or quote a password that holds a comma", listForm("password"))
+		}
+		s, err := item.text()
+		list = append(list, s)
+		return err
+	})
+	if err == nil && len(list) == 0 {
+		err = v.errorf("has no value; quote one that is null or starts with #, & or ~")
+	}
+	return list, err
+}
+
+func (v value) contexts() ([]string, error) {
+	list, err := listOf(looksSeveral, settings.CheckContext)(v)
+	if err == nil && len(list) == 0 {
+		err = v.errorf("is empty, which would refuse every key; remove it to allow any")
+	}
+	return list, err
+}
+
+func (v value) tenants(c *Config, limits *admission.App) (*settings.Tenants, error) {
+	t := &settings.Tenants{}
+	var overrides value
+	err := v.fields(fields{
+		"secret":    into(&t.Secret, value.text),
+		"shared":    into(&t.Shared, listOf(looksSeveral, settings.CheckShared)),
+		"overrides": later(&overrides),
+		"limits":    into(&limits.Tenants, limitsUnder("")),
+	}, "secret")
+	if err == nil && overrides.present() {
+		t.Overrides, err = overrides.overrides(c, limits)
+	}
+	return t, err
+}
+
+func (v value) overrides(c *Config, limits *admission.App) (map[string]settings.Override, error) {
+	overrides := map[string]settings.Override{}
+	return overrides, v.entries(func(name string, entry value) error {
+		if !keyspace.ValidTenant(name) {
+			return entry.errorf("a tenant's name holds up to 128 letters, digits, _ . and -")
+		}
+		var o settings.Override
+		err := entry.fields(fields{
+			"password": into(&o.Passwords, value.passwords),
+			"backend":  into(&o.Backend, c.backendName),
+			"disabled": into(&o.Disabled, value.boolean),
+			"limits": func(v value) (err error) {
+				if limits.Overrides == nil {
+					limits.Overrides = map[string]admission.Limits{}
+				}
+				limits.Overrides[name], err = limitsUnder(limits.Tenants.Eviction)(v)
+				return err
+			},
+		})
+		overrides[name] = o
+		return err
+	})
+}

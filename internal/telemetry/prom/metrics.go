@@ -1,0 +1,190 @@
+// Package prom shows the namespaces' figures to Prometheus. It knows nothing
+// of client connections.
+package prom
+
+import (
+	"math"
+	"net/http"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/sublet/sublet/internal/invalidation/worker"
+	"github.com/sublet/sublet/internal/telemetry/counter"
+	"github.com/sublet/sublet/internal/telemetry/report"
+	"github.com/sublet/sublet/internal/telemetry/sampling"
+	"github.com/sublet/sublet/internal/telemetry/stats"
+)
+
+// MaxTenants is how many of an app's tenants have a label of their own: the first
+// that the gateway saw, so that no counter ever moves from one label to another.
+const MaxTenants = 1000
+
+// Each help text ends with what it covers.
+const (
+	thisGateway = " Covers this process."
+	allGateways = " Covers all gateways: each gives the same figure."
+)
+
+// Options are where the metrics come from.
+type Options struct {
+	Meters       *counter.Registry
+	Watcher      *sampling.Watcher
+	Views        *report.Service
+	Invalidation func() []worker.Status
+}
+
+// Handler serves the metrics.
+func Handler(opts Options) http.Handler {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(newCollector(opts.Meters, opts.Watcher), newShared(opts.Views), newSources(opts.Invalidation),
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+}
+
+// A reading is what one value of the tenant label stands for.
+type reading struct {
+	sampling.Sampled
+
+	totals                stats.Totals
+	memory, keys, clients int64
+}
+
+func (r *reading) add(c *counter.Set) {
+	totals := stats.Read(c)
+	r.totals.Add(&totals)
+	r.memory, r.keys, r.clients = r.memory+c.Memory.Load(), r.keys+c.Keys.Load(), r.clients+c.Clients.Load()
+}
+
+// size returns NaN for memory or keys that are not known.
+func (r *reading) size(n int64) float64 {
+	if r.Uncounted && r.keys == 0 {
+		return math.NaN()
+	}
+	return float64(n)
+}
+
+type series struct {
+	desc  *prometheus.Desc
+	kind  prometheus.ValueType
+	label []string
+	read  func(*reading) float64 // NaN leaves the series out
+}
+
+type collector struct {
+	meters  *counter.Registry
+	watcher *sampling.Watcher
+	series  []series
+
+	duration, troubled, tenants *prometheus.Desc
+}
+
+func newCollector(meters *counter.Registry, watcher *sampling.Watcher) *collector {
+	c := &collector{
+		meters: meters, watcher: watcher,
+		duration: prometheus.NewDesc("sublet_command_duration_seconds", "Time from sending a command to the backend until its whole reply, from weighted samples."+thisGateway, []string{"app"}, nil),
+		troubled: prometheus.NewDesc("sublet_tenants_in_trouble", "Tenants that show a trouble, with or without a label of their own. An app's own keys count as one."+thisGateway, []string{"app", "reason"}, nil),
+		tenants:  prometheus.NewDesc("sublet_tenants", "Tenants that have been seen."+thisGateway, []string{"app"}, nil),
+	}
+	describe := func(name, help string, labels ...string) *prometheus.Desc {
+		return prometheus.NewDesc("sublet_"+name, help, append([]string{"app", "tenant"}, labels...), nil)
+	}
+	add := func(kind prometheus.ValueType, desc *prometheus.Desc, read func(*reading) float64, label ...string) {
+		c.series = append(c.series, series{desc, kind, label, read})
+	}
+	counter := func(desc *prometheus.Desc, total int, label ...string) {
+		add(prometheus.CounterValue, desc, func(r *reading) float64 { return float64(r.totals[total]) }, label...)
+	}
+	gauge := func(name, help string, read func(*reading) float64) {
+		add(prometheus.GaugeValue, describe(name, help), read)
+	}
+
+	gauge("memory_bytes", "Memory that the namespace's keys take."+allGateways, func(r *reading) float64 { return r.size(r.memory) })
+	gauge("keys", "Keys in all the namespace's databases."+allGateways, func(r *reading) float64 { return r.size(r.keys) })
+	gauge("clients", "Clients that are logged in."+thisGateway, func(r *reading) float64 { return float64(r.clients) })
+	gauge("command_p99_seconds", "The p99 of commands over the last 30 to 60 seconds, or 0."+thisGateway, func(r *reading) float64 { return r.Latency.Quantile(0.99) })
+	gauge("stampede_ongoing_seconds", "For how long a stampede has been under way, or 0."+thisGateway, func(r *reading) float64 { return r.Stampedes.Ongoing })
+	gauge("stampede_recovery_seconds", "Time from the last burst of misses until hit rate and p99, fills included, were back at their baseline, or 0."+thisGateway,
+		func(r *reading) float64 {
+			if r.Stampedes.Last == nil {
+				return 0
+			}
+			return r.Stampedes.Last.Seconds
+		})
+	add(prometheus.CounterValue, describe("stampedes_total", "Bursts of misses that have ended."+thisGateway), func(r *reading) float64 { return float64(r.Stampedes.Count) })
+	add(prometheus.CounterValue, describe("invalidation_delay_seconds_total", "The lags of the events that were applied to the namespace, added up."+thisGateway),
+		func(r *reading) float64 { return float64(r.totals[stats.InvalidationLag]) / 1e6 })
+
+	counter(describe("invalidations_total", "Events that were applied to the namespace."+thisGateway), stats.Invalidations)
+	counter(describe("commands_total", "Commands received."+thisGateway), stats.Commands)
+	counter(describe("refused_commands_total", "Commands that the gateway refused."+thisGateway), stats.Refusals)
+	counter(describe("script_overruns_total", "Scripts that blocked the backend."+thisGateway), stats.Overruns)
+	counter(describe("shield_waits_total", "Reads that waited for another client's load."+thisGateway), stats.ShieldWaits)
+
+	traffic := describe("traffic_bytes_total", "Bytes from and to clients."+thisGateway, "direction")
+	counter(traffic, stats.BytesIn, "in")
+	counter(traffic, stats.BytesOut, "out")
+
+	lookups := describe("lookups_total", "Keys read."+thisGateway, "result")
+	counter(lookups, stats.Hits, "hit")
+	counter(lookups, stats.Misses, "miss")
+
+	evicted := describe("evicted_keys_total", "Keys evicted. Only the gateway that leads counts them."+thisGateway, "cause")
+	counter(evicted, stats.EvictedByQuota, "quota")
+	counter(evicted, stats.EvictedByShare, "fair_share")
+	counter(evicted, stats.EvictedByRedis, "redis")
+
+	throttled := describe("throttled_total", "Times that a limit held a client back."+thisGateway, "reason")
+	counter(throttled, stats.Slowed, "ops")
+	counter(throttled, stats.Delayed, "memory")
+	counter(throttled, stats.OutOfMemory, "oom")
+	counter(throttled, stats.TurnedAway, "connections")
+	return c
+}
+
+func (c *collector) Describe(descs chan<- *prometheus.Desc) {
+	for _, s := range c.series {
+		descs <- s.desc
+	}
+	descs <- c.duration
+	descs <- c.troubled
+	descs <- c.tenants
+}
+
+func (c *collector) Collect(metrics chan<- prometheus.Metric) {
+	for _, app := range c.meters.Apps() {
+		all := app.All()
+		named, rest := all[:min(len(all), 1+MaxTenants)], all[min(len(all), 1+MaxTenants):]
+		login, export := all[0].Name.String(), c.watcher.Export(all[0].Name, named)
+		emit := func(tenant string, sampled sampling.Sampled, counters ...*counter.Set) {
+			r := reading{Sampled: sampled}
+			for _, m := range counters {
+				r.add(m)
+			}
+			for _, s := range c.series {
+				if value := s.read(&r); !math.IsNaN(value) {
+					metrics <- prometheus.MustNewConstMetric(s.desc, s.kind, value, append([]string{login, tenant}, s.label...)...)
+				}
+			}
+		}
+		for i, m := range named {
+			emit(m.Name.Tenant, export.Named[i], m)
+		}
+		if len(rest) > 0 {
+			emit(counter.Other, export.Rest, rest...)
+		}
+		metrics <- prometheus.MustNewConstMetric(c.tenants, prometheus.GaugeValue, float64(len(all)-1), login)
+		for _, s := range stats.AllSymptoms() {
+			metrics <- prometheus.MustNewConstMetric(c.troubled, prometheus.GaugeValue, float64(export.Troubled[s.Reason]), login, s.Reason)
+		}
+		buckets, below := map[float64]uint64{}, uint64(0)
+		for i, n := range export.Latencies.Counts {
+			below += n
+			if i%2 == 0 {
+				buckets[stats.Bound(i)] = below
+			}
+		}
+		metrics <- prometheus.MustNewConstHistogram(c.duration, below, export.Latencies.Seconds, buckets, login)
+	}
+}

@@ -1,0 +1,79 @@
+package prom
+
+import (
+	"context"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/telemetry/report"
+)
+
+// advicePatience keeps a process that does not answer from failing the scrape.
+const advicePatience = 3 * time.Second
+
+// shared shows what is the same on every gateway.
+type shared struct {
+	views *report.Service
+
+	advice, contextMemory, contextKeys, up, protected, memory, maxMemory *prometheus.Desc
+}
+
+func newShared(views *report.Service) *shared {
+	describe := func(name, help string, labels ...string) *prometheus.Desc {
+		return prometheus.NewDesc("sublet_"+name, help, labels, nil)
+	}
+	return &shared{
+		views:         views,
+		advice:        describe("advice", "1 while a namespace has outgrown sharing its backend."+allGateways, "app", "tenant", "kind"),
+		contextMemory: describe("context_memory_bytes", "Memory by bounded context, tenants included, as of the last survey."+allGateways, "app", "context"),
+		contextKeys:   describe("context_keys", "Keys by bounded context, tenants included, as of the last survey."+allGateways, "app", "context"),
+		up:            describe("backend_up", "1 while the backend answers."+thisGateway, "backend"),
+		protected:     describe("backend_protected", "1 while memory protection holds on the backend. Otherwise the log and /api/v1/overview say why."+thisGateway, "backend"),
+		memory:        describe("backend_memory_bytes", "The backend's used_memory."+allGateways, "backend"),
+		maxMemory:     describe("backend_maxmemory_bytes", "The backend's maxmemory, or 0."+allGateways, "backend"),
+	}
+}
+
+func (c *shared) Describe(descs chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{c.advice, c.contextMemory, c.contextKeys, c.up, c.protected, c.memory, c.maxMemory} {
+		descs <- desc
+	}
+}
+
+func (c *shared) Collect(metrics chan<- prometheus.Metric) {
+	emit := func(desc *prometheus.Desc, value int64, labels ...string) {
+		metrics <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
+	}
+	for _, b := range c.views.Backends() {
+		if b.Error != "" {
+			emit(c.up, 0, b.Name)
+			continue
+		}
+		emit(c.up, 1, b.Name)
+		emit(c.memory, b.Memory, b.Name)
+		emit(c.maxMemory, b.MaxMemory, b.Name)
+		switch {
+		case b.Protected == nil: // A worker keeps no accounts.
+		case *b.Protected:
+			emit(c.protected, 1, b.Name)
+		default:
+			emit(c.protected, 0, b.Name)
+		}
+	}
+	for app, contexts := range c.views.Contexts() {
+		for _, context := range contexts {
+			emit(c.contextMemory, context.Bytes, app, context.Name)
+			emit(c.contextKeys, context.Keys, app, context.Name)
+		}
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), advicePatience)
+	defer cancel()
+	advised, _ := c.views.Advice(ctx)
+	for _, a := range advised.Advice {
+		if name, err := keyspace.Parse(a.Login); err == nil {
+			emit(c.advice, 1, name.AppName().String(), name.Tenant, a.Kind)
+		}
+	}
+}

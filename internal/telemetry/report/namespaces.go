@@ -1,0 +1,192 @@
+package report
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/ops/survey"
+	"github.com/sublet/sublet/internal/telemetry/counter"
+	"github.com/sublet/sublet/internal/telemetry/sampling"
+	"github.com/sublet/sublet/internal/telemetry/stats"
+)
+
+const (
+	// MaxRows is the most that one List has.
+	MaxRows = 500
+	// frequent is how many hot keys, commands and refusals a Page has.
+	frequent = 10
+)
+
+// ErrSearch is wrapped by the error for a search that makes no sense.
+var ErrSearch = errors.New("bad search")
+
+// A List is the namespaces that come first in a search.
+type List struct {
+	Scope Scope `json:"scope"`
+	// Matched and Troubled count all that the search finds, on the process that has the most.
+	Matched    int   `json:"matched"`
+	Troubled   int   `json:"troubled"`
+	Namespaces []Row `json:"namespaces"`
+	// Next is the After of the next page, if the sort is by name and there is one.
+	Next string `json:"next,omitempty"`
+}
+
+func (c *layout) check(s *sampling.Search) error {
+	s.Sort = cmp.Or(s.Sort, "trouble")
+	switch {
+	case !slices.Contains(sampling.Sorts(), s.Sort):
+		return fmt.Errorf("%w: sort must be one of %s", ErrSearch, strings.Join(sampling.Sorts(), ", "))
+	case s.Limit < 1 || s.Limit > MaxRows:
+		return fmt.Errorf("%w: limit must be from 1 to %d", ErrSearch, MaxRows)
+	case s.After != "" && s.Sort != "name":
+		return fmt.Errorf("%w: after needs sort=name", ErrSearch)
+	case len(s.Text)+len(s.After) > 1000:
+		return fmt.Errorf("%w: no login is that long", ErrSearch)
+	case s.App != "" && c.app(s.App) == nil:
+		return fmt.Errorf("%w: the config has no such app", ErrUnknown)
+	}
+	return nil
+}
+
+// List searches all namespaces. Each process names its own first, and then all give
+// their figures for those. So every figure is whole, and the order is exact unless a
+// namespace is among the first on no one process.
+func (s *Service) List(ctx context.Context, search sampling.Search) (List, error) {
+	config := s.layout()
+	if err := config.check(&search); err != nil {
+		return List{}, err
+	}
+	found, err := s.ask(ctx, question{Search: &search})
+	if err != nil {
+		return List{}, err
+	}
+	list := List{Scope: found.scope, Namespaces: []Row{}}
+	var nominated [][]sampling.Match
+	for _, a := range found.all {
+		list.Matched, list.Troubled = max(list.Matched, a.Found.Matched), max(list.Troubled, a.Found.Troubled)
+		nominated = append(nominated, a.Found.Best)
+	}
+	logins := shortlist(nominated, 2*search.Limit)
+	if len(logins) == 0 {
+		return list, nil
+	}
+	if found, err = s.ask(ctx, question{Figures: logins}); err != nil {
+		return List{}, err
+	}
+	rows, troubled := map[string]Row{}, 0
+	var ranked []sampling.Match
+	for _, login := range logins {
+		if p, err := config.find(login); err == nil { // Another process's config may have other apps.
+			f, _ := found.figures(login)
+			rows[login] = s.row(&p, f)
+			ranked = append(ranked, sampling.Match{Login: login, Score: sampling.Score(search.Sort, s.symptoms, f, &p.limits)})
+			if len(rows[login].Troubles) > 0 && (p.name.Tenant != "" || !p.app.Limits.Tenanted) {
+				troubled++
+			}
+		}
+	}
+	for _, m := range sampling.Best(ranked, search.Limit) {
+		list.Namespaces = append(list.Namespaces, rows[m.Login])
+	}
+	list.Scope = found.scope
+	if list.Matched <= search.Limit { // Then every one of them is here.
+		list.Matched, list.Troubled = len(ranked), troubled
+	}
+	list.Matched, list.Troubled = max(list.Matched, len(ranked)), max(list.Troubled, troubled)
+	if n := len(list.Namespaces); search.Sort == "name" && list.Matched > n && n > 0 {
+		list.Next = list.Namespaces[n-1].Login
+	}
+	return list, nil
+}
+
+// shortlist returns the n logins whose scores add up highest.
+func shortlist(nominated [][]sampling.Match, n int) (logins []string) {
+	scores := map[string]float64{}
+	for _, m := range slices.Concat(nominated...) {
+		scores[m.Login] += m.Score
+	}
+	var all []sampling.Match
+	for login, score := range scores {
+		all = append(all, sampling.Match{Login: login, Score: score})
+	}
+	for _, m := range sampling.Best(all, n) {
+		logins = append(logins, m.Login)
+	}
+	return logins
+}
+
+// A Page is all that the processes know of one namespace.
+type Page struct {
+	Scope     Scope `json:"scope"`
+	Namespace Row   `json:"namespace"`
+	// Exposure says why memory protection does not hold on its backend, if it does not.
+	Exposure string `json:"exposure,omitempty"`
+	// Seen is false for a tenant that no process has figures for.
+	Seen     bool             `json:"seen"`
+	HotKeys  []stats.Frequent `json:"hot_keys"`
+	Commands []stats.Frequent `json:"commands"`
+	Refusals []stats.Frequent `json:"refusals"`
+	History  Series           `json:"history,omitzero"`
+}
+
+// Page returns the page of a login.
+func (s *Service) Page(ctx context.Context, login string) (Page, error) {
+	p, err := s.layout().find(login)
+	if err != nil {
+		return Page{}, err
+	}
+	r, err := s.ask(ctx, question{Figures: []string{login}, Detail: login, Exposures: true})
+	if err != nil {
+		return Page{}, err
+	}
+	sum := sampling.Detail{Since: r.second}
+	for _, a := range r.all {
+		if d := a.Detail; d != nil {
+			sum.History, sum.Since = sum.History.Merge(d.History), min(sum.Since, d.Since)
+			sum.Keys, sum.Commands, sum.Refusals = append(sum.Keys, d.Keys...), append(sum.Commands, d.Commands...), append(sum.Refusals, d.Refusals...)
+		}
+	}
+	most := func(all []stats.Frequent) []stats.Frequent {
+		all = stats.MostFrequent(all, frequent)
+		for i := range all {
+			all[i].Rate = round(all[i].Rate)
+		}
+		return all
+	}
+	f, seen := r.figures(login)
+	return Page{
+		Scope: r.scope, Namespace: s.row(&p, f), Seen: seen, History: newSeries(sum.History, sum.Since, r.second, f.KnownMemory()),
+		HotKeys: most(sum.Keys), Commands: most(sum.Commands), Refusals: most(sum.Refusals), Exposure: r.exposure(p.backend),
+	}, nil
+}
+
+// Memory returns a survey of a login's keys. It waits a moment for one that is
+// under way, and then gives the last, or the part that there is.
+func (s *Service) Memory(login string) (survey.Result, error) {
+	p, err := s.layout().find(login)
+	if err == nil && p.name.Tenant == counter.Other {
+		err = fmt.Errorf("%w: %s stands for many tenants", ErrUnknown, counter.Other)
+	}
+	if err != nil {
+		return survey.Result{}, err
+	}
+	return s.surveys.Get(p.name, p.app.Limits.Tenanted, time.Second), nil
+}
+
+// Contexts returns the last whole survey of each app, and has old ones renewed at a slow pace.
+func (s *Service) Contexts() map[string][]survey.Context {
+	contexts := map[string][]survey.Context{}
+	for _, app := range s.config.Load().Apps {
+		name, _ := keyspace.Parse(app.Login)
+		if result := s.scraped.Get(name, app.Limits.Tenanted, 0); result.Done {
+			contexts[app.Login] = result.Contexts
+		}
+	}
+	return contexts
+}

@@ -1,0 +1,184 @@
+package report
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/sublet/sublet/internal/invalidation/worker"
+	"github.com/sublet/sublet/internal/telemetry/advice"
+	"github.com/sublet/sublet/internal/telemetry/sampling"
+	"github.com/sublet/sublet/internal/telemetry/stats"
+)
+
+// stuckAfter is the age, in seconds, of an event that shows its source to be held up.
+const stuckAfter = 30
+
+// An Overview is all apps together.
+type Overview struct {
+	Scope        Scope     `json:"scope"`
+	Total        Measures  `json:"total"`
+	Backends     []Backend `json:"backends"`
+	Invalidation []Source  `json:"invalidation"`
+	History      Series    `json:"history,omitzero"`
+}
+
+// A Backend is as this process last saw it. A Cluster's memory is that of all its primaries.
+type Backend struct {
+	Name      string `json:"name"`
+	Error     string `json:"error,omitempty"`
+	Server    string `json:"server"`
+	Version   string `json:"version"`
+	Memory    int64  `json:"memory_bytes"`
+	MaxMemory int64  `json:"maxmemory_bytes"`
+	Policy    string `json:"maxmemory_policy"`
+	Persists  bool   `json:"persists"`
+	// Protected is whether memory protection holds. It is nil while the backend is down, or no gateway says.
+	Protected *bool `json:"protected"`
+	// Exposure says why it does not, and what to do.
+	Exposure string `json:"exposure,omitempty"`
+}
+
+func (b *Backend) setExposure(why string) {
+	if b.Error == "" {
+		b.Protected, b.Exposure = new(why == ""), why
+	}
+}
+
+// A Source is one source of events, over all workers. Its counts and lags are
+// since each started.
+type Source struct {
+	App    string `json:"app"`
+	Source string `json:"source"`
+	// Trouble says what is wrong, if anything is.
+	Trouble string   `json:"trouble,omitempty"`
+	Workers int      `json:"workers"`
+	Backlog int64    `json:"backlog"`
+	Oldest  float64  `json:"oldest_seconds"`
+	Applied uint64   `json:"applied"`
+	Ignored uint64   `json:"ignored"`
+	Dead    uint64   `json:"dead"`
+	P50     *float64 `json:"lag_p50_seconds"`
+	P99     *float64 `json:"lag_p99_seconds"`
+}
+
+// Overview returns the totals, with their history if that is wanted.
+func (s *Service) Overview(ctx context.Context, history bool) (Overview, error) {
+	config := s.layout()
+	q := question{Sources: true, Exposures: true}
+	for _, app := range config.Apps {
+		q.Figures = append(q.Figures, app.Login)
+	}
+	if history {
+		q.Histories = map[string]sampling.Group{"": {With: q.Figures}}
+	}
+	r, err := s.ask(ctx, q)
+	if err != nil {
+		return Overview{}, err
+	}
+	var total stats.Figures
+	for _, login := range q.Figures {
+		f, _ := r.figures(login)
+		total.Add(f)
+	}
+	o := Overview{Scope: r.scope, Total: measure(&total), Backends: s.Backends(), Invalidation: r.sources(config)}
+	if r.scope.Gateways > 0 {
+		for i := range o.Backends {
+			o.Backends[i].setExposure(r.exposure(o.Backends[i].Name))
+		}
+	}
+	if since := r.second; history {
+		for _, a := range r.all {
+			since = min(since, a.from.Started.Unix())
+		}
+		o.History = newSeries(r.history(""), since, r.second, 0)
+		o.History.Memory = nil
+	}
+	return o, nil
+}
+
+// Backends returns the backends in order.
+func (s *Service) Backends() []Backend {
+	config, all := s.config.Load(), []Backend{}
+	backends, exposures := config.Backends, config.Exposures()
+	for _, name := range slices.Sorted(maps.Keys(backends)) {
+		facts := backends[name].Facts()
+		b := Backend{Name: name, Policy: facts.Fields["maxmemory_policy"], Persists: advice.Persists(facts)}
+		if err := backends[name].Ready(); err != nil {
+			b.Error = err.Error()
+		} else {
+			b.Server, b.Version = facts.Server()
+		}
+		for _, node := range backends[name].Shape().Nodes {
+			used, _ := strconv.ParseInt(node.Info().Fields["used_memory"], 10, 64)
+			most, _ := strconv.ParseInt(node.Info().Fields["maxmemory"], 10, 64)
+			b.Memory, b.MaxMemory = b.Memory+used, b.MaxMemory+most
+		}
+		if s.options.Gateway {
+			b.setExposure(stats.Text(exposures[name]))
+		}
+		all = append(all, b)
+	}
+	return all
+}
+
+func (r *answers) sources(config *layout) []Source {
+	type sum struct {
+		worker.Status
+
+		workers int
+	}
+	sums := map[[2]string]sum{}
+	for _, a := range r.all {
+		for _, status := range a.Sources {
+			id := [2]string{status.App, status.Source}
+			s := sums[id]
+			s.Backlog, s.Oldest, s.Error = max(s.Backlog, status.Backlog), max(s.Oldest, status.Oldest), cmp.Or(s.Error, status.Error)
+			s.Applied, s.Ignored, s.Dead = s.Applied+status.Applied, s.Ignored+status.Ignored, s.Dead+status.Dead
+			for i, n := range status.Lag {
+				s.Lag[i] += n
+			}
+			if a.from.Worker {
+				s.workers++
+			}
+			if config.app(status.App) != nil {
+				sums[id] = s
+			}
+		}
+	}
+	all := []Source{}
+	for id, s := range sums {
+		source := Source{
+			App: id[0], Source: id[1], Workers: s.workers, Backlog: s.Backlog, Oldest: round(s.Oldest),
+			Applied: s.Applied, Ignored: s.Ignored, Dead: s.Dead, P50: lag(&s.Status, 0.5), P99: lag(&s.Status, 0.99),
+		}
+		switch {
+		case s.Error != "":
+			source.Trouble = stats.Text(s.Error)
+		case s.workers == 0:
+			source.Trouble = "no worker is running"
+		case s.Oldest > stuckAfter:
+			source.Trouble = "an event has waited for " + stats.Duration(s.Oldest)
+		}
+		all = append(all, source)
+	}
+	slices.SortFunc(all, func(a, b Source) int { return cmp.Or(cmp.Compare(a.App, b.App), cmp.Compare(a.Source, b.Source)) })
+	return all
+}
+
+// lag returns a quantile of a source's lags, as Prometheus would estimate it.
+func lag(s *worker.Status, q float64) *float64 {
+	if s.Applied == 0 {
+		return nil
+	}
+	rank, below := q*float64(s.Applied), 0.0
+	for i, bound := range worker.LagBounds() {
+		if n := float64(s.Lag[i]); rank <= n {
+			return new(round(below + (bound-below)*rank/n))
+		}
+		rank, below = rank-float64(s.Lag[i]), bound
+	}
+	return &below
+}

@@ -1,0 +1,253 @@
+// Package report answers the operator's questions for all gateways and workers
+// together: it asks each, and adds up what they say. Its types are the API's. It
+// knows nothing of HTTP or terminals.
+package report
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sublet/sublet/internal/invalidation/worker"
+	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/ops/operator"
+	"github.com/sublet/sublet/internal/ops/survey"
+	"github.com/sublet/sublet/internal/peers"
+	"github.com/sublet/sublet/internal/telemetry/advice"
+	"github.com/sublet/sublet/internal/telemetry/sampling"
+	"github.com/sublet/sublet/internal/telemetry/stats"
+)
+
+// Options are fixed for a service's life.
+type Options struct {
+	Open operator.Opener
+	// The rest is left zero by a process that only asks.
+	Watcher         *sampling.Watcher
+	Sources         func() []worker.Status
+	Version         string
+	Gateway, Worker bool
+}
+
+// A Service is safe for concurrent use.
+type Service struct {
+	options          Options
+	config           atomic.Pointer[Config]
+	fleet            *peers.Fleet
+	symptoms         stats.Symptoms
+	surveys, scraped *survey.Cache
+	stop             context.CancelFunc
+	tasks            sync.WaitGroup
+
+	advising sync.Mutex
+	advised  Advised
+	asOf     time.Time
+
+	mu    sync.Mutex
+	noisy map[string]advice.Advice // by login
+}
+
+// Start starts a service that has no apps until Apply.
+func Start(options Options) *Service {
+	s := &Service{
+		options: options, symptoms: stats.AllSymptoms(), noisy: map[string]advice.Advice{},
+		surveys: survey.NewCache(options.Open, survey.ForPeople()), scraped: survey.NewCache(options.Open, survey.ForScrapes()),
+	}
+	s.config.Store(&Config{Homes: func() map[keyspace.Name]string { return nil }, Exposures: func() map[string]string { return nil }})
+	var ctx context.Context
+	ctx, s.stop = context.WithCancel(context.Background())
+	host, _ := os.Hostname()
+	self := peers.Member{Host: host, PID: os.Getpid(), Version: options.Version, Gateway: options.Gateway, Worker: options.Worker, Started: time.Now().UTC()}
+	if options.Watcher == nil {
+		s.fleet = peers.Join(self, nil)
+		return s
+	}
+	s.fleet = peers.Join(self, s.answer)
+	s.tasks.Go(func() { options.Watcher.Run(ctx) })
+	s.tasks.Go(func() { s.keepAdvising(ctx) })
+	return s
+}
+
+// Apply puts a configuration in force. It returns when the other processes can be
+// asked, or cannot be reached, or ctx has ended.
+func (s *Service) Apply(ctx context.Context, config Config) {
+	if w := s.options.Watcher; w != nil {
+		limits := map[keyspace.Name]admission.App{}
+		for _, app := range config.Apps {
+			name, _ := keyspace.Parse(app.Login)
+			limits[name] = app.Limits
+		}
+		w.Configure(limits)
+	}
+	s.config.Store(&config)
+	dialers := map[string]peers.Dialer{}
+	for _, backend := range config.Backends {
+		dialers[fmt.Sprintf("%p", backend)] = backend.Open // A reload may give a name to another server.
+	}
+	s.fleet.Use(ctx, dialers)
+}
+
+// Close stops the service.
+func (s *Service) Close() {
+	s.stop()
+	s.surveys.Close()
+	s.scraped.Close()
+	s.tasks.Wait()
+	s.fleet.Leave()
+}
+
+// A question has any number of parts, and its answer has the same.
+type question struct {
+	Search    *sampling.Search          `json:"search,omitempty"`
+	Figures   []string                  `json:"figures,omitempty"`
+	Detail    string                    `json:"detail,omitempty"`
+	Histories map[string]sampling.Group `json:"histories,omitempty"`
+	Leaders   map[string]sampling.Group `json:"leaders,omitempty"`
+	Sources   bool                      `json:"sources,omitempty"`
+	Findings  bool                      `json:"findings,omitempty"`
+	Exposures bool                      `json:"exposures,omitempty"`
+}
+
+type answer struct {
+	Second    int64                       `json:"second"` // that is under way, by its clock
+	Found     sampling.Found              `json:"found,omitzero"`
+	Figures   map[string]*stats.Figures   `json:"figures,omitempty"`
+	Detail    *sampling.Detail            `json:"detail,omitempty"`
+	Uncounted bool                        `json:"uncounted,omitempty"` // of Detail, which may have no Figures to say so
+	Histories map[string]stats.History    `json:"histories,omitempty"`
+	Leaders   map[string][]sampling.Match `json:"leaders,omitempty"`
+	Sources   []worker.Status             `json:"sources,omitempty"`
+	Lacks     []sampling.Lack             `json:"lacks,omitempty"`
+	Noisy     []advice.Advice             `json:"noisy,omitempty"`
+	Exposures map[string]string           `json:"exposures,omitempty"`
+
+	from peers.Member
+}
+
+func (s *Service) answer(text json.RawMessage) any {
+	var q question
+	if json.Unmarshal(text, &q) != nil {
+		return nil
+	}
+	w := s.options.Watcher
+	a := answer{Second: w.Second(), Figures: w.Figures(q.Figures), Histories: map[string]stats.History{}, Leaders: map[string][]sampling.Match{}}
+	if q.Search != nil {
+		a.Found = w.Find(*q.Search)
+	}
+	if q.Detail != "" {
+		a.Detail, a.Uncounted = w.Detail(q.Detail), w.Uncounted(q.Detail)
+	}
+	for name, group := range q.Histories {
+		a.Histories[name] = w.History(group)
+	}
+	for backend, group := range q.Leaders {
+		a.Leaders[backend] = sampling.Best(w.Leaders(group), maxSuspects)
+	}
+	if q.Sources {
+		a.Sources = s.options.Sources()
+	}
+	if q.Exposures && s.options.Gateway {
+		a.Exposures = s.config.Load().Exposures()
+	}
+	if q.Findings {
+		a.Lacks, a.Noisy = w.Lacks(), s.remembered()
+	}
+	return a
+}
+
+// A Scope says whose figures a view has.
+type Scope struct {
+	// Complete is set if every gateway and worker answered.
+	Complete  bool      `json:"complete"`
+	Text      string    `json:"text"`
+	Gateways  int       `json:"gateways"`
+	Workers   int       `json:"workers"` // within gateways too
+	Processes []Process `json:"processes"`
+}
+
+// A Process is a gateway or a worker.
+type Process struct {
+	peers.Member
+
+	Answered bool `json:"answered"`
+}
+
+// answers are those to one question. Their histories are by this process's clock, and whole before second.
+type answers struct {
+	all    []*answer
+	scope  Scope
+	second int64
+}
+
+func (s *Service) ask(ctx context.Context, q question) (*answers, error) {
+	given, err := s.fleet.Ask(ctx, q)
+	if err != nil {
+		return nil, err
+	}
+	now := time.Now().Unix()
+	r := &answers{second: now, scope: Scope{Processes: []Process{}}}
+	for _, g := range given.Given {
+		a := &answer{from: g.From}
+		if json.Unmarshal(g.Body, a) != nil || a.Second == 0 {
+			given.Silent = append(given.Silent, g.From)
+			continue
+		}
+		if skew := now - a.Second; skew < -2 || skew > 2 {
+			a.shift(skew)
+		}
+		r.all, r.second = append(r.all, a), min(r.second, a.Second)
+		r.scope.Processes = append(r.scope.Processes, Process{g.From, true})
+	}
+	for _, member := range given.Silent {
+		r.scope.Processes = append(r.scope.Processes, Process{member, false})
+	}
+	r.scope.describe(given.Cut)
+	return r, nil
+}
+
+func (a *answer) shift(seconds int64) {
+	move := func(h stats.History) {
+		for i := range h {
+			h[i].Second += seconds
+		}
+	}
+	for _, h := range a.Histories {
+		move(h)
+	}
+	a.Second += seconds
+	if a.Detail != nil {
+		a.Detail.Since += seconds
+		move(a.Detail.History)
+	}
+}
+
+func (r *answers) history(name string) (sum stats.History) {
+	for _, a := range r.all {
+		sum = sum.Merge(a.Histories[name])
+	}
+	return sum
+}
+
+// exposure returns the reason of any gateway that finds a backend exposed.
+func (r *answers) exposure(backend string) (why string) {
+	for _, a := range r.all {
+		why = max(why, a.Exposures[backend]) // The same one, in whatever order they answer.
+	}
+	return stats.Text(why)
+}
+
+func (r *answers) figures(login string) (sum *stats.Figures, known bool) {
+	sum = &stats.Figures{Uncounted: r.scope.Gateways == 0}
+	for _, a := range r.all {
+		sum.Uncounted = sum.Uncounted || a.Uncounted
+		if f := a.Figures[login]; f != nil {
+			sum.Merge(f)
+			known = true
+		}
+	}
+	return sum, known
+}

@@ -1,0 +1,173 @@
+package stats
+
+import (
+	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/telemetry/units"
+)
+
+const (
+	// enough is how many commands or lookups it takes to judge a share of them.
+	enough = 20
+	// slowP99 and lateInvalidation are in seconds.
+	slowP99          = 0.05
+	lateInvalidation = 5
+)
+
+// A Trouble is one way in which a namespace is being hurt.
+type Trouble struct {
+	Reason   string `json:"reason"`
+	Critical bool   `json:"critical"`
+	Text     string `json:"text"`
+	Fix      string `json:"fix"`
+}
+
+// A Symptom is one kind of Trouble.
+type Symptom struct {
+	Reason   string
+	Critical bool
+	Shows    func(f *Figures, l *admission.Limits) bool
+	describe func(f *Figures, l *admission.Limits) string
+	fix      string
+}
+
+// Symptoms are every kind, the worst first.
+type Symptoms []Symptom
+
+// Severity is 0 for a namespace that is well, and higher the worse it is.
+func (all Symptoms) Severity(f *Figures, l *admission.Limits) (severity int) {
+	for i := range all {
+		if all[i].Shows(f, l) {
+			severity += 1 << (len(all) - i)
+		}
+	}
+	return severity
+}
+
+// Diagnose returns a namespace's troubles, the worst first.
+func (all Symptoms) Diagnose(f *Figures, l *admission.Limits) []Trouble {
+	troubles := []Trouble{}
+	for _, s := range all {
+		if s.Shows(f, l) {
+			troubles = append(troubles, Trouble{Reason: s.Reason, Critical: s.Critical, Text: s.describe(f, l), Fix: s.fix})
+		}
+	}
+	return troubles
+}
+
+// HitRate returns the share of recent lookups that hit, and whether there were
+// enough to go by. With few, it goes further back.
+func (f *Figures) HitRate() (rate float32, sure bool) {
+	recent, past := f.Recent.Lookups(), f.PastHits+f.PastMisses
+	switch {
+	case recent >= enough:
+		return f.Recent[Hits] / recent, true
+	case past >= enough && f.Recent[Misses] > f.Recent[Hits]:
+		return f.PastHits / past, true
+	}
+	return 0, false
+}
+
+func hitsBelow(f *Figures, share float32) bool {
+	rate, sure := f.HitRate()
+	return sure && rate < share
+}
+
+func often(f *Figures, events, share float32) bool {
+	return events >= 5 && events >= share*f.Recent[Commands]
+}
+
+func percent(part, whole float32) string {
+	return units.Percent(int64(min(part, whole)*1000), int64(whole*1000))
+}
+
+func counted(n float32, noun string) string { return units.Count(int64(n), noun) }
+
+// AllSymptoms returns every kind of trouble.
+func AllSymptoms() Symptoms {
+	type (
+		figures = *Figures
+		limits  = *admission.Limits
+	)
+	return Symptoms{{
+		"oom", true,
+		func(f figures, _ limits) bool { return f.Recent[OutOfMemory] > 0 },
+		func(f figures, _ limits) string {
+			return counted(f.Recent[OutOfMemory], "write") + " refused for memory"
+		},
+		"Raise its memory limit or the backend's, delete keys, or let it evict.",
+	}, {
+		"overrun", true,
+		func(f figures, _ limits) bool { return f.Recent[Overruns] > 0 },
+		func(f figures, _ limits) string {
+			return counted(f.Recent[Overruns], "script") + " blocked the backend"
+		},
+		"Split the script's work into short calls.",
+	}, {
+		"connections", true,
+		func(f figures, _ limits) bool { return f.Recent[TurnedAway] > 0 },
+		func(f figures, _ limits) string { return counted(f.Recent[TurnedAway], "login") + " turned away" },
+		"Look for a leak of connections, or raise limits.connections.",
+	}, {
+		"refused", true,
+		func(f figures, _ limits) bool { return often(f, f.Recent[Refusals]-f.Recent[OutOfMemory], 0.05) },
+		func(f figures, _ limits) string {
+			return percent(f.Recent[Refusals], f.Recent[Commands]) + " of commands refused"
+		},
+		"Each refusal names the rule that it breaks: change the client or the rule.",
+	}, {
+		"stampede", false,
+		func(f figures, _ limits) bool { return f.Stampedes.Ongoing > 0 },
+		func(f figures, _ limits) string { return "in a stampede for " + Duration(f.Stampedes.Ongoing) },
+		"Shield the hot keys, or read them through the library, so that each is loaded once.",
+	}, {
+		"hit_rate", false,
+		func(f figures, _ limits) bool { return hitsBelow(f, 0.5) },
+		func(f figures, _ limits) string {
+			if rate, _ := f.HitRate(); rate > 0 {
+				return "only " + percent(rate, 1) + " of reads hit"
+			}
+			return "none of its reads hit"
+		},
+		"Check that the keys it reads are the ones it fills, and that they live long enough.",
+	}, {
+		"evicted", false,
+		// A cache that is at its own limit and still hits is working as meant.
+		func(f figures, _ limits) bool {
+			return f.Recent[EvictedByShare]+f.Recent[EvictedByRedis] > 0 || (f.Recent[EvictedByQuota] > 0 && hitsBelow(f, 0.8))
+		},
+		func(f figures, _ limits) string { return counted(f.Recent.Evictions(), "key") + " evicted" },
+		"For quota, raise its memory limit. For fair share or Redis, the app or the backend is full.",
+	}, {
+		"memory", false,
+		func(f figures, l limits) bool {
+			return l.Memory > 0 && l.Eviction == admission.NoEviction && f.Memory >= l.Memory/10*9
+		},
+		func(f figures, l limits) string {
+			return "at " + units.Percent(min(f.Memory, l.Memory), l.Memory) + " of its memory, and cannot evict"
+		},
+		"Raise its memory limit, or delete keys, before its writes are refused.",
+	}, {
+		"invalidation_lag", false,
+		func(f figures, _ limits) bool {
+			return f.Recent[InvalidationLag] > lateInvalidation*1e6*f.Recent[Invalidations] && f.Recent[Invalidations] > 0
+		},
+		func(f figures, _ limits) string {
+			return "invalidations " + Duration(float64(f.Recent[InvalidationLag]/f.Recent[Invalidations])/1e6) + " late"
+		},
+		"Look at the backlog of its sources, and run more workers.",
+	}, {
+		"slow", false,
+		func(f figures, _ limits) bool {
+			return f.Recent[Commands] >= enough && f.Latency.Quantile(0.99) > slowP99
+		},
+		func(f figures, _ limits) string { return "p99 is " + Duration(f.Latency.Quantile(0.99)) },
+		"Look at its big keys and its commands, and at the advice for a noisy neighbour.",
+	}, {
+		"throttled", false,
+		func(f figures, _ limits) bool { return often(f, f.Recent[Slowed]+f.Recent[Delayed], 0.05) },
+		func(f figures, _ limits) string {
+			return percent(f.Recent[Slowed]+f.Recent[Delayed], f.Recent[Commands]) + " of commands held back"
+		},
+		"Raise limits.ops or limits.memory, if this load is wanted.",
+	}}
+}
