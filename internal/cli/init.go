@@ -86,12 +86,12 @@ func askPolicy(ctx context.Context, url string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	client, err := client.Connect(ctx, endpoint, patience)
+	backend, err := client.Connect(ctx, endpoint, patience)
 	if err != nil {
 		return "", err
 	}
-	defer client.Close()
-	info, err := client.CallAt(client.Servers().Primaries[0].Address, "INFO", "memory")
+	defer backend.Close()
+	info, err := backend.CallAt(backend.Servers().Primaries[0].Address, "INFO", "memory")
 	if err != nil {
 		return "", err
 	}
