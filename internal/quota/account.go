@@ -104,7 +104,7 @@ func (a *account) unseen(scanned float64) int64 {
 	if a.app.coverage != building {
 		return 0
 	}
-	return max(a.sample.atLeast(scanned)-a.bytes, 0)
+	return a.sample.toCome(scanned)
 }
 
 func (l *leader) account(a *app, tenant []byte) *account {

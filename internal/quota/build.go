@@ -70,19 +70,19 @@ func (b *build) heavy(acct *account) bool {
 	return written > lightWrites && 2*written*int64(len(b.written)) >= b.total
 }
 
-// A sample is the sizes of those of an account's keys that the scan has come by. It goes
-// through the keys in the order of their hashes, so they are a fair sample of all.
+// A sample is the sizes of the keys that the scan has added to an account. It goes through
+// the keys in the order of their hashes, so they are a fair sample of those still to come.
 type sample struct {
 	sum, squares float64
 	runCost      int64
 }
 
-// atLeast returns a size that the account is all but sure to have, once a part of the keys has been scanned.
-func (s *sample) atLeast(scanned float64) int64 {
+// toCome returns how much the scan is all but sure to add yet, once a part of the keys has been scanned.
+func (s *sample) toCome(scanned float64) int64 {
 	if scanned == 0 {
 		return 0
 	}
-	return int64(max(s.sum-3*math.Sqrt(s.squares), 0) / scanned)
+	return int64(max(s.sum-3*math.Sqrt(s.squares), 0) * (1/scanned - 1))
 }
 
 func (l *leader) startBuild() {
@@ -167,12 +167,9 @@ func (l *leader) continueBuild() error {
 func (l *leader) buildStep() error {
 	b := &l.build
 	step := min(nearStep+int(l.node.Facts().RoundTrip/time.Microsecond), farStep)
-	var seen, found []id
+	var found []id
 	cursor, err := l.scan(b.cursor, step, b.pattern, func(stored []byte) {
 		i, fresh := l.touch(stored, false)
-		if i != 0 {
-			seen = append(seen, i)
-		}
 		if fresh { // It is measured here and now, whatever else its account has waiting.
 			acct := l.accounts[l.ledger.at(i).account]
 			found, acct.dirty = append(found, i), acct.dirty[:len(acct.dirty)-1]
@@ -199,7 +196,7 @@ func (l *leader) buildStep() error {
 	if !l.node.Clustered() { // A Cluster's node may go slot by slot, which is no fair sample.
 		b.scanned = min(float64(b.visited)/float64(max(l.ownKeys, 1)), 1)
 	}
-	for _, i := range seen {
+	for _, i := range found {
 		if e := l.ledger.at(i); e.flags&known != 0 {
 			acct, size := l.accounts[e.account], float64(e.size)*sizeUnit
 			acct.sample.sum += size

@@ -145,12 +145,12 @@ func (l *leader) leafGrant(acct *account, backendRoom int64) limit.LeafGrant {
 		Login: acct.name.String(), Bytes: acct.held.Size, Keys: acct.keys, Partial: acct.app.coverage == building,
 		Limit: acct.limits.Memory, Stuck: acct.stuck(), Pass: acct.want.Need, TooBig: acct.want.tooBig, RunCost: acct.runCost,
 	}
-	if g.Stuck { // What it writes too many cannot be taken back.
-		g.Bytes += acct.unseen(l.build.scanned)
-	}
 	room := int64(share.Unbounded)
 	if g.Limit > 0 {
 		room = acct.hardLimit() - g.Bytes - acct.pending
+	}
+	if g.Limit > 0 && g.Stuck { // What it writes too much cannot be taken back.
+		room -= acct.unseen(l.build.scanned)
 	}
 	if ceiling := min(acct.backendCeiling(0), acct.ceilingOf(acct.app.inPool)); acct.suspected > 0 && ceiling != share.Unbounded {
 		room = min(room, ceiling+ceiling/16-acct.claim.Size)

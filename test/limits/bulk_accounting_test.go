@@ -15,11 +15,12 @@ import (
 	"github.com/sublet/sublet/internal/redistest"
 )
 
-// slowScan returns an address for a backend at which each step of a scan takes a while.
-func slowScan(t *testing.T, backend *redistest.Server, step time.Duration) string {
+// slowScan returns an address for a backend at which each step of a scan takes a while, and is counted.
+func slowScan(t *testing.T, backend *redistest.Server, step time.Duration, steps *atomic.Int32) string {
 	return redistest.Relay(t, backend.Addr, func(sent []byte) bool {
 		if strings.Contains(string(sent[128:]), "SCAN") {
 			time.Sleep(step)
+			steps.Add(1)
 		}
 		return true
 	})
@@ -36,7 +37,8 @@ func TestBulkWritesGoOnAndLimitsHoldWhileTheLedgerIsBuilt(t *testing.T) {
 	populate(direct, 300_000, "outside", 1)
 	write(t, direct, "prod:shop:t:full:k", 3800)
 	apps := limits{"prod.auth": {Limits: strict(mb)}, "prod.billing": {Tenants: lru(mb)}, "prod.shop": {Tenants: strict(4 * mb)}}
-	g := gatewaytest.Start(t, slowScan(t, backend, 30*time.Millisecond), with(apps))
+	var steps atomic.Int32
+	g := gatewaytest.Start(t, slowScan(t, backend, 10*time.Millisecond, &steps), with(apps))
 	queue, cache, full := g.Login(t, "prod.auth"), g.Login(t, "prod.billing.a"), g.Login(t, "prod.shop.full")
 	if oom := write(t, queue, "k", 800) + write(t, cache, "k", 5000); oom > 0 || held(direct, "prod:billing:*") > 3*mb/2 {
 		t.Errorf("%d writes were refused, and the cache holds %d bytes", oom, held(direct, "prod:billing:*"))
@@ -44,9 +46,11 @@ func TestBulkWritesGoOnAndLimitsHoldWhileTheLedgerIsBuilt(t *testing.T) {
 	if oom := write(t, queue, "more", 1000); oom < 700 {
 		t.Errorf("only %d writes past the limit were refused", oom)
 	}
-	redistest.Eventually(t, "the sample to show what is there", func() bool { return number(full, "used_memory") > 3*mb })
-	if oom := write(t, full, "more", 4000); oom < 1500 {
-		t.Errorf("only %d writes of a full queue were refused", oom)
+	redistest.Eventually(t, "a quarter of the scan", func() bool { return steps.Load() > 75 })
+	value := strings.Repeat("v", 1000)
+	run(t, []*client{full}, 4000, 50, func(i int) []string { return []string{"SET", key("more", i), value} }, "TRYAGAIN")
+	if size := held(direct, "prod:shop:*"); size > 5*mb {
+		t.Errorf("a queue that was full when the gateway started holds %d bytes", size)
 	}
 }
 
@@ -56,7 +60,7 @@ func TestBulkAQuietTenantSurvivesAFloodWhileTheLedgerIsBuilt(t *testing.T) {
 	direct := redistest.Dial(t, backend.Addr)
 	write(t, direct, "prod:billing:t:quiet:k", quietKeys)
 	populate(direct, 150_000, "prod:auth:old", 200)
-	g := gatewaytest.Start(t, slowScan(t, backend, 10*time.Millisecond), with(nil))
+	g := gatewaytest.Start(t, slowScan(t, backend, 10*time.Millisecond, new(atomic.Int32)), with(nil))
 	quiet, flooder := g.Login(t, "prod.billing.quiet"), g.Login(t, "prod.auth")
 	value := strings.Repeat("v", 1000)
 	var flood sync.WaitGroup
