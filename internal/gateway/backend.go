@@ -18,9 +18,9 @@ import (
 	"github.com/sublet/sublet/internal/telemetry/counter"
 )
 
-// A Accountant exchanges a book's reports and grants with the other gateways of a
+// An Accountant exchanges a controller's reports and grants with the other gateways of a
 // server, until ctx ends. It calls ready once it has first tried to.
-type Accountant func(ctx context.Context, node *upstream.Node, book *admission.Controller, meters *counter.Registry, logger *slog.Logger, ready func())
+type Accountant func(ctx context.Context, node *upstream.Node, limits *admission.Controller, counters *counter.Registry, logger *slog.Logger, ready func())
 
 // A server identifies a backend across reloads. A new name, password or
 // certificate leaves its connections as good as they were.
@@ -34,26 +34,26 @@ func serverOf(e client.Endpoint) server {
 	return id
 }
 
-// A backend is an upstream one with the gateway's accounts for it.
+// A backend is an upstream one with the gateway's limits on it.
 type backend struct {
 	*upstream.Backend
 
 	scripts lua.Places
-	post    *placement.Poller
-	// front counts ops and connections, and also memory unless each of a Cluster's nodes has a book for that.
+	poller  *placement.Poller
+	// front counts ops and connections, and also memory unless each of a Cluster's nodes has a controller for that.
 	front *admission.Controller
 
 	life   context.Context
 	cancel context.CancelFunc
 	tasks  sync.WaitGroup
 
-	mu      sync.Mutex
-	shards  map[*upstream.Node]*admission.Controller
-	keepers map[*admission.Controller]*keeping
+	mu     sync.Mutex
+	shards map[*upstream.Node]*admission.Controller
+	runs   map[*admission.Controller]*accountingRun
 }
 
-// A keeping is one run of the Keeper.
-type keeping struct {
+// An accountingRun is one run of the Accountant.
+type accountingRun struct {
 	node  *upstream.Node
 	stop  context.CancelFunc
 	tried chan struct{}
@@ -61,68 +61,68 @@ type keeping struct {
 }
 
 func (g *Gateway) newBackend(settings upstream.Settings) *backend {
-	b := &backend{front: admission.NewController(g.options.Meters), shards: map[*upstream.Node]*admission.Controller{}, keepers: map[*admission.Controller]*keeping{}}
+	b := &backend{front: admission.NewController(g.options.Counters), shards: map[*upstream.Node]*admission.Controller{}, runs: map[*admission.Controller]*accountingRun{}}
 	b.life, b.cancel = context.WithCancel(g.life)
 	b.Backend = upstream.NewBackend(settings, g.options.Logger, upstream.Hooks{
-		Watchdog: watchdog{g}, Changed: host{g}.Follow, Vouch: func(ctx context.Context) error { return b.post.Vouch(ctx) },
+		Watchdog: watchdog{g}, Changed: host{g}.Follow, Vouch: func(ctx context.Context) error { return b.poller.Vouch(ctx) },
 	})
-	b.post = g.watcher.NewPoller(b.Backend)
+	b.poller = g.watcher.NewPoller(b.Backend)
 	return b
 }
 
 func (b *backend) start() {
 	b.Start()
-	b.tasks.Go(func() { b.post.Run(b.life) })
+	b.tasks.Go(func() { b.poller.Run(b.life) })
 }
 
-// keep brings the books in line with a shape, and returns the one for each node's memory.
-func (b *backend) keep(g *Gateway, shape *upstream.Shape, apps map[keyspace.Name]admission.App) []*admission.Controller {
+// configure brings the controllers in line with a shape, and returns the one for each node's memory.
+func (b *backend) configure(g *Gateway, shape *upstream.Shape, apps map[keyspace.Name]admission.App) []*admission.Controller {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if !shape.Cluster {
 		b.front.Configure(apps)
-		b.run(g, b.front, shape.Nodes[0])
+		b.account(g, b.front, shape.Nodes[0])
 		return []*admission.Controller{b.front}
 	}
-	for node, book := range b.shards {
+	for node, limits := range b.shards {
 		if !slices.Contains(shape.Nodes, node) {
-			b.keepers[book].stop()
-			book.Retire()
-			delete(b.keepers, book)
+			b.runs[limits].stop()
+			limits.Retire()
+			delete(b.runs, limits)
 			delete(b.shards, node)
 		}
 	}
 	var all []*admission.Controller
 	for _, node := range shape.Nodes {
 		if b.shards[node] == nil {
-			b.shards[node] = admission.NewController(g.options.Meters)
+			b.shards[node] = admission.NewController(g.options.Counters)
 		}
 		all = append(all, b.shards[node])
 	}
-	for node, book := range b.shards {
-		book.Shard(all)
-		book.Configure(apps)
-		b.run(g, book, node)
+	for node, limits := range b.shards {
+		limits.Shard(all)
+		limits.Configure(apps)
+		b.account(g, limits, node)
 	}
 	b.front.ConfigureFront(apps)
-	if k := b.keepers[b.front]; k == nil || !slices.Contains(shape.Nodes, k.node) {
-		b.run(g, b.front, shape.Nodes[0])
+	if run := b.runs[b.front]; run == nil || !slices.Contains(shape.Nodes, run.node) {
+		b.account(g, b.front, shape.Nodes[0])
 	}
 	return all
 }
 
-// run has the Keeper work for a book on a node, unless it does.
-func (b *backend) run(g *Gateway, book *admission.Controller, node *upstream.Node) {
-	before := b.keepers[book]
+// account has the Accountant work for a controller on a node, unless it does.
+func (b *backend) account(g *Gateway, limits *admission.Controller, node *upstream.Node) {
+	before := b.runs[limits]
 	if before != nil && before.node == node {
 		return
 	}
 	ctx, stop := context.WithCancel(b.life)
-	k := &keeping{node: node, stop: stop, tried: make(chan struct{}), done: make(chan struct{})}
-	b.keepers[book] = k
-	tried := sync.OnceFunc(func() { close(k.tried) })
+	run := &accountingRun{node: node, stop: stop, tried: make(chan struct{}), done: make(chan struct{})}
+	b.runs[limits] = run
+	tried := sync.OnceFunc(func() { close(run.tried) })
 	b.tasks.Go(func() {
-		defer close(k.done)
+		defer close(run.done)
 		defer tried()
 		if before != nil {
 			before.stop()
@@ -133,7 +133,7 @@ func (b *backend) run(g *Gateway, book *admission.Controller, node *upstream.Nod
 		case <-ctx.Done():
 		}
 		if g.options.Accountant != nil && ctx.Err() == nil {
-			g.options.Accountant(ctx, node, book, g.options.Meters, g.options.Logger, tried)
+			g.options.Accountant(ctx, node, limits, g.options.Counters, g.options.Logger, tried)
 		}
 	})
 }
@@ -146,12 +146,12 @@ func (b *backend) await(ctx context.Context) {
 		}
 	}
 	wait(b.Probed())
-	wait(b.post.Tried())
+	wait(b.poller.Tried())
 	b.mu.Lock()
-	keepers := slices.Collect(maps.Values(b.keepers))
+	runs := slices.Collect(maps.Values(b.runs))
 	b.mu.Unlock()
-	for _, k := range keepers {
-		wait(k.tried)
+	for _, run := range runs {
+		wait(run.tried)
 	}
 }
 
@@ -159,7 +159,7 @@ func (b *backend) ready() error {
 	if err := b.Ready(); err != nil {
 		return err
 	}
-	if err := b.post.Failure(); err != nil {
+	if err := b.poller.Failure(); err != nil {
 		return fmt.Errorf("backend %s: %w", b.Name(), err)
 	}
 	return nil
@@ -171,7 +171,7 @@ func (b *backend) close() {
 	b.tasks.Wait()
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for book := range b.keepers { // The meters outlive the backend, and must lose its memory.
-		book.Retire()
+	for limits := range b.runs { // The counters outlive the backend, and must lose its memory.
+		limits.Retire()
 	}
 }

@@ -9,7 +9,7 @@ import (
 // Exposures says, for each backend on which memory protection does not hold, why and what to do.
 func (g *Gateway) Exposures() map[string]string {
 	exposures := map[string]string{}
-	for name, b := range g.view.Load().backends {
+	for name, b := range g.snapshot.Load().backends {
 		if why := b.exposure(); why != "" {
 			exposures[name] = why
 		}
@@ -26,8 +26,8 @@ func (b *backend) exposure() string {
 		return b.front.Exposure()
 	}
 	nodes := map[string][]string{}
-	for node, book := range shards {
-		if why := book.Exposure(); why != "" {
+	for node, limits := range shards {
+		if why := limits.Exposure(); why != "" {
 			nodes[why] = append(nodes[why], node.Address)
 		}
 	}

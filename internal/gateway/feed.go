@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sublet/sublet/internal/gateway/routing"
 	"github.com/sublet/sublet/internal/gateway/upstream"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/redis/resp"
@@ -13,13 +14,13 @@ import (
 // feedPing is how often a feed is pinged, so that a server's idle timeout spares it and a dead one is noticed.
 const feedPing = 500 * time.Millisecond
 
-// A feed hears the name of every key of one app that changes on one server. A worker's
+// A feed hears the name of every key of one app that changes on one server. A thread's
 // readers share it, because each BCAST prefix and each listener slows the server's writes.
 type feed struct {
 	feedKey
 
-	w       *ioThread
-	link    *upstream.Conn
+	thread  *ioThread
+	conn    *upstream.Conn
 	readers map[*reader]struct{}
 }
 
@@ -29,15 +30,15 @@ type feedKey struct {
 }
 
 // joinFeed adds a reader to the feed of its app on a server, which it opens if need be.
-func (w *ioThread) joinFeed(r *reader, to stop) *feed {
-	key := feedKey{to.pool, r.ns.name.AppName().In(to.at.space.Layout)}
-	f := w.feeds[key]
+func (t *ioThread) joinFeed(r *reader, to routing.Server) *feed {
+	key := feedKey{to.Pool, r.ns.name.AppName().In(to.At.Space.Layout)}
+	f := t.feeds[key]
 	if f == nil {
-		f = &feed{feedKey: key, w: w, readers: map[*reader]struct{}{}}
-		f.link = to.pool.Take(resp.RESP3, f)
+		f = &feed{feedKey: key, thread: t, readers: map[*reader]struct{}{}}
+		f.conn = to.Pool.Take(resp.RESP3, f)
 		words := append([]string{"CLIENT", "TRACKING", "ON", "BCAST"}, everyPrefix(key.app)...)
-		f.link.SendOne(f, resp.AppendCommand(nil, words...))
-		w.feeds[key] = f
+		f.conn.SendOne(f, resp.AppendCommand(nil, words...))
+		t.feeds[key] = f
 	}
 	f.readers[r] = struct{}{}
 	return f
@@ -58,39 +59,39 @@ func prefixOptions(prefixes []string) (words []string) {
 func (f *feed) leave(r *reader) {
 	delete(f.readers, r)
 	if len(f.readers) == 0 {
-		f.link.Close()
-		delete(f.w.feeds, f.feedKey)
+		f.conn.Close()
+		delete(f.thread.feeds, f.feedKey)
 	}
 }
 
-func (w *ioThread) pingFeeds() {
-	if w.now%feedPing != 0 {
+func (t *ioThread) pingFeeds() {
+	if t.now%feedPing != 0 {
 		return
 	}
-	for _, f := range w.feeds {
-		f.link.SendOne(upstream.Discard{}, resp.AppendCommand(nil, "PING"))
+	for _, f := range t.feeds {
+		f.conn.SendOne(upstream.Discard{}, resp.AppendCommand(nil, "PING"))
 	}
 }
 
-// Reply is for the link, and gets the answer to CLIENT TRACKING.
+// Reply is for the connection, and gets the answer to CLIENT TRACKING.
 func (f *feed) Reply(part []byte, _ bool) {
 	if resp.IsError(part) {
 		f.Lost()
 	}
 }
 
-// Unanswered is for the link, which calls Lost next.
+// Unanswered is for the connection, which calls Lost next.
 func (f *feed) Unanswered(upstream.Fault) {}
 
-// Lost is for the link.
+// Lost is for the connection.
 func (f *feed) Lost() {
 	for _, r := range slices.Collect(maps.Keys(f.readers)) {
 		r.s.lose()
-		r.s.endTracking(true)
+		r.s.tracking.end(true)
 	}
 }
 
-// Pushed is for the link. A null names no key: each session hears that on its own link.
+// Pushed is for the connection. A null names no key: each session hears that on its dedicated connection.
 func (f *feed) Pushed(frame []byte) bool {
 	_, values := resp.Elements(frame)
 	kind, list, _ := resp.CutBulk(values)
@@ -101,8 +102,8 @@ func (f *feed) Pushed(frame []byte) bool {
 		var stored []byte
 		stored, names, _ = resp.CutBulk(names)
 		for _, owner := range keyspace.Owners(stored) {
-			f.w.namespaces[owner].changed(stored)
-			f.w.operated[owner].changed(stored)
+			f.thread.namespaces[owner].changed(stored)
+			f.thread.operated[owner].changed(stored)
 		}
 	}
 	return true

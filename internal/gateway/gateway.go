@@ -1,13 +1,14 @@
 // Package gateway serves clients, and keeps each inside its namespace. It knows
 // nothing of config files or HTTP.
 //
-// Each client is a session on one worker's loop, and only that loop touches it.
-// A command takes this path:
+// Each client is a session on one I/O thread, and only that thread touches it. Each of
+// its commands is a call, which takes the stages in pipeline.go:
 //
-//	input > execute > admit > rewrite.Request > route > upstream.Conn > Redis
-//	client < emit < rewrite.Plan < pending, in order <------------------'
+//	input > parse > authorize > route > plan > schedule > admit > shield > send > Redis
+//	client < output: the replies in order, each through its replyHandler <----------'
 //
 // What the gateway answers itself waits in the same queue of pending replies.
+// handlers.go lists the commands that are not simply forwarded, and cmd_*.go has their code.
 package gateway
 
 import (
@@ -21,6 +22,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sublet/sublet/internal/gateway/ban"
+	"github.com/sublet/sublet/internal/gateway/budget"
 	"github.com/sublet/sublet/internal/gateway/eventloop"
 	"github.com/sublet/sublet/internal/gateway/upstream"
 	"github.com/sublet/sublet/internal/namespace/lua"
@@ -41,11 +44,11 @@ const (
 
 // Options are fixed for a gateway's life.
 type Options struct {
-	Loops   int // 1 if zero
-	Driver  eventloop.Driver
-	Logger  *slog.Logger
-	Version string
-	Meters  *counter.Registry // a new one if nil
+	Loops    int // 1 if zero
+	Driver   eventloop.Driver
+	Logger   *slog.Logger
+	Version  string
+	Counters *counter.Registry // a new one if nil
 	// Accountant is needed for limits on memory, and for gateways to share one on ops.
 	Accountant Accountant
 }
@@ -63,21 +66,21 @@ type Config struct {
 
 // A Gateway serves clients on any number of listeners.
 type Gateway struct {
-	options   Options
-	started   time.Time
-	handlers  []handler // by Spec.ID
-	unprobed  *upstream.ServerInfo
-	threads   []*ioThread
-	meters    *counter.Registry
-	budget    budget
-	scripts   lua.Cache
-	lua       luaAccounts
-	penalties penalties
-	view      atomic.Pointer[view]
-	viewMu    sync.Mutex // orders refresh
-	watcher   *placement.Watcher
-	lastID    atomic.Int64
-	turn      atomic.Uint64 // picks the worker of the next client
+	options    Options
+	started    time.Time
+	handlers   handlers
+	unprobed   *upstream.ServerInfo
+	threads    []*ioThread
+	counters   *counter.Registry
+	budget     budget.Budget[*session]
+	scripts    lua.Cache
+	lua        luaAccounts
+	bans       ban.List
+	snapshot   atomic.Pointer[snapshot]
+	snapshotMu sync.Mutex // orders refresh
+	watcher    *placement.Watcher
+	lastID     atomic.Int64
+	turn       atomic.Uint64 // picks the thread of the next client
 
 	life   context.Context
 	cancel context.CancelFunc
@@ -92,22 +95,22 @@ func New(options Options) (*Gateway, error) {
 	if options.Logger == nil {
 		options.Logger = slog.New(slog.DiscardHandler)
 	}
-	if options.Meters == nil {
-		options.Meters = new(counter.Registry)
+	if options.Counters == nil {
+		options.Counters = new(counter.Registry)
 	}
 	options.Loops = max(options.Loops, 1)
-	g := &Gateway{options: options, meters: options.Meters, started: time.Now(), handlers: newHandlers(), unprobed: upstream.Unprobed()}
+	g := &Gateway{options: options, counters: options.Counters, started: time.Now(), handlers: newHandlers(), unprobed: upstream.Unprobed()}
 	g.life, g.cancel = context.WithCancel(context.Background())
 	g.watcher = placement.NewWatcher(host{g}, options.Logger)
-	g.view.Store(&view{directory: new(settings.Directory), loginTimeout: DefaultLoginTimeout, placement: g.watcher.View()})
-	g.budget.limit.Store(DefaultBufferLimit)
+	g.snapshot.Store(&snapshot{directory: new(settings.Directory), loginTimeout: DefaultLoginTimeout, placement: g.watcher.View()})
+	g.budget.SetLimit(DefaultBufferLimit)
 	for range options.Loops {
-		w, err := newIOThread(g)
+		t, err := newIOThread(g)
 		if err != nil {
 			g.stop()
 			return nil, fmt.Errorf("start a loop: %w", err)
 		}
-		g.threads = append(g.threads, w)
+		g.threads = append(g.threads, t)
 	}
 	g.tasks.Go(g.keepTime)
 	return g, nil
@@ -126,12 +129,12 @@ func (g *Gateway) keepTime() {
 	}
 }
 
-// onEach runs fn on every worker's loop, and waits for them all.
+// onEach runs fn on every I/O thread, and waits for them all.
 func (g *Gateway) onEach(fn func(*ioThread)) {
 	var wg sync.WaitGroup
-	for _, w := range g.threads {
+	for _, t := range g.threads {
 		wg.Add(1)
-		if !w.loop.Post(func() { fn(w); wg.Done() }) {
+		if !t.loop.Post(func() { fn(t); wg.Done() }) {
 			wg.Done()
 		}
 	}
@@ -165,10 +168,10 @@ func (g *Gateway) Apply(config Config) {
 		backends[name], names[servers[id]] = servers[id], append(names[servers[id]], name)
 	}
 	for _, b := range old {
-		g.watcher.Rename(b.post, nil)
+		g.watcher.Rename(b.poller, nil)
 	}
 	for b, names := range names {
-		g.watcher.Rename(b.post, names)
+		g.watcher.Rename(b.poller, names)
 	}
 	for _, b := range fresh {
 		b.start()
@@ -181,8 +184,8 @@ func (g *Gateway) Apply(config Config) {
 		}
 	}
 	g.servers = servers
-	g.budget.limit.Store(cmp.Or(config.BufferLimit, DefaultBufferLimit))
-	g.refresh(func(v *view) {
+	g.budget.SetLimit(cmp.Or(config.BufferLimit, DefaultBufferLimit))
+	g.refresh(func(v *snapshot) {
 		v.directory, v.backends, v.loginTimeout = config.Directory, backends, cmp.Or(config.LoginTimeout, DefaultLoginTimeout)
 		v.reloads++
 	})
@@ -192,12 +195,12 @@ func (g *Gateway) Apply(config Config) {
 }
 
 // Shutdown lets clients finish what they have begun, until ctx ends, and then
-// stops the gateway. Close its listeners first.
+// servers the gateway. Close its listeners first.
 func (g *Gateway) Shutdown(ctx context.Context) {
 	g.onEach((*ioThread).drain)
-	for _, w := range g.threads {
+	for _, t := range g.threads {
 		select {
-		case <-w.drained:
+		case <-t.drained:
 		case <-ctx.Done():
 		case <-g.life.Done():
 		}
@@ -208,15 +211,15 @@ func (g *Gateway) Shutdown(ctx context.Context) {
 func (g *Gateway) stop() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.viewMu.Lock()
+	g.snapshotMu.Lock()
 	g.cancel()
-	g.viewMu.Unlock()
+	g.snapshotMu.Unlock()
 	g.onEach((*ioThread).close)
 	for _, backend := range g.servers {
 		backend.close()
 	}
-	for _, w := range g.threads {
-		w.loop.Stop()
+	for _, t := range g.threads {
+		t.loop.Stop()
 	}
 	g.tasks.Wait()
 }

@@ -6,130 +6,130 @@ import (
 	"github.com/sublet/sublet/internal/redis/command"
 )
 
-// An action runs a command. It reports false, having done nothing, if the
-// command must wait for the replies that are pending.
-type action func(s *session, spec *command.Spec, args [][]byte) bool
-
 // An answer appends a command's reply at once, so it also works in a transaction.
 type answer func(s *session, out []byte, args [][]byte) []byte
 
-// A handler is how the gateway runs one command. With no function, the command
-// is forwarded.
+// A handler is how the gateway runs one command. With no function, the command is forwarded as it is.
 type handler struct {
-	act       action
-	answer    answer
-	translate translator
+	// answer is for a command that the gateway answers by itself.
+	answer answer
+	// translate is for one that is forwarded as one other command.
+	translate func(*call) translation
+	// run takes the place of sending. It picks its connection itself, unless there is a plan.
+	run func(*call) outcome
+	// plan is a command's own part of the stage of that name. The later stages are those of a forwarded command.
+	plan func(*call) outcome
 
-	readsScripts    bool // needs the namespace's scripts
-	queuedAsIs      bool // is forwarded in a transaction, though it has an action
-	open            bool // allowed before login
-	steers          bool // runs at once in a transaction
+	beforeLogin     bool
+	inMulti         bool // runs at once in a transaction
+	queuedAsIs      bool // is forwarded in a transaction, though it has run
 	whileSubscribed bool // allowed to a RESP2 subscriber
+	readsScripts    bool // needs the namespace's scripts
+	checksNames     bool // applies the login's rules itself
+	exec            bool
 }
 
-func newHandlers() []handler {
+// local reports whether the command needs no backend.
+func (h *handler) local() bool { return h.beforeLogin || h.answer != nil }
+
+// handlers has one for each command, by its ID, and last one for unknown commands.
+type handlers []handler
+
+func (all handlers) of(spec *command.Spec) *handler {
+	if spec == nil {
+		return &all[len(all)-1]
+	}
+	return &all[spec.ID]
+}
+
+// handlerTable has the commands that are not simply forwarded, by their names in the command table.
+func handlerTable() map[string]handler {
+	return map[string]handler{
+		"auth":               {run: cmdAuth, beforeLogin: true},
+		"hello":              {run: cmdHello, beforeLogin: true},
+		"quit":               {run: cmdQuit, beforeLogin: true, inMulti: true, whileSubscribed: true},
+		"reset":              {run: cmdReset, beforeLogin: true, inMulti: true, whileSubscribed: true},
+		"ping":               {run: cmdPing, plan: planPing, whileSubscribed: true},
+		"select":             {answer: cmdSelect},
+		"acl|whoami":         {answer: cmdWhoAmI},
+		"info":               {answer: cmdInfo},
+		"config|get":         {answer: cmdConfigGet},
+		"config|set":         {run: cmdConfigSet},
+		"role":               {answer: cmdRole},
+		"asking":             {answer: cmdNoCluster},
+		"readonly readwrite": {answer: cmdReadMode},
+		"wait waitaof":       {run: cmdWait, queuedAsIs: true},
+
+		"cluster|help cluster|keyslot": {plan: planClusterCommand},
+
+		"client|id":       {answer: cmdClientID},
+		"client|getname":  {answer: cmdClientGetName},
+		"client|setname":  {answer: cmdClientSetName},
+		"client|setinfo":  {answer: cmdClientSetInfo},
+		"client|capa":     {answer: cmdOK},
+		"client|no-evict": {answer: cmdClientNoEvict},
+		"client|no-touch": {run: cmdClientNoTouch},
+		"client|reply":    {run: cmdClientReply},
+		"client|info":     {answer: cmdClientInfo},
+		"client|list":     {run: cmdClientList},
+		"client|kill":     {run: cmdClientKill},
+		"client|unblock":  {run: cmdClientUnblock},
+
+		"client|tracking":     {run: cmdClientTracking},
+		"client|caching":      {run: cmdClientCaching, answer: answerCaching},
+		"client|getredir":     {answer: cmdClientGetRedirect},
+		"client|trackinginfo": {answer: cmdClientTrackingInfo},
+
+		"multi":   {run: cmdMulti, inMulti: true},
+		"exec":    {run: cmdExec, plan: planExec, inMulti: true, exec: true},
+		"discard": {run: cmdDiscard, inMulti: true},
+		"watch":   {run: cmdWatch, plan: planWatch, inMulti: true},
+		"unwatch": {run: cmdUnwatch, answer: cmdOK},
+
+		"subscribe psubscribe ssubscribe":       {run: cmdSubscribe, whileSubscribed: true, checksNames: true},
+		"unsubscribe punsubscribe sunsubscribe": {run: cmdUnsubscribe, whileSubscribed: true, checksNames: true},
+		"pubsub|numpat":                         {run: cmdNumPat},
+
+		"scan":             {run: cmdScan, queuedAsIs: true},
+		"keys":             {run: cmdKeys},
+		"dbsize":           {run: cmdDBSize},
+		"randomkey":        {run: cmdRandomKey},
+		"flushdb flushall": {run: cmdFlush},
+
+		"eval evalsha eval_ro evalsha_ro": {translate: cmdEval, readsScripts: true},
+		"script|load":                     {translate: cmdScriptLoad, readsScripts: true},
+		"script|exists":                   {translate: cmdScriptExists, readsScripts: true},
+		"script|show":                     {translate: cmdScriptShow, readsScripts: true},
+		"script|flush":                    {translate: cmdScriptFlush},
+		"script|kill function|kill":       {answer: cmdScriptKill},
+
+		"fcall fcall_ro":  {translate: cmdFCall},
+		"function|load":   {run: cmdFunctionLoad},
+		"function|flush":  {run: cmdFunctionFlush},
+		"function|delete": {translate: cmdFunctionDelete},
+		"function|list":   {translate: cmdFunctionList},
+		"function|stats":  {translate: cmdFunctionStats},
+	}
+}
+
+func newHandlers() handlers {
 	table := command.Builtin()
-	handlers := make([]handler, len(table.All()))
-	each := func(names string, set func(*handler)) {
+	all := make(handlers, len(table.All())+1)
+	for names, h := range handlerTable() {
 		for name := range strings.FieldsSeq(names) {
-			set(&handlers[table.Named(name).ID])
+			all[table.Named(name).ID] = h
 		}
 	}
-	for names, act := range actions() {
-		each(names, func(h *handler) { h.act = act })
-	}
-	for names, answer := range answers() {
-		each(names, func(h *handler) { h.answer = answer })
-	}
-	for names, translate := range translators() {
-		each(names, func(h *handler) { h.translate = translate })
-	}
-	each("eval evalsha eval_ro evalsha_ro script|load script|exists script|show", func(h *handler) { h.readsScripts = true })
-	each("scan wait waitaof", func(h *handler) { h.queuedAsIs = true })
-	each("auth hello quit reset", func(h *handler) { h.open = true })
-	each("multi exec discard watch quit reset", func(h *handler) { h.steers = true })
-	each(subscribing+" "+unsubscribing+" ping quit reset", func(h *handler) { h.whileSubscribed = true })
 	for _, spec := range table.All() {
-		h := &handlers[spec.ID]
+		h := all.of(spec)
 		switch {
 		case spec.Class == command.Local && spec.Parent == table.Named("cluster"):
-			h.answer = (*session).noCluster
+			*h = handler{answer: cmdNoCluster}
 		case spec.Class != command.Local && spec.Class != command.Scoped:
 		case h.answer != nil || h.translate != nil:
-		case h.act == nil || (!h.steers && !h.queuedAsIs && !spec.Is(command.Alone)):
+		case h.run == nil || (!h.inMulti && !h.queuedAsIs && !spec.Is(command.Alone)):
 			panic("gateway: " + spec.Name + " has no handler, and would be forwarded")
 		}
 	}
-	return handlers
-}
-
-func actions() map[string]action {
-	return map[string]action{
-		"auth":             (*session).auth,
-		"hello":            (*session).hello,
-		"quit":             (*session).quitCommand,
-		"reset":            (*session).reset,
-		"multi":            (*session).multi,
-		"exec":             (*session).exec,
-		"discard":          (*session).discard,
-		"watch":            (*session).watch,
-		"unwatch":          (*session).unwatch,
-		"wait waitaof":     (*session).wait,
-		subscribing:        (*session).subscribe,
-		unsubscribing:      (*session).unsubscribe,
-		"pubsub|numpat":    (*session).countPatterns,
-		"scan":             (*session).scan,
-		"keys":             (*session).keys,
-		"dbsize":           (*session).dbSize,
-		"randomkey":        (*session).randomKey,
-		"flushdb flushall": (*session).flush,
-		"client|tracking":  (*session).clientTracking,
-		"client|caching":   (*session).clientCaching,
-		"config|set":       (*session).configSet,
-		"function|load":    (*session).functionLoad,
-		"function|flush":   (*session).functionFlush,
-		"client|list":      (*session).clientList,
-		"client|kill":      (*session).clientKill,
-		"client|unblock":   (*session).clientUnblock,
-		"client|reply":     (*session).clientReply,
-		"client|no-touch":  (*session).clientNoTouch,
-	}
-}
-
-func answers() map[string]answer {
-	return map[string]answer{
-		"select":                    (*session).selectDB,
-		"unwatch":                   (*session).justOK,
-		"client|capa":               (*session).justOK,
-		"client|id":                 (*session).clientID,
-		"client|getname":            (*session).clientGetName,
-		"client|setname":            (*session).clientSetName,
-		"client|setinfo":            (*session).clientSetInfo,
-		"client|no-evict":           (*session).clientNoEvict,
-		"client|caching":            (*session).cachingReply,
-		"client|getredir":           (*session).clientGetRedirect,
-		"client|trackinginfo":       (*session).clientTrackingInfo,
-		"script|kill function|kill": (*session).killScript,
-		"client|info":               (*session).clientInfo,
-		"acl|whoami":                (*session).whoAmI,
-		"info":                      (*session).info,
-		"config|get":                (*session).configGet,
-		"role":                      (*session).role,
-		"asking":                    (*session).noCluster,
-		"readonly readwrite":        (*session).readMode,
-	}
-}
-
-func translators() map[string]translator {
-	return map[string]translator{
-		"eval evalsha eval_ro evalsha_ro": (*session).eval,
-		"script|load":                     (*session).scriptLoad,
-		"script|exists":                   (*session).scriptExists,
-		"script|show":                     (*session).scriptShow,
-		"script|flush":                    (*session).scriptFlush,
-		"fcall fcall_ro":                  (*session).fcall,
-		"function|delete":                 (*session).functionDelete,
-		"function|list":                   (*session).functionList,
-		"function|stats":                  (*session).functionStats,
-	}
+	return all
 }

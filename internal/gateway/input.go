@@ -1,37 +1,54 @@
 package gateway
 
-import "github.com/sublet/sublet/internal/redis/resp"
+import (
+	"github.com/sublet/sublet/internal/redis/resp"
+)
 
 const (
-	// commandsPerTurn is how many commands a session runs before others get the loop.
+	// commandsPerTurn is how many commands a session runs before others get the thread.
 	commandsPerTurn = 1024
 	// readAhead is how much input may wait for the backend before reading pauses.
 	readAhead = 256 << 10
-	// A worker keeps spareInputs buffers for the requests that arrive in pieces.
+	// A thread keeps spareInputs buffers for the requests that arrive in pieces.
 	spareInputs = 64
 	maxArgsKept = 4096
 )
 
-// An input holds the bytes of commands that cannot run yet. It has no memory
-// while it is empty.
+// An input turns a client's bytes into commands, and holds those that cannot run yet.
+// It has no memory while it is empty.
 type input struct {
-	buf []byte
-	at  int
+	s       *session
+	buf     []byte
+	at      int
+	parser  resp.Parser
+	starved bool // it holds no whole command
+	ended   bool // no more will come
 }
 
 func (in *input) bytes() []byte { return in.buf[in.at:] }
 func (in *input) len() int      { return len(in.buf) - in.at }
+func (in *input) clear()        { in.buf, in.at = nil, 0 }
+
+func (in *input) receive(data []byte) {
+	if in.len() > 0 {
+		in.add(data)
+		in.runWaiting()
+	} else if n := in.run(data); n < len(data) && in.s.state == serving {
+		in.add(data[n:])
+	}
+}
 
 // add appends data. Space follows what has arrived, never what was announced:
-// need, the least size of the open request, only trims a doubling.
-func (in *input) add(w *ioThread, data []byte, need int) {
-	if last := len(w.inputs) - 1; in.buf == nil && last >= 0 {
-		in.buf, w.inputs = w.inputs[last], w.inputs[:last]
+// the least size of the open request only trims a doubling.
+func (in *input) add(data []byte) {
+	t := in.s.thread
+	if last := len(t.inputs) - 1; in.buf == nil && last >= 0 {
+		in.buf, t.inputs = t.inputs[last], t.inputs[:last]
 	}
 	if live, size := in.bytes(), in.len()+len(data); len(in.buf)+len(data) > cap(in.buf) {
 		if size > cap(in.buf) || len(live) > in.at {
 			room := max(2*len(live), size, 512)
-			if size <= need {
+			if need := in.parser.Need(); size <= need {
 				room = min(room, max(need+granule, size+size/4))
 			}
 			in.buf = make([]byte, 0, room)
@@ -41,44 +58,25 @@ func (in *input) add(w *ioThread, data []byte, need int) {
 	in.buf = append(in.buf, data...)
 }
 
-func (in *input) release(w *ioThread) {
-	if in.buf != nil && cap(in.buf) < granule && len(w.inputs) < spareInputs {
-		w.inputs = append(w.inputs, in.buf[:0])
-	}
-	*in = input{}
-}
-
-// Received is for the loop.
-func (s *session) Received(data []byte) {
-	if s.state != serving {
+// runWaiting runs the commands that have waited.
+func (in *input) runWaiting() {
+	n := in.run(in.bytes())
+	if in.s.state == serving && n < in.len() {
+		in.at += n
 		return
 	}
-	s.active = s.w.now
-	if s.in.len() > 0 {
-		s.in.add(s.w, data, s.parser.Need())
-		s.resume()
-	} else if n := s.consume(data); n < len(data) && s.state == serving {
-		s.in.add(s.w, data[n:], s.parser.Need())
+	if t := in.s.thread; in.buf != nil && cap(in.buf) < granule && len(t.inputs) < spareInputs {
+		t.inputs = append(t.inputs, in.buf[:0])
 	}
-	s.settle()
+	in.clear()
 }
 
-// resume runs the commands that have waited.
-func (s *session) resume() {
-	n := s.consume(s.in.bytes())
-	if s.state != serving || n == s.in.len() {
-		s.in.release(s.w)
-	} else {
-		s.in.at += n
-	}
-}
-
-// consume runs commands from data for as long as the session can, and returns
+// run runs commands from data for as long as the session can, and returns
 // how many bytes it used. A command that must wait is parsed again later.
-func (s *session) consume(data []byte) (used int) {
-	w := s.w
-	s.starved = false
-	for n := 0; used < len(data) && s.ready() && s.hasTurn(); n++ {
+func (in *input) run(data []byte) (used int) {
+	s, t := in.s, in.s.thread
+	in.starved = false
+	for n := 0; used < len(data) && s.ready(); n++ {
 		if n == commandsPerTurn {
 			s.wake()
 			break
@@ -87,43 +85,36 @@ func (s *session) consume(data []byte) (used int) {
 		if s.ns == nil {
 			limits = resp.Anonymous()
 		}
-		args, size, err := s.parser.Next(data[used:], limits, w.args)
-		w.args = args
-		if size == 0 {
-			s.starved = err == nil
-			s.malformed(err)
+		args, size, err := in.parser.Next(data[used:], limits, t.args)
+		t.args = args
+		if err != nil {
+			in.reject(err)
 			break
 		}
-		s.more = used+size < len(data)
-		if len(args) > 0 && !s.execute(args, size) {
-			s.stalled = s.pending.Len() > 0 && !s.parked
+		if size == 0 {
+			in.starved = true
+			break
+		}
+		if len(args) > 0 && t.call.execute(s, args, size, used+size < len(data)) == retryLater {
 			break
 		}
 		used += size
 	}
 	// The arguments point into data, which may be huge, and must not keep it alive.
-	w.owner = nil
-	w.request.Release()
-	if cap(w.args) > maxArgsKept {
-		w.args = nil
+	t.call.release()
+	if cap(t.args) > maxArgsKept {
+		t.args = nil
 	} else if len(data) > maxScratch {
-		clear(w.args[:cap(w.args)])
+		clear(t.args[:cap(t.args)])
 	}
-	s.starved = s.starved || used == len(data)
+	in.starved = in.starved || used == len(data)
 	return used
 }
 
-// ready reports whether the session may start another command.
-func (s *session) ready() bool {
-	return s.state == serving && !s.held && !s.parked && !s.stalled && s.pending.Len() < s.window && s.gaps.Len() < maxGaps && s.inFlight < maxInFlight && !s.backlogged()
-}
-
-func (s *session) malformed(err error) {
-	if err == nil {
-		return
-	}
-	s.muted = false
-	s.fail("ERR " + err.Error())
+func (in *input) reject(err error) {
+	s := in.s
+	s.out.muted = false
+	s.out.replyError("ERR " + err.Error())
 	s.log("client dropped", "protocol error") // The cause may quote a value.
 	s.quit()
 }

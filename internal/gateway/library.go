@@ -11,7 +11,8 @@ import (
 // libraryScript returns the cache library's script that a command runs, if it
 // runs one. Those are short and known, so they run where other scripts are denied
 // or held back, and no namespace needs to store them.
-func libraryScript(spec *command.Spec, args [][]byte) *cacheentry.Script {
+func (c *call) libraryScript() *cacheentry.Script {
+	spec, args := c.spec, c.args
 	if spec.Syntax != command.Runs || spec.Group != "scripting" || spec.Parent != nil || spec.Name[0] != 'e' {
 		return nil
 	}
@@ -24,39 +25,39 @@ func libraryScript(spec *command.Spec, args [][]byte) *cacheentry.Script {
 	return nil
 }
 
-// wrapLibraryScript returns one of the library's scripts as the session's backend must see it.
-func (s *session) wrapLibraryScript(known *cacheentry.Script) lua.Use {
-	wrapped, globals := s.w.library[known], s.facts().Globals
+// wrapLibraryScript returns one of the library's scripts as the backend must see it.
+func (c *call) wrapLibraryScript(known *cacheentry.Script) lua.Use {
+	wrapped, globals := c.s.thread.library[known], c.serverInfo().Globals
 	if wrapped == nil || wrapped.Globals != globals {
 		wrapped, _ = lua.New(known.Body, globals)
-		s.w.library[known] = wrapped
+		c.s.thread.library[known] = wrapped
 	}
 	return lua.Use{Script: wrapped}
 }
 
 // refuseLibrary answers one of the library's scripts for a spread namespace. So that has
 // no entries, and an operator nothing to outdate.
-func (s *session) refuseLibrary() translation {
-	if s.isOperator {
+func (c *call) refuseLibrary() translation {
+	if c.s.isOperator {
 		return translation{reply: []byte(replyOK)}
 	}
 	return failure("ERR the cache library needs a tenant's keys in one slot, and this app has `placement: spread`")
 }
 
-// glance reports whether the worker's request is the library's quick look at an entry.
-func (s *session) glance() (cacheentry.FastRead, bool) {
-	if r := &s.w.request; r.Spec.Is(command.LookupEach) && len(r.Args) == 4 {
+// fastRead reports whether the command is the library's read of an entry without a script.
+func (c *call) fastRead() (cacheentry.FastRead, bool) {
+	if r := &c.request; c.spec.Is(command.LookupEach) && len(r.Args) == 4 {
 		return cacheentry.ParseFastRead(r.Args[3])
 	}
 	return cacheentry.FastRead{}, false
 }
 
-// countGlance counts only a hit. After anything else the library runs its script, which is counted.
-func countGlance(g cacheentry.FastRead, counters *counter.Set) func(frame []byte) []byte {
+// countFastRead counts only a hit. After anything else the library runs its script, which is counted.
+func countFastRead(read cacheentry.FastRead, counters *counter.Set) onReply {
 	return func(frame []byte) []byte {
 		_, values := resp.Elements(frame)
 		if stored, values, ok := resp.CutBulk(values); ok {
-			if epoch, _, _ := resp.CutBulk(values); cacheentry.Left(g, stored, epoch) > 0 {
+			if epoch, _, _ := resp.CutBulk(values); cacheentry.Left(read, stored, epoch) > 0 {
 				counters.Hits.Add(1)
 			}
 		}

@@ -20,9 +20,9 @@ type miss struct {
 	s        *session
 	ns       *namespace // the session may have another, or none, before the last question is answered
 	key      *shield.Key
-	aim      upstream.Route
+	route    upstream.Route
 	counters *counter.Set
-	gap      *gap
+	reply    *deferredReply
 	deadline time.Time
 
 	op    shield.Op
@@ -38,9 +38,9 @@ type miss struct {
 	behind []*miss
 }
 
-// A waitQueue is the misses of one worker that wait for one key. Only the first polls.
+// A waitQueue is the misses of one thread that wait for one key. Only the first polls.
 type waitQueue struct {
-	w      *ioThread
+	thread *ioThread
 	stored string
 	misses []*miss
 	since  time.Time
@@ -48,10 +48,10 @@ type waitQueue struct {
 }
 
 func (m *miss) begin() {
-	m.gap, m.deadline = m.s.openGap(), time.Now().Add(m.key.Rule.MaxWait)
-	m.s.misses = append(m.s.misses, m)
-	if m.aim.Pools.Shape().Shifting { // Its question may have to wait for a migration or a failover.
-		time.AfterFunc(m.key.Rule.MaxWait+maxPoll, func() { m.s.w.loop.Post(m.abandon) })
+	m.reply, m.deadline = m.s.out.deferReply(), time.Now().Add(m.key.Rule.MaxWait)
+	m.s.shield.misses = append(m.s.shield.misses, m)
+	if m.route.Pools.Shape().Shifting { // Its question may have to wait for a migration or a failover.
+		time.AfterFunc(m.key.Rule.MaxWait+maxPoll, func() { m.s.thread.loop.Post(m.abandon) })
 	}
 	m.ask()
 }
@@ -70,18 +70,18 @@ func (m *miss) ask() {
 	if m.op == shield.Refresh {
 		more = append(more, milliseconds(m.left))
 	}
-	s, request := m.s, m.key.Command(m.op, m.s.id, more...)
-	link := s.aside(m.aim)
-	link.Send(append(link.Reserve(m, m.ns, false, len(request)), request...), 1)
+	s, request := m.s, m.key.Command(m.op, m.s.client.id, more...)
+	conn := aside(m.route, s.proto)
+	conn.Send(append(conn.Reserve(m, m.ns, false, len(request)), request...), 1)
 }
 
-// Unanswered is for the links.
+// Unanswered is for the connections.
 func (m *miss) Unanswered(fault upstream.Fault) {
 	m.frame = nil
 	m.Reply([]byte(fault), true)
 }
 
-// Reply is for the links.
+// Reply is for the connections.
 func (m *miss) Reply(part []byte, last bool) {
 	m.frame = append(m.frame, part...)
 	if !last {
@@ -102,7 +102,7 @@ func (m *miss) Reply(part []byte, last bool) {
 		m.answer(m.s.proto.AppendNull(nil))
 	case m.op == shield.GiveUp: // It was told to while this question was out.
 		m.ask()
-	case !m.gap.filled:
+	case !m.reply.filled:
 		m.wait()
 	}
 	if q := m.queue; q != nil {
@@ -115,16 +115,16 @@ func (m *miss) load(leased bool) {
 	s := m.s
 	m.count(true)
 	if leased {
-		if s.leases == nil || len(s.leases) == maxLeases {
-			s.leases = map[string]*miss{}
+		if s.shield.leases == nil || len(s.shield.leases) == maxLeases {
+			s.shield.leases = map[string]*miss{}
 		}
-		s.leases[m.key.Stored] = m
+		s.shield.leases[m.key.Stored] = m
 		if s.state == closed || s.ns != m.ns {
-			s.leaveLeases()
+			s.shield.releaseLeases()
 		}
 		// The client cannot hear of its lease until its earlier reads are answered,
 		// and those may be waiting for a client that waits for this one.
-		for _, earlier := range s.misses[:max(slices.Index(s.misses, m), 0)] {
+		for _, earlier := range s.shield.misses[:max(slices.Index(s.shield.misses, m), 0)] {
 			earlier.giveUp()
 		}
 	}
@@ -141,17 +141,17 @@ func (m *miss) giveUp() {
 }
 
 func (m *miss) answer(frame []byte) {
-	if m.gap.filled {
+	if m.reply.filled {
 		return
 	}
-	m.gap.filled = true
+	m.reply.filled = true
 	if !resp.IsNull(frame) {
 		m.count(false)
 	}
 	countLookup(m.counters, frame)
 	m.counters.BytesOut.Add(uint64(len(frame)))
-	m.s.misses = slices.DeleteFunc(m.s.misses, func(other *miss) bool { return other == m })
-	m.s.fillGap(m.gap, frame)
+	m.s.shield.misses = slices.DeleteFunc(m.s.shield.misses, func(other *miss) bool { return other == m })
+	m.s.out.fill(m.reply, frame)
 }
 
 func (m *miss) count(unfilled bool) {
@@ -165,11 +165,11 @@ func (m *miss) count(unfilled bool) {
 
 func (m *miss) wait() {
 	m.count(false)
-	if w := m.s.w; m.queue == nil {
-		m.queue = w.waits[m.key.Stored]
+	if t := m.s.thread; m.queue == nil {
+		m.queue = t.shield.waits[m.key.Stored]
 		if m.queue == nil {
-			m.queue = &waitQueue{w: w, stored: m.key.Stored, since: time.Now()}
-			w.waits[m.key.Stored] = m.queue
+			m.queue = &waitQueue{thread: t, stored: m.key.Stored, since: time.Now()}
+			t.shield.waits[m.key.Stored] = m.queue
 		}
 		m.queue.misses = append(m.queue.misses, m)
 		m.counters.ShieldWaits.Add(1)
@@ -186,22 +186,22 @@ func (q *waitQueue) schedule(atOnce bool) {
 		pause = 0
 	}
 	if q.timer == nil {
-		q.timer = time.AfterFunc(pause, func() { q.w.loop.Post(q.poll) })
+		q.timer = time.AfterFunc(pause, func() { q.thread.loop.Post(q.poll) })
 	}
 }
 
-func (w *ioThread) pollNow(stored string) {
-	if q := w.waits[stored]; q != nil && q.timer != nil && q.timer.Stop() {
+func (t *threadShield) pollNow(stored string) {
+	if q := t.waits[stored]; q != nil && q.timer != nil && q.timer.Stop() {
 		q.poll()
 	}
 }
 
 func (q *waitQueue) poll() {
 	q.timer = nil
-	q.misses = slices.DeleteFunc(q.misses, func(m *miss) bool { return m.gap.filled || m.s.state == closed })
+	q.misses = slices.DeleteFunc(q.misses, func(m *miss) bool { return m.reply.filled || m.s.state == closed })
 	if len(q.misses) == 0 {
-		if q.w.waits[q.stored] == q {
-			delete(q.w.waits, q.stored)
+		if q.thread.shield.waits[q.stored] == q {
+			delete(q.thread.shield.waits, q.stored)
 		}
 		return
 	}

@@ -1,171 +1,227 @@
 package gateway
 
 import (
+	"cmp"
 	"fmt"
-	"maps"
-	"slices"
+	"strconv"
 	"time"
 
+	"github.com/sublet/sublet/internal/gateway/routing"
+	"github.com/sublet/sublet/internal/gateway/scheduler"
+	"github.com/sublet/sublet/internal/gateway/upstream"
 	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/namespace/lua"
 	"github.com/sublet/sublet/internal/namespace/settings"
-	"github.com/sublet/sublet/internal/redis/command"
 	"github.com/sublet/sublet/internal/telemetry/counter"
 )
 
-// A namespace is what one worker's sessions of one login have in common.
+// A namespace is what one thread's sessions of one login have in common.
 type namespace struct {
-	lane
-	whereabouts
+	thread      *ioThread
+	name        keyspace.Name
+	isOperator  bool
+	tag         lua.Tag
+	appCounters *counter.App
+	counters    *counter.Set
+	sessions    int
 
-	w          *ioThread
-	name       keyspace.Name
-	isOperator bool
-	tag        lua.Tag
-	meter      *counter.App
-	counters   *counter.Set
-	sessions   int
-	openings   openings
-	sizes      sizes
+	queue      *scheduler.Queue
+	scanSteps  scheduler.Steps
+	subscribes subscribeOrder
 	readers    readers
-	state      int // see backendState
-	// prefixBytes is the sum of its sessions' prefixCharge.
-	prefixBytes int64
-	// What is left of matchSteps, and in which tick.
-	matchSteps int
-	matchedAt  time.Duration
+	lengths    stringLengths
+	matching   matchBudget
+	// What the backend keeps for its sessions: see memoryUse and tracking.
+	backendState int
+	prefixBytes  int64
 
-	// A reload replaces these.
-	policy   *settings.Policy
-	rules    settings.Rules
-	tenanted bool                  // a key that starts with t:<tenant>: is that tenant's
-	book     *admission.Controller // for ops and connections
-	gate     *admission.Account
-	paced    bool
-	terms    map[termsKey]*lua.Terms // made when first needed
+	// A new snapshot replaces the rest.
+	policy  *settings.Policy
+	rules   settings.Rules
+	limits  *admission.Controller // for ops and connections
+	account *admission.Account
+	paced   bool
+	terms   map[termsKey]*lua.Terms // made when first needed
+
+	locations routing.Table
+	sites     map[*routing.Location]*site
+	shards    []*shard // by the server's index
+	// direct is the pool of the one server that has all its keys for good, if there is one.
+	// Without it, sessions use multi-connections.
+	direct *upstream.Pool
+	paused bool
+	moves  int
 }
 
-// join returns the namespace of a login that the worker's view admits, or else
+// A shard is what a namespace's commands need of one server.
+type shard struct {
+	limits *admission.Controller // for its memory
+	sizes  *admission.AppReplies
+	load   *scheduler.ShardLoad
+	rooms  replyRooms
+}
+
+// join returns the namespace of a login that the thread's snapshot admits, or else
 // why it has no room for another client.
-func (w *ioThread) join(name keyspace.Name, operator bool) (ns *namespace, refusal string) {
-	ns = w.namespacesOf(operator)[name]
+func (t *ioThread) join(name keyspace.Name, isOperator bool) (ns *namespace, refusal string) {
+	ns = t.namespacesOf(isOperator)[name]
 	if ns == nil {
-		meters := w.g.meters
-		if operator {
-			meters = new(counter.Registry)
-		}
-		ns = &namespace{w: w, name: name, isOperator: operator, tag: lua.TagOf(name), matchedAt: -1, meter: meters.App(name)}
-		ns.counters = ns.meter.Tenant([]byte(name.Tenant))
-		ns.fullest = ns.trackTo(0)
-		ns.bind()
+		ns = t.newNamespace(name, isOperator)
 	}
-	if most, whose := ns.gate.Connect(false); most > 0 {
+	if most, whose := ns.account.Connect(false); most > 0 {
 		ns.counters.TurnedAway.Add(1)
 		return nil, fmt.Sprintf("ERR max number of clients reached: %s may have %d on this gateway", whose, most)
 	}
-	w.namespacesOf(operator)[name] = ns
+	t.namespacesOf(isOperator)[name] = ns
 	ns.sessions++
 	ns.counters.Connections.Add(1)
 	ns.counters.Clients.Add(1)
 	return ns, ""
 }
 
-func (w *ioThread) namespacesOf(operator bool) map[keyspace.Name]*namespace {
-	if operator {
-		return w.operated
+func (t *ioThread) newNamespace(name keyspace.Name, isOperator bool) *namespace {
+	registry := t.gateway.counters
+	if isOperator {
+		registry = new(counter.Registry)
 	}
-	return w.namespaces
+	ns := &namespace{thread: t, name: name, isOperator: isOperator, tag: lua.TagOf(name), appCounters: registry.App(name)}
+	ns.counters = ns.appCounters.Tenant([]byte(name.Tenant))
+	ns.queue = t.scheduler.NewQueue(name, func() time.Duration { return ns.locations.Home.Pools.Info().RoundTrip })
+	ns.bind()
+	return ns
 }
 
-func (w *ioThread) leave(ns *namespace) {
+func (t *ioThread) namespacesOf(isOperator bool) map[keyspace.Name]*namespace {
+	if isOperator {
+		return t.operated
+	}
+	return t.namespaces
+}
+
+func (t *ioThread) leave(ns *namespace) {
 	if ns == nil {
 		return
 	}
-	ns.gate.Disconnect()
+	ns.account.Disconnect()
 	ns.counters.Clients.Add(-1)
 	ns.sessions--
 	if ns.sessions == 0 {
-		delete(w.namespacesOf(ns.isOperator), ns.name)
+		delete(t.namespacesOf(ns.isOperator), ns.name)
 	}
 }
 
-// bind brings the namespace in line with the worker's view, and reports whether its keys are elsewhere now.
+// bind brings the namespace in line with the thread's snapshot, and reports whether its keys are elsewhere now.
 func (ns *namespace) bind() (moved bool) {
-	w := ns.w
-	ns.policy = w.view.directory.Policy(ns.name)
+	snap := ns.thread.snapshot
+	ns.policy = snap.directory.Policy(ns.name)
 	ns.rules = ns.policy.Rules(ns.name)
-	backend, _ := w.view.home(ns.name.AppName())
-	ns.book, ns.terms = backend.front, nil
-	ns.tenanted = ns.rules.Pooled
+	ns.locations.Tenanted = ns.rules.Pooled
+	backend, _ := snap.home(ns.name.AppName())
+	ns.limits, ns.terms = backend.front, nil
 	if ns.isOperator {
-		ns.policy, ns.rules, ns.book = ns.policy.Lifted(), settings.Rules{}, admission.NewController(new(counter.Registry))
+		ns.policy, ns.rules = ns.policy.Lifted(), settings.Rules{}
+		ns.limits = admission.NewController(new(counter.Registry))
 	}
-	if gate := ns.book.Account(ns.name); gate != ns.gate {
+	if account := ns.limits.Account(ns.name); account != ns.account {
 		for range ns.sessions {
-			ns.gate.Disconnect()
-			gate.Connect(true)
+			ns.account.Disconnect()
+			account.Connect(true)
 		}
-		ns.gate = gate
+		ns.account = account
 	}
-	ns.paced = ns.gate.Paced()
+	ns.paced = ns.account.Paced()
 	return ns.locate()
 }
 
-type termsKey struct {
-	dialect *command.Dialect
-	verdict admission.Verdict
+// locate finds where the namespace's keys live, and reports whether that has changed.
+func (ns *namespace) locate() (moved bool) {
+	t := ns.thread
+	app, sites := t.snapshot.apps[ns.name.AppName()], map[*upstream.PoolSet]*site{}
+	backendOf := func(name keyspace.Name) routing.Backend {
+		home, err := t.snapshot.home(name)
+		at := t.sites[home]
+		sites[at.PoolSet] = at
+		b := routing.Backend{Pools: at.PoolSet, Cluster: at.Shape().Cluster, Layout: ns.policy.Layout(at.Shape().Cluster)}
+		if err != nil {
+			b.Stopped = "ERR the namespace is stopped: " + err.Error()
+		}
+		return b
+	}
+	var tenants []routing.TenantAt
+	if ns.locations.Tenanted {
+		for _, tenant := range app.apart {
+			tenants = append(tenants, routing.TenantAt{Tenant: tenant, Backend: backendOf(keyspace.Name{Env: ns.name.Env, App: ns.name.App, Tenant: tenant})})
+		}
+	}
+	moved = ns.locations.Update(ns.name, backendOf(ns.name), tenants)
+	ns.sites, ns.shards = map[*routing.Location]*site{}, nil
+	for _, at := range ns.locations.All {
+		ns.sites[at] = sites[at.Pools]
+	}
+	ns.paused, ns.moves = t.snapshot.paused(ns.name), app.moves
+	before := ns.direct
+	ns.direct = nil
+	if pools := ns.locations.Home.Pools; len(ns.locations.All) == 1 && !pools.Shape().Shifting {
+		ns.direct = pools.All()[0]
+	}
+	return moved || ns.direct != before
 }
 
-// scriptTerms returns the terms for a script that has had that verdict.
-func (ns *namespace) scriptTerms(dialect *command.Dialect, verdict admission.Verdict) *lua.Terms {
-	if ns.terms == nil || len(ns.terms) > 32 {
-		ns.terms = map[termsKey]*lua.Terms{}
+// homeShard returns the shard of the namespace's own slot.
+func (ns *namespace) homeShard() *shard {
+	if ns.direct != nil && len(ns.shards) > 0 {
+		return ns.shards[0]
 	}
-	terms := ns.terms[termsKey{dialect, verdict}]
-	if terms == nil {
-		elsewhere := slices.Collect(maps.Keys(ns.away))
-		if ns.rules.Pooled && ns.home.space.Layout == keyspace.PinnedTenants {
-			elsewhere = []string{"*"}
-		}
-		spread := slices.ContainsFunc(ns.places, (*place).spread)
-		terms = lua.NewTerms(&ns.rules, func(spec *command.Spec) bool {
-			return ns.policy.Denies(spec) || dialect.Foreign(spec) || (spread && (spec.Name == "scan" || spec.Name == "keys"))
-		}, elsewhere)
-		if verdict != admission.Allow {
-			terms = terms.Full(verdict == admission.AllowShrinkOnly)
-		}
-		ns.terms[termsKey{dialect, verdict}] = terms
-	}
-	return terms
+	return ns.shardOf(ns.locations.Home, ns.locations.Home.Slot)
 }
 
-// visitPeers calls visit for each session of the same login, on that session's
-// own loop and one at a time. The session waits meanwhile, and then gets the
-// reply that done appends.
-func (s *session) visitPeers(visit func(peer *session), done func(out []byte) []byte) {
-	s.held = true
-	name, workers := s.ns.name, s.w.g.threads
-	var step func(int)
-	step = func(i int) {
-		if i == len(workers) {
-			s.w.loop.Post(func() {
-				s.held = false
-				s.answer(s.w.keep(done(s.w.out)))
-				s.wake()
-			})
-			return
-		}
-		workers[i].loop.Post(func() {
-			if ns := workers[i].namespaces[name]; ns != nil {
-				workers[i].each(func(peer *session) {
-					if peer.ns == ns && peer.state < closing {
-						visit(peer)
-					}
-				})
-			}
-			step(i + 1)
-		})
+// homeAccount returns the login's account there.
+func (ns *namespace) homeAccount() *admission.Account { return ns.homeShard().limits.Account(ns.name) }
+
+func (ns *namespace) shardOf(at *routing.Location, slot int) *shard {
+	index, limits := at.Pools.IndexOf(slot), ns.limits
+	if !ns.isOperator {
+		limits = ns.sites[at].limitsOf(index)
 	}
-	step(0)
+	for index >= len(ns.shards) {
+		ns.shards = append(ns.shards, nil)
+	}
+	if ns.shards[index] == nil || ns.shards[index].limits != limits { // Another backend has a server of that index too.
+		ns.shards[index] = &shard{
+			limits: limits, sizes: limits.Replies.App(ns.name.AppName()), load: ns.queue.Shard(index), rooms: ns.sites[at].roomsOf(index),
+		}
+	}
+	return ns.shards[index]
+}
+
+// loadOf returns what the namespace has in flight to the server of a route.
+func (ns *namespace) loadOf(route upstream.Route) *scheduler.ShardLoad {
+	switch {
+	case ns.direct != nil:
+		return ns.queue.Shard(0)
+	case route.Pool != nil:
+		return ns.queue.Shard(route.Pool.Index())
+	}
+	return ns.queue.Shard(route.Pools.IndexOf(route.Slot))
+}
+
+// usage returns the login's memory, with the backend's limit and policy where it has none.
+func (ns *namespace) usage() admission.Usage {
+	home := ns.locations.Home
+	usage := ns.sites[home].limitsOf(home.Pools.IndexOf(home.Slot)).Account(ns.name).Usage()
+	if ns.direct == nil {
+		usage.Bytes, usage.Keys = 0, 0
+		for _, server := range ns.locations.Servers(true) {
+			part := ns.sites[server.At].limitsOf(server.Pool.Index()).Account(ns.name).Usage()
+			usage.Bytes += part.Bytes
+			usage.Keys += part.Keys
+		}
+	}
+	backend := home.Pools.Info().Fields
+	if usage.Limit == 0 {
+		usage.Limit, _ = strconv.ParseInt(backend["maxmemory"], 10, 64)
+	}
+	usage.Eviction = cmp.Or(usage.Eviction, admission.Eviction(backend["maxmemory_policy"]), admission.NoEviction)
+	return usage
 }

@@ -3,7 +3,9 @@ package gateway
 import (
 	"hash/maphash"
 	"slices"
+	"strings"
 
+	"github.com/sublet/sublet/internal/gateway/routing"
 	"github.com/sublet/sublet/internal/gateway/upstream"
 	"github.com/sublet/sublet/internal/namespace/lua"
 	"github.com/sublet/sublet/internal/redis/command"
@@ -13,7 +15,7 @@ import (
 const (
 	// readBytes is about what the gateway keeps for a name that a client has read, whatever its length.
 	readBytes = 96
-	// maxReads bounds the names that one worker keeps for all its namespaces.
+	// maxReads bounds the names that one thread keeps for all its namespaces.
 	maxReads = 1 << 19
 )
 
@@ -27,14 +29,14 @@ type reader struct {
 	s     *session
 	ns    *namespace
 	names map[uint64]struct{} // by hash; nil once it is told of every change
-	most  int                 // names that its namespace may have on this worker
-	// feeds is nil under NOLOOP. Only the backend knows who wrote, so the session's own link listens.
+	most  int                 // names that its namespace may have on this thread
+	// feeds is nil under NOLOOP. Only the backend knows who wrote, so the session's dedicated connection listens.
 	feeds    []*feed
 	awaited  int  // feeds that have yet to answer a PING
 	caughtUp bool // they all have, for the command that waits
 }
 
-// readers finds a namespace's readers on one worker.
+// readers finds a namespace's readers on one thread.
 type readers struct {
 	byName map[uint64][]*reader
 	ofAll  []*reader
@@ -42,125 +44,120 @@ type readers struct {
 }
 
 // mayRead reports whether a command can give the client something to cache.
-func mayRead(spec *command.Spec) bool { return spec.Is(command.ReadOnly) || runsScript(spec) }
+func mayRead(spec *command.Spec) bool { return spec.Is(command.ReadOnly) || routing.RunsLua(spec) }
 
-func runsScript(spec *command.Spec) bool { return spec.Group == "scripting" && spec.Parent == nil }
-
-// awaitFeeds reports whether a tracking session's command must wait for its feeds:
+// feedsReady reports false if a command must wait for the session's feeds:
 // the first tracked read until they listen, and PING until they have delivered the
 // changes that came before it. A client that never caches thus opens no feed.
-func (s *session) awaitFeeds(spec *command.Spec) bool {
-	switch r := s.reader; {
+func (t *tracking) feedsReady(c *call) bool {
+	switch r, spec := t.reader, c.spec; {
 	case r != nil && r.caughtUp:
 		r.caughtUp = false
-		return false
 	case r != nil:
-		return spec.Name == "ping" && s.tx == nil && r.catchUp()
-	case (mayRead(spec) && s.tracking.remembers()) || (s.tx != nil && spec.Name == "client|caching" && s.tracking.optIn):
-		return s.startReading().catchUp()
+		return spec.Name != "ping" || c.queued || !r.catchUp()
+	case (mayRead(spec) && t.mode.remembers()) || (c.queued && spec.Name == "client|caching" && t.mode.optIn):
+		return !t.startReading().catchUp()
 	}
-	return false
+	return true
 }
 
-func (s *session) startReading() *reader {
-	r := &reader{s: s, ns: s.ns, names: map[uint64]struct{}{}, most: int(min(s.gate().Allowance()/readBytes, maxReads))}
-	if !s.tracking.noLoop {
-		for _, to := range s.tracking.stops {
-			r.feeds = append(r.feeds, s.w.joinFeed(r, to))
+func (t *tracking) startReading() *reader {
+	s := t.s
+	r := &reader{s: s, ns: s.ns, names: map[uint64]struct{}{}, most: int(min(s.ns.homeAccount().Allowance()/readBytes, maxReads))}
+	if !t.mode.noLoop {
+		for _, to := range t.mode.servers {
+			r.feeds = append(r.feeds, s.thread.joinFeed(r, to))
 		}
 	}
-	s.reader = r
+	t.reader = r
 	return r
 }
 
-// catchUp holds the session until each feed has answered a PING, and reports whether there are any.
+// catchUp resumes the session when each feed has answered a PING, and reports whether there are any.
 func (r *reader) catchUp() bool {
-	s := r.s
 	r.awaited = len(r.feeds)
-	s.held = r.awaited > 0
 	for _, f := range r.feeds {
-		whenOpen(f.link, func(fault upstream.Fault) {
-			if fault != "" || s.reader != r { // stopReading lets the session go.
+		whenAnswered(f.conn, func(fault upstream.Fault) {
+			if fault != "" || r.s.tracking.reader != r { // stopReading lets the session go.
 				return
 			}
 			r.awaited--
 			if r.awaited == 0 {
-				r.caughtUp, s.held = true, false
-				s.wake()
+				r.caughtUp = true
+				r.s.resume(waitFeed)
 			}
 		})
 	}
-	return s.held
+	return len(r.feeds) > 0
 }
 
-func (s *session) stopReading() {
-	r := s.reader
+func (t *tracking) stopReading() {
+	r := t.reader
 	if r == nil {
 		return
 	}
-	s.reader = nil
+	t.reader = nil
 	r.forgetAll()
 	r.ns.readers.ofAll = without(r.ns.readers.ofAll, r)
 	for _, f := range r.feeds {
 		f.leave(r)
 	}
-	if r.awaited > 0 {
-		s.held = false
-		s.wake()
-	}
+	t.s.resume(waitFeed)
 }
 
-// trackRequest notes what the worker's request reads, just before it is sent.
-func (s *session) trackRequest() {
-	r, request := s.reader, &s.w.request
-	switch {
+// noteRequest notes what a command reads, just before it is sent.
+func (t *tracking) noteRequest(c *call) {
+	switch r := t.reader; {
 	case r == nil:
-	case request.Spec.Name == "client|caching": // In a transaction, it holds for the commands that follow.
-		s.tracking.caching = s.tracking.caching || s.tracking.optIn
-	case !mayRead(request.Spec) || !s.tracking.remembers():
-	case runsScript(request.Spec) && r.names != nil && !s.declaresReads():
+	case c.spec.Name == "client|caching": // In a transaction, it holds for the commands that follow.
+		t.mode.caching = t.mode.caching || t.mode.optIn
+	case !mayRead(c.spec) || !t.mode.remembers():
+	case routing.RunsLua(c.spec) && r.names != nil && !c.declaresReads():
 		r.hearAll()
 	default:
-		for key := range request.Keys {
+		for key := range c.request.Keys {
 			r.remember(key)
 		}
 	}
 }
 
-// outdateWritten follows the reply to a command that was just sent with the invalidations
-// for what it writes. A feed's could come after the client has used its old copy again.
-func (r *reader) outdateWritten(spec *command.Spec) {
-	request := &r.s.w.request
-	if request.Spec != spec || !spec.Is(command.Write) || r.feeds == nil || r.s.tx != nil {
+// afterCommand ends the effect of CLIENT CACHING. It also follows the reply to a write with the
+// invalidations for that: a feed's could come after the client has used its old copy again.
+func (t *tracking) afterCommand(c *call, sent bool) {
+	if t.s.tx != nil {
 		return
 	}
-	for key := range request.Keys {
-		r.outdate(key)
+	if c.spec == nil || !strings.HasPrefix(c.spec.Name, "client|") {
+		t.mode.caching = false
+	}
+	if r := t.reader; r != nil && r.feeds != nil && sent && c.parsed && c.spec.Is(command.Write) {
+		for key := range c.request.Keys {
+			r.outdate(key)
+		}
 	}
 }
 
-// declaresReads reports whether the script in the worker's request is known to read only the keys that it declares.
-func (s *session) declaresReads() bool {
-	spec, args := s.w.request.Spec, s.w.request.Args
-	switch {
-	case libraryScript(spec, args) != nil: // The keys that it declares change whenever the others do.
+// declaresReads reports whether the command's script is known to read only the keys that it declares.
+func (c *call) declaresReads() bool {
+	switch name := c.spec.Name; {
+	case c.libraryScript() != nil: // The keys that it declares change whenever the others do.
 		return true
-	case spec.Name == "eval" || spec.Name == "eval_ro":
-		return lua.DeclaresReads(string(args[1]))
-	case spec.Name == "evalsha" || spec.Name == "evalsha_ro":
-		digest, _ := lua.ParseDigest(args[1])
-		body, _ := s.w.g.scripts.Body(s.ns.name, digest) // One that is not there does not run.
+	case name == "eval" || name == "eval_ro":
+		return lua.DeclaresReads(string(c.args[1]))
+	case name == "evalsha" || name == "evalsha_ro":
+		digest, _ := lua.ParseDigest(c.args[1])
+		body, _ := c.s.thread.gateway.scripts.Body(c.s.ns.name, digest) // One that is not there does not run.
 		return lua.DeclaresReads(body)
 	}
 	return false
 }
 
 func (r *reader) remember(key []byte) {
-	all, w := &r.ns.readers, r.s.w
-	name := maphash.Bytes(w.seed, key)
+	all, t := &r.ns.readers, r.s.thread
+	name := maphash.Bytes(t.seed, key)
 	switch _, known := r.names[name]; {
 	case known || r.names == nil:
-	case all.names >= r.most || w.reads >= maxReads:
+	case all.names >= r.most || t.reads >= maxReads:
 		r.hearAll()
 	default:
 		if all.byName == nil {
@@ -169,7 +166,7 @@ func (r *reader) remember(key []byte) {
 		r.names[name] = struct{}{}
 		all.byName[name] = append(all.byName[name], r)
 		all.names++
-		w.reads++
+		t.reads++
 	}
 }
 
@@ -181,7 +178,7 @@ func (r *reader) forget(name uint64) {
 		delete(all.byName, name)
 	}
 	all.names--
-	r.s.w.reads--
+	r.s.thread.reads--
 }
 
 func (r *reader) forgetAll() {
@@ -214,11 +211,11 @@ func (ns *namespace) changed(stored []byte) {
 	if ns == nil {
 		return
 	}
-	_, key, ok := ns.findAnywhere(stored)
+	_, key, ok := ns.locations.FindAnywhere(stored)
 	if !ok {
 		return
 	}
-	for _, r := range slices.Backward(slices.Concat(ns.readers.ofAll, ns.readers.byName[maphash.Bytes(ns.w.seed, key)])) {
+	for _, r := range slices.Backward(slices.Concat(ns.readers.ofAll, ns.readers.byName[maphash.Bytes(ns.thread.seed, key)])) {
 		if r.feeds != nil {
 			r.outdate(key)
 		}
@@ -231,32 +228,32 @@ func (ns *namespace) changed(stored []byte) {
 // must not follow the invalidation; if after, its name must still be tracked.
 func (r *reader) outdate(key []byte) {
 	s := r.s
-	name := maphash.Bytes(s.w.seed, key)
+	name := maphash.Bytes(s.thread.seed, key)
 	_, known := r.names[name]
-	if s.reader != r || (!known && r.names != nil) {
+	if s.tracking.reader != r || (!known && r.names != nil) {
 		return
 	}
 	// Sending it behind those replies settles both. A redirected one cannot be, and one
-	// from the session's own link is in order already: there the name stays.
-	behind := r.feeds != nil && s.tracking.redirect == 0
+	// from the session's dedicated connection is in order already: there the name stays.
+	behind := r.feeds != nil && s.tracking.mode.redirect == 0
 	if known && (behind || s.idle()) {
 		r.forget(name)
 	}
 	keys := resp.AppendBulk(resp.AppendArray(nil, 1), key)
 	if behind && s.proto == resp.RESP3 {
-		s.pushAfter(s.promptReplies(), s.invalidation(keys))
+		s.out.push(promptReplies(s), invalidation(s.proto, keys))
 	} else {
-		s.announce(keys)
+		s.tracking.announce(keys)
 	}
 }
 
 // promptReplies returns how many of the pending replies come before any that may wait for ever.
-func (s *session) promptReplies() int {
+func promptReplies(s *session) int {
 	switch {
-	case !s.blocked:
-		return s.pending.Len()
-	case s.ns.direct == nil: // See mayBeResending.
+	case !s.blocked():
+		return s.out.pending.Len()
+	case s.ns.direct == nil: // See mayResend.
 		return 0
 	}
-	return s.pending.Len() - 1
+	return s.out.pending.Len() - 1
 }

@@ -1,6 +1,9 @@
 package gateway
 
 import (
+	"cmp"
+
+	"github.com/sublet/sublet/internal/gateway/routing"
 	"github.com/sublet/sublet/internal/gateway/upstream"
 	"github.com/sublet/sublet/internal/redis/resp"
 )
@@ -8,122 +11,100 @@ import (
 // invalidationChannel is what a RESP2 client subscribes to for redirected invalidations.
 const invalidationChannel = "__redis__:invalidate"
 
-// A courier carries one session's invalidations to the client that it redirects
-// to. That client may be on another loop and need have no link, so the backend
-// redirects to a link of the courier's own.
-type courier struct {
+// A trackingRedirect carries one session's invalidations to the client that it redirects
+// to. That client may be on another thread and need have no connection of its own, so
+// the backend redirects to one of this type's.
+type trackingRedirect struct {
 	from      *session
-	links     map[*upstream.Pool]*upstream.Conn
-	target    *session // only its own loop may look inside
+	conns     map[*upstream.Pool]*upstream.Conn
+	target    *session // only its own thread may look inside
 	candidate *session // the target, once the backend has agreed
-	awaited   bool     // the session waits for the link to open
 	broken    bool
 }
 
-// A continuation is a receiver for one short reply.
-type continuation func(fault upstream.Fault)
-
-// A receiver must be comparable, and a function is not.
-type waiter struct{ next continuation }
-
-func (w *waiter) Unanswered(fault upstream.Fault) { w.next(fault) }
-
-func (w *waiter) Reply(_ []byte, last bool) {
-	if last {
-		w.next("")
-	}
-}
-
-// whenOpen calls next once the backend has answered all that was sent on link.
-func whenOpen(link *upstream.Conn, next continuation) {
-	link.SendOne(&waiter{next}, resp.AppendCommand(nil, "PING"))
-}
-
-// findTarget goes on with a CLIENT TRACKING that has REDIRECT.
-func (s *session) findTarget(next *tracking) {
+// startRedirected is start for a mode that has REDIRECT.
+func (t *tracking) startRedirected(next *trackingMode) {
+	s := t.s
 	var target *session
 	s.visitPeers(func(peer *session) {
-		if peer.id == next.redirect {
+		if peer.client.id == next.redirect {
 			target = peer
 		}
 	}, func(out []byte) []byte {
 		if target == nil || s.state != serving {
 			return resp.AppendError(out, errNoTarget)
 		}
-		if s.courier == nil {
-			s.courier = &courier{from: s, links: map[*upstream.Pool]*upstream.Conn{}}
+		if t.redirect == nil {
+			t.redirect = &trackingRedirect{from: s, conns: map[*upstream.Pool]*upstream.Conn{}}
 		}
-		s.courier.candidate = target
-		s.courier.open(next, s.ns.reach(next.bcast))
+		t.redirect.candidate = target
+		t.redirect.open(next, s.ns.locations.Servers(next.bcast))
 		return out
 	})
 }
 
-// open starts the tracking once the courier has a link to each server.
-func (c *courier) open(next *tracking, stops []stop) {
-	s, left, failure := c.from, len(stops), upstream.Fault("")
-	s.held, c.awaited = true, true
-	for _, to := range stops {
-		if c.links[to.pool] == nil {
-			c.links[to.pool] = to.pool.Take(resp.RESP3, c)
+// open starts the tracking once there is a connection to each server.
+func (r *trackingRedirect) open(next *trackingMode, servers []routing.Server) {
+	s, left, failure := r.from, len(servers), upstream.Fault("")
+	s.suspend(waitRedirect)
+	for _, to := range servers {
+		if r.conns[to.Pool] == nil {
+			r.conns[to.Pool] = to.Pool.Take(resp.RESP3, r)
 		}
-		whenOpen(c.links[to.pool], func(fault upstream.Fault) {
+		whenAnswered(r.conns[to.Pool], func(fault upstream.Fault) {
 			left--
-			if fault == "" && c.links[to.pool].ID() == 0 {
+			if fault == "" && r.conns[to.Pool].ID() == 0 {
 				fault = "-ERR REDIRECT needs CLIENT ID, which the backend did not answer\r\n"
 			}
 			if failure != "" || (left > 0 && fault == "") {
 				return
 			}
-			s.held, c.awaited, failure = false, false, fault
-			s.wake()
+			failure = fault
+			s.resume(waitRedirect)
 			if fault != "" {
-				s.say(string(fault))
+				s.out.replyText(string(fault))
 			} else if s.state == serving {
-				s.startTracking(next, stops)
+				s.tracking.start(next, servers)
 			}
 		})
 	}
 }
 
-func (c *courier) close() {
-	for _, link := range c.links {
-		link.Close()
+func (r *trackingRedirect) close() {
+	for _, conn := range r.conns {
+		conn.Close()
 	}
 }
 
-// Pushed is for the courier's link.
-func (c *courier) Pushed(frame []byte) bool {
+// Pushed is for the connections.
+func (r *trackingRedirect) Pushed(frame []byte) bool {
 	_, values := resp.Elements(frame)
 	if kind, stored, _ := resp.CutBulk(values); string(kind) == "invalidate" {
-		c.from.passOn(stored, c.deliver)
+		r.from.tracking.relay(stored, r.deliver)
 	}
 	return true
 }
 
-// Lost is for the courier's link.
-func (c *courier) Lost() {
-	s := c.from
-	if s.tracking != nil {
-		s.lose()
+// Lost is for the connections.
+func (r *trackingRedirect) Lost() {
+	if r.from.tracking.on() {
+		r.from.lose()
 	}
-	s.endTracking(true)
+	r.from.tracking.end(true)
 }
 
-func (c *courier) deliver(keys []byte) {
-	from, name, target := c.from, c.from.ns.name, c.target
-	if target == nil {
-		target = c.candidate // The backend's agreement is still on its way.
-	}
-	target.w.loop.Post(func() {
+func (r *trackingRedirect) deliver(keys []byte) {
+	from, name := r.from, r.from.ns.name
+	target := cmp.Or(r.target, r.candidate) // The backend's agreement may still be on its way.
+	target.thread.loop.Post(func() {
 		if target.state < closing && target.ns != nil && target.ns.name == name {
-			target.invalidate(keys)
+			target.tracking.invalidate(keys)
 			return
 		}
-		from.w.loop.Post(func() {
-			c.broken = true
-			if from.courier == c && from.proto == resp.RESP3 && from.state < closing {
-				from.push(resp.AppendInt(resp.AppendBulk(from.proto.AppendPush(nil, 2), "tracking-redir-broken"), target.id))
+		from.thread.loop.Post(func() {
+			r.broken = true
+			if from.tracking.redirect == r && from.proto == resp.RESP3 && from.state < closing {
+				from.out.push(0, resp.AppendInt(resp.AppendBulk(from.proto.AppendPush(nil, 2), "tracking-redir-broken"), target.client.id))
 			}
 		})
 	})

@@ -17,7 +17,7 @@ import (
 func newSampledWorld(t *testing.T) (*world, *counter.Sampler) {
 	meters := new(counter.Registry)
 	tap := meters.OpenTap()
-	return newWorld(t, redistest.Start(t, redistest.Default(t)), func(s *setup) { s.Meters = meters }), tap
+	return newWorld(t, redistest.Start(t, redistest.Default(t)), func(s *setup) { s.Counters = meters }), tap
 }
 
 func TestSamplesFollowAMissToItsFill(t *testing.T) {

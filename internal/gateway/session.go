@@ -6,12 +6,9 @@ import (
 	"time"
 
 	"github.com/sublet/sublet/internal/gateway/eventloop"
-	"github.com/sublet/sublet/internal/gateway/ring"
 	"github.com/sublet/sublet/internal/gateway/upstream"
-	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/redis/command"
 	"github.com/sublet/sublet/internal/redis/resp"
-	"github.com/sublet/sublet/internal/telemetry/counter"
 )
 
 const (
@@ -35,119 +32,93 @@ const (
 	closed
 )
 
-// A session is one client's connection. It is most of what an idle client costs, so its small fields stand together.
+// A session is one client's connection. Each part has a file of its own. An idle client costs little more than this.
 type session struct {
-	conn     eventloop.Conn
-	w        *ioThread
-	index    int // in w.sessions
-	state    sessionState
-	woken    bool
-	eof      bool // no more input will come
-	gone     bool // and no output can leave
-	budgeted bool
+	conn   eventloop.Conn
+	thread *ioThread
+	index  int // in thread.sessions
+	state  sessionState
+	waits  waitReason
+	woken  bool
 
-	// Who the client is.
-	ns              *namespace // nil before login
-	vouched         bool       // the door logged it in, and not a password
-	isOperator      bool       // see Gateway.Operate
-	proof           settings.Proof
-	door            *Listener
-	id              int64
-	addr, localAddr string
-	born, active    time.Duration
-	deadline        time.Duration // to log in, or to close
+	login
 	clientOptions
+	client clientInfo
 
-	// Commands on their way in.
-	in          input
-	parser      resp.Parser
-	starved     bool  // the input holds no whole command
-	held        bool  // a command is under way that later ones must wait for
-	parked      bool  // the next command waits for something that will wake the session
-	subscribing bool  // a SUBSCRIBE has arrived, and has not yet left on an open link
-	opening     bool  // the session is among its namespace's openings
-	stalled     bool  // the next command waits until nothing is pending
-	muted       bool  // the current command's reply is dropped
-	more        bool  // input follows the current command
-	called      bool  // it is the session's turn in its lane
-	behind      int64 // the last of its namespace's openings that it waits for
-	openedAt    time.Duration
-	last        *command.Spec
-	charged     *counter.Set // whom the current command counts against
-	aiming
-	scriptRead
-	credit
-	backendState
-	shielding
+	in      input
+	attempt *attempt // of the command that waits at the front of in, if it has got anywhere
+	out     output
+	backend backendConns
+	memory  memoryUse
 
-	// Replies on their way out.
-	pending   ring.Queue[pending]
-	window    int    // the most entries that pending may have
-	inFlight  int    // bytes of the commands in pending
-	queued    int    // bytes of the gateway's own replies in pending
-	partial   []byte // the start of a reply that is needed whole
-	streaming bool   // a value is being passed on as it arrives
-	begun     bool   // the client has the start of the oldest pending reply
-	gaps      ring.Queue[*gap]
-	tally     tally
-
-	// The links. All that is pending is on link, so replies come in order.
-	link         *upstream.Conn
-	own          *upstream.Conn
-	span         *upstream.Conn // its way to the shared links, if its namespace has no one server
-	noTouchAt    []*upstream.Pool
-	unblock      string // the reason to give CLIENT UNBLOCK, once one is wanted
-	watchAim     upstream.Route
-	watchTenant  []byte
-	blocked      bool
-	watching     bool
-	watchLost    bool // a WATCH has failed, or its namespace has moved since, so EXEC must fail
-	tx           *transaction
-	subs         *subscriptions
-	tracking     *tracking
-	courier      *courier
-	reader       *reader
-	prefixCharge prefixCharge
-
-	stored   int // bytes held by tx, subs and a pass over the keys
-	granules int
+	tx       *transaction // nil outside MULTI
+	watch    watch
+	pubsub   pubsub
+	tracking tracking
+	shield   shieldState
 }
 
 // clientOptions are what a client chooses for its connection, and RESET undoes.
 type clientOptions struct {
-	db              int
-	name            string
+	db        int
+	name      string
+	proto     resp.Proto
+	replyMode replyMode
+	noEvict   bool
+	noTouch   bool
+}
+
+// clientInfo is what CLIENT LIST shows beside those. Its times are the thread's.
+type clientInfo struct {
+	id              int64
+	addr, localAddr string
 	libName, libVer string
-	proto           resp.Proto
-	replies         replyMode
-	noEvict         bool
-	noTouch         bool
+	born, active    time.Duration
+	deadline        time.Duration // to log in, or to close
+	lastCommand     *command.Spec
+}
+
+func newSession(t *ioThread, listener *Listener) *session {
+	s := &session{thread: t, login: login{listener: listener}, clientOptions: clientOptions{proto: resp.RESP2}}
+	s.in = input{s: s, starved: true}
+	s.out = output{s: s, window: firstWindow}
+	s.backend.s, s.memory.s, s.pubsub.s, s.tracking.s, s.shield.s = s, s, s, s, s
+	return s
 }
 
 func (s *session) start(socket *eventloop.Socket) {
-	w := s.w
-	if w.draining {
+	t := s.thread
+	if t.draining {
 		socket.Close()
 		return
 	}
-	s.id, s.born, s.active = w.g.nextID(), w.now, w.now
-	s.proto, s.window, s.starved = resp.RESP2, firstWindow, true
-	s.deadline = w.now + w.view.loginTimeout
-	w.add(s)
-	s.conn.Init(w.loop, s)
-	if refusal := s.enterByDoor(); refusal != "" {
-		s.fail(refusal)
+	s.client.id = t.gateway.nextID()
+	s.client.born, s.client.active = t.now, t.now
+	s.client.deadline = t.now + t.snapshot.loginTimeout
+	t.add(s)
+	s.conn.Init(t.loop, s)
+	if refusal := s.preAuthenticate(); refusal != "" {
+		s.out.replyError(refusal)
 		s.quit()
 	}
 	s.conn.Attach(socket)
+}
+
+// Received is for the loop.
+func (s *session) Received(data []byte) {
+	if s.state == serving {
+		s.client.active = s.thread.now
+		s.in.receive(data)
+		s.settle()
+	}
 }
 
 // Sent is for the loop.
 func (s *session) Sent(int) {
 	switch {
 	case s.state == closing:
-		s.deadline = s.w.now + stallTimeout
-	case !s.starved || s.granules > 0:
+		s.client.deadline = s.thread.now + stallTimeout
+	case !s.in.starved || s.memory.granules > 0:
 		s.wake()
 	}
 }
@@ -155,27 +126,19 @@ func (s *session) Sent(int) {
 // Ended is for the loop. Commands that have arrived still run, as in Redis: a
 // client may write and hang up without waiting.
 func (s *session) Ended(err error) {
-	s.eof, s.gone = true, !errors.Is(err, io.EOF)
+	s.in.ended, s.out.gone = true, !errors.Is(err, io.EOF)
 	switch {
 	case s.state == closing:
 		s.close()
-	case !s.blocked:
+	case !s.blocked():
 		s.wake()
 	// The backend must hear of it at once, or it would pop an element for nobody.
 	// One that it has popped already still reaches a client that can read.
-	case !s.gone && s.own.HangUp():
-		s.own.Blocking = false
+	case !s.out.gone && s.backend.dedicated.HangUp():
+		s.backend.dedicated.Blocking = false
 		s.quit()
 	default:
 		s.close()
-	}
-}
-
-// wake has the loop call Run once the current event has been handled.
-func (s *session) wake() {
-	if !s.woken {
-		s.woken = true
-		s.w.loop.Defer(s)
 	}
 }
 
@@ -183,28 +146,24 @@ func (s *session) wake() {
 func (s *session) Run() {
 	s.woken = false
 	if s.state == serving && s.in.len() > 0 {
-		s.releaseLink()
-		s.resume()
+		s.backend.release()
+		s.in.runWaiting()
 	}
 	s.settle()
 }
-
-func (s *session) idle() bool { return s.pending.Len() == 0 && !s.held && s.gaps.Len() == 0 }
 
 // settle draws the consequences of whatever has just happened to the session.
 func (s *session) settle() {
 	if s.state >= closing {
 		return
 	}
-	s.releaseLink()
-	if s.ns != nil && (s.opening || s.subscribing || s.subs != nil) {
-		s.ns.openings.update(s)
+	s.backend.release()
+	s.pubsub.updateOrder()
+	if s.memory.counted > 0 {
+		s.memory.countBackendState()
 	}
-	if s.counted > 0 {
-		s.countState()
-	}
-	spent := s.starved && s.eof
-	between := s.w.draining && s.in.len() == 0 && s.tx == nil && !s.watching
+	spent := s.in.starved && s.in.ended
+	between := s.thread.draining && s.in.len() == 0 && s.tx == nil && !s.watch.active
 	if s.idle() && (s.state == quitting || spent || between) {
 		s.finish()
 		return
@@ -212,8 +171,8 @@ func (s *session) settle() {
 	// Reading pauses only while the backend is what the session waits for. A
 	// client may write a whole pipeline before it reads, and one that is
 	// blocked must be seen to leave.
-	s.conn.Pause(s.in.len() > readAhead && !s.starved && !s.blocked && !s.backlogged())
-	s.account()
+	s.conn.Pause(s.in.len() > readAhead && !s.in.starved && !s.blocked() && !s.out.backlogged())
+	s.memory.enforce()
 }
 
 // quit ends the session once it has delivered the replies that it owes.
@@ -224,13 +183,27 @@ func (s *session) quit() {
 	}
 }
 
+// lose disconnects a client whose state went with a backend connection, as Redis
+// would, so that it sets that state up again.
+func (s *session) lose() {
+	if s.state != serving {
+		return
+	}
+	s.log("client dropped", "its WATCH, subscriptions, tracking or modes were lost with a backend connection")
+	s.quit()
+	if s.blocked() && s.backend.dedicated != nil {
+		s.backend.interrupt("TIMEOUT")
+	}
+}
+
 func (s *session) finish() {
-	if s.gone {
+	if s.out.gone {
 		s.close()
 		return
 	}
-	s.state, s.deadline = closing, s.w.now+stallTimeout
-	s.dropLink()
+	s.state = closing
+	s.client.deadline = s.thread.now + stallTimeout
+	s.backend.drop()
 	s.conn.Finish()
 }
 
@@ -238,59 +211,52 @@ func (s *session) finish() {
 func (s *session) drop(reason string) {
 	if s.state != closed {
 		s.log("client dropped", reason)
-		s.endTracking(true)
+		s.tracking.end(true)
 		s.close()
 	}
 }
 
-// close ends the session now. Replies that the shared link still owes it are discarded.
+// close ends the session now. Replies that a shared connection still owes it are discarded.
 func (s *session) close() {
 	if s.state == closed {
 		return
 	}
 	s.state = closed
 	s.conn.Close()
-	s.dropLink()
-	s.span.Desist()
-	for ; s.pending.Len() > 0; s.pending.Pop() {
-		s.retire(s.pending.Front())
-	}
-	s.release()
+	s.backend.drop()
+	s.backend.multi.Desist()
+	s.out.discard()
+	s.endAttempt()
 	if s.ns != nil {
-		s.ns.endStep(s)
-		s.countState()
-		s.leaveLeases()
+		s.ns.scanSteps.End(s)
+		s.shield.releaseLeases()
 	}
-	s.w.leave(s.ns)
-	s.w.remove(s)
-	if s.budgeted {
-		s.w.g.budget.forget(s)
-	}
-	s.in, s.partial, s.pending = input{}, nil, ring.Queue[pending]{}
+	s.memory.release()
+	s.thread.leave(s.ns)
+	s.thread.remove(s)
+	s.in.clear()
 }
 
 // sweep does what waits on time.
 func (s *session) sweep() {
-	now := s.w.now
+	t := s.thread
 	switch {
 	case s.state == closing:
 		if s.conn.Buffered() == 0 {
-			s.deadline = min(s.deadline, now+lingerTimeout)
+			s.client.deadline = min(s.client.deadline, t.now+lingerTimeout)
 		}
-		if now >= s.deadline {
+		if t.now >= s.client.deadline {
 			s.close()
 		}
-	case s.ns == nil && now > s.deadline:
+	case s.ns == nil && t.now > s.client.deadline:
 		s.drop("it did not log in within `timeouts.login`")
-	case s.blocked && s.unblock != "":
-		s.interrupt(s.unblock)
-	case s.blocked && s.w.draining && now-s.w.drainStart >= drainPatience:
-		s.interrupt("TIMEOUT")
-	case now-s.active > idleTrim:
-		s.pending.Shrink()
-		if s.idle() && s.link == s.span {
-			s.link, s.span = nil, nil
-		}
+	case s.blocked() && s.backend.unblockReason != "":
+		s.backend.interrupt(s.backend.unblockReason)
+	case s.blocked() && t.draining && t.now-t.drainStart >= drainPatience:
+		s.backend.interrupt("TIMEOUT")
+	case t.now-s.client.active > idleTrim:
+		s.out.pending.Shrink()
+		s.backend.trim()
 	}
 }
 
@@ -299,13 +265,13 @@ func (s *session) log(message, reason string) {
 	if s.ns != nil {
 		login = s.ns.name.String()
 	}
-	s.w.warn(message, "addr", s.addr, "login", login, "reason", reason)
+	s.thread.warn(message, "addr", s.client.addr, "login", login, "reason", reason)
 }
 
-// facts returns what is known of the session's backend.
-func (s *session) facts() *upstream.ServerInfo {
+// serverInfo returns what is known of the backend that is the session's home.
+func (s *session) serverInfo() *upstream.ServerInfo {
 	if s.ns == nil {
-		return s.w.g.unprobed
+		return s.thread.gateway.unprobed
 	}
-	return s.place().Info()
+	return s.ns.locations.Home.Pools.Info()
 }

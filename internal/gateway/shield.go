@@ -12,7 +12,6 @@ import (
 	"github.com/sublet/sublet/internal/gateway/upstream"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/namespace/shield"
-	"github.com/sublet/sublet/internal/redis/command"
 	"github.com/sublet/sublet/internal/redis/resp"
 )
 
@@ -30,8 +29,22 @@ type delta struct {
 	quietUntil time.Time
 }
 
-// shielding is a session's part in the shield.
-type shielding struct {
+// threadShield is what one thread's sessions know together of shielded keys.
+type threadShield struct {
+	seed     maphash.Seed
+	unfilled unfilled
+	deltas   map[uint64]*delta // by the hash of the stored key
+	waits    map[string]*waitQueue
+}
+
+func newThreadShield() threadShield {
+	return threadShield{seed: maphash.MakeSeed(), unfilled: unfilled{}, deltas: map[uint64]*delta{}, waits: map[string]*waitQueue{}}
+}
+
+// shieldState is a session's part in the shield.
+type shieldState struct {
+	s *session
+
 	leases map[string]*miss // that it has not filled
 	misses []*miss          // that wait
 	// Django reads a key back after its NX fill, and no other fill follows. So after
@@ -41,42 +54,58 @@ type shielding struct {
 	unwatchedUntil     time.Duration
 }
 
-// shieldKey returns a key of the worker's request if it is shielded, or nil.
-func (s *session) shieldKey(key []byte) *shield.Key {
-	seen, owner := key, s.place().space
-	if tenant, rest, ok := keyspace.CutTenant(key); ok && s.ns.tenanted {
+// shieldKey returns one of the command's keys if it is shielded, or nil.
+func (c *call) shieldKey(key []byte) *shield.Key {
+	s, seen, owner := c.s, key, c.At.Space
+	if tenant, rest, ok := keyspace.CutTenant(key); ok && s.ns.locations.Tenanted {
 		seen, owner.Tenant = rest, string(tenant)
 	}
 	if len(key) > maxShieldedKey {
 		return nil
 	}
 	if rule := shield.Find(s.ns.policy.Shield(), seen); rule != nil {
-		return &shield.Key{Stored: s.w.request.Plan(s.scope()).Prefix.Join(string(key)), Owner: owner, Rule: rule}
+		return &shield.Key{Stored: c.stored(key), Owner: owner, Rule: rule}
 	}
 	return nil
 }
 
-// shielded returns what is sent in place of the worker's request, or a request of nil.
-func (s *session) shielded(queued bool) translation {
-	r := &s.w.request
-	reads := r.Spec.Name == "get" && !queued && !s.muted
+// translate returns what is sent in place of a command, or a request of nil.
+func (sh *shieldState) translate(c *call) translation {
+	r := &c.request
+	reads := r.Spec.Name == "get" && !c.queued && !sh.s.out.muted
 	if !reads && !slices.Contains([]string{"set", "setex", "psetex", "setnx"}, r.Spec.Name) {
 		return translation{}
 	}
-	switch key := s.shieldKey(r.Args[1]); {
+	switch key := c.shieldKey(r.Args[1]); {
 	case key == nil || len(r.Args) > 16:
 		return translation{}
 	case reads:
-		return s.shieldedRead(key)
+		return sh.read(c, key)
 	default:
-		return s.shieldedFill(key)
+		return sh.fill(c, key)
 	}
 }
 
-// cancellation returns the command that must precede the worker's request if that
+// shield is the stage that dooms the loads of the keys that a command may delete.
+func (c *call) shield() {
+	if !c.forwarded || len(c.s.ns.policy.Shield()) == 0 {
+		return
+	}
+	c.eachPart(func(part *call) {
+		route := part.Route
+		if c.handler.exec {
+			route = c.Route
+		}
+		if cancellation := part.cancellation(); cancellation != nil {
+			c.s.backend.sendGuard(route, cancellation)
+		}
+	})
+}
+
+// cancellation returns the command that must precede the command if that
 // may delete shielded keys, or nil. A script is taken to delete those that it declares.
-func (s *session) cancellation() []byte {
-	r := &s.w.request
+func (c *call) cancellation() []byte {
+	r := &c.request
 	switch r.Spec.Name {
 	case "del", "unlink", "getdel", "delex", "delifeq", "rename", "renamenx", "move", "fcall":
 	case "expire", "pexpire", "expireat", "pexpireat", "getex":
@@ -84,7 +113,7 @@ func (s *session) cancellation() []byte {
 			return nil
 		}
 	case "eval", "evalsha":
-		if libraryScript(r.Spec, r.Args) != nil {
+		if c.libraryScript() != nil {
 			return nil
 		}
 	default:
@@ -92,7 +121,7 @@ func (s *session) cancellation() []byte {
 	}
 	var stored []string
 	for key := range r.Keys {
-		if shielded := s.shieldKey(key); shielded != nil {
+		if shielded := c.shieldKey(key); shielded != nil {
 			stored = append(stored, shielded.Stored)
 		}
 	}
@@ -120,33 +149,28 @@ func expiresNow(name string, args [][]byte) bool {
 	return ok && when <= 0
 }
 
-func (s *session) cancelLoads(cancellation []byte) {
-	if cancellation != nil {
-		s.guard(cancellation)
-	}
-}
-
-func (s *session) shieldedRead(key *shield.Key) translation {
-	t := translation{request: resp.AppendCommand(resp.AppendCommand(nil, "PTTL", key.Stored), "GET", key.Stored), more: 1}
-	left, asked, counters := time.Duration(0), false, s.charged
-	aim := upstream.Route{Pools: s.place().PoolSet, Slot: s.aim.Slot, Traits: upstream.Script}
-	t.then = func(frame []byte) []byte {
+func (sh *shieldState) read(c *call, key *shield.Key) translation {
+	s := sh.s
+	t := translation{request: resp.AppendCommand(resp.AppendCommand(nil, "PTTL", key.Stored), "GET", key.Stored), extra: 1}
+	left, asked, counters := time.Duration(0), false, c.counters
+	route := upstream.Route{Pools: c.At.Pools, Slot: c.Slot, Traits: upstream.Script}
+	t.onReply = func(frame []byte) []byte {
 		if !asked {
 			left, asked = time.Duration(resp.Integer(frame))*time.Millisecond, true
 			return nil
 		}
-		m, dropped := &miss{s: s, ns: s.ns, key: key, aim: aim, counters: counters, op: shield.Claim}, s.dropped
-		if s.unwatched == key.Stored {
-			s.unwatched = ""
+		m, dropped := &miss{s: s, ns: s.ns, key: key, route: route, counters: counters, op: shield.Claim}, sh.dropped
+		if sh.unwatched == key.Stored {
+			sh.unwatched = ""
 		}
-		s.dropped = ""
+		sh.dropped = ""
 		switch {
 		case resp.IsError(frame):
 			return frame
-		case !resp.IsNull(frame) && s.refreshDue(key, left) && s.ns.spendMiss(key):
+		case !resp.IsNull(frame) && s.thread.shield.refreshDue(key, left) && s.ns.spendMiss(key):
 			m.op, m.value, m.left = shield.Refresh, bytes.Clone(frame), left
 		case resp.IsNull(frame) && dropped == key.Stored:
-			s.unwatched, s.unwatchedUntil = key.Stored, s.w.now+key.Rule.Life()
+			sh.unwatched, sh.unwatchedUntil = key.Stored, s.thread.now+key.Rule.Life()
 			countLookup(counters, frame)
 			return frame
 		case !resp.IsNull(frame) || !s.ns.spendMiss(key):
@@ -161,8 +185,8 @@ func (s *session) shieldedRead(key *shield.Key) translation {
 
 // refreshDue is XFetch: the longer a key took to load and the more it is read,
 // the earlier some reader is told that it is missing.
-func (s *session) refreshDue(key *shield.Key, left time.Duration) bool {
-	d := s.w.deltas[maphash.String(s.w.seed, key.Stored)]
+func (t *threadShield) refreshDue(key *shield.Key, left time.Duration) bool {
+	d := t.deltas[maphash.String(t.seed, key.Stored)]
 	if d == nil || left <= 0 || float64(d.took)*rand.ExpFloat64() < float64(left) || time.Now().Before(d.quietUntil) {
 		return false
 	}
@@ -170,8 +194,8 @@ func (s *session) refreshDue(key *shield.Key, left time.Duration) bool {
 	return true
 }
 
-func (s *session) shieldedFill(key *shield.Key) translation {
-	r, ns := &s.w.request, s.ns
+func (sh *shieldState) fill(c *call, key *shield.Key) translation {
+	s, r, ns := sh.s, &c.request, sh.s.ns
 	words := slices.Clone(r.Args)
 	words[1] = []byte(key.Stored)
 	has := func(option string) bool {
@@ -183,13 +207,13 @@ func (s *session) shieldedFill(key *shield.Key) translation {
 	} else if has("get") {
 		dropped = s.proto.AppendNull(nil)
 	}
-	if s.unwatched == key.Stored && s.w.now < s.unwatchedUntil {
-		op, readsBack, s.unwatched = shield.Drop, false, ""
+	if sh.unwatched == key.Stored && s.thread.now < sh.unwatchedUntil {
+		op, readsBack, sh.unwatched = shield.Drop, false, ""
 	}
-	delete(s.leases, key.Stored)
-	s.aim.Traits |= upstream.Script
-	t := translation{request: key.Command(op, s.id, words...)}
-	t.then = func(frame []byte) []byte {
+	delete(sh.leases, key.Stored)
+	c.Traits |= upstream.Script
+	t := translation{request: key.Command(op, s.client.id, words...)}
+	t.onReply = func(frame []byte) []byte {
 		n, values := resp.Elements(frame)
 		if n != 2 {
 			return frame
@@ -199,49 +223,34 @@ func (s *session) shieldedFill(key *shield.Key) translation {
 		case micros < 0:
 			reply = dropped
 			if readsBack {
-				s.dropped = key.Stored
+				sh.dropped = key.Stored
 			}
 		case micros > 0:
 			ns.countMisses(key, -1)
-			s.w.noteDelta(key, min(time.Duration(micros)*time.Microsecond, key.Rule.MaxWait))
+			s.thread.shield.noteDelta(key, min(time.Duration(micros)*time.Microsecond, key.Rule.MaxWait))
 		}
-		s.w.pollNow(key.Stored)
+		s.thread.shield.pollNow(key.Stored)
 		return reply
 	}
 	return t
 }
 
-func (w *ioThread) noteDelta(key *shield.Key, took time.Duration) {
-	for other := range w.deltas {
-		if len(w.deltas) < maxDeltas {
+func (t *threadShield) noteDelta(key *shield.Key, took time.Duration) {
+	for other := range t.deltas {
+		if len(t.deltas) < maxDeltas {
 			break
 		}
-		delete(w.deltas, other)
+		delete(t.deltas, other)
 	}
-	w.deltas[maphash.String(w.seed, key.Stored)] = &delta{took: took}
+	t.deltas[maphash.String(t.seed, key.Stored)] = &delta{took: took}
 }
 
-// leaveLeases lets others load the keys that a session that has gone was to load.
-func (s *session) leaveLeases() {
-	for _, m := range s.leases {
-		s.tell(m.aim, m.key.Command(shield.Leave, s.id))
+// releaseLeases lets others load the keys that a session that has gone was to load.
+func (sh *shieldState) releaseLeases() {
+	for _, m := range sh.leases {
+		sendAndForget(m.route, sh.s.proto, m.key.Command(shield.Leave, sh.s.client.id))
 	}
-	s.leases = nil
+	sh.leases = nil
 }
 
 func milliseconds(d time.Duration) []byte { return strconv.AppendInt(nil, d.Milliseconds(), 10) }
-
-// sendShielded sends the worker's request by way of the shield, if that applies.
-func (s *session) sendShielded(spec *command.Spec) bool {
-	if !spec.Is(command.ReadOnly) {
-		s.cancelLoads(s.cancellation())
-	}
-	t := s.shielded(false)
-	if t.request == nil {
-		return false
-	}
-	s.write(t.request, 1+t.more, nil)
-	p := s.expectWrite(len(t.request))
-	p.then, p.replies = t.then, 1+t.more
-	return true
-}

@@ -4,11 +4,10 @@ import (
 	"bytes"
 	"slices"
 	"strconv"
-	"strings"
 
+	"github.com/sublet/sublet/internal/gateway/routing"
 	"github.com/sublet/sublet/internal/gateway/upstream"
 	"github.com/sublet/sublet/internal/limits/admission"
-	"github.com/sublet/sublet/internal/redis/command"
 	"github.com/sublet/sublet/internal/redis/resp"
 )
 
@@ -21,136 +20,80 @@ const (
 	errTooManyPrefixes = "OOM the namespace's BCAST prefixes take too much of the backend's memory: track fewer or shorter ones"
 )
 
-// tracking is a session's CLIENT TRACKING. The backend serves BCAST, on the session's
-// own link. In the other modes a reader keeps the names, and the backend keeps none.
+// tracking is a session's CLIENT TRACKING. The backend serves BCAST, on the dedicated
+// connection. In the other modes a reader keeps the names, and the backend keeps none.
 type tracking struct {
+	s        *session
+	mode     *trackingMode // nil while it is off
+	redirect *trackingRedirect
+	reader   *reader
+	// What its BCAST prefixes count as of the namespace's memory.
+	account *admission.Account
+	charged int64
+}
+
+func (t *tracking) on() bool { return t.mode != nil }
+
+// A trackingMode is the options of CLIENT TRACKING ON.
+type trackingMode struct {
 	bcast, optIn, optOut, noLoop bool
 
 	prefixes []string
-	stops    []stop // the servers that do it
+	servers  []routing.Server // the servers that do it
 	redirect int64
 	caching  bool // CLIENT CACHING applies to the next command
 }
 
-// A prefixCharge is what a session's BCAST prefixes count as of its namespace's memory.
-type prefixCharge struct {
-	gate  *admission.Account
-	bytes int64
-}
-
-func (t *tracking) tracked() []string {
-	if t == nil {
+func (m *trackingMode) tracked() []string {
+	if m == nil {
 		return nil
 	}
-	return t.prefixes
+	return m.prefixes
 }
 
 // remembers reports whether the keys that the next command reads are to be tracked.
-func (t *tracking) remembers() bool {
+func (m *trackingMode) remembers() bool {
 	switch {
-	case t.optIn:
-		return t.caching
-	case t.optOut:
-		return !t.caching
+	case m.optIn:
+		return m.caching
+	case m.optOut:
+		return !m.caching
 	}
-	return !t.bcast
+	return !m.bcast
 }
 
 // conflict returns Redis's error for a mode that is wrong in itself, or after old, which may be nil.
-func (t *tracking) conflict(old *tracking) string {
+func (m *trackingMode) conflict(old *trackingMode) string {
 	const first = " before disabling tracking for this client, and then re-enabling it with a different mode."
 	switch {
-	case !t.bcast && len(t.prefixes) > 0:
+	case !m.bcast && len(m.prefixes) > 0:
 		return "ERR PREFIX option requires BCAST mode to be enabled"
-	case old != nil && old.bcast != t.bcast:
+	case old != nil && old.bcast != m.bcast:
 		return "ERR You can't switch BCAST mode on/off" + first
-	case t.bcast: // The backend sees the rest.
-	case t.optIn && t.optOut:
+	case m.bcast: // The backend sees the rest.
+	case m.optIn && m.optOut:
 		return "ERR You can't specify both OPTIN mode and OPTOUT mode"
-	case old != nil && ((t.optIn && old.optOut) || (t.optOut && old.optIn)):
+	case old != nil && ((m.optIn && old.optOut) || (m.optOut && old.optIn)):
 		return "ERR You can't switch OPTIN/OPTOUT mode" + first
 	}
 	return ""
 }
 
-func parseTracking(args [][]byte) (t *tracking, refusal string) {
-	t = new(tracking)
-	flags := map[string]*bool{"bcast": &t.bcast, "optin": &t.optIn, "optout": &t.optOut, "noloop": &t.noLoop}
-	for rest := args[3:]; len(rest) > 0; rest = rest[1:] {
-		switch option := strings.ToLower(quote(rest[0], 16)); {
-		case flags[option] != nil:
-			*flags[option] = true
-		case option == "prefix" && len(rest) > 1:
-			rest = rest[1:]
-			t.prefixes = append(t.prefixes, string(rest[0]))
-		case option != "redirect" || len(rest) == 1:
-			return nil, errSyntax
-		case t.redirect != 0:
-			return nil, "ERR A client can only redirect to a single other client"
-		default:
-			rest = rest[1:]
-			var ok bool
-			t.redirect, ok = resp.ParseInt(rest[0])
-			if !ok {
-				return nil, errInteger
-			} else if t.redirect == 0 {
-				return nil, errNoTarget
-			}
-		}
-	}
-	return t, ""
+// covers reports whether a key has one of the BCAST prefixes.
+func (m *trackingMode) covers(key []byte) bool {
+	return slices.ContainsFunc(m.tracked(), func(prefix string) bool { return bytes.HasPrefix(key, []byte(prefix)) })
 }
 
-const errNoTarget = "ERR The client ID you want redirect to does not exist"
+// allowed reports whether the login's rules still allow the prefixes.
+func (t *tracking) allowed() bool { return !t.on() || t.checkPrefixes(t.mode) == "" }
 
-func (s *session) clientTracking(spec *command.Spec, args [][]byte) bool {
-	if s.pending.Len() > 0 {
-		return false
+func (t *tracking) checkPrefixes(next *trackingMode) (refusal string) {
+	count := len(next.prefixes)
+	if next != t.mode {
+		count += len(t.mode.tracked())
 	}
-	next, refusal := parseTracking(args)
-	on, ok := parseSwitch(args[2])
-	switch {
-	case refusal != "":
-		s.fail(refusal)
-	case !ok:
-		s.fail(errSyntax)
-	case !on && s.tracking == nil:
-		s.say(replyOK)
-	case !on:
-		s.route(true)
-		s.askAll(s.own.Reached(), 0, resp.AppendCommand(nil, "CLIENT", "TRACKING", "OFF"), func(frame []byte) []byte {
-			if !resp.IsError(frame) {
-				s.endTracking(false)
-			}
-			return frame
-		})
-	default:
-		if next.bcast && len(next.prefixes) == 0 {
-			if t := s.tracking; t != nil && slices.Contains(t.prefixes, "") && t.noLoop == next.noLoop && t.redirect == next.redirect && !next.optIn && !next.optOut {
-				s.say(replyOK) // The backend would find that the prefix overlaps itself.
-				return true
-			}
-			next.prefixes = []string{""}
-		}
-		if refusal := s.checkPrefixes(next); refusal != "" {
-			return s.refuse(spec, refusal)
-		}
-		if next.redirect == 0 {
-			s.startTracking(next, s.ns.reach(next.bcast))
-		} else {
-			s.findTarget(next)
-		}
-	}
-	return true
-}
-
-func (s *session) checkPrefixes(t *tracking) string {
-	count := len(t.prefixes)
-	if s.tracking != nil && t != s.tracking {
-		count += len(s.tracking.prefixes)
-	}
-	for _, prefix := range t.prefixes {
-		if _, err := s.ns.rules.Tenant([]byte(prefix)); err != nil {
+	for _, prefix := range next.prefixes {
+		if _, err := t.s.ns.rules.Tenant([]byte(prefix)); err != nil {
 			return "NOPERM " + err.Error()
 		}
 		if count > maxPrefixes || len(prefix) > maxLabel {
@@ -162,28 +105,28 @@ func (s *session) checkPrefixes(t *tracking) string {
 
 // chargePrefixes makes the given prefixes those that the session is charged for. It
 // reports false, having done nothing, if its namespace has no room for them.
-func (s *session) chargePrefixes(prefixes []string) bool {
-	c, change := &s.prefixCharge, -s.prefixCharge.bytes
+func (t *tracking) chargePrefixes(prefixes []string) bool {
+	ns, change := t.s.ns, -t.charged
 	for _, prefix := range prefixes {
 		change += int64(2*len(prefix) + prefixBytes)
 	}
 	if change == 0 {
 		return true
 	}
-	if c.bytes == 0 {
-		c.gate = s.gate()
+	if t.charged == 0 {
+		t.account = ns.homeAccount()
 	}
-	if change > 0 && s.ns.prefixBytes+change > c.gate.Allowance() {
+	if change > 0 && ns.prefixBytes+change > t.account.Allowance() {
 		return false
 	}
-	c.bytes += change
-	s.ns.prefixBytes += change
-	c.gate.Hold(change)
+	t.charged += change
+	ns.prefixBytes += change
+	t.account.Hold(change)
 	return true
 }
 
-// trackingCommand returns the command that starts tracking on one server.
-func (s *session) trackingCommand(next *tracking, to stop) []byte {
+// command returns the one that starts tracking on one server.
+func (t *tracking) command(next *trackingMode, to routing.Server) []byte {
 	words := []string{"CLIENT", "TRACKING", "ON"}
 	switch {
 	case next.bcast:
@@ -193,110 +136,110 @@ func (s *session) trackingCommand(next *tracking, to stop) []byte {
 			}
 		}
 		for _, bare := range next.prefixes {
-			words = append(words, "PREFIX", to.at.scope[0].Join(bare))
+			words = append(words, "PREFIX", to.At.Keys[0].Join(bare))
 		}
-		if s.tracking == nil { // Tracking ignores databases. These cover the others, and invalidation sifts them.
-			words = append(words, prefixOptions(to.at.space.OtherDatabases())...)
+		if !t.on() { // Tracking ignores databases. These cover the others, and relay sifts them.
+			words = append(words, prefixOptions(to.At.Space.OtherDatabases())...)
 		}
 	case next.noLoop:
-		words = append(append(words, "BCAST", "NOLOOP"), everyPrefix(to.at.space)...)
-	default: // The link never opts in, and so hears only of a flush of the server.
+		words = append(append(words, "BCAST", "NOLOOP"), everyPrefix(to.At.Space)...)
+	default: // The connection never opts in, and so hears only of a flush of the server.
 		words = append(words, "OPTIN")
 	}
 	if next.redirect != 0 {
-		words = append(words, "REDIRECT", strconv.Itoa(s.courier.links[to.pool].ID()))
+		words = append(words, "REDIRECT", strconv.Itoa(t.redirect.conns[to.Pool].ID()))
 	}
 	return resp.AppendCommand(nil, words...)
 }
 
-// startTracking turns tracking on, or changes its options.
-func (s *session) startTracking(next *tracking, stops []stop) {
-	old := s.tracking
+// start turns tracking on, or changes its options.
+func (t *tracking) start(next *trackingMode, servers []routing.Server) {
+	s, old := t.s, t.mode
 	refusal := next.conflict(old)
-	if refusal == "" && !s.chargePrefixes(slices.Concat(next.prefixes, old.tracked())) {
+	if refusal == "" && !t.chargePrefixes(slices.Concat(next.prefixes, old.tracked())) {
 		refusal = errTooManyPrefixes
 	}
 	if refusal != "" {
-		s.keepTracking(old)
-		s.fail(refusal)
+		t.revert(old)
+		s.out.replyError(refusal)
 		return
 	}
-	s.route(true)
-	s.own.Spent = true
-	next.stops = stops
-	restarts := old != nil && !old.bcast && (old.noLoop || next.noLoop || !slices.Equal(old.stops, stops))
-	if restarts { // The backend lets a link neither leave BCAST nor repeat a prefix.
-		for _, to := range old.stops {
-			s.aim = to.pool.Route(upstream.Apart | upstream.Keyless)
-			s.ask(resp.AppendCommand(nil, "CLIENT", "TRACKING", "OFF"), 1, func([]byte) []byte { return nil })
+	s.backend.use(true)
+	s.backend.dedicated.Spent = true
+	next.servers = servers
+	restarts := old != nil && !old.bcast && (old.noLoop || next.noLoop || !slices.Equal(old.servers, servers))
+	if restarts { // The backend lets a connection neither leave BCAST nor repeat a prefix.
+		for _, to := range old.servers {
+			s.backend.sendInternal(to.Pool.Route(upstream.Apart|upstream.Keyless), resp.AppendCommand(nil, "CLIENT", "TRACKING", "OFF"), 1, ignore)
 		}
 	}
-	s.askEach(poolsOf(stops), upstream.Keeps, func(i int) []byte { return s.trackingCommand(next, stops[i]) }, func(frame []byte) []byte {
-		if resp.IsError(frame) {
-			if restarts {
-				s.lose()
-			}
-			s.keepTracking(old)
-			for _, bare := range slices.Concat(next.prefixes, old.tracked()) {
-				frame = bytes.ReplaceAll(frame, []byte("'"+s.ns.home.scope[0].Join(bare)+"'"), []byte("'"+bare+"'"))
-			}
-			return frame
+	request := func(i int) []byte { return t.command(next, servers[i]) }
+	s.backend.sendToEach(routing.Pools(servers), upstream.Keeps, request, func(frame []byte) []byte {
+		if !resp.IsError(frame) {
+			return t.started(next, old, restarts)
 		}
-		if next.redirect != 0 && s.courier == nil { // Its link was lost meanwhile.
+		if restarts {
 			s.lose()
-			return []byte(upstream.Broken)
 		}
-		if old != nil {
-			next.prefixes = append(next.prefixes, old.prefixes...)
-		}
-		slices.Sort(next.prefixes)
-		s.tracking = next
-		if next.redirect != 0 {
-			s.courier.target, s.courier.broken = s.courier.candidate, false
-		}
-		if r := s.reader; restarts && r != nil {
-			if r.names == nil || len(r.names) > 0 {
-				s.invalidateAll()
-			}
-			s.stopReading()
-		}
-		if !s.covers(nil) { // The backend has changed shape meanwhile.
-			s.lose()
+		t.revert(old)
+		for _, bare := range slices.Concat(next.prefixes, old.tracked()) {
+			frame = bytes.ReplaceAll(frame, []byte("'"+s.ns.locations.Home.Keys[0].Join(bare)+"'"), []byte("'"+bare+"'"))
 		}
 		return frame
 	})
 }
 
-// keepTracking goes back to old, which may be nil, after a CLIENT TRACKING ON that failed.
-func (s *session) keepTracking(old *tracking) {
+// started puts a mode in force that the backend has agreed to, and returns the reply.
+func (t *tracking) started(next, old *trackingMode, restarted bool) []byte {
+	if next.redirect != 0 && t.redirect == nil { // Its connection was lost meanwhile.
+		t.s.lose()
+		return []byte(upstream.Broken)
+	}
+	next.prefixes = append(next.prefixes, old.tracked()...)
+	slices.Sort(next.prefixes)
+	t.mode = next
+	if next.redirect != 0 {
+		t.redirect.target, t.redirect.broken = t.redirect.candidate, false
+	}
+	if r := t.reader; restarted && r != nil {
+		if r.names == nil || len(r.names) > 0 {
+			t.invalidateAll()
+		}
+		t.stopReading()
+	}
+	if !t.s.backend.covers(nil) { // The backend has changed shape meanwhile.
+		t.s.lose()
+	}
+	return []byte(replyOK)
+}
+
+// revert goes back to old, which may be nil, after a CLIENT TRACKING ON that failed.
+func (t *tracking) revert(old *trackingMode) {
 	if old == nil {
-		s.endTracking(false)
+		t.end(false)
 	} else {
-		s.chargePrefixes(old.prefixes)
+		t.chargePrefixes(old.prefixes)
 	}
 }
 
-// endTracking forgets the session's tracking. If that was not the client's own
-// doing, the client to which it redirects is told to drop all that it has cached.
-func (s *session) endTracking(lost bool) {
-	if c := s.courier; c != nil {
-		if lost && s.tracking != nil && s.tracking.redirect != 0 {
-			c.deliver(nil)
+// end turns tracking off. If that was not the client's own doing, the
+// client to which it redirects is told to drop all that it has cached.
+func (t *tracking) end(lost bool) {
+	if r := t.redirect; r != nil {
+		if lost && t.on() && t.mode.redirect != 0 {
+			r.deliver(nil)
 		}
-		c.close()
-		if c.awaited { // Its answer will not come now.
-			s.held = false
-			s.wake()
-		}
+		r.close()
+		t.s.resume(waitRedirect) // Its answer will not come now.
 	}
-	s.stopReading()
-	s.chargePrefixes(nil)
-	s.tracking, s.courier = nil, nil
+	t.stopReading()
+	t.chargePrefixes(nil)
+	t.mode, t.redirect = nil, nil
 }
 
-// passOn takes an invalidation from the session's own link or its courier's. It gives deliver
+// relay takes an invalidation from the dedicated connection or the redirect's. It gives deliver
 // the keys that BCAST asks for, bare and framed as an array, or nil for all keys.
-func (s *session) passOn(stored []byte, deliver func(keys []byte)) {
+func (t *tracking) relay(stored []byte, deliver func(keys []byte)) {
 	if resp.IsNull(stored) {
 		deliver(nil)
 		return
@@ -306,13 +249,14 @@ func (s *session) passOn(stored []byte, deliver func(keys []byte)) {
 	for n, values := resp.Elements(stored); n > 0; n-- {
 		var name []byte
 		name, values, _ = resp.CutBulk(values)
-		switch db, key, ok := s.ns.findAnywhere(name); {
+		switch db, key, ok := t.s.ns.locations.FindAnywhere(name); {
 		case !ok:
-		case s.reader != nil:
-			s.reader.outdate(key)
-		case s.tracking != nil && !s.tracking.bcast:
-		case db == 0 || s.tracking.covers(key):
-			keys, count = resp.AppendBulk(keys, key), count+1
+		case t.reader != nil:
+			t.reader.outdate(key)
+		case t.on() && !t.mode.bcast:
+		case db == 0 || t.mode.covers(key):
+			keys = resp.AppendBulk(keys, key)
+			count++
 		}
 	}
 	if count > 0 {
@@ -320,95 +264,42 @@ func (s *session) passOn(stored []byte, deliver func(keys []byte)) {
 	}
 }
 
-// covers reports whether a key has one of the BCAST prefixes.
-func (t *tracking) covers(key []byte) bool {
-	return t != nil && slices.ContainsFunc(t.prefixes, func(prefix string) bool { return bytes.HasPrefix(key, []byte(prefix)) })
-}
-
-// invalidation frames keys, as passOn gives them, for the client's protocol.
-func (s *session) invalidation(keys []byte) []byte {
+// invalidation frames keys, as relay gives them, for a client's protocol.
+func invalidation(proto resp.Proto, keys []byte) []byte {
 	if keys == nil {
-		keys = s.proto.AppendNull(nil)
+		keys = proto.AppendNull(nil)
 	}
-	if s.proto == resp.RESP3 {
-		return append(resp.AppendBulk(s.proto.AppendPush(nil, 2), "invalidate"), keys...)
+	if proto == resp.RESP3 {
+		return append(resp.AppendBulk(proto.AppendPush(nil, 2), "invalidate"), keys...)
 	}
 	return append(resp.AppendBulk(resp.AppendBulk(resp.AppendArray(nil, 3), "message"), invalidationChannel), keys...)
 }
 
-// invalidate tells the client of keys, if its protocol has a way.
-func (s *session) invalidate(keys []byte) {
-	if s.proto == resp.RESP3 || s.subs != nil {
-		s.push(s.invalidation(keys))
+// invalidate tells the session's own client of keys, if its protocol has a way.
+func (t *tracking) invalidate(keys []byte) {
+	if s := t.s; s.proto == resp.RESP3 || s.pubsub.active() {
+		s.out.push(0, invalidation(s.proto, keys))
 	}
 }
 
 // announce sends keys to wherever the session's invalidations go.
-func (s *session) announce(keys []byte) {
+func (t *tracking) announce(keys []byte) {
 	switch {
-	case s.tracking == nil:
-	case s.tracking.redirect != 0:
-		s.courier.deliver(keys)
-	case s.proto == resp.RESP3:
-		s.invalidate(keys)
+	case !t.on():
+	case t.mode.redirect != 0:
+		t.redirect.deliver(keys)
+	case t.s.proto == resp.RESP3:
+		t.invalidate(keys)
 	}
 }
 
 // invalidateAll covers keys about which the backend keeps quiet, as NOLOOP has it do
 // for those that the session's own flush removed. Other clients hear of each key.
-func (s *session) invalidateAll() { s.announce(nil) }
+func (t *tracking) invalidateAll() { t.announce(nil) }
 
-func (s *session) clientCaching(_ *command.Spec, args [][]byte) bool {
-	reply := s.cachingReply(s.w.out, args)
-	if !resp.IsError(reply) {
-		s.tracking.caching = true
-	}
-	s.answer(s.w.keep(reply))
-	return true
-}
-
-// cachingReply answers CLIENT CACHING. In a transaction, trackRequest gives it its effect.
-func (s *session) cachingReply(out []byte, args [][]byte) []byte {
-	yes := resp.IsKeyword(args[2], "yes")
-	switch t := s.tracking; {
-	case t == nil:
-		return resp.AppendError(out, "ERR CLIENT CACHING can be called only when the client is in tracking mode with OPTIN or OPTOUT mode enabled")
-	case !yes && !resp.IsKeyword(args[2], "no"):
-		return resp.AppendError(out, errSyntax)
-	case yes && !t.optIn:
-		return resp.AppendError(out, "ERR CLIENT CACHING YES is only valid when tracking is enabled in OPTIN mode.")
-	case !yes && !t.optOut:
-		return resp.AppendError(out, "ERR CLIENT CACHING NO is only valid when tracking is enabled in OPTOUT mode.")
-	}
-	return append(out, replyOK...)
-}
-
-func (s *session) redirectID() int64 {
-	if s.tracking == nil {
+func (t *tracking) redirectID() int64 {
+	if !t.on() {
 		return -1
 	}
-	return s.tracking.redirect
-}
-
-func (s *session) clientGetRedirect(out []byte, _ [][]byte) []byte {
-	return resp.AppendInt(out, s.redirectID())
-}
-
-func (s *session) clientTrackingInfo(out []byte, _ [][]byte) []byte {
-	flags, prefixes := []string{"off"}, []string(nil)
-	if t := s.tracking; t != nil {
-		flags, prefixes = []string{"on"}, t.prefixes
-		set := []bool{t.bcast, t.optIn, t.optIn && t.caching, t.optOut, t.optOut && t.caching, t.noLoop, t.redirect != 0 && s.courier.broken}
-		for i, name := range strings.Fields("bcast optin caching-yes optout caching-no noloop broken_redirect") {
-			if set[i] {
-				flags = append(flags, name)
-			}
-		}
-	}
-	out = s.proto.AppendSet(resp.AppendBulk(s.proto.AppendMap(out, 3), "flags"), len(flags))
-	for _, flag := range flags {
-		out = resp.AppendBulk(out, flag)
-	}
-	out = resp.AppendInt(resp.AppendBulk(out, "redirect"), s.redirectID())
-	return resp.AppendCommand(resp.AppendBulk(out, "prefixes"), prefixes...)
+	return t.mode.redirect
 }

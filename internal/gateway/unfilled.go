@@ -33,7 +33,7 @@ func (ns *namespace) allTenants() keyspace.Name {
 
 // spendMiss counts a miss, unless it must be a plain one.
 func (ns *namespace) spendMiss(key *shield.Key) bool {
-	u, last := ns.w.unfilled, ns.w.now+maxUnfilled*unfilledEvery
+	u, last := ns.thread.shield.unfilled, ns.thread.now+maxUnfilled*unfilledEvery
 	if u[key.Owner.Name] >= last || (ns.rules.Pooled && u[ns.allTenants()] >= last) {
 		return false
 	}
@@ -42,7 +42,7 @@ func (ns *namespace) spendMiss(key *shield.Key) bool {
 }
 
 func (ns *namespace) countMisses(key *shield.Key, n int) {
-	u, now, cost := ns.w.unfilled, ns.w.now, time.Duration(n)*unfilledEvery
+	u, now, cost := ns.thread.shield.unfilled, ns.thread.now, time.Duration(n)*unfilledEvery
 	u[key.Owner.Name] = max(u[key.Owner.Name], now) + cost
 	if all := ns.allTenants(); ns.rules.Pooled {
 		u[all] = max(u[all], now) + cost/pooledShares

@@ -1,73 +1,78 @@
 package gateway
 
-import (
-	"bytes"
-	"slices"
+// A waitReason is why a session runs no further command. It may have several at once.
+// Only the functions in this file change them.
+type waitReason uint16
 
-	"github.com/sublet/sublet/internal/gateway/upstream"
-	"github.com/sublet/sublet/internal/namespace/keyspace"
-	"github.com/sublet/sublet/internal/redis/command"
-	"github.com/sublet/sublet/internal/redis/hashslot"
-	"github.com/sublet/sublet/internal/redis/resp"
+// The next command has yet to run, and is tried again after these.
+const (
+	waitReplies   waitReason = 1 << iota // all that the backend owes the session
+	waitTurn                             // see package scheduler
+	waitMemory                           // a grant of room
+	waitRate                             // the limit on ops
+	waitMove                             // the end of its namespace's pause
+	waitSubscribe                        // see subscribeOrder
+	waitFeed                             // see reader
+
+	// The last command is not done during these.
+	waitCommand  // it takes several steps, or later commands depend on its result
+	waitBlocked  // the backend holds it until there is data
+	waitRedirect // see trackingRedirect
+
+	inProgress = waitFeed | waitCommand | waitBlocked | waitRedirect
 )
 
-// wait runs WAIT or WAITAOF. They cover the writes of their own connection, and
-// the session's were made on others: one more write, which follows them all in
-// the replication stream, makes the answer true of those too. With several
-// servers, the answer is the least of theirs.
-func (s *session) wait(_ *command.Spec, args [][]byte) bool {
-	if s.eof {
-		s.quit()
-		return true
-	}
-	if s.mayBeResending() || !s.route(true) {
-		return false
-	}
-	stops := slices.DeleteFunc(s.ns.reach(false), func(to stop) bool { return to.pool.Slot() < 0 && to.at.space.Wide() && to.at.cluster() })
-	var least []byte
-	left := len(stops)
-	for _, to := range stops {
-		fenceKey := keyspace.Record("fence")
-		s.aim = to.at.aimAt(upstream.Apart)
-		if to.at.cluster() {
-			if to.at.space.Wide() {
-				s.aim.Slot = to.pool.Slot()
-			}
-			fenceKey += ":" + hashslot.Tag(s.aim.Slot)
-		}
-		var fence []byte
-		s.ask(resp.AppendCommand(resp.AppendCommand(nil, "SET", fenceKey, "", "PX", "1"), args...), 2, func(frame []byte) []byte {
-			if fence == nil {
-				fence = bytes.Clone(frame)
-				return nil
-			} else if resp.IsError(fence) && !resp.IsError(frame) {
-				frame = fence
-			}
-			least, left = lesser(least, frame), left-1
-			if left > 0 {
-				return nil
-			}
-			return least
-		})
-	}
-	s.block()
-	return true
+// suspend keeps the session from running commands until resume. It returns retryLater, for the stages that return that.
+func (s *session) suspend(why waitReason) outcome {
+	s.waits |= why
+	return retryLater
 }
 
-// lesser joins two replies to WAIT or WAITAOF. The first may be nil.
-func lesser(a, b []byte) []byte {
-	switch {
-	case resp.IsError(a):
-		return a
-	case a == nil || resp.IsError(b):
-		return bytes.Clone(b)
-	case a[0] != '*':
-		return resp.AppendInt(nil, min(resp.Integer(a), resp.Integer(b)))
+// resume ends a wait, if the session is in it.
+func (s *session) resume(why waitReason) {
+	if s.waits&why != 0 {
+		s.waits &^= why
+		s.wake()
 	}
-	x, y := resp.Decode(a).Elems, resp.Decode(b).Elems
-	out := resp.AppendArray(nil, len(x))
-	for i := range x {
-		out = resp.AppendInt(out, int64(min(x[i].Int(), y[i].Int())))
+}
+
+// TakeTurn is for the scheduler, which needs the session to run at once.
+func (s *session) TakeTurn() {
+	s.waits &^= waitTurn
+	s.Run()
+}
+
+// wake has the loop call Run once the current event has been handled.
+func (s *session) wake() {
+	if !s.woken {
+		s.woken = true
+		s.thread.loop.Defer(s)
 	}
-	return out
+}
+
+// ready reports whether the session may start another command.
+func (s *session) ready() bool { return s.state == serving && s.waits == 0 && s.out.hasRoom() }
+
+// idle reports whether the session owes its client nothing.
+func (s *session) idle() bool { return s.waits&inProgress == 0 && s.out.empty() }
+
+func (s *session) blocked() bool { return s.waits&waitBlocked != 0 }
+
+// A waitList is the sessions of a thread that wait for one thing.
+type waitList struct {
+	why      waitReason
+	sessions []*session
+}
+
+func (l *waitList) add(s *session) outcome {
+	l.sessions = append(l.sessions, s)
+	return s.suspend(l.why)
+}
+
+func (l *waitList) resumeAll() {
+	for _, s := range l.sessions {
+		s.resume(l.why)
+	}
+	clear(l.sessions)
+	l.sessions = l.sessions[:0]
 }

@@ -162,9 +162,9 @@ func (d *daemon) start(ctx context.Context) error {
 }
 
 func (d *daemon) startDataPlane(ctx context.Context) (err error) {
-	options := gateway.Options{Loops: d.cfg.Loops, Logger: d.Logger, Version: d.Version, Meters: &d.meters, Accountant: accounting.Run}
+	options := gateway.Options{Loops: d.cfg.Loops, Logger: d.Logger, Version: d.Version, Counters: &d.meters, Accountant: accounting.Run}
 	if d.Role == OnlyWorker {
-		options.Loops, options.Accountant, options.Meters = 1, nil, nil
+		options.Loops, options.Accountant, options.Counters = 1, nil, nil
 	}
 	if d.cfg.Private != nil {
 		if d.located, err = d.findPrivate(ctx, d.cfg.Private); err != nil {

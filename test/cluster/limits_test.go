@@ -101,7 +101,7 @@ func TestAQuietTenantSurvivesAFloodOnItsShard(t *testing.T) {
 
 func TestEachShardHasItsOwnBoundOnWhatIsInFlight(t *testing.T) {
 	meters := new(counter.Registry)
-	w := start(t, func(s *gatewaytest.Setup) { s.Meters = meters })
+	w := start(t, func(s *gatewaytest.Setup) { s.Counters = meters })
 	w.login("shop").Want("SET k v", "+OK") // With a neighbour, the bound is 96.
 	var clients []*redistest.Client
 	for range 90 {

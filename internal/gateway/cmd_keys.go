@@ -1,0 +1,205 @@
+package gateway
+
+import (
+	"bytes"
+	"hash/maphash"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/sublet/sublet/internal/gateway/routing"
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/shield"
+	"github.com/sublet/sublet/internal/redis/hashslot"
+	"github.com/sublet/sublet/internal/redis/resp"
+)
+
+// scanRounds is how many steps of the backend's SCAN one client's SCAN may take
+// in search of its COUNT.
+const scanRounds = 100
+
+func cmdScan(c *call) outcome {
+	s := c.s
+	if !s.backend.mayBeginPass(c.size > largeRequest) {
+		return s.suspend(waitReplies)
+	}
+	n, options := resp.Elements(c.request.Append(nil, c.scope()))
+	_, options = resp.Cut(options)
+	_, options = resp.Cut(options)
+	var names []byte
+	count, wanted, rounds := 0, c.request.Count, 0
+	marked := func() bool { return s.ns.direct == nil || s.ns.moves > 0 }
+	p := passOverOne(s, c.At, c.Slot)
+	p.Resume(string(c.args[1]), marked())
+	p.options = func(*routing.Location) (int, []byte) { return n - 2, options }
+	p.visit = func(_ *routing.Location, keys []foundKey) bool {
+		for _, f := range keys {
+			names = resp.AppendBulk(names, f.key)
+		}
+		p.kept = cap(names)
+		count += len(keys)
+		rounds++
+		return count < wanted && rounds < scanRounds
+	}
+	p.end = func() []byte {
+		return append(resp.AppendArray(resp.AppendBulk(resp.AppendArray(nil, 2), p.Cursor(marked())), count), names...)
+	}
+	p.step()
+	return done
+}
+
+// passOverDatabase returns a pass that finds at least the keys of the current database.
+func passOverDatabase(s *session) *keyPass {
+	db := s.db
+	return passOverAll(s).match(func(at *routing.Location) string {
+		if at.Space.Layout == keyspace.PinnedTenants && at.Space.Tenant == "" {
+			return at.Space.Everything()
+		}
+		return at.Keys[db].Join("*")
+	})
+}
+
+// distinct runs the pass, and gives each key that it finds in the current database to add once:
+// SCAN repeats keys when the backend resizes its table.
+func (p *keyPass) distinct(add func(key []byte) (kept int), end func(count int) []byte) outcome {
+	db, seen := p.s.db, map[[2]uint64]struct{}{}
+	seed1, seed2 := maphash.MakeSeed(), maphash.MakeSeed()
+	p.visit = func(_ *routing.Location, keys []foundKey) bool {
+		for _, f := range keys {
+			digest := [2]uint64{maphash.Bytes(seed1, f.key), maphash.Bytes(seed2, f.key)}
+			if _, again := seen[digest]; f.db == db && !again {
+				seen[digest] = struct{}{}
+				p.kept += 24 + add(f.key)
+			}
+		}
+		return !p.s.out.gone
+	}
+	p.end = func() []byte { return end(len(seen)) }
+	p.step()
+	return done
+}
+
+func cmdKeys(c *call) outcome {
+	s, pattern := c.s, c.scope()[c.db].Join(string(c.request.Args[1]))
+	if !s.backend.mayBeginPass(len(pattern) > largeRequest) {
+		return s.suspend(waitReplies)
+	}
+	var names []byte
+	return passOverOne(s, c.At, c.Slot).match(func(*routing.Location) string { return pattern }).distinct(
+		func(key []byte) int {
+			names = resp.AppendBulk(names, key)
+			return len(key) + resp.BulkOverhead
+		},
+		func(count int) []byte { return append(resp.AppendArray(nil, count), names...) })
+}
+
+func cmdDBSize(c *call) outcome {
+	if !c.s.backend.mayBeginPass(false) {
+		return c.s.suspend(waitReplies)
+	}
+	return passOverDatabase(c.s).distinct(
+		func([]byte) int { return 0 },
+		func(count int) []byte { return resp.AppendInt(nil, int64(count)) })
+}
+
+func (c *call) refusePooled() outcome {
+	return c.refuse("NOPERM " + c.spec.Title() + " would span this app's tenants: log in as the tenant")
+}
+
+// cmdRandomKey starts at a random cursor. If no key lies after it, one may still
+// lie before it, so a second pass starts from the beginning.
+func cmdRandomKey(c *call) outcome {
+	s := c.s
+	if s.ns.rules.Pooled {
+		return c.refusePooled()
+	}
+	if !s.backend.mayBeginPass(false) {
+		return s.suspend(waitReplies)
+	}
+	var reply []byte
+	p, wrapped := passOverDatabase(s), false
+	p.visit = func(_ *routing.Location, keys []foundKey) bool {
+		if len(keys) > 0 {
+			reply = resp.AppendBulk(nil, keys[rand.IntN(len(keys))].key)
+		}
+		return reply == nil
+	}
+	p.end = func() []byte {
+		switch {
+		case reply != nil:
+			return reply
+		case wrapped:
+			return s.proto.AppendNull(nil)
+		}
+		wrapped = true
+		p.Restart()
+		p.step()
+		return nil
+	}
+	p.StartAnywhere()
+	p.step()
+	return done
+}
+
+func cmdFlush(c *call) outcome {
+	s := c.s
+	switch {
+	case s.ns.rules.Pooled:
+		return c.refusePooled()
+	case !isFlushMode(c.args[1:]):
+		return c.fail(errSyntax)
+	case !s.backend.mayBeginPass(false):
+		return s.suspend(waitReplies)
+	}
+	p, all, current := passOverDatabase(s), c.spec.Name == "flushall", s.db
+	if all {
+		p.match(func(at *routing.Location) string { return at.Space.Everything() })
+	}
+	p.visit = func(at *routing.Location, keys []foundKey) bool {
+		p.unlink(at, slices.DeleteFunc(keys, func(f foundKey) bool { return !all && f.db != current }))
+		return true
+	}
+	home := s.ns.locations.Home
+	p.end = func() []byte { // The answer waits for the last UNLINK.
+		s.backend.sendAndWait(home.Route(upstream.Keyless), resp.AppendCommand(nil, "PING"), func([]byte) []byte {
+			s.tracking.invalidateAll()
+			if p.failure != nil {
+				return p.failure
+			}
+			return []byte(replyOK)
+		})
+		return nil
+	}
+	if len(s.ns.policy.Shield()) == 0 {
+		p.step()
+		return done
+	}
+	s.backend.sendAndWait(home.Route(upstream.Script), shield.CancelAll(home.Space), func(frame []byte) []byte {
+		if resp.IsError(frame) {
+			return frame
+		}
+		p.step()
+		return nil
+	})
+	return done
+}
+
+func (p *keyPass) unlink(at *routing.Location, keys []foundKey) {
+	bySlot := map[int][][]byte{}
+	for _, f := range keys {
+		slot := 0
+		if at.Cluster {
+			slot = hashslot.Of(f.stored)
+		}
+		bySlot[slot] = append(bySlot[slot], f.stored)
+	}
+	for slot, stored := range bySlot {
+		route := upstream.Route{Pools: at.Pools, Slot: slot, Traits: upstream.Apart | upstream.Fragile | upstream.Sole}
+		p.s.backend.sendInternal(route, resp.AppendCommand(nil, append([][]byte{[]byte("UNLINK")}, stored...)...), 1, func(frame []byte) []byte {
+			if resp.IsError(frame) {
+				p.failure = bytes.Clone(frame)
+			}
+			return nil
+		})
+	}
+}

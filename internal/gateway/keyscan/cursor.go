@@ -1,0 +1,117 @@
+package keyscan
+
+import (
+	"fmt"
+	"hash/crc32"
+	"slices"
+	"strconv"
+)
+
+// A client's cursor is one number. Where it must say which server it is for, it is
+// firstMarked plus, from the low bits up: the server's mark, again, last, and the server's own cursor.
+const (
+	markBits  = 14
+	marks     = 1<<markBits - 1
+	againBit  = 1 << markBits
+	lastBit   = againBit << 1
+	ownCursor = markBits + 2
+	// firstMarked is above any cursor of a lone server's own, which a client may hold from before a move.
+	firstMarked = 1 << 36
+)
+
+// marks returns a mark for each of the current backend's primaries. It tells the server
+// from the others, and from itself before a move.
+func (s *Scan) marks() (taken []uint16) {
+	for _, server := range s.current().Primaries() {
+		mark := uint16(crc32.ChecksumIEEE(strconv.AppendInt([]byte(server.ID()), int64(s.moves), 10))%marks) + 1
+		for slices.Contains(taken, mark) {
+			mark = mark%marks + 1
+		}
+		taken = append(taken, mark)
+	}
+	return taken
+}
+
+// markOf returns 0 for a server that the backend no longer has.
+func (s *Scan) markOf(server Server) uint16 {
+	if i := slices.Index(s.current().Primaries(), server); i >= 0 {
+		return s.marks()[i]
+	}
+	return 0
+}
+
+// visitsAll reports whether the scan must go to each node of a Cluster.
+func (s *Scan) visitsAll() bool { return s.slot == AnySlot && s.current().Clustered() }
+
+// salt returns what a client's cursor adds to a mark. It has no room for the shape, so
+// for as long as a change of that matters, it makes the mark no server's.
+func (s *Scan) salt() uint16 {
+	if s.visitsAll() && !s.again && !s.last {
+		return uint16(s.shape % marks)
+	}
+	return 0
+}
+
+// Resume goes to a client's cursor, which is marked unless the keys have only ever had
+// one server. A cursor for a server that no longer has the keys starts over.
+func (s *Scan) Resume(cursor string, marked bool) {
+	n, err := strconv.ParseUint(cursor, 10, 64)
+	begun := err == nil && marked && n >= firstMarked
+	s.cursor, s.server = cursor, s.markOf(s.firstServer())
+	if begun {
+		n -= firstMarked
+		s.position = position{server: uint16(n & marks), again: n&againBit != 0, last: n&lastBit != 0, cursor: strconv.FormatUint(n>>ownCursor, 10)}
+	} else if err == nil && marked {
+		s.cursor = "0"
+	}
+	if !s.visitsAll() {
+		return
+	}
+	s.shape = s.current().Shape()
+	if begun {
+		s.server = (s.server+marks-1-s.salt())%marks + 1
+	}
+	if !slices.Contains(s.marks(), s.server) {
+		s.position = position{cursor: "0", again: true} // With no salt, so that a long resharding cannot keep it from ending.
+	}
+}
+
+// Cursor returns what Resume reads. It is under 2^53, for JavaScript's sake, if the server's is under 2^36.
+func (s *Scan) Cursor(marked bool) string {
+	if s.done {
+		return "0"
+	}
+	if !marked {
+		return s.cursor
+	}
+	n, _ := strconv.ParseUint(s.cursor, 10, 64)
+	n = n<<ownCursor | uint64((s.server-1+s.salt())%marks+1)
+	if s.again {
+		n |= againBit
+	}
+	if s.last {
+		n |= lastBit
+	}
+	return strconv.FormatUint(n+firstMarked, 10)
+}
+
+// longCursor spells a whole position, after the number of moves for which it holds.
+const longCursor = "%d %d %d %s %t %t %d"
+
+// LongCursor is Cursor for a reader that takes any text. It can span several backends.
+func (s *Scan) LongCursor() string {
+	if s.done {
+		return "0"
+	}
+	return fmt.Sprintf(longCursor, s.moves, s.backend, s.server, s.cursor, s.again, s.last, s.shape)
+}
+
+// ResumeLong goes to a LongCursor, unless the keys have moved since.
+func (s *Scan) ResumeLong(cursor string) {
+	var from position
+	var moves int
+	_, err := fmt.Sscanf(cursor, longCursor, &moves, &from.backend, &from.server, &from.cursor, &from.again, &from.last, &from.shape)
+	if err == nil && moves == s.moves && from.backend < len(s.backends) {
+		s.position = from
+	}
+}

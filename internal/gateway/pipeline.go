@@ -1,0 +1,207 @@
+package gateway
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/sublet/sublet/internal/gateway/routing"
+	"github.com/sublet/sublet/internal/limits/admission"
+)
+
+// An outcome is what a stage or a handler has made of a command.
+type outcome uint8
+
+const (
+	proceed outcome = iota // to the next stage
+	done                   // it has been answered, or sent
+	// retryLater means that the session is suspended, and that the command starts again when it is resumed.
+	// So a stage that returns this must leave nothing half done, but in the session's attempt.
+	retryLater
+)
+
+// run takes a command through the pipeline. Plain commands, scripts, transactions
+// and split commands all go this way: the last two are one call with several parts.
+func (c *call) run() outcome {
+	if refusal := c.resolve(); refusal != "" {
+		return c.refuse(refusal)
+	}
+	if result := c.plan(); result != proceed {
+		return result
+	}
+	if result := c.schedule(); result != proceed {
+		return result
+	}
+	if result := c.admit(); result != proceed {
+		return result
+	}
+	c.shield()
+	return c.send()
+}
+
+// resolve finds what a command is, whether it may run, and where. It changes
+// nothing, so EXEC can do it again for each queued command.
+func (c *call) resolve() (refusal string) {
+	if refusal := c.parse(); refusal != "" {
+		return refusal
+	}
+	if refusal := c.authorize(); refusal != "" {
+		return refusal
+	}
+	return c.route()
+}
+
+// execute runs a session's next command, which took size bytes. more says that input follows it.
+func (c *call) execute(s *session, args [][]byte, size int, more bool) outcome {
+	spec := s.client.lastCommand // Clients repeat themselves, and comparing is cheaper than hashing.
+	if spec == nil || !spec.IsCalledBy(args[0]) {
+		spec = s.thread.table.Lookup(args)
+	}
+	c.begin(s, spec, args, s.db)
+	c.last = !more
+	if c.queued {
+		c.db = s.tx.db
+	}
+	mode := s.replyMode
+	if mode == skipNext {
+		s.replyMode = repliesOn
+	}
+	s.out.begin(c.counters, mode != repliesOn, more)
+	owed := s.out.pending.Len()
+	run := (*call).run
+	if spec == nil {
+		run = (*call).runUnknown
+	}
+	if run(c) == retryLater {
+		s.replyMode = mode
+		return retryLater
+	}
+	c.finish(size, s.out.pending.Len() > owed)
+	return done
+}
+
+// finish counts a command that has run.
+func (c *call) finish(size int, sent bool) {
+	s := c.s
+	c.sample(sent)
+	if s.tracking.on() {
+		s.tracking.afterCommand(c, sent)
+	}
+	s.client.lastCommand = c.spec
+	s.endAttempt()
+	if c.charge != (admission.Charge{}) { // It was admitted, and then not sent after all.
+		c.charge.Settle()
+		c.charge = admission.Charge{}
+	}
+	if c.counters == nil {
+		return
+	}
+	c.counters.Commands.Add(1)
+	c.counters.BytesIn.Add(uint64(size))
+	if s.ns != nil && s.ns.paced {
+		c.pace()
+	}
+}
+
+// route finds the server that has the command's keys.
+func (c *call) route() (refusal string) {
+	ns := c.s.ns
+	if c.handler.local() && !c.queued {
+		return ""
+	}
+	if ns.locations.Home.Stopped != "" && !c.handler.local() && !ns.paused {
+		return ns.locations.Home.Stopped
+	}
+	if ns.direct != nil || !c.parsed {
+		c.shard = ns.homeShard()
+		return ""
+	}
+	options, runsLua := routing.Options{Queued: c.queued, Operator: c.s.isOperator}, routing.RunsLua(c.spec)
+	if runsLua {
+		options.AnySlots, options.Script = c.libraryScript() != nil, c.undeclaredScript()
+	}
+	var tenant []byte
+	c.Target, tenant, refusal = ns.locations.Route(&c.request, options)
+	if runsLua && tenant != nil {
+		c.tenant = tenant
+	}
+	c.shard = ns.shardOf(c.At, c.Slot)
+	dialect := c.serverInfo().Dialect
+	if c.At != ns.locations.Home && (!dialect.Knows(c.spec) || dialect.Foreign(c.spec)) {
+		return "ERR the backend of this tenant does not have " + c.spec.Title()
+	}
+	return cmp.Or(refusal, c.request.Flaw(dialect))
+}
+
+// plan decides how a command is sent, once it is known that its namespace is not about to move.
+func (c *call) plan() outcome {
+	s, h := c.s, c.handler
+	s.out.counters = c.counters
+	if !h.local() && s.ns.paused {
+		return s.thread.paused.add(s)
+	}
+	if h.local() && !c.queued {
+		return proceed
+	}
+	c.size = c.request.Size(c.scope())
+	c.forwarded = !c.queued && (h.run == nil || h.plan != nil)
+	switch {
+	case c.queued:
+	case h.plan != nil:
+		return h.plan(c)
+	case c.Split:
+		return c.planSplit()
+	case c.forwarded && c.request.Blocks:
+		return c.planBlocking()
+	}
+	return proceed
+}
+
+func (c *call) planBlocking() outcome {
+	s := c.s
+	switch {
+	case s.in.ended:
+		s.quit() // Nobody may be left to take what it pops.
+		return done
+	case !s.memory.mayKeep(c.size):
+		return c.refuse(errTooMuchState)
+	case s.backend.mayResend():
+		return s.suspend(waitReplies)
+	}
+	c.dedicated = true
+	return proceed
+}
+
+// schedule has a command wait for its turn, for whatever it must not overtake, and for a connection.
+func (c *call) schedule() outcome {
+	s, h := c.s, c.handler
+	if s.ns == nil {
+		return proceed
+	}
+	switch {
+	case h.answer == nil && !s.ns.queue.Admit(s):
+		return s.suspend(waitTurn)
+	case !h.beforeLogin && !h.whileSubscribed && s.ns.subscribes.mustWait(s):
+		return s.suspend(waitSubscribe)
+	case s.tracking.on() && !s.tracking.feedsReady(c):
+		return s.suspend(waitFeed)
+	case h.readsScripts && !c.lookUpScripts():
+		return s.suspend(waitReplies)
+	case !c.forwarded:
+		return proceed
+	case !s.backend.use(c.dedicated || c.size > largeRequest || (h.translate != nil && c.onProbation())):
+		return s.suspend(waitReplies)
+	case !c.replyFits():
+		return s.suspend(waitTurn)
+	}
+	return proceed
+}
+
+// pace slows a client down to its limit on ops. The command has gone out; it is the next that waits.
+func (c *call) pace() {
+	s := c.s
+	if delay := s.ns.account.Tenant(c.tenant).Pace(time.Now(), c.handler.beforeLogin); delay > 0 {
+		c.counters.Slowed.Add(1)
+		s.suspend(waitRate)
+		time.AfterFunc(delay, func() { s.thread.loop.Post(func() { s.resume(waitRate) }) })
+	}
+}

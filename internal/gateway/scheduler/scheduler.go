@@ -1,0 +1,175 @@
+// Package scheduler decides whose command leaves for a backend next. A backend runs commands
+// in the order in which they come, so a quiet client waits behind whatever its neighbours
+// have in flight. Those who must wait do so here, where they delay nobody else.
+//
+// It belongs to one I/O thread, and knows nothing of what the commands are.
+package scheduler
+
+import (
+	"time"
+
+	"github.com/sublet/sublet/internal/gateway/eventloop"
+	"github.com/sublet/sublet/internal/gateway/ring"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+)
+
+// These bound what is in flight, in units of one small command or one KiB.
+const (
+	// loneLoad is for a namespace that has had the thread to itself for contendedFor.
+	loneLoad     = 2048
+	contendedFor = 30 * time.Second
+	// sharedLoad is otherwise divided among an app's busy namespaces. A distant
+	// backend needs more in flight to be kept busy: one more for each loadPer of
+	// the round trip.
+	sharedLoad = 96
+	loadPer    = 4 * time.Microsecond
+	leastLoad  = 2
+	// ScriptLoad is what a script weighs beyond its size.
+	ScriptLoad = 8
+)
+
+// A Client waits for turns. It must be comparable.
+type Client interface {
+	// TakeTurn has it ask again at once, ahead of those that wait.
+	TakeTurn()
+}
+
+// A Loop runs a task once the current event has been handled.
+type Loop interface{ Defer(eventloop.Task) }
+
+// A Scheduler holds the queues of one I/O thread.
+type Scheduler struct {
+	loop           Loop
+	now            time.Duration
+	last           *Queue // to be asked for a turn
+	contendedUntil time.Duration
+	busy           map[appShard]*int
+}
+
+type appShard struct {
+	app   keyspace.Name
+	shard int
+}
+
+// New returns a scheduler that calls its clients from a loop.
+func New(loop Loop) *Scheduler { return &Scheduler{loop: loop, busy: map[appShard]*int{}} }
+
+// SetTime tells it the thread's time.
+func (s *Scheduler) SetTime(now time.Duration) { s.now = now }
+
+// A Queue is one namespace's share of the way to its backend. Its clients take turns.
+type Queue struct {
+	scheduler *Scheduler
+	name      keyspace.Name
+	roundTrip func() time.Duration
+
+	shards    []*ShardLoad
+	fullest   *ShardLoad // of those that have changed since it did
+	replyLoad int        // what its recent replies weighed
+	waiters   ring.Queue[Client]
+	called    Client
+	woken     bool
+}
+
+// NewQueue returns a queue for a namespace whose backend is roundTrip away.
+func (s *Scheduler) NewQueue(name keyspace.Name, roundTrip func() time.Duration) *Queue {
+	q := &Queue{scheduler: s, name: name, roundTrip: roundTrip}
+	q.fullest = q.Shard(0)
+	return q
+}
+
+// Admit reports whether a client may send a command now. If not, it is given a turn later.
+func (q *Queue) Admit(c Client) bool {
+	if s := q.scheduler; s.last != q {
+		if s.last != nil && s.last.name != q.name {
+			s.contendedUntil = s.now + contendedFor
+		}
+		s.last = q
+	}
+	if (q.waiters.Len() == 0 || q.called == c) && q.hasRoom() {
+		return true
+	}
+	*q.waiters.Push() = c
+	q.callNext()
+	return false
+}
+
+func (q *Queue) hasRoom() bool {
+	switch l, s := q.fullest, q.scheduler; {
+	case l.load < leastLoad:
+		return true
+	case s.now >= s.contendedUntil:
+		return l.load < loneLoad
+	default:
+		return l.weight() < sharedLoad+int(q.roundTrip()/loadPer)
+	}
+}
+
+func (q *Queue) callNext() {
+	if !q.woken && q.hasRoom() {
+		q.woken = true
+		q.scheduler.loop.Defer(q)
+	}
+}
+
+// Run is for the loop.
+func (q *Queue) Run() {
+	for q.waiters.Len() > 0 && q.hasRoom() {
+		q.called = *q.waiters.Front()
+		q.waiters.Pop()
+		q.called.TakeTurn()
+	}
+	q.called, q.woken = nil, false
+}
+
+// A ShardLoad is what a queue has in flight to one server. Each has its own bound, as each runs its own commands.
+type ShardLoad struct {
+	queue *Queue
+	load  int
+	busy  *int // how many of its app's queues have a load on that server
+}
+
+// Shard returns the load on a backend's server of that index.
+func (q *Queue) Shard(index int) *ShardLoad {
+	if index < len(q.shards) && q.shards[index] != nil {
+		return q.shards[index]
+	}
+	key, busy := appShard{q.name.AppName(), index}, q.scheduler.busy
+	if busy[key] == nil {
+		busy[key] = new(int)
+	}
+	for index >= len(q.shards) {
+		q.shards = append(q.shards, nil)
+	}
+	q.shards[index] = &ShardLoad{queue: q, busy: busy[key]}
+	return q.shards[index]
+}
+
+func (l *ShardLoad) weight() int { return l.load * *l.busy }
+
+// AppIdle reports whether nothing of the queue's app is in flight to the server.
+func (l *ShardLoad) AppIdle() bool { return *l.busy == 0 }
+
+// Weigh returns the load of a command of so many bytes, with a reply like the last ones.
+func (l *ShardLoad) Weigh(bytes int) int { return 1 + bytes>>10 + l.queue.replyLoad }
+
+// NoteReply notes the size of a reply.
+func (l *ShardLoad) NoteReply(bytes int) { l.queue.replyLoad = (l.queue.replyLoad + bytes>>10) / 2 }
+
+// Add changes what is in flight.
+func (l *ShardLoad) Add(load int) {
+	if l.load == 0 && load > 0 {
+		*l.busy++
+	}
+	l.load += load
+	if l.load == 0 && load < 0 {
+		*l.busy--
+	}
+	q := l.queue
+	if l != q.fullest && l.weight() > q.fullest.weight() {
+		q.fullest = l
+	}
+	if load < 0 && q.waiters.Len() > 0 {
+		q.callNext()
+	}
+}
