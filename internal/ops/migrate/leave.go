@@ -226,7 +226,7 @@ func (n *Namespace) keepFromMovers(b *backend, known map[keyspace.Name]placement
 }
 
 func (b *backend) batch() *batch {
-	return (&side{label: "backend " + b.name, cluster: b.Servers().Cluster, pipeline: b.Pipeline}).batch()
+	return (&side{label: "backend " + b.name, cluster: b.Servers().Cluster, pipeline: b.Send}).batch()
 }
 
 const maxSweeps = 8

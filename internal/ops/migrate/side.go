@@ -43,7 +43,7 @@ func backendSide(label string, c *client.Client, w *watch) (*side, error) {
 			return nil, fmt.Errorf("%s: %w", label, err)
 		}
 	}
-	s := &side{label: label, cluster: servers.Cluster, pipeline: c.Pipeline, watch: w, skew: func(string) int64 { return skews[0] }}
+	s := &side{label: label, cluster: servers.Cluster, pipeline: c.Send, watch: w, skew: func(string) int64 { return skews[0] }}
 	if slices.Min(skews) != slices.Max(skews) {
 		s.skew = func(key string) int64 { return skews[servers.Owner(hashslot.Of(key))] }
 	}
@@ -151,7 +151,7 @@ func (b *batch) add(key string, then func(frame []byte), words ...string) {
 	start, command := len(b.buf), client.Command{}
 	b.buf = resp.AppendCommand(b.buf, words...)
 	if b.side.cluster {
-		command.Slot = hashslot.Of(key)
+		command.Key = key
 	}
 	command.Bytes = b.buf[start:]
 	b.commands, b.calls = append(b.commands, command), append(b.calls, call{name: words[0], then: then})

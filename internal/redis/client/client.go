@@ -44,6 +44,14 @@ func (c *Client) Refresh() error {
 // Servers returns what the last Refresh found.
 func (c *Client) Servers() *cluster.Map { return c.servers }
 
+// Owner returns the address of the primary that has a key.
+func (c *Client) Owner(key string) string {
+	if len(c.servers.Primaries) == 1 {
+		return c.servers.Primaries[0].Address
+	}
+	return c.servers.Primaries[c.servers.Owner(hashslot.Of(key))].Address
+}
+
 // Endpoint returns how to reach one of those servers.
 func (c *Client) Endpoint(address string) *Endpoint { return c.endpoint.At(address) }
 
@@ -86,19 +94,12 @@ func (c *Client) CallAt(address string, command ...string) (reply resp.Value, er
 
 // Call runs a command where a key is. An error reply is an error.
 func (c *Client) Call(key string, command ...string) (reply resp.Value, err error) {
-	err = c.Pipeline([]Command{{hashslot.Of(key), resp.AppendCommand(nil, command...)}}, func(_ int, frame []byte) { reply = resp.Decode(frame) })
+	err = c.Send([]Command{{key, resp.AppendCommand(nil, command...)}}, func(_ int, frame []byte) { reply = resp.Decode(frame) })
 	return reply, errors.Join(err, errorOf(command[0], reply))
 }
 
-// A Command is one framed command, and the slot of its keys.
-type Command struct {
-	Slot  int
-	Bytes []byte
-}
-
-// Pipeline runs commands that do not depend on each other's order, and gives each
-// one's index and reply to visit, for the length of the call. visit may not use the client.
-func (c *Client) Pipeline(commands []Command, visit func(i int, frame []byte)) error {
+// Send implements Sender, for commands that do not depend on each other's order.
+func (c *Client) Send(commands []Command, visit func(i int, frame []byte)) error {
 	type attempt struct {
 		index   int
 		address string // where a redirection has sent it
@@ -117,7 +118,7 @@ func (c *Client) Pipeline(commands []Command, visit func(i int, frame []byte)) e
 		byAddress := map[string][]attempt{}
 		for _, a := range left {
 			if c.servers.Find(a.address) < 0 {
-				a.address, a.asking = c.servers.Primaries[c.servers.Owner(commands[a.index].Slot)].Address, false
+				a.address, a.asking = c.Owner(commands[a.index].Key), false
 			}
 			byAddress[a.address] = append(byAddress[a.address], a)
 		}

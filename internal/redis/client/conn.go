@@ -88,6 +88,19 @@ func (c *Conn) Pipeline(commands []byte, replies int, visit func(frame []byte)) 
 	return nil
 }
 
+// Send implements Sender.
+func (c *Conn) Send(commands []Command, visit func(i int, frame []byte)) error {
+	var request []byte
+	for _, command := range commands {
+		request = append(request, command.Bytes...)
+	}
+	i := 0
+	return c.Pipeline(request, len(commands), func(frame []byte) {
+		visit(i, frame)
+		i++
+	})
+}
+
 // Await waits as long as it takes for a message, which is valid until the next call.
 func (c *Conn) Await() ([]byte, error) {
 	_ = c.conn.SetDeadline(time.Time{})

@@ -149,11 +149,11 @@ func (e *Endpoint) describe(ctx context.Context, timeout time.Duration) (*cluste
 		return nil, err
 	}
 	defer c.Close()
-	info, err := c.Call("INFO", "cluster")
+	info, err := c.Info("cluster")
 	switch {
 	case err != nil:
 		return nil, err
-	case ParseInfo(info.Text)["cluster_enabled"] != "1":
+	case info["cluster_enabled"] != "1":
 		return cluster.Single(e.Address), nil
 	}
 	return AskCluster(c, e)

@@ -6,15 +6,47 @@ import (
 	"strings"
 )
 
-// ParseInfo returns the fields in the text of INFO.
-func ParseInfo(text string) map[string]string {
-	info := map[string]string{}
+// Info is the fields of a reply to INFO.
+type Info map[string]string
+
+// ParseInfo reads the text of INFO.
+func ParseInfo(text string) Info {
+	info := Info{}
 	for line := range strings.Lines(text) {
 		if name, value, ok := strings.Cut(strings.TrimSpace(line), ":"); ok {
 			info[name] = value
 		}
 	}
 	return info
+}
+
+// Int returns a field that is a whole number, or else 0.
+func (i Info) Int(field string) int64 {
+	n, _ := strconv.ParseInt(i[field], 10, 64)
+	return n
+}
+
+// Part returns a whole number in a field such as db0:keys=1,expires=0, or else 0.
+func (i Info) Part(field, name string) int64 {
+	for pair := range strings.SplitSeq(i[field], ",") {
+		if digits, ok := strings.CutPrefix(pair, name+"="); ok {
+			n, _ := strconv.ParseInt(digits, 10, 64)
+			return n
+		}
+	}
+	return 0
+}
+
+// Info runs INFO.
+func (c *Conn) Info(sections ...string) (Info, error) {
+	reply, err := c.Call(append([]string{"INFO"}, sections...)...)
+	return ParseInfo(reply.Text), err
+}
+
+// InfoAt runs INFO on one server.
+func (c *Client) InfoAt(address string, sections ...string) (Info, error) {
+	reply, err := c.CallAt(address, append([]string{"INFO"}, sections...)...)
+	return ParseInfo(reply.Text), err
 }
 
 // Older reports whether a server's INFO shows no version, Redis's or Valkey's, as new as than, which may be empty.
