@@ -138,12 +138,19 @@ func (c *Client) send(ctx context.Context, script *cacheentry.Script, asText, tr
 // other, such as a refusal by the tenant rule, is a mistake that must be seen.
 func unavailable(err error) bool {
 	refusal, ok := rueidis.IsRedisErr(err)
-	if !ok {
+	return !ok || isOutage(refusal.Error())
+}
+
+// isOutage reads an error reply. One with the code ERR can be told only by its words:
+// the gateway's for a backend that is out of reach, and Redis's own for too many clients.
+func isOutage(reply string) bool {
+	text := strings.TrimPrefix(reply, "ERR ")
+	switch code, _, _ := strings.Cut(text, " "); code {
+	case "OOM", "TRYAGAIN", "CLUSTERDOWN", "BUSY", "LOADING", "READONLY", "MISCONF", "MASTERDOWN", "NOREPLICAS":
 		return true
 	}
-	text := strings.TrimPrefix(refusal.Error(), "ERR ")
-	return slices.ContainsFunc([]string{"OOM", "TRYAGAIN", "CLUSTERDOWN", "BUSY", "LOADING", "READONLY", "MISCONF", "MASTERDOWN", "NOREPLICAS",
-		"the backend", "the connection to the backend", "the namespace is stopped", "max number of clients"}, func(start string) bool { return strings.HasPrefix(text, start) })
+	starts := []string{"the backend", "the connection to the backend", "the namespace is stopped", "max number of clients"}
+	return slices.ContainsFunc(starts, func(start string) bool { return strings.HasPrefix(text, start) })
 }
 
 // delete removes keys, and has the local tier forget them. That comes second: a

@@ -11,9 +11,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/sublet/sublet/internal/ops/operator"
 	"github.com/sublet/sublet/internal/redis/client"
-	"github.com/sublet/sublet/internal/redis/resp"
 	"github.com/sublet/sublet/internal/redis/supervisor"
 )
 
@@ -68,18 +66,11 @@ func (s *server) stop() {
 func (s *server) fill(keys int, write func(i int) []string) (refusal error) {
 	const batch = 2000
 	for from := 0; from < keys && refusal == nil; from += batch {
-		var request []byte
+		var writes client.Batch
 		for i := from; i < min(from+batch, keys); i++ {
-			request = resp.AppendCommand(request, write(i)...)
+			writes.Add("", nil, write(i)...)
 		}
-		err := s.console.Pipeline(request, min(batch, keys-from), func(frame []byte) {
-			if resp.IsError(frame) {
-				refusal = operator.Refusal(frame)
-			}
-		})
-		if err != nil {
-			return err
-		}
+		refusal = writes.Run(s.console)
 	}
 	return refusal
 }

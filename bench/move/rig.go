@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -12,9 +11,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/sublet/sublet/internal/ops/operator"
 	"github.com/sublet/sublet/internal/redis/client"
-	"github.com/sublet/sublet/internal/redis/resp"
 	"github.com/sublet/sublet/internal/redis/supervisor"
 )
 
@@ -138,13 +135,11 @@ func write(prefix string, i int, text string) []string {
 func (r *rig) fill(c *client.Conn) (err error) {
 	const batch = 2000
 	for from := 0; from < r.keys && err == nil; from += batch {
-		var request []byte
+		var writes client.Batch
 		for i := from; i < min(from+batch, r.keys); i++ {
-			request = resp.AppendCommand(request, write(prefix, i, value)...)
+			writes.Add("", nil, write(prefix, i, value)...)
 		}
-		var refusal error
-		err = c.Pipeline(request, min(batch, r.keys-from), func(frame []byte) { refusal = cmp.Or(refusal, operator.Refusal(frame)) })
-		err = cmp.Or(err, refusal)
+		err = writes.Run(c)
 	}
 	return err
 }

@@ -269,7 +269,7 @@ func Backends(cfg *config.Config) (map[string]client.Endpoint, error) {
 }
 
 func privateBackends(e supervisor.Endpoint) map[string]client.Endpoint {
-	return map[string]client.Endpoint{config.DefaultBackend: {Network: e.Network, Address: e.Address, Password: e.Password}}
+	return map[string]client.Endpoint{config.DefaultBackend: e.Client()}
 }
 
 func (d *daemon) applyToGateway(cfg *config.Config) {

@@ -6,10 +6,10 @@ import (
 	"time"
 
 	"github.com/sublet/sublet/internal/namespace/keyspace"
-	"github.com/sublet/sublet/internal/ops/operator"
 	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/resp"
 	"github.com/sublet/sublet/internal/redis/supervisor"
+	"github.com/sublet/sublet/internal/retry"
 	"github.com/sublet/sublet/internal/server/config"
 )
 
@@ -20,9 +20,7 @@ const patience = 30 * time.Second
 type side func(login string) (client.Endpoint, error)
 
 func direct(e supervisor.Endpoint) side {
-	return func(string) (client.Endpoint, error) {
-		return client.Endpoint{Network: e.Network, Address: e.Address, Password: e.Password}, nil
-	}
+	return func(string) (client.Endpoint, error) { return e.Client(), nil }
 }
 
 func through(cfg *config.Config) side {
@@ -53,14 +51,7 @@ func (s side) play(ctx context.Context, work func(*act)) error {
 }
 
 // wait reports whether the act goes on after some time.
-func (a *act) wait(d time.Duration) bool {
-	select {
-	case <-a.ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}
+func (a *act) wait(d time.Duration) bool { return retry.Sleep(a.ctx, d) }
 
 // An actor is one connection of an act.
 type actor struct {
@@ -96,9 +87,9 @@ func (c *actor) do(command ...string) resp.Value {
 func (c *actor) fill(stem string, keys int, value string) {
 	const pipeline = 100
 	for from := 0; from < keys && c.ctx.Err() == nil; from += pipeline {
-		var batch operator.Batch
+		var batch client.Batch
 		for i := from; i < min(from+pipeline, keys); i++ {
-			batch.Add(0, nil, "SET", fmt.Sprint(stem, i), value)
+			batch.Add("", nil, "SET", fmt.Sprint(stem, i), value)
 		}
 		if err := batch.Run(c.console); err != nil {
 			c.fail(err)

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/sublet/sublet/internal/redis/client"
 )
 
 const (
@@ -87,21 +89,18 @@ func crossTenantRead(a *act, invoices int) int {
 	owner.fill("invoice:acme-", invoices, private)
 	other.fill("invoice:globex-", invoices, "globex's figures")
 	read := map[string]bool{}
-	for cursor := "0"; ; {
-		page := other.do("SCAN", cursor, "MATCH", "invoice:*", "COUNT", "100")
-		if len(page.Elems) != 2 {
-			return len(read)
-		}
-		for _, key := range page.Elems[1].Texts() {
-			if other.do("GET", key).Text == private {
-				read[key] = true
-			}
-		}
-		cursor = page.Elems[0].Text
-		if cursor == "0" {
-			return len(read)
+	var keys []string
+	for scan := (client.Scan{Match: "invoice:*"}); !scan.Done() && a.ctx.Err() == nil; {
+		if err := scan.Step(other.console, 100, func(key []byte) { keys = append(keys, string(key)) }); err != nil {
+			a.fail(err)
 		}
 	}
+	for _, key := range keys {
+		if other.do("GET", key).Text == private {
+			read[key] = true
+		}
+	}
+	return len(read)
 }
 
 func flush(a *act, sessions int) int {

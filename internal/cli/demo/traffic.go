@@ -7,6 +7,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/sublet/sublet/internal/retry"
 )
 
 // A Role is one login's part in the live traffic.
@@ -72,15 +74,12 @@ func (s *Stage) Live(ctx context.Context) error {
 // perform connects again after an error, as an app would: the user is welcome to
 // tamper with the gateway meanwhile.
 func (s *Stage) perform(ctx context.Context, role Role) {
-	for ctx.Err() == nil {
+	retry.Loop(ctx, func() time.Duration {
 		_ = s.with.play(ctx, func(a *act) {
 			for c := a.connect(role.Login); a.wait(role.pause); {
 				role.step(c)
 			}
 		})
-		select {
-		case <-ctx.Done():
-		case <-time.After(time.Second):
-		}
-	}
+		return time.Second
+	})
 }

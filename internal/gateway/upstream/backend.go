@@ -15,6 +15,7 @@ import (
 
 	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/cluster"
+	"github.com/sublet/sublet/internal/retry"
 )
 
 // Settings are what a reload may change about a backend.
@@ -145,7 +146,7 @@ func (b *Backend) watch() {
 		}
 		for !errors.Is(seed.health.Load().err, errClustered) {
 			b.tried()
-			if !sleep(b.life, b.hurry, time.Hour) {
+			if !retry.SleepOrWake(b.life, time.Hour, b.hurry) {
 				return
 			}
 		}

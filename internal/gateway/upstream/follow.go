@@ -9,6 +9,7 @@ import (
 
 	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/cluster"
+	"github.com/sublet/sublet/internal/retry"
 )
 
 // askAtMostEvery keeps a storm of redirections from becoming one of questions.
@@ -16,8 +17,8 @@ const askAtMostEvery = 25 * time.Millisecond
 
 func (b *Backend) rest() (hurried bool) {
 	start := time.Now()
-	if sleep(b.life, nil, askAtMostEvery) {
-		sleep(b.life, b.hurry, probeEvery)
+	if retry.Sleep(b.life, askAtMostEvery) {
+		retry.SleepOrWake(b.life, probeEvery, b.hurry)
 	}
 	return time.Since(start) < probeEvery
 }
@@ -34,7 +35,7 @@ func (b *Backend) followCluster() {
 			failures = 0
 		} else if failures%len(candidates) == 0 {
 			b.miss(err)
-			sleep(b.life, nil, retryEvery)
+			retry.Sleep(b.life, retryEvery)
 		}
 	}
 }
@@ -69,9 +70,10 @@ func (b *Backend) followSentinels() {
 	defer listening.Wait()
 	for _, address := range e.Addresses() {
 		listening.Go(func() {
-			for b.listenTo(address); sleep(b.life, nil, probeEvery); {
+			retry.Loop(b.life, func() time.Duration {
 				b.listenTo(address)
-			}
+				return probeEvery
+			})
 		})
 	}
 	for epoch, doubted := 0, (time.Time{}); b.life.Err() == nil; b.rest() {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/cluster"
+	"github.com/sublet/sublet/internal/retry"
 )
 
 const (
@@ -130,7 +131,7 @@ func (n *Node) watch() {
 		}
 		n.backend.Hurry()
 		n.report(health{err: err, closed: silent || !before.fit, fit: before.fit})
-		if !sleep(n.life, n.hurry, retryEvery) {
+		if !retry.SleepOrWake(n.life, retryEvery, n.hurry) {
 			return
 		}
 	}
@@ -154,7 +155,7 @@ func (n *Node) follow() error {
 		if now.err != nil {
 			pause = retryEvery
 		}
-		if !sleep(n.life, n.hurry, pause) {
+		if !retry.SleepOrWake(n.life, pause, n.hurry) {
 			return n.life.Err()
 		}
 	}
@@ -177,15 +178,6 @@ func (n *Node) report(now health) {
 		server, version := n.Info().Server()
 		logger.Info("backend is ready", n.LogAttrs("server", server, "version", version)...)
 	}
-}
-
-func sleep(ctx context.Context, hurry <-chan struct{}, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-hurry:
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }
 
 func nudge(hurry chan<- struct{}) {

@@ -144,7 +144,7 @@ func (j *job) outdate(console *client.Conn) error {
 	if j.All {
 		batch.CancelLoads("")
 		for db := range keyspace.Databases {
-			batch.Add(db, nil, "DEL", cacheentry.EpochKey)
+			batch.AddIn(db, nil, "DEL", cacheentry.EpochKey)
 		}
 	}
 	return batch.Run(console)
@@ -168,12 +168,8 @@ func (j *job) sift(keys []operator.Key) error {
 	}
 	for size := firstLook; len(unknown) > 0; size = cacheentry.MaxHead {
 		var again []operator.Key
-		var refusal error
 		err := j.store.Each(unknown, func(key operator.Key, frame []byte) {
-			head, _, isString := resp.CutBulk(frame)
-			if err := operator.Refusal(frame); !isString && err != nil && !strings.HasPrefix(err.Error(), "WRONGTYPE") {
-				refusal = err
-			}
+			head, _, _ := resp.CutBulk(frame)
 			switch tags, isEntry, whole := cacheentry.Inspect(head); {
 			case !isEntry:
 			case j.All || slices.ContainsFunc(tags, func(tag string) bool { return j.tags[tag] }):
@@ -182,8 +178,8 @@ func (j *job) sift(keys []operator.Key) error {
 				again = append(again, key)
 			}
 		}, "GETRANGE", "0", strconv.Itoa(size-1))
-		if err != nil || refusal != nil {
-			return errors.Join(err, refusal)
+		if err != nil {
+			return err
 		}
 		unknown = again
 	}
@@ -198,17 +194,15 @@ func (j *job) shielded(key string) bool {
 }
 
 // remove uses DEL, because UNLINK answers before a large value is freed.
-func (j *job) remove(keys []operator.Key, removed func(operator.Key)) (refusal error) {
+func (j *job) remove(keys []operator.Key, removed func(operator.Key)) error {
 	for some := range slices.Chunk(keys, 512) {
 		err := j.store.Each(some, func(key operator.Key, frame []byte) {
-			if resp.IsError(frame) {
-				refusal = operator.Refusal(frame)
-			} else if resp.Integer(frame) > 0 {
+			if resp.Integer(frame) > 0 {
 				removed(key)
 			}
 		}, "DEL")
-		if err != nil || refusal != nil {
-			return errors.Join(err, refusal)
+		if err != nil {
+			return err
 		}
 	}
 	return nil

@@ -117,7 +117,7 @@ func (p *plan) add(t *rule.Target, rules *rule.Set) bool {
 
 func (a *applier) carryOut(p *plan) error {
 	var batch operator.Batch
-	batch.Unlink(p.keys)
+	batch.UnlinkKeys(nil, p.keys)
 	for at, tags := range p.tags {
 		batch.OutdateTags(at.db, (&rule.Target{Tenant: at.tenant}).Stem(), tags)
 	}
@@ -135,7 +135,7 @@ func (a *applier) carryOut(p *plan) error {
 				doomed = append(doomed, key)
 			}
 		}
-		batch.Unlink(doomed)
+		batch.UnlinkKeys(nil, doomed)
 		return batch.Run(a.console)
 	})
 }

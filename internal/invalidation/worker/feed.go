@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sublet/sublet/internal/invalidation/source"
+	"github.com/sublet/sublet/internal/retry"
 	"github.com/sublet/sublet/internal/telemetry/counter"
 )
 
@@ -22,30 +23,34 @@ type feed struct {
 
 func (f *feed) consume(ctx context.Context) {
 	defer f.close()
-	for backoff, last := firstBackoff, ""; ; backoff = min(2*backoff, lastBackoff) {
+	backoff := retry.Backoff{First: firstBackoff, Max: lastBackoff}
+	logged := ""
+	recovered := func() {
+		backoff.Reset()
+		logged = ""
+	}
+	retry.Loop(ctx, func() time.Duration {
 		began := time.Now()
 		err := f.source.Consume(ctx, func(events []source.Event) error {
 			err := f.take(ctx, events)
 			if err == nil {
-				backoff, last = firstBackoff, ""
+				recovered()
 			}
 			return err
 		})
 		if ctx.Err() != nil {
-			return
+			return 0
 		}
 		if time.Since(began) > 5*lastBackoff {
-			backoff, last = firstBackoff, ""
+			recovered()
 		}
 		f.record.fail(err)
-		if err.Error() != last {
-			last = err.Error()
+		if err.Error() != logged {
+			logged = err.Error()
 			f.logger.Warn("invalidation is held up; retrying", "error", err)
 		}
-		if !sleep(ctx, backoff) {
-			return
-		}
-	}
+		return backoff.Next()
+	})
 }
 
 func (f *feed) take(ctx context.Context, events []source.Event) error {
@@ -82,13 +87,10 @@ func lagOf(e *source.Event, done time.Time) time.Duration { return max(done.Sub(
 
 // watch measures the backlog apart from consume, so that it shows when that is stuck.
 func (f *feed) watch(ctx context.Context) {
-	for {
+	retry.Loop(ctx, func() time.Duration {
 		bounded, cancel := context.WithTimeout(ctx, 5*watchEvery)
-		backlog, err := f.source.Backlog(bounded)
-		cancel()
-		f.record.measure(backlog, err)
-		if !sleep(ctx, watchEvery) {
-			return
-		}
-	}
+		defer cancel()
+		f.record.measure(f.source.Backlog(bounded))
+		return watchEvery
+	})
 }

@@ -124,12 +124,3 @@ func (w *Worker) recordOf(app keyspace.Name, label string) *record {
 	}
 	return &record{app: app, label: label}
 }
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}

@@ -123,12 +123,12 @@ func (a *audit) describeUnknownUsers(d *draft, n *node) []string {
 }
 
 func (a *audit) describeUse(d *draft, n *node, command string) bool {
-	stats := n.info["cmdstat_"+command]
-	calls := subfield(stats, "calls")
+	field := "cmdstat_" + command
+	calls := n.info.Part(field, "calls")
 	if calls > 0 {
 		d.raise(Critical)
 		d.fact("%s%s has run %s since the counters began, for %.1f ms on average.", a.on(n), strings.ToUpper(command),
-			units.Count(calls, "time"), float64(subfield(stats, "usec"))/float64(calls)/1000)
+			units.Count(calls, "time"), float64(n.info.Part(field, "usec"))/float64(calls)/1000)
 	}
 	return calls > 0
 }
@@ -149,7 +149,7 @@ func (a *audit) fixAccess(d *draft, names, commands, rules []string) {
 		d.run(command)
 	}
 	file := cmp.Or(first.settings["aclfile"], "redis.conf")
-	if a.cluster() || first.number("connected_slaves") > 0 {
+	if a.cluster() || first.info.Int("connected_slaves") > 0 {
 		file += " (on replicas too)"
 	}
 	d.say("To keep it, end each user's line in %s, or its access string on a managed host, with these rules:", file)

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/sublet/sublet/internal/redis/glob"
 )
@@ -91,21 +90,5 @@ func TestTheCensusIsBoundedAndKeepsWhatMatters(t *testing.T) {
 	}
 	if want := "prod:billing:t:*:export:* 1, prod:billing:t:*:invoice:* 40000, user:* 40000"; strings.Join(got, ", ") != want || c.tenants["prod.billing.ACME"] == nil {
 		t.Errorf("got %.300s", strings.Join(got, ", "))
-	}
-}
-
-func TestThePacerRestsInProportion(t *testing.T) {
-	p := newPacer(20)
-	p.until = p.until.Add(time.Hour) // Out of the reach of the clock.
-	before := p.until
-	p.worked(time.Second)
-	if p.until.Sub(before) != 5*time.Second {
-		t.Errorf("a second's work takes up %s", p.until.Sub(before))
-	}
-	now := time.Now()
-	p.until = now.Add(-time.Hour)
-	p.worked(time.Second)
-	if p.until.Sub(now) < 4*time.Second-maxCredit {
-		t.Error("an idle hour was spent as credit")
 	}
 }

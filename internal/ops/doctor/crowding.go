@@ -112,14 +112,14 @@ func (a *audit) crowding(owners []*owner, total Tally, of string) (d draft, room
 	d = draft{id: "noisy-namespace", severity: Info, title: top.name + " crowds the rest"}
 	d.fact("%s has %s, which is %s of %s. The next is %s, with %s.", top.name, top.describe(), units.Percent(top.weight(), total.weight()), of, owners[1].name, owners[1].describe())
 	for _, n := range a.nodes {
-		used, most := n.number("used_memory"), n.maxmemory()
+		used, most := n.info.Int("used_memory"), n.maxmemory()
 		if most <= 0 || 4*used >= most {
 			d.raise(Warning)
 		}
-		if lost := n.number("evicted_keys") + n.refusedForMemory(); most > 0 && 10*used >= 8*most && lost > 0 {
+		if lost := n.info.Int("evicted_keys") + n.refusedForMemory(); most > 0 && 10*used >= 8*most && lost > 0 {
 			d.raise(Critical)
 			d.fact("%sMemory is %s full. Redis has evicted %s and refused %s, without regard to whose they were.", a.on(n),
-				units.Percent(min(used, most), most), units.Count(n.number("evicted_keys"), "key"), units.Count(n.refusedForMemory(), "write"))
+				units.Percent(min(used, most), most), units.Count(n.info.Int("evicted_keys"), "key"), units.Count(n.refusedForMemory(), "write"))
 		}
 		if most <= 0 {
 			most = n.suggestedMemory()

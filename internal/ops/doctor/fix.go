@@ -102,7 +102,7 @@ func (a *audit) set(d *draft, nodes []*node, name, value string) {
 			d.run(n.cli("CONFIG", "SET", name, value))
 		}
 	}
-	if a.cluster() || nodes[0].number("connected_slaves") > 0 {
+	if a.cluster() || nodes[0].info.Int("connected_slaves") > 0 {
 		where += ", on replicas too"
 	}
 	d.say("%s:", where)

@@ -22,7 +22,7 @@ func (a *audit) noMaxmemory() []Finding {
 		return nil
 	}
 	d.fact("One app that writes without end takes the machine's memory, until Redis is killed for everyone.")
-	if unbounded[0].number("used_memory") > 0 {
+	if unbounded[0].info.Int("used_memory") > 0 {
 		d.say("This leaves room to grow. Keep it under three quarters of the memory that Redis may have.")
 	} else {
 		size = max(size, 2*a.census.total.Bytes)
@@ -33,10 +33,10 @@ func (a *audit) noMaxmemory() []Finding {
 }
 
 func (n *node) describeMemory() (text string) {
-	if used := n.number("used_memory"); used > 0 {
-		text = fmt.Sprintf(" Redis uses %s, and has used %s at most.", units.Bytes(used), units.Bytes(max(used, n.number("used_memory_peak"))))
+	if used := n.info.Int("used_memory"); used > 0 {
+		text = fmt.Sprintf(" Redis uses %s, and has used %s at most.", units.Bytes(used), units.Bytes(max(used, n.info.Int("used_memory_peak"))))
 	}
-	if system := n.number("total_system_memory"); system > 0 {
+	if system := n.info.Int("total_system_memory"); system > 0 {
 		text += fmt.Sprintf(" The machine has %s.", units.Bytes(system))
 	}
 	return text
@@ -45,11 +45,11 @@ func (n *node) describeMemory() (text string) {
 // suggestedMemory is twice the peak if the machine has room for that, and never so
 // little that setting it would evict.
 func (n *node) suggestedMemory() int64 {
-	size := max(2*n.number("used_memory_peak"), 256<<20)
-	if system := n.number("total_system_memory"); system > 0 {
+	size := max(2*n.info.Int("used_memory_peak"), 256<<20)
+	if system := n.info.Int("total_system_memory"); system > 0 {
 		size = min(size, system/4*3)
 	}
-	return max(size, n.number("used_memory")/10*11)
+	return max(size, n.info.Int("used_memory")/10*11)
 }
 
 // confSize spells a size as redis.conf does, rounded up to a round number.

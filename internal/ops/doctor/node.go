@@ -6,12 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net"
-	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/internal/redis/cluster"
 	"github.com/sublet/sublet/internal/redis/resp"
 )
 
@@ -19,7 +18,7 @@ import (
 type node struct {
 	endpoint client.Endpoint
 	console  *client.Conn
-	info     map[string]string // of INFO, with its command statistics
+	info     client.Info // of INFO, with its command statistics
 	settings map[string]string
 	// lacks holds the commands that are not there for anyone, as on a managed host.
 	lacks     map[string]bool
@@ -46,8 +45,7 @@ func (a *audit) connect(ctx context.Context, endpoint client.Endpoint) error {
 	}
 	first.console.Close()
 	a.nodes = nil
-	host, _, _ := net.SplitHostPort(first.endpoint.Address)
-	for _, address := range primaries(slots, cmp.Or(host, "127.0.0.1")) {
+	for _, address := range cluster.PrimaryAddresses(slots, first.endpoint.Host()) {
 		if _, err := a.open(ctx, *endpoint.At(address)); err != nil {
 			return fmt.Errorf("a primary of the Cluster: %w", err)
 		}
@@ -58,7 +56,7 @@ func (a *audit) connect(ctx context.Context, endpoint client.Endpoint) error {
 // openFirst opens the primary that Sentinels name, so that fixes name it too, or
 // else the first of the endpoint's addresses that answers.
 func (a *audit) openFirst(ctx context.Context, endpoint *client.Endpoint) (n *node, failure error) {
-	addresses := append([]string{endpoint.Address}, endpoint.Others...)
+	addresses := endpoint.Addresses()
 	if endpoint.Sentinel != nil {
 		found, err := endpoint.Discover(ctx, timeout, nil)
 		if err != nil {
@@ -76,28 +74,12 @@ func (a *audit) openFirst(ctx context.Context, endpoint *client.Endpoint) (n *no
 	return nil, failure
 }
 
-// primaries reads CLUSTER SLOTS. A node that gives no host is on the one that was asked.
-func primaries(slots resp.Value, asked string) []string {
-	found := map[string]bool{}
-	for _, slot := range slots.Elems {
-		if len(slot.Elems) < 3 || len(slot.Elems[2].Elems) < 2 {
-			continue
-		}
-		host, port := slot.Elems[2].Elems[0].Text, slot.Elems[2].Elems[1].Text
-		if host == "" || host == "?" {
-			host = asked
-		}
-		found[net.JoinHostPort(host, port)] = true
-	}
-	return slices.Sorted(maps.Keys(found))
-}
-
 func (a *audit) open(ctx context.Context, endpoint client.Endpoint) (*node, error) {
 	console, err := endpoint.Open(ctx, timeout)
 	if err != nil {
 		return nil, fmt.Errorf("cannot reach %s: %w", endpoint.Address, err)
 	}
-	n := &node{endpoint: endpoint, console: console, info: map[string]string{}, settings: map[string]string{}, lacks: map[string]bool{}}
+	n := &node{endpoint: endpoint, console: console, info: client.Info{}, settings: map[string]string{}, lacks: map[string]bool{}}
 	n.holdings.logins = map[string]bool{}
 	for _, read := range []func(*node) error{a.readInfo, a.readSettings, a.readDatabases, a.readAccess, a.readNeeds} {
 		if err := read(n); err != nil {
@@ -171,9 +153,9 @@ func (a *audit) readSettings(n *node) error {
 // readDatabases finds the databases that hold keys, by INFO or else by trying each.
 func (a *audit) readDatabases(n *node) error {
 	n.databases = map[int]Tally{}
-	for field, value := range n.info {
-		if db, err := strconv.Atoi(strings.TrimPrefix(field, "db")); err == nil && subfield(value, "keys") > 0 {
-			n.databases[db] = Tally{Keys: subfield(value, "keys"), Expiring: subfield(value, "expires")}
+	for field := range n.info {
+		if db, err := strconv.Atoi(strings.TrimPrefix(field, "db")); err == nil && n.info.Part(field, "keys") > 0 {
+			n.databases[db] = Tally{Keys: n.info.Part(field, "keys"), Expiring: n.info.Part(field, "expires")}
 		}
 	}
 	const most = 1024
@@ -190,22 +172,6 @@ func (a *audit) readDatabases(n *node) error {
 		}
 	}
 	return nil
-}
-
-// subfield reads a number in a field of INFO such as keys=1,expires=0.
-func subfield(value, name string) int64 {
-	for pair := range strings.SplitSeq(value, ",") {
-		if digits, ok := strings.CutPrefix(pair, name+"="); ok {
-			n, _ := strconv.ParseInt(digits, 10, 64)
-			return n
-		}
-	}
-	return 0
-}
-
-func (n *node) number(field string) int64 {
-	value, _ := strconv.ParseInt(n.info[field], 10, 64)
-	return value
 }
 
 func (n *node) major() int {
@@ -235,7 +201,7 @@ func (n *node) policy() string {
 }
 
 // refusedForMemory counts the commands that got OOM, from Redis 6.2 on.
-func (n *node) refusedForMemory() int64 { return subfield(n.info["errorstat_OOM"], "count") }
+func (n *node) refusedForMemory() int64 { return n.info.Part("errorstat_OOM", "count") }
 
 // on names a node in evidence, where there is more than one.
 func (a *audit) on(n *node) string {

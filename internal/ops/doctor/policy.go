@@ -116,9 +116,9 @@ func (a *audit) describePolicy(d *draft, nodes []*node) {
 	for _, n := range nodes {
 		text := a.on(n) + "maxmemory-policy is " + n.policy()
 		if most := n.maxmemory(); most > 0 {
-			text += fmt.Sprintf(", and memory is %s full", units.Percent(min(n.number("used_memory"), most), most))
+			text += fmt.Sprintf(", and memory is %s full", units.Percent(min(n.info.Int("used_memory"), most), most))
 		}
-		if evicted := n.number("evicted_keys"); evicted > 0 {
+		if evicted := n.info.Int("evicted_keys"); evicted > 0 {
 			text += "; Redis has evicted " + units.Count(evicted, "key")
 		}
 		if refused := n.refusedForMemory(); refused > 0 {

@@ -125,7 +125,7 @@ func (a *audit) report(findings []Finding, took time.Duration) *Report {
 		r.Prefixes = append(r.Prefixes, *p)
 	}
 	for _, n := range a.nodes {
-		r.Nodes = append(r.Nodes, Node{Address: n.endpoint.Address, UsedMemory: n.number("used_memory"), MaxMemory: n.maxmemory(), Policy: n.policy()})
+		r.Nodes = append(r.Nodes, Node{Address: n.endpoint.Address, UsedMemory: n.info.Int("used_memory"), MaxMemory: n.maxmemory(), Policy: n.policy()})
 	}
 	return r
 }

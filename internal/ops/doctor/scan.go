@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -10,13 +11,14 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 const (
 	// stepKeys keeps one SCAN to about a millisecond. The questions about its
 	// keys are small commands, between which other clients are served.
-	stepKeys = "1000"
+	stepKeys = 1000
 	// MEMORY USAGE judges a collection by five elements. One that seems this large
 	// is measured again, by more.
 	remeasureFrom = 64 << 10
@@ -27,14 +29,15 @@ const (
 type scanner struct {
 	*audit
 
-	node    *node
-	pacer   pacer
-	motley  sampler // for small prefixes, once there are too many to tell apart
-	samples []sample
-	page    []byte // holds the samples' names
-	next    []byte // the reply to the SCAN after that
-	request []byte
-	asked   []question
+	node     *node
+	throttle client.Throttle
+	keys     client.Scan
+	motley   sampler // for small prefixes, once there are too many to tell apart
+	samples  []sample
+	page     []byte // holds the samples' names
+	next     []byte // the reply to the SCAN after that
+	request  []byte
+	asked    []question
 	// refused holds the commands that the node will not answer for any key.
 	refused map[string]bool
 }
@@ -45,7 +48,8 @@ type question struct {
 }
 
 func (a *audit) scan(ctx context.Context, n *node) error {
-	s := &scanner{audit: a, node: n, pacer: newPacer(a.Pace), refused: map[string]bool{}}
+	throttle := client.Throttle{Share: float64(cmp.Or(a.Pace, DefaultPace)) / 100, MaxSaved: 10 * time.Millisecond}
+	s := &scanner{audit: a, node: n, throttle: throttle, refused: map[string]bool{}}
 	if err := s.probe(); err != nil {
 		return err
 	}
@@ -102,7 +106,8 @@ func (s *scanner) pass(ctx context.Context, db int) error {
 			total += listed.Keys
 		}
 	}
-	s.askForPage("0")
+	s.keys = client.Scan{}
+	s.askForPage()
 	if err := s.hear(); err != nil {
 		return err
 	}
@@ -111,9 +116,9 @@ func (s *scanner) pass(ctx context.Context, db int) error {
 		return nil
 	}
 	for {
-		cursor, err := s.turnPage()
+		err := s.turnPage()
 		if err == nil {
-			err = s.measure(db, cursor)
+			err = s.measure(db)
 		}
 		if err != nil {
 			return err
@@ -123,41 +128,31 @@ func (s *scanner) pass(ctx context.Context, db int) error {
 		if s.Progress != nil {
 			s.Progress(s.census.total.Keys, total)
 		}
-		if cursor == "0" {
+		if s.keys.Done() {
 			return nil
 		}
-		if err := s.pacer.rest(ctx); err != nil {
+		if err := s.throttle.Wait(ctx); err != nil {
 			return err
 		}
 	}
 }
 
-func (s *scanner) askForPage(cursor string) {
-	s.request, s.asked = resp.AppendCommand(s.request, "SCAN", cursor, "COUNT", stepKeys), append(s.asked, question{command: "SCAN"})
+func (s *scanner) askForPage() {
+	s.request = s.keys.AppendStep(s.request, stepKeys)
+	s.asked = append(s.asked, question{command: "SCAN"})
 }
 
-// turnPage makes samples of the names that came last, and returns the cursor after them.
-func (s *scanner) turnPage() (string, error) {
+// turnPage makes samples of the names that came last.
+func (s *scanner) turnPage() error {
 	s.page, s.next = s.next, s.page
-	_, page := resp.Elements(s.page)
-	cursor, page, ok := resp.CutBulk(page)
-	if !ok {
-		return "", errors.New("SCAN: " + resp.Decode(s.page).Text)
-	}
-	count, names := resp.Elements(page)
 	s.samples = s.samples[:0]
-	for range count {
-		var name []byte
-		name, names, _ = resp.CutBulk(names)
-		s.samples = append(s.samples, sample{name: name})
-	}
-	return string(cursor), nil
+	return s.keys.ReadStep(s.page, func(name []byte) { s.samples = append(s.samples, sample{name: name}) })
 }
 
 // measure asks about the step's keys and for the next step's, in two round trips. Its
 // commands leave a key's age and frequency alone, and it asks nothing that the
 // database's totals settle.
-func (s *scanner) measure(db int, cursor string) error {
+func (s *scanner) measure(db int) error {
 	for i := range s.samples {
 		key := &s.samples[i]
 		s.census.place(db, key)
@@ -183,8 +178,8 @@ func (s *scanner) measure(db int, cursor string) error {
 			s.question(key, "PTTL", "*2\r\n$4\r\nPTTL\r\n")
 		}
 	}
-	if cursor != "0" {
-		s.askForPage(cursor)
+	if !s.keys.Done() {
+		s.askForPage()
 	}
 	err := s.hear()
 	for i := 0; i < len(s.samples) && !allExpire && !noneExpires; i++ {
@@ -230,6 +225,6 @@ func (s *scanner) hear() (failure error) {
 		}
 	})
 	s.request, s.asked = s.request[:0], s.asked[:0]
-	s.pacer.worked(time.Since(began))
+	s.throttle.Worked(time.Since(began))
 	return errors.Join(err, failure)
 }

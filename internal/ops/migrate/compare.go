@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/resp"
 )
 
@@ -72,7 +73,7 @@ func (c *copier) compareDumps(items []*item) (doubtful []*item, err error) {
 					if frame[0] == '$' && !resp.IsNull(frame) {
 						sums[i][n] = maphash.Bytes(c.seed, frame[:max(len(frame)-dumpFooter-2, 0)])
 					}
-					return unavailable(frame)
+					return client.IsBlockedReply(frame)
 				}, "DUMP", name)
 				b.demand.replies += it.size
 			}

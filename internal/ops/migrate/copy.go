@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/resp"
 )
 
@@ -60,7 +61,7 @@ func (c *copier) copy(items []*item) error {
 			}
 			switch {
 			case it.kind == kindNone && c.draft == nil:
-				removals.add(it.twin, nil, "UNLINK", it.twin)
+				removals.unlink(nil, it.twin)
 			case it.kind == kindNone:
 			case it.opaque() || (!c.byType && c.dumpable(it)):
 				whole = append(whole, it)
@@ -94,7 +95,7 @@ func (c *copier) dropDrafts(items []*item) {
 	}
 	b := c.to.batch()
 	for _, it := range items {
-		b.add(it.twin, nil, "UNLINK", c.into(it))
+		b.unlink(nil, c.into(it))
 	}
 	_ = b.run()
 }
@@ -104,7 +105,7 @@ func (c *copier) restore(items []*item) (refused []*item, err error) {
 	reads, writes := c.from.batch(), c.to.batch()
 	var fault error
 	refuse := func(it *item, frame []byte) bool {
-		if !unavailable(frame) && !refusedWith(frame, "ERR DUMP payload", "ERR Bad data format") {
+		if !client.IsBlockedReply(frame) && !client.RefusedWith(frame, "ERR DUMP payload", "ERR Bad data format") {
 			return false
 		}
 		c.byType, refused = true, append(refused, it)
@@ -120,7 +121,7 @@ func (c *copier) restore(items []*item) (refused []*item, err error) {
 			case payload.IsError():
 				return refuse(it, frame)
 			case payload.Null && c.draft == nil:
-				writes.add(it.twin, nil, "UNLINK", it.twin)
+				writes.unlink(nil, it.twin)
 			case !payload.Null:
 				words := []string{"RESTORE", it.twin, "0", payload.Text, "ABSTTL", "REPLACE"}
 				if it.deadline != 0 {
@@ -129,7 +130,7 @@ func (c *copier) restore(items []*item) (refused []*item, err error) {
 				if c.draft != nil {
 					words = words[:5]
 				}
-				writes.try(it.twin, func(frame []byte) bool { return refusedWith(frame, "BUSYKEY") || refuse(it, frame) }, words...)
+				writes.try(it.twin, func(frame []byte) bool { return client.RefusedWith(frame, "BUSYKEY") || refuse(it, frame) }, words...)
 				writes.demand.stored += it.size + keyOverhead + (inFlight-1)*int64(len(payload.Text))
 				writes.demand.keys++
 			}
@@ -162,7 +163,7 @@ func (c *copier) rebuild(items []*item) error {
 	for _, it := range items {
 		if it.kind != kindStream {
 			paged = append(paged, it)
-			b.add(it.twin, nil, "UNLINK", c.into(it))
+			b.unlink(nil, c.into(it))
 			b.demand.keys++
 		} else if err := c.copyStream(it); err != nil {
 			return err
@@ -233,7 +234,7 @@ func (c *copier) finish(b *batch, it *item, last bool) {
 	case !last:
 		return
 	case it.torn:
-		b.add(name, nil, "UNLINK", name)
+		b.unlink(nil, name)
 		return
 	case it.deadline != 0:
 		b.add(name, nil, "PEXPIREAT", name, c.to.at(name, it.deadline))
@@ -242,6 +243,6 @@ func (c *copier) finish(b *batch, it *item, last bool) {
 	}
 	if c.draft != nil {
 		b.try(name, replaced, "RENAMENX", name, it.twin) // It may have expired.
-		b.add(name, nil, "UNLINK", name)
+		b.unlink(nil, name)
 	}
 }

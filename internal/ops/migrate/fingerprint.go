@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/resp"
 )
 
@@ -55,8 +54,7 @@ func lacksGroups(frame []byte) bool {
 func (m *mirror) countRareCalls() (string, error) {
 	var counts strings.Builder
 	for _, p := range m.source.Servers().Primaries {
-		reply, err := m.source.CallAt(p.Address, "INFO", "commandstats")
-		stats := client.ParseInfo(reply.Text)
+		stats, err := m.source.InfoAt(p.Address, "commandstats")
 		if err != nil || stats["cmdstat_scan"] == "" {
 			return "", err
 		}

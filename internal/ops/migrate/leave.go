@@ -12,7 +12,6 @@ import (
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/peers/placement"
 	"github.com/sublet/sublet/internal/redis/client"
-	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 // Rollback ends the namespace's unsettled move, and returns the backend that may have
@@ -226,17 +225,17 @@ func (n *Namespace) keepFromMovers(b *backend, known map[keyspace.Name]placement
 }
 
 func (b *backend) batch() *batch {
-	return (&side{label: "backend " + b.name, cluster: b.Servers().Cluster, pipeline: b.Send}).batch()
+	return (&side{label: "backend " + b.name, sender: b.Client}).batch()
 }
 
 const maxSweeps = 8
 
 // sweep is scan for a visit that counts its deletes. A scan misses keys whose slot migrates
 // meanwhile, so on a Cluster it goes round until nothing more is deleted.
-func sweep(b *backend, pattern string, deleted *int, visit func(names []string) error) error {
+func sweep(b *backend, pattern string, deleted func() int, visit func(names []string) error) error {
 	for range maxSweeps {
-		before := *deleted
-		if err := scan(b.Client, pattern, visit); err != nil || *deleted == before || !b.Servers().Cluster {
+		before := deleted()
+		if err := b.Scan(pattern, fullStep, visit); err != nil || deleted() == before || !b.Servers().Cluster {
 			return err
 		}
 	}
@@ -249,16 +248,14 @@ func (n *Namespace) Delete(ctx context.Context, r *Remnant) (keys int, err error
 	if err := n.keepFromMovers(r.on, r.records); err != nil {
 		return 0, err
 	}
-	b, deleted := r.on.batch(), 0
-	err = sweep(r.on, r.renaming.pattern(), &deleted, func(names []string) error {
+	b, records := r.on.batch(), 0
+	err = sweep(r.on, r.renaming.pattern(), func() int { return keys + records }, func(names []string) error {
 		for _, p := range r.renaming.pairs(names) {
-			_, isKey := r.renaming.key(p.from)
-			b.add(p.from, func(frame []byte) {
-				deleted += int(resp.Integer(frame))
-				if isKey {
-					keys += int(resp.Integer(frame))
-				}
-			}, "UNLINK", p.from)
+			if _, isKey := r.renaming.key(p.from); isKey {
+				b.unlink(&keys, p.from)
+			} else {
+				b.unlink(&records, p.from)
+			}
 		}
 		n.Report(Progress{Deleting, keys})
 		return cmp.Or(b.run(), context.Cause(ctx))

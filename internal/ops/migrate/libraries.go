@@ -1,7 +1,6 @@
 package migrate
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"strings"
@@ -46,7 +45,7 @@ func (s *shelf) list(c *client.Client, address string) (map[string]string, error
 	found := map[string]string{}
 	for _, pattern := range patterns {
 		reply, err := c.CallAt(address, "FUNCTION", "LIST", "LIBRARYNAME", pattern, "WITHCODE")
-		if err != nil && !blocked(err) { // Where it is blocked, no gateway can have loaded any.
+		if err != nil && !client.IsBlocked(err) { // Where it is blocked, no gateway can have loaded any.
 			return nil, err
 		}
 		for _, library := range reply.Elems {
@@ -57,11 +56,6 @@ func (s *shelf) list(c *client.Client, address string) (map[string]string, error
 		}
 	}
 	return found, nil
-}
-
-func blocked(err error) bool {
-	var refusal *client.ReplyError
-	return errors.As(err, &refusal) && unavailable([]byte("-"+refusal.Text))
 }
 
 // listAt is list for the server that decides on the namespace's libraries.

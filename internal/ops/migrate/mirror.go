@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// pollEvery keeps the feed's backlog far from the limit at which a server drops a subscriber.
+	// pollEvery is how often changes are taken from the feeds while keys are copied.
 	pollEvery = 20 * time.Millisecond
 	// maxStrikes is how often the copy of a key that has not changed may come out wrong.
 	maxStrikes = 5
@@ -32,7 +32,7 @@ type mirror struct {
 
 	ctx            context.Context //nolint:containedctx // It ends the work between two exchanges.
 	source, target *client.Client
-	feed           *feed
+	feeds          feeds
 	shelf          *shelf
 	report         func(Progress)
 
@@ -73,7 +73,7 @@ func (m *mirror) between() error {
 		return errOverrun
 	case m.until.IsZero() && now.Sub(m.polled) > pollEvery:
 		m.polled = now
-		return m.feed.poll(m.changed)
+		return m.feeds.poll(1, m.changed)
 	}
 	return nil
 }
@@ -93,7 +93,7 @@ func (m *mirror) look(names []string) ([]*item, error) {
 // walk gives visit all the source's keys that are not dirty.
 func (m *mirror) walk(stage Stage, visit func([]*item) error) error {
 	done := 0
-	return scanWatched(m.source, m.pattern(), m.copier.from.watch, func(names []string) error {
+	return m.source.Scan(m.pattern(), m.copier.from.watch.keysPerStep, func(names []string) error {
 		items, err := m.look(names)
 		done += len(items)
 		if err == nil {
@@ -110,7 +110,7 @@ func (m *mirror) walk(stage Stage, visit func([]*item) error) error {
 // sweep marks the keys that only the target has, and returns how many it has in all.
 func (m *mirror) sweep() (found int, err error) {
 	b := m.copier.from.batch()
-	err = scan(m.target, m.pattern(), func(names []string) error {
+	err = m.target.Scan(m.pattern(), fullStep, func(names []string) error {
 		for _, p := range m.reversed().pairs(names) {
 			found++
 			b.add(p.to, func(frame []byte) {
@@ -171,7 +171,7 @@ func (m *mirror) mend(items []*item) error {
 
 // catchUp copies all that has changed before the call.
 func (m *mirror) catchUp() error {
-	if err := m.feed.drain(m.changed); err != nil {
+	if err := m.feeds.drain(m.changed); err != nil {
 		return err
 	}
 	stirred, err := m.findStirred()
@@ -209,7 +209,9 @@ func (m *mirror) flush() error {
 		for _, name := range step {
 			if m.strikes[name] >= maxStrikes {
 				return fmt.Errorf("the key %.200q %w", name, errMismatch)
-			} else if delete(m.dirty, name); m.strikes[name] > 0 {
+			}
+			delete(m.dirty, name)
+			if m.strikes[name] > 0 {
 				delete(m.grown, name)
 			}
 		}

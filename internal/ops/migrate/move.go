@@ -15,6 +15,7 @@ import (
 	"github.com/sublet/sublet/internal/peers/placement"
 	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/hashslot"
+	"github.com/sublet/sublet/internal/retry"
 	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
@@ -90,10 +91,7 @@ func (n *Namespace) Move(ctx context.Context, p *Plan, longest time.Duration) (O
 			return m.outcome, err
 		}
 		n.Warn(err)
-		select {
-		case <-ctx.Done():
-		case <-time.After(time.Duration(pass*pass) * 25 * time.Millisecond):
-		}
+		retry.Sleep(ctx, time.Duration(pass*pass)*25*time.Millisecond)
 	}
 }
 
@@ -110,8 +108,7 @@ func (n *Namespace) mend() (err error) {
 
 // passing reports whether an error may be gone at the next try.
 func passing(err error) bool {
-	if refusal, ok := errors.AsType[*client.ReplyError](err); ok {
-		code, _, _ := strings.Cut(refusal.Text, " ")
+	if code := client.ErrorCode(err); code != "" {
 		return slices.Contains([]string{"LOADING", "BUSY", "CLUSTERDOWN", "TRYAGAIN", "MOVED", "ASK", "READONLY", "MASTERDOWN", "UNBLOCKED"}, code)
 	}
 	return !errors.As(err, new(*UnfitError)) && !errors.As(err, new(*RoomError)) && !errors.Is(err, errMismatch) && !errors.Is(err, errNotQuiet) &&
@@ -248,7 +245,7 @@ func (m *mover) pass(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	defer m.mirror.feed.close()
+	defer m.mirror.feeds.close()
 	m.watch.meanwhile = m.mirror.between
 	err = m.mirror.fill()
 	if err == nil && m.mirror.swollen > m.mirror.compared/tolerance {
@@ -279,7 +276,7 @@ func (m *mover) openMirror(ctx context.Context) error {
 		dirty: map[string]struct{}{}, strikes: map[string]int{}, streams: map[string]fingerprint{},
 	}
 	m.mirror.copier = newCopier(from, to, m.mirror.between)
-	m.mirror.feed, err = openFeed(ctx, p.source.Client, m.settings.Timeout, p.renaming.starts(p.renaming.from))
+	m.mirror.feeds, err = openFeeds(ctx, p.source.Client, m.settings.Timeout, p.renaming.starts(p.renaming.from))
 	return err
 }
 

@@ -261,18 +261,18 @@ func (n *Namespace) rivals(b *backend, address string) (ids []string, err error)
 	if err != nil {
 		return nil, err
 	}
-	list, err := b.CallAt(address, "CLIENT", "LIST")
+	list, err := b.ClientsAt(address)
 	if err != nil {
 		return nil, err
 	}
 	err = errNameless
-	for line := range strings.Lines(list.Text) {
-		switch id, _, _ := strings.Cut(strings.TrimPrefix(line, "id="), " "); {
-		case !strings.Contains(line, " name="+n.connectionStem()):
-		case id == own.Text:
+	for _, c := range list {
+		switch {
+		case !strings.HasPrefix(c.Name, n.connectionStem()):
+		case c.ID == own.Text:
 			err = nil
 		default:
-			ids = append(ids, id)
+			ids = append(ids, c.ID)
 		}
 	}
 	return ids, err

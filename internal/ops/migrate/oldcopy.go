@@ -15,7 +15,7 @@ import (
 	"github.com/sublet/sublet/internal/redis/resp"
 )
 
-// EachCopy is a space.Copies. It leaves the target of an unsettled move alone, since a
+// EachCopy is an operator.Copies. It leaves the target of an unsettled move alone, since a
 // mover takes what it has written there to stay.
 func (s Settings) EachCopy(ctx context.Context, name keyspace.Name, visit func(operator.Copy) error) error {
 	moved := name
@@ -83,10 +83,12 @@ type oldCopy struct {
 
 func (c *oldCopy) Backend() string { return c.on.name }
 
+func (c *oldCopy) deletedSoFar() int { return c.deleted }
+
 func (c *oldCopy) has(key string) bool { return !c.n.livesOn(c.n.ownerOf(key), c.on) }
 
 func (c *oldCopy) Walk(pattern string, visit func([]operator.Key) error) error {
-	return sweep(c.on, c.space.Everything(), &c.deleted, func(names []string) error {
+	return sweep(c.on, c.space.Everything(), c.deletedSoFar, func(names []string) error {
 		var keys []operator.Key
 		for _, stored := range names {
 			if db, key, ok := c.space.Locate([]byte(stored)); ok && c.has(string(key)) && glob.Match(pattern, string(key)) {
@@ -97,30 +99,29 @@ func (c *oldCopy) Walk(pattern string, visit func([]operator.Key) error) error {
 	})
 }
 
-func (c *oldCopy) Each(keys []operator.Key, then func(operator.Key, []byte), command string, args ...string) error {
+func (c *oldCopy) Each(keys []operator.Key, onReply func(operator.Key, []byte), command string, args ...string) error {
 	b := c.on.batch()
 	for _, key := range keys {
 		if !c.has(key.Name) {
 			continue
 		}
 		stored := c.space.Prefix(key.DB).Join(key.Name)
-		b.try(stored, func(frame []byte) bool {
-			then(key, frame)
+		b.try(stored, operator.ReplyFor(key, func(key operator.Key, frame []byte) {
+			onReply(key, frame)
 			if command == "DEL" || command == "UNLINK" {
 				c.deleted += int(resp.Integer(frame))
 			}
-			return true
-		}, append([]string{command, stored}, args...)...)
+		}), append([]string{command, stored}, args...)...)
 	}
 	return b.run()
 }
 
 func (c *oldCopy) DropCode() error {
 	whole, b := &scope{name: c.n.name, tenanted: c.n.policy.Tenanted()}, c.on.batch()
-	err := sweep(c.on, lua.RecordStem+"*"+whole.name.AppName().String()+"*", &c.deleted, func(names []string) error {
+	err := sweep(c.on, lua.RecordStem+"*"+whole.name.AppName().String()+"*", c.deletedSoFar, func(names []string) error {
 		for _, stored := range names {
 			if owner, ok := lua.OwnerOfRecord(stored); ok && whole.covers(owner) && !c.n.livesOn(owner, c.on) {
-				b.add(stored, func(frame []byte) { c.deleted += int(resp.Integer(frame)) }, "UNLINK", stored)
+				b.unlink(&c.deleted, stored)
 			}
 		}
 		return cmp.Or(b.run(), context.Cause(c.ctx))

@@ -11,11 +11,11 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/sublet/sublet/internal/gateway/upstream"
 	"github.com/sublet/sublet/internal/limits/accounting"
 	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/peers/placement"
+	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
@@ -135,7 +135,7 @@ var errFound = errors.New("a key was found")
 // isOn reports whether a backend has any of the namespace's keys.
 func (n *Namespace) isOn(ctx context.Context, b *backend) (bool, error) {
 	r := n.asOn(b)
-	err := scan(b.Client, r.pattern(), func(names []string) error {
+	err := b.Scan(r.pattern(), fullStep, func(names []string) error {
 		for _, name := range names {
 			if _, isKey := r.key(name); isKey {
 				return errFound
@@ -167,7 +167,7 @@ func (n *Namespace) checkFencing(b *backend) error {
 }
 
 func (n *Namespace) checkSource(ctx context.Context, p *Plan) error {
-	f, err := openFeed(ctx, p.source.Client, n.settings.Timeout, p.renaming.starts(p.renaming.from))
+	f, err := openFeeds(ctx, p.source.Client, n.settings.Timeout, p.renaming.starts(p.renaming.from))
 	if err != nil {
 		return err
 	}
@@ -180,7 +180,7 @@ func (n *Namespace) checkTarget(ctx context.Context, p *Plan) error {
 	for _, info := range infos {
 		if info["role"] == "slave" && !p.target.Servers().Cluster {
 			return errors.New("it is a replica")
-		} else if !(&upstream.ServerInfo{Fields: info}).AtLeast(7, 0) {
+		} else if client.Older(info, "7.0") {
 			return fmt.Errorf("it is version %q, and sublet needs Redis 7.0 or later, or Valkey", info["redis_version"])
 		}
 	}

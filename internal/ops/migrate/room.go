@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/sublet/sublet/internal/limits/share"
@@ -83,8 +82,7 @@ func (l *load) need(p *part) int64 {
 func (l *load) checkServer(p *part) error {
 	need := l.need(p)
 	p.peak = p.Used + max(need, p.reserve())
-	system, _ := strconv.ParseInt(p.fields["total_system_memory"], 10, 64)
-	most := cmp.Or(p.MaxMemory, system)
+	most := cmp.Or(p.MaxMemory, p.fields.Int("total_system_memory"))
 	free := max(most-p.Used, 0)
 	switch {
 	case most == 0 || need <= free:

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/resp"
 )
 
@@ -64,7 +65,7 @@ func (c *copier) copyStream(it *item) (err error) {
 func (s *streamCopy) do(words ...string) {
 	s.b.try(s.name, func(frame []byte) bool {
 		s.failed = s.failed || resp.IsError(frame)
-		return replaced(frame) || refusedWith(frame, "ERR The ", "BUSYGROUP")
+		return replaced(frame) || client.RefusedWith(frame, "ERR The ", "BUSYGROUP")
 	}, words...)
 	if words[0] == "XADD" || words[0] == "XCLAIM" {
 		s.b.stores(s.it, words)
@@ -195,7 +196,7 @@ func (s *streamCopy) updatePending(name string, want, have *group) error {
 			}
 		}
 		s.do("XCLAIM", s.name, name, d.consumer, "0", id.String(), "TIME", s.to.at(s.name, d.at), "RETRYCOUNT", d.count, "FORCE", "JUSTID")
-		if len(s.b.commands) >= pageElements {
+		if s.b.queue().Len() >= pageElements {
 			if err := cmp.Or(s.b.run(), s.breathe()); err != nil {
 				return err
 			}

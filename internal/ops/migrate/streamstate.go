@@ -123,7 +123,7 @@ func (s *side) readStream(name string, breathe func() error) (*stream, error) {
 			})
 		}
 	}, "XINFO", "GROUPS", name)
-	for len(b.commands) > 0 {
+	for b.queue().Len() > 0 {
 		ask(st.take, "XINFO", "STREAM", name)
 		if err := cmp.Or(b.run(), breathe()); err != nil || torn {
 			return nil, err

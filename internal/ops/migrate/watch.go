@@ -62,7 +62,7 @@ type gauge struct {
 	label   string
 	client  *client.Client
 	address string
-	fields  map[string]string
+	fields  client.Info
 
 	// A target gets keys. Its peak is the most that it was expected to hold.
 	target bool
@@ -74,11 +74,11 @@ func newGauge(label string, c *client.Client, address string) *gauge {
 }
 
 func (g *gauge) read() error {
-	reply, err := g.client.CallAt(g.address, "INFO")
+	fields, err := g.client.InfoAt(g.address)
 	if err != nil {
 		return fmt.Errorf("%s: %w", g.label, err)
 	}
-	g.fields = client.ParseInfo(reply.Text)
+	g.fields = fields
 	g.Info = share.ReadInfo(g.fields)
 	return nil
 }
@@ -119,8 +119,7 @@ func (g *gauge) reserve() int64 { return min(max(g.MaxMemory/100, 96<<10), 32<<2
 
 // tables returns what database 0's tables take if they double for some more keys, and TTLs.
 func (g *gauge) tables(keys, expiring int64) int64 {
-	hasKeys, hasExpiring := share.KeyCounts(g.fields["db0"])
-	return doubling(hasKeys, keys) + doubling(hasExpiring, expiring)
+	return doubling(g.fields.Part("db0", "keys"), keys) + doubling(g.fields.Part("db0", "expires"), expiring)
 }
 
 // doubling returns the size of the last table that some more entries need. Redis makes one

@@ -5,14 +5,15 @@ import (
 
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 // A Store holds keys of a namespace: those that it lives on, or a copy.
 type Store interface {
 	// Walk is like the function of that name.
 	Walk(pattern string, visit func([]Key) error) error
-	// Each runs a command on each key in one exchange. then gets every reply, errors too.
-	Each(keys []Key, then func(key Key, frame []byte), command string, args ...string) error
+	// Each runs a command on each key in one exchange. It passes over a key of the wrong type.
+	Each(keys []Key, onReply func(key Key, frame []byte), command string, args ...string) error
 }
 
 // Live is the Store that clients use.
@@ -24,12 +25,23 @@ func (l Live) Walk(pattern string, visit func([]Key) error) error {
 }
 
 // Each implements Store.
-func (l Live) Each(keys []Key, then func(Key, []byte), command string, args ...string) error {
+func (l Live) Each(keys []Key, onReply func(Key, []byte), command string, args ...string) error {
 	var batch Batch
 	for _, key := range keys {
-		batch.Add(key.DB, func(frame []byte) { then(key, frame) }, append([]string{command, key.Name}, args...)...)
+		batch.Select(key.DB)
+		batch.Try("", ReplyFor(key, onReply), append([]string{command, key.Name}, args...)...)
 	}
 	return batch.Run(l.Console)
+}
+
+// ReplyFor returns what a Store's Each does with the reply for one key, for client.Batch.Try.
+func ReplyFor(key Key, onReply func(Key, []byte)) func(frame []byte) (harmless bool) {
+	return func(frame []byte) bool {
+		if !resp.IsError(frame) {
+			onReply(key, frame)
+		}
+		return client.RefusedWith(frame, "WRONGTYPE")
+	}
 }
 
 // A Copy is what moves have left of a namespace on one backend.

@@ -3,7 +3,6 @@
 package purge
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -17,9 +16,6 @@ import (
 	"github.com/sublet/sublet/internal/redis/glob"
 	"github.com/sublet/sublet/internal/redis/resp"
 )
-
-// keysPerCommand keeps each delete short.
-const keysPerCommand = 256
 
 // A Job is one purge. Call Survey, Run and PurgeCopies, in that order.
 type Job struct {
@@ -65,7 +61,7 @@ func (j *Job) Run(ctx context.Context, progress func(deleted int)) (deleted int,
 	// This comes before the pass, so that no load that began earlier can land behind it.
 	var batch operator.Batch
 	j.cancelLoads(&batch, "")
-	for some := range slices.Chunk(slices.Sorted(maps.Keys(j.tenants)), keysPerCommand) {
+	for some := range slices.Chunk(slices.Sorted(maps.Keys(j.tenants)), client.KeysPerCommand) {
 		for _, tenant := range some {
 			j.cancelLoads(&batch, tenant)
 		}
@@ -77,8 +73,7 @@ func (j *Job) Run(ctx context.Context, progress func(deleted int)) (deleted int,
 		return 0, err
 	}
 	err = operator.Walk(j.Console, j.Pattern, func(keys []operator.Key) error {
-		n, err := j.unlink(keys)
-		deleted += n
+		err := j.unlink(keys, &deleted)
 		progress(deleted)
 		return err
 	})
@@ -91,12 +86,9 @@ func (j *Job) Run(ctx context.Context, progress func(deleted int)) (deleted int,
 // PurgeCopies does the same to what moves have left of the namespace. It comes after Run,
 // so that a move which begins later has nothing to bring them.
 func (j *Job) PurgeCopies(ctx context.Context) (deleted []operator.Tally, err error) {
-	err = j.Copies(ctx, j.Name, operator.Tallied(&deleted, func(c operator.Copy) (n int, refusal error) {
-		err := c.Walk(j.Pattern, func(keys []operator.Key) error {
-			err := c.Each(keys, func(_ operator.Key, frame []byte) {
-				n, refusal = n+int(resp.Integer(frame)), cmp.Or(refusal, operator.Refusal(frame))
-			}, "UNLINK")
-			return cmp.Or(err, refusal)
+	err = j.Copies(ctx, j.Name, operator.Tallied(&deleted, func(c operator.Copy) (n int, err error) {
+		err = c.Walk(j.Pattern, func(keys []operator.Key) error {
+			return c.Each(keys, func(_ operator.Key, frame []byte) { n += int(resp.Integer(frame)) }, "UNLINK")
 		})
 		if err != nil || !j.Whole {
 			return n, err
@@ -113,36 +105,21 @@ func (j *Job) cancelLoads(batch *operator.Batch, tenant string) {
 }
 
 // unlink gives each command the keys of one tenant, which lie together on any backend.
-func (j *Job) unlink(keys []operator.Key) (deleted int, refusal error) {
-	type place struct {
-		db     int
-		tenant string
-	}
+func (j *Job) unlink(keys []operator.Key, deleted *int) error {
 	var batch operator.Batch
-	names := map[place][]string{}
+	byTenant := map[string][]operator.Key{}
 	for _, key := range keys {
 		tenant, _ := j.owner(key.Name)
 		if tenant != "" && !j.tenants[tenant] { // It has come since the survey.
 			j.tenants[tenant] = true
 			j.cancelLoads(&batch, tenant)
 		}
-		at := place{key.DB, tenant}
-		names[at] = append(names[at], key.Name)
+		byTenant[tenant] = append(byTenant[tenant], key)
 	}
-	for at, all := range names {
-		for some := range slices.Chunk(all, keysPerCommand) {
-			batch.Add(at.db, func(frame []byte) {
-				deleted += int(resp.Integer(frame))
-				if resp.IsError(frame) {
-					refusal = operator.Refusal(frame)
-				}
-			}, append([]string{"UNLINK"}, some...)...)
-		}
+	for _, keys := range byTenant {
+		batch.UnlinkKeys(deleted, keys)
 	}
-	if err := batch.Run(j.Console); err != nil {
-		return deleted, err
-	}
-	return deleted, refusal
+	return batch.Run(j.Console)
 }
 
 // dropAllCode removes the scripts and functions of the namespace, and those that
@@ -168,19 +145,10 @@ func (j *Job) dropAllCode(ctx context.Context) error {
 
 func dropCode(c *client.Conn) error {
 	for _, kind := range []string{"SCRIPT", "FUNCTION"} {
-		reply, err := c.Do(kind, "FLUSH")
-		if err != nil {
+		// Where the command is blocked, no client can have stored anything with it.
+		if _, err := c.Call(kind, "FLUSH"); err != nil && !client.IsBlocked(err) {
 			return err
-		}
-		if reply.IsError() && !blocked(reply) {
-			return fmt.Errorf("%s FLUSH: %s", kind, reply.Text)
 		}
 	}
 	return nil
-}
-
-// blocked reports whether the backend lacks a command, or forbids it to the
-// gateway. No client can then have stored anything with it.
-func blocked(reply resp.Value) bool {
-	return strings.HasPrefix(reply.Text, "NOPERM") || strings.HasPrefix(reply.Text, "ERR unknown command")
 }

@@ -71,7 +71,7 @@ func Attended() Pace { return Pace{Share: 0.1, Burst: 250 * time.Millisecond} }
 type surveyor struct {
 	console  *client.Conn
 	pooled   bool
-	pace     Pace
+	throttle client.Throttle
 	working  time.Time // since when
 	contexts map[string]*Context
 	big      []bigKey // the largest first
@@ -90,7 +90,7 @@ func Run(ctx context.Context, open operator.Opener, name keyspace.Name, tenanted
 		return Result{}, err
 	}
 	defer console.Close()
-	s := &surveyor{console: console, pooled: tenanted && name.Tenant == "", pace: pace, working: time.Now(), contexts: map[string]*Context{}}
+	s := &surveyor{console: console, pooled: tenanted && name.Tenant == "", throttle: client.Throttle{Share: pace.Share, Burst: pace.Burst}, working: time.Now(), contexts: map[string]*Context{}}
 	err = operator.Walk(console, "*", func(keys []operator.Key) error {
 		for some := range slices.Chunk(keys, keysPerExchange) {
 			if err := errors.Join(s.measure(some), s.rest(ctx)); err != nil {
@@ -111,33 +111,22 @@ func Run(ctx context.Context, open operator.Opener, name keyspace.Name, tenanted
 // rest waits for as long as the work since the last rest calls for. That includes
 // the time on the wire, so the backend's true share is less.
 func (s *surveyor) rest(ctx context.Context) error {
-	defer func() { s.working = time.Now() }()
-	s.pace.Burst -= time.Since(s.working)
-	if s.pace.Burst >= 0 {
-		return nil
-	}
-	pause := time.Duration(float64(-s.pace.Burst) * (1/s.pace.Share - 1))
-	s.pace.Burst = 0
-	select {
-	case <-time.After(pause):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	s.throttle.Worked(time.Since(s.working))
+	err := s.throttle.Wait(ctx)
+	s.working = time.Now()
+	return err
 }
 
 func (s *surveyor) measure(keys []operator.Key) error {
 	var batch operator.Batch
-	var refusal error
 	for _, key := range keys {
-		batch.Add(key.DB, func(frame []byte) {
-			refusal = cmp.Or(refusal, operator.Refusal(frame))
-			if frame[0] == ':' {
+		batch.AddIn(key.DB, func(frame []byte) {
+			if !resp.IsNull(frame) {
 				s.count(key, resp.Integer(frame))
 			}
 		}, "MEMORY", "USAGE", key.Name, "SAMPLES", "16")
 	}
-	return cmp.Or(batch.Run(s.console), refusal)
+	return batch.Run(s.console)
 }
 
 func (s *surveyor) count(key operator.Key, bytes int64) {
@@ -204,8 +193,11 @@ func (s *surveyor) result() Result {
 func (s *surveyor) describe(keys []BigKey) error {
 	var batch operator.Batch
 	for i, b := range s.big {
-		batch.Add(b.key.DB, func(frame []byte) { keys[i].Type = resp.Decode(frame).Text }, "TYPE", b.key.Name)
-		batch.Add(b.key.DB, func(frame []byte) { keys[i].TTL = max(resp.Integer(frame), -1) }, "PTTL", b.key.Name)
+		batch.AddIn(b.key.DB, func(frame []byte) { keys[i].Type = resp.Decode(frame).Text }, "TYPE", b.key.Name)
+		batch.Try("", func(frame []byte) bool {
+			keys[i].TTL = max(resp.Integer(frame), -1)
+			return true
+		}, "PTTL", b.key.Name)
 	}
 	return batch.Run(s.console)
 }

@@ -39,21 +39,15 @@ func checkLayout(c *client.Client, app keyspace.Space, claim bool) error {
 	if err != nil || records.Layouts[app.Name] == app.Layout.String() {
 		return err
 	}
-	for _, p := range c.Servers().Primaries {
-		for cursor, more := "0", true; more; more = cursor != "0" {
-			page, err := c.CallAt(p.Address, "SCAN", cursor, "MATCH", app.In(keyspace.PinnedTenants).Everything(), "COUNT", "4096")
-			if err != nil {
-				return err
+	err = c.Scan(app.In(keyspace.PinnedTenants).Everything(), func() int { return 4096 }, func(keys []string) error {
+		for _, key := range keys {
+			if stored, misplaced := layoutOfStray(app, []byte(key)); misplaced {
+				return &LayoutError{app.Name, cmp.Or(records.Layouts[app.Name], stored.String()), app.Layout.String()}
 			}
-			for _, key := range page.Elems[1].Elems {
-				if stored, misplaced := layoutOfStray(app, []byte(key.Text)); misplaced {
-					return &LayoutError{app.Name, cmp.Or(records.Layouts[app.Name], stored.String()), app.Layout.String()}
-				}
-			}
-			cursor = page.Elems[0].Text
 		}
-	}
-	if claim {
+		return nil
+	})
+	if err == nil && claim {
 		_, err = swap(Through(c), layoutStem+app.String(), records.Layouts[app.Name], app.Layout.String())
 	}
 	return err

@@ -2,7 +2,6 @@ package placement
 
 import (
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -47,25 +46,21 @@ func (m *Move) await(patience, every time.Duration) (roll, error) {
 
 // call adds the gateways that are connected to one server.
 func (m *Move) call(server string, gateways roll) error {
-	list, err := m.source.CallAt(server, "CLIENT", "LIST")
+	list, err := m.source.ClientsAt(server)
 	if err != nil {
 		return err
 	}
-	for line := range strings.Lines(list.Text) {
-		field := func(name string) string {
-			_, rest, _ := strings.Cut(" "+line, " "+name+"=")
-			value, _, _ := strings.Cut(rest, " ")
-			return value
-		}
-		id, answers, ours := parseName(field("name"))
+	for _, c := range list {
+		id, answers, ours := parseName(c.Name)
 		if !ours {
 			continue
 		}
 		if gateways[id] == nil {
-			gateways[id] = &gateway{from: field("addr")}
+			gateways[id] = &gateway{from: c.Address}
 		}
 		g := gateways[id]
-		g.connections, g.answer = append(g.connections, connection{server, field("id")}), max(g.answer, answerTo(m.Record, answers))
+		g.connections = append(g.connections, connection{server, c.ID})
+		g.answer = max(g.answer, answerTo(m.Record, answers))
 	}
 	return nil
 }

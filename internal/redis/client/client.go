@@ -9,6 +9,7 @@ import (
 	"github.com/sublet/sublet/internal/redis/cluster"
 	"github.com/sublet/sublet/internal/redis/hashslot"
 	"github.com/sublet/sublet/internal/redis/resp"
+	"github.com/sublet/sublet/internal/retry"
 )
 
 // A Client is a blocking way to a whole backend, of any kind, for one goroutine.
@@ -158,7 +159,7 @@ func (c *Client) Send(commands []Command, visit func(i int, frame []byte)) error
 			}
 		}
 		if round > 0 && len(left) > 0 {
-			time.Sleep(min(time.Duration(round)*time.Millisecond, 50*time.Millisecond))
+			retry.Sleep(c.ctx, min(time.Duration(round)*time.Millisecond, 50*time.Millisecond))
 		}
 	}
 	return nil
@@ -166,15 +167,3 @@ func (c *Client) Send(commands []Command, visit func(i int, frame []byte)) error
 
 // AskingCommand goes before a command that follows an ASK redirection.
 const AskingCommand = "*1\r\n$6\r\nASKING\r\n"
-
-// A ReplyError is an error reply. Its connection is sound.
-type ReplyError struct{ Command, Text string }
-
-func (e *ReplyError) Error() string { return e.Command + ": " + e.Text }
-
-func errorOf(command string, reply resp.Value) error {
-	if reply.IsError() {
-		return &ReplyError{command, reply.Text}
-	}
-	return nil
-}

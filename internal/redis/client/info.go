@@ -1,9 +1,13 @@
 package client
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
+
+	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 // Info is the fields of a reply to INFO.
@@ -60,4 +64,36 @@ func Older(info map[string]string, than string) bool {
 	}
 	older := func(field string) bool { return slices.Compare(numbers(info[field]), numbers(than)) < 0 }
 	return than != "" && older("redis_version") && older("valkey_version")
+}
+
+// ServerTime reads a server's clock. call is a way to run a command there, such as Conn.Call.
+func ServerTime(call func(command ...string) (resp.Value, error)) (time.Time, error) {
+	reply, err := call("TIME")
+	if err != nil {
+		return time.Time{}, err
+	}
+	if len(reply.Elems) != 2 {
+		return time.Time{}, fmt.Errorf("TIME: %w", resp.ErrBadReply)
+	}
+	return time.Unix(int64(reply.Elems[0].Int()), 1000*int64(reply.Elems[1].Int())), nil
+}
+
+// A Connection is one connection in a server's CLIENT LIST.
+type Connection struct{ ID, Address, Name string }
+
+// ClientsAt lists the connections to one server.
+func (c *Client) ClientsAt(address string) (clients []Connection, err error) {
+	list, err := c.CallAt(address, "CLIENT", "LIST")
+	if err != nil {
+		return nil, err
+	}
+	for line := range strings.Lines(list.Text) {
+		field := func(name string) string {
+			_, rest, _ := strings.Cut(" "+line, " "+name+"=")
+			value, _, _ := strings.Cut(rest, " ")
+			return value
+		}
+		clients = append(clients, Connection{field("id"), field("addr"), field("name")})
+	}
+	return clients, nil
 }

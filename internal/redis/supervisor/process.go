@@ -1,11 +1,8 @@
 package supervisor
 
 import (
-	"bufio"
 	"context"
 	"fmt"
-	"io"
-	"net"
 	"os"
 	"os/exec"
 	"runtime"
@@ -34,7 +31,7 @@ func (s *Server) launch(ctx context.Context) (*process, error) {
 	if err := <-started; err != nil {
 		return nil, fmt.Errorf("starting %s: %w", s.opts.Program, err)
 	}
-	for s.ask("PING") != "+PONG" {
+	for s.call(ctx, "PING") != nil {
 		select {
 		case <-p.exited:
 			return nil, fmt.Errorf("%w (sublet needs Redis 7.0 or later, or Valkey)", p.err)
@@ -87,23 +84,14 @@ func (s *Server) halt(p *process) {
 	}
 }
 
-// ask sends one command and returns the first line of its reply, if any comes.
-func (s *Server) ask(command string) (reply string) {
-	conn, err := net.DialTimeout(s.endpoint.Network, s.endpoint.Address, time.Second)
+// call runs one command on a connection of its own.
+func (s *Server) call(ctx context.Context, command string) error {
+	endpoint := s.endpoint.Client()
+	conn, err := endpoint.Open(ctx, time.Second)
 	if err != nil {
-		return ""
+		return err
 	}
 	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(time.Second))
-	commands := []string{command}
-	if s.endpoint.Password != "" {
-		commands = []string{"AUTH " + s.endpoint.Password, command}
-	}
-	replies := bufio.NewScanner(conn)
-	for _, line := range commands {
-		if _, err := io.WriteString(conn, line+"\r\n"); err != nil || !replies.Scan() {
-			return ""
-		}
-	}
-	return replies.Text()
+	_, err = conn.Call(command)
+	return err
 }

@@ -12,6 +12,9 @@ import (
 	"os/exec"
 	"path/filepath"
 	"time"
+
+	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/internal/retry"
 )
 
 const (
@@ -36,6 +39,11 @@ type Options struct {
 // Endpoint is how to reach the server. It stays the same across restarts.
 type Endpoint struct {
 	Network, Address, Password string
+}
+
+// Client returns the endpoint as package client takes it.
+func (e Endpoint) Client() client.Endpoint {
+	return client.Endpoint{Network: e.Network, Address: e.Address, Password: e.Password}
 }
 
 // Server is a supervised Redis.
@@ -118,7 +126,7 @@ func (s *Server) acquireLock(ctx context.Context) (err error) {
 			return nil
 		case time.Now().After(deadline):
 			return fmt.Errorf("%s is in use by another sublet; stop it, or set private.dir to another directory", s.opts.Dir)
-		case !sleep(ctx, pollInterval):
+		case !retry.Sleep(ctx, pollInterval):
 			return ctx.Err()
 		}
 	}
@@ -139,7 +147,7 @@ func (s *Server) release() {
 func (s *Server) supervise(ctx context.Context, p *process) {
 	defer close(s.stopped)
 	defer s.release()
-	backoff := firstBackoff
+	backoff := retry.Backoff{First: firstBackoff, Max: maxBackoff}
 	for {
 		began := time.Now()
 		select {
@@ -149,27 +157,17 @@ func (s *Server) supervise(ctx context.Context, p *process) {
 		case <-p.exited:
 		}
 		if time.Since(began) > stableAfter {
-			backoff = firstBackoff
+			backoff.Reset()
 		}
 		for err := p.err; err != nil; p, err = s.launch(ctx) {
 			if ctx.Err() != nil {
 				return
 			}
-			s.opts.Logger.Error("private Redis is down; restarting it", "error", err, "after", backoff)
-			if !sleep(ctx, backoff) {
+			pause := backoff.Next()
+			s.opts.Logger.Error("private Redis is down; restarting it", "error", err, "after", pause)
+			if !retry.Sleep(ctx, pause) {
 				return
 			}
-			backoff = min(2*backoff, maxBackoff)
 		}
-	}
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }

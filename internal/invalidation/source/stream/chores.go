@@ -145,7 +145,7 @@ func (s *stream) Backlog(ctx context.Context) (backlog source.Backlog, err error
 	if err != nil || len(oldest.Elems) == 0 {
 		return backlog, err
 	}
-	now, err := serverTime(console)
+	now, err := client.ServerTime(console.Call)
 	id := oldest.Elems[0].Elems[0].Text
 	return source.Backlog{Events: int64(max(count, 1)), Oldest: max(now.Sub(timeOf(id)), time.Millisecond)}, err
 }

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/sublet/sublet/internal/invalidation/source"
-	"github.com/sublet/sublet/internal/ops/operator"
 	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/resp"
 )
@@ -111,7 +110,7 @@ func (c *consumer) deliverAndRead(events []source.Event) (next []source.Event, e
 func (c *consumer) join() error {
 	// Looking first keeps a full server, which refuses XGROUP CREATE, from stopping the very deletes that it needs.
 	if _, err := c.console.Call("XPENDING", c.key, group); err != nil {
-		if _, err := c.console.Call("XGROUP", "CREATE", c.key, group, "0", "MKSTREAM"); err != nil && !strings.Contains(err.Error(), "BUSYGROUP") {
+		if _, err := c.console.Call("XGROUP", "CREATE", c.key, group, "0", "MKSTREAM"); err != nil && client.ErrorCode(err) != "BUSYGROUP" {
 			return err
 		}
 	}
@@ -130,29 +129,20 @@ func (c *consumer) join() error {
 }
 
 func (c *consumer) readClock() error {
-	now, err := serverTime(c.console)
+	now, err := client.ServerTime(c.console.Call)
 	c.skew = time.Since(now)
 	return err
 }
 
-// exchange sends a command after the acknowledgements that are due, and gives its reply to then.
-func (c *consumer) exchange(then func(frame []byte), command ...string) error {
-	var batch operator.Batch
-	var refusal error
+// exchange sends a command after the acknowledgements that are due, and gives its reply to onReply.
+func (c *consumer) exchange(onReply func(frame []byte), command ...string) error {
+	var batch client.Batch
 	if len(c.applied) > 0 {
-		batch.Add(0, nil, append([]string{"XACK", c.key, group}, c.applied...)...)
+		batch.Add(c.key, nil, append([]string{"XACK", c.key, group}, c.applied...)...)
 		c.applied = c.applied[:0]
 	}
-	batch.Add(0, func(frame []byte) {
-		refusal = operator.Refusal(frame)
-		if refusal == nil {
-			then(frame)
-		}
-	}, command...)
-	if err := batch.Run(c.console); err != nil {
-		return err
-	}
-	return refusal
+	batch.Add(c.key, onReply, command...)
+	return batch.Run(c.console)
 }
 
 func (c *consumer) read(from string, options ...string) (events []source.Event, err error) {
@@ -230,12 +220,4 @@ func splitID(id string) (milliseconds, sequence uint64) {
 	milliseconds, _ = strconv.ParseUint(first, 10, 64)
 	sequence, _ = strconv.ParseUint(second, 10, 64)
 	return milliseconds, sequence
-}
-
-func serverTime(console *client.Conn) (time.Time, error) {
-	reply, err := console.Call("TIME")
-	if err != nil {
-		return time.Time{}, err
-	}
-	return time.Unix(int64(reply.Elems[0].Int()), 1000*int64(reply.Elems[1].Int())), nil
 }

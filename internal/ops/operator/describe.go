@@ -18,7 +18,8 @@ func WalkOnce(s Store, pattern string, visit func([]Key) error) error {
 		for _, key := range keys {
 			digest := [2]uint64{maphash.Comparable(seed1, key), maphash.Comparable(seed2, key)}
 			if _, again := seen[digest]; !again {
-				seen[digest], fresh = struct{}{}, append(fresh, key)
+				seen[digest] = struct{}{}
+				fresh = append(fresh, key)
 			}
 		}
 		return visit(fresh)
@@ -40,7 +41,6 @@ type Description struct {
 // count as a use of them, so it changes nothing about what is evicted next.
 func Describe(c *client.Conn, keys []Key) ([]Description, error) {
 	var batch Batch
-	var refusal error
 	all := make([]Description, len(keys))
 	for i, key := range keys {
 		d := &all[i]
@@ -48,14 +48,9 @@ func Describe(c *client.Conn, keys []Key) ([]Description, error) {
 		if !utf8.ValidString(key.Name) {
 			d.Base64 = base64.StdEncoding.EncodeToString([]byte(key.Name))
 		}
-		batch.Add(key.DB, func(frame []byte) {
-			d.Type = resp.Decode(frame).Text
-			if resp.IsError(frame) {
-				refusal = Refusal(frame)
-			}
-		}, "TYPE", key.Name)
-		batch.Add(key.DB, func(frame []byte) { d.TTL = resp.Integer(frame) }, "PTTL", key.Name)
-		batch.Add(key.DB, func(frame []byte) { d.Bytes = resp.Integer(frame) }, "MEMORY", "USAGE", key.Name)
+		batch.AddIn(key.DB, func(frame []byte) { d.Type = resp.Decode(frame).Text }, "TYPE", key.Name)
+		batch.Try("", integerOrZero(&d.TTL), "PTTL", key.Name)
+		batch.Try("", integerOrZero(&d.Bytes), "MEMORY", "USAGE", key.Name)
 	}
 	if err := batch.Run(c); err != nil {
 		return nil, err
@@ -66,5 +61,13 @@ func Describe(c *client.Conn, keys []Key) ([]Description, error) {
 			present = append(present, d)
 		}
 	}
-	return present, refusal
+	return present, nil
+}
+
+// integerOrZero is for a command that the backend may block.
+func integerOrZero(n *int64) func(frame []byte) bool {
+	return func(frame []byte) bool {
+		*n = resp.Integer(frame)
+		return true
+	}
 }

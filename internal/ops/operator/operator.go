@@ -5,17 +5,11 @@ package operator
 
 import (
 	"context"
-	"errors"
-	"strconv"
 
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/glob"
-	"github.com/sublet/sublet/internal/redis/resp"
 )
-
-// keysPerCommand keeps each delete short.
-const keysPerCommand = 256
 
 // An Opener returns an operator's connection to a namespace, which closes when
 // ctx ends. No rule or limit of the app holds for it, and it is not counted.
@@ -67,70 +61,4 @@ func Tenants(c *client.Conn, visit func(tenant string)) error {
 			return nil
 		}
 	}
-}
-
-// A Batch is commands for one exchange. It leaves its connection in database 0.
-type Batch struct {
-	request []byte
-	replies []func(frame []byte)
-	db      int
-}
-
-// Add appends a command. If then is nil, an error reply fails the batch.
-func (b *Batch) Add(db int, then func(frame []byte), command ...string) {
-	b.use(db)
-	b.request, b.replies = resp.AppendCommand(b.request, command...), append(b.replies, then)
-}
-
-func (b *Batch) use(db int) {
-	if db != b.db {
-		b.db, b.request, b.replies = db, resp.AppendCommand(b.request, "SELECT", strconv.Itoa(db)), append(b.replies, nil)
-	}
-}
-
-// Unlink appends the deletion of keys.
-func (b *Batch) Unlink(keys []Key) {
-	var byDB [keyspace.Databases][]string
-	for _, key := range keys {
-		byDB[key.DB] = append(byDB[key.DB], key.Name)
-	}
-	for db, names := range byDB {
-		for len(names) > 0 {
-			n := min(len(names), keysPerCommand)
-			b.Add(db, nil, append([]string{"UNLINK"}, names[:n]...)...)
-			names = names[n:]
-		}
-	}
-}
-
-// CancelLoads appends what dooms the shield's loads of all a tenant's keys, or for
-// "" of the namespace's own.
-func (b *Batch) CancelLoads(tenant string) { b.Add(b.db, nil, "SUBLET", "CANCEL", tenant) }
-
-// Run sends the batch, and empties it.
-func (b *Batch) Run(c *client.Conn) error {
-	if len(b.replies) == 0 {
-		return nil
-	}
-	b.use(0)
-	var refusal error
-	replies := b.replies
-	err := c.Pipeline(b.request, len(replies), func(frame []byte) {
-		if replies[0] != nil {
-			replies[0](frame)
-		} else if refusal == nil {
-			refusal = Refusal(frame)
-		}
-		replies = replies[1:]
-	})
-	*b = Batch{}
-	return errors.Join(err, refusal)
-}
-
-// Refusal returns an error reply as an error, and nil for any other.
-func Refusal(frame []byte) error {
-	if resp.IsError(frame) {
-		return errors.New(resp.Decode(frame).Text)
-	}
-	return nil
 }

@@ -95,15 +95,44 @@ func (l *line) is(flags ...string) bool {
 	return slices.ContainsFunc(flags, func(flag string) bool { return slices.Contains(l.flags, flag) })
 }
 
+// A slotNode is one mention of a node in CLUSTER SLOTS.
+type slotNode struct {
+	id, address string
+	primary     bool
+	guessed     bool // the Cluster does not know the node's host
+}
+
+// slotNodes reads CLUSTER SLOTS. A node that gives no host is on the one that was asked.
+func slotNodes(slots resp.Value, host string) (nodes []slotNode) {
+	for _, run := range slots.Elems {
+		for i, fields := range run.Elems[min(2, len(run.Elems)):] {
+			if words := fields.Texts(); len(words) > 2 {
+				address := net.JoinHostPort(cmp.Or(strings.TrimPrefix(words[0], "?"), host), words[1])
+				nodes = append(nodes, slotNode{id: words[2], address: address, primary: i == 0, guessed: words[0] == "?"})
+			}
+		}
+	}
+	return nodes
+}
+
+// PrimaryAddresses returns the primaries that have slots, in order, for a login that may run only CLUSTER SLOTS.
+func PrimaryAddresses(slots resp.Value, host string) (addresses []string) {
+	for _, node := range slotNodes(slots, host) {
+		if node.primary {
+			addresses = append(addresses, node.address)
+		}
+	}
+	slices.Sort(addresses)
+	return slices.Compact(addresses)
+}
+
 // Parse reads the replies to CLUSTER NODES, and to CLUSTER SLOTS, which has the
 // addresses that the Cluster wants clients to use. host is that of the node asked.
 func Parse(nodes string, slots resp.Value, host string) (*Map, error) {
 	preferred := map[string]string{}
-	for _, run := range slots.Elems {
-		for _, node := range run.Elems[min(2, len(run.Elems)):] {
-			if len(node.Elems) > 2 && node.Elems[0].Text != "?" {
-				preferred[node.Elems[2].Text] = net.JoinHostPort(cmp.Or(node.Elems[0].Text, host), node.Elems[1].Text)
-			}
+	for _, node := range slotNodes(slots, host) {
+		if !node.guessed {
+			preferred[node.id] = node.address
 		}
 	}
 	m, lines := &Map{Cluster: true, owners: new([hashslot.Count]uint16)}, parseLines(nodes)

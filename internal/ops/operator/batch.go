@@ -1,0 +1,52 @@
+package operator
+
+import (
+	"crypto/rand"
+	"slices"
+	"strconv"
+
+	"github.com/sublet/sublet/internal/cacheentry"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/redis/client"
+)
+
+// A Batch is a client.Batch for an operator's connection.
+type Batch struct{ client.Batch }
+
+// AddIn appends a command in a database.
+func (b *Batch) AddIn(db int, onReply func(frame []byte), command ...string) {
+	b.Select(db)
+	b.Add("", onReply, command...)
+}
+
+// UnlinkKeys is Unlink for keys of any database.
+func (b *Batch) UnlinkKeys(deleted *int, keys []Key) {
+	var byDB [keyspace.Databases][]string
+	for _, key := range keys {
+		byDB[key.DB] = append(byDB[key.DB], key.Name)
+	}
+	for db, names := range byDB {
+		if len(names) > 0 {
+			b.Select(db)
+			b.Unlink(deleted, names...)
+		}
+	}
+}
+
+// CancelLoads appends what cancels the shield's loads of all a tenant's keys, or for
+// "" of the namespace's own.
+func (b *Batch) CancelLoads(tenant string) { b.Add("", nil, "SUBLET", "CANCEL", tenant) }
+
+// OutdateTags appends what the library's InvalidateTags does, for the entries
+// whose names start with stem: t:<tenant>: under an app, or else nothing.
+func (b *Batch) OutdateTags(db int, stem string, tags []string) {
+	for some := range slices.Chunk(tags, client.KeysPerCommand) {
+		command := []string{"EVALSHA", cacheentry.Scripts().Outdate.Digest, strconv.Itoa(2 + len(some)), stem + cacheentry.EpochKey, stem + cacheentry.ClockKey}
+		for _, tag := range some {
+			command = append(command, stem+cacheentry.TagStem+tag)
+		}
+		var token [8]byte
+		_, _ = rand.Read(token[:])
+		b.AddIn(db, nil, append(command, string(token[:]))...)
+	}
+}
