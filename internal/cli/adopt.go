@@ -20,7 +20,7 @@ type adoptReport struct {
 	Login  string `json:"login"`
 	DryRun bool   `json:"dry_run"`
 	Take   bool   `json:"take"`
-	migrate.Intake
+	migrate.AdoptResult
 }
 
 func adoptCommand(configPath *string) *cobra.Command {
@@ -85,7 +85,7 @@ func runAdopt(cmd *cobra.Command, configPath, login string, adoption migrate.Ado
 	}()
 	report := adoptReport{Login: name.String(), DryRun: adoption.DryRun, Take: adoption.Take}
 	err = watched(cmd, n, 0, func(ctx context.Context) (err error) {
-		report.Intake, err = n.Adopt(ctx, adoption)
+		report.AdoptResult, err = n.Adopt(ctx, adoption)
 		return err
 	})
 	switch {

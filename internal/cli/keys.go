@@ -70,7 +70,7 @@ type keyList struct {
 
 func (l *keyList) fill(t target, pattern string, p *progress) error {
 	defer p.end()
-	return operator.WalkOnce(operator.Live{Console: t.console}, pattern, func(keys []operator.Key) error {
+	return operator.WalkOnce(operator.Live{Conn: t.console}, pattern, func(keys []operator.Key) error {
 		described, err := operator.Describe(t.console, keys)
 		if err != nil {
 			return err

@@ -33,8 +33,8 @@ func lettersCommand(configPath *string) *cobra.Command {
 }
 
 func listLetters(cmd *cobra.Command, t target, ids []string, asJSON bool) error {
-	all := []worker.Letter{}
-	err := worker.Choose(t.console, ids, func(letters []worker.Letter) error {
+	all := []worker.DeadLetter{}
+	err := worker.Choose(t.console, ids, func(letters []worker.DeadLetter) error {
 		all = append(all, letters...)
 		return nil
 	})
@@ -47,7 +47,7 @@ func listLetters(cmd *cobra.Command, t target, ids []string, asJSON bool) error 
 	return errors.Join(printLetters(cmd, all), printLine(cmd, "%s has %s", t.name, count(len(all), "dead letter")))
 }
 
-func printLetters(cmd *cobra.Command, letters []worker.Letter) error {
+func printLetters(cmd *cobra.Command, letters []worker.DeadLetter) error {
 	for _, l := range letters {
 		if len(l.Data) > 200 {
 			l.Data = l.Data[:200] + "..."
@@ -69,7 +69,7 @@ func replayLetters(cmd *cobra.Command, t target, ids []string, asJSON bool) erro
 		err = fmt.Errorf("%s still cannot be applied; mend the rules, or use `sublet dead-letters drop`", count(len(failed), "letter"))
 	}
 	if asJSON {
-		return errors.Join(printJSON(cmd, map[string]any{"applied": applied, "failed": append([]worker.Letter{}, failed...)}), err)
+		return errors.Join(printJSON(cmd, map[string]any{"applied": applied, "failed": append([]worker.DeadLetter{}, failed...)}), err)
 	}
 	return errors.Join(printLetters(cmd, failed), printLine(cmd, "applied %s", count(applied, "letter")), err)
 }
@@ -79,7 +79,7 @@ func dropLetters(cmd *cobra.Command, t target, ids []string, asJSON bool) error 
 		return errors.New("give either the letters' ids or --all")
 	}
 	dropped := 0
-	err := worker.Choose(t.console, ids, func(letters []worker.Letter) error {
+	err := worker.Choose(t.console, ids, func(letters []worker.DeadLetter) error {
 		chosen := make([]string, len(letters))
 		for i, l := range letters {
 			chosen[i] = l.ID

@@ -31,7 +31,7 @@ type moveReport struct {
 	PauseMS float64          `json:"pause_ms"`
 	Pauses  int              `json:"pauses"`
 	Config  *configChange    `json:"config,omitempty"`
-	Old     *migrate.Remnant `json:"old_copy,omitempty"`
+	Old     *migrate.OldCopy `json:"old_copy,omitempty"`
 	Deleted int              `json:"deleted"`
 }
 
@@ -151,7 +151,7 @@ func (r *moveRun) propose(text string, ask func(*cobra.Command) error) error {
 
 func (r *moveRun) confirmName(cmd *cobra.Command) error { return confirmName(cmd, r.name.String()) }
 
-func describeStock(s migrate.Stock) string {
+func describeStock(s migrate.Contents) string {
 	text := keysAndSize(s.Keys, s.Bytes)
 	if s.Libraries == 1 {
 		return text + " and 1 function library"
@@ -162,7 +162,7 @@ func describeStock(s migrate.Stock) string {
 }
 
 func (r *moveRun) proposeMove(plan *migrate.Plan) error {
-	text := fmt.Sprintf("Moving %s from %s to %s copies %s.", r.name, plan.From, plan.To, describeStock(plan.Stock))
+	text := fmt.Sprintf("Moving %s from %s to %s copies %s.", r.name, plan.From, plan.To, describeStock(plan.Contents))
 	if plan.Resumes {
 		text += "\nThis resumes a move that was cut short, or takes over one that is running."
 	}
@@ -274,7 +274,7 @@ func (r *moveRun) rollBack() error {
 }
 
 func (r *moveRun) declare() error {
-	var there migrate.Stock
+	var there migrate.Contents
 	err := watched(r.cmd, r.n, 0, func(ctx context.Context) (err error) {
 		there, err = r.n.PlanSettle(ctx, r.to)
 		return err
@@ -295,7 +295,7 @@ func (r *moveRun) declare() error {
 
 func (r *moveRun) delete(backend, which string, ask bool) error {
 	err := watched(r.cmd, r.n, 0, func(ctx context.Context) (err error) {
-		r.report.Old, err = r.n.Remnant(ctx, backend)
+		r.report.Old, err = r.n.FindOldCopy(ctx, backend)
 		return err
 	})
 	if err != nil {

@@ -51,7 +51,7 @@ func purgeCommand(configPath *string) *cobra.Command {
 				return err
 			}
 			job := &purge.Job{
-				Open: t.Open, Copies: t.Copies, Console: t.console,
+				Open: t.Open, Copies: t.Copies, Conn: t.console,
 				Name: t.name, Policy: t.cfg.Directory.Policy(t.name), Pattern: pattern, Whole: len(args) == 1,
 			}
 			return runPurge(cmd, job, opts)
@@ -66,7 +66,7 @@ func runPurge(cmd *cobra.Command, job *purge.Job, opts purgeOptions) (err error)
 		report.Pattern = job.Pattern
 	}
 	p := startProgress(cmd.ErrOrStderr())
-	report.Found, err = job.Survey(cmd.Context(), func(found int) { p.set("searching %s: %s so far", job.Name, units.Count(found, "key")) })
+	report.Found, err = job.Plan(cmd.Context(), func(found int) { p.set("searching %s: %s so far", job.Name, units.Count(found, "key")) })
 	p.end()
 	if err != nil {
 		return fmt.Errorf("nothing was deleted: %w", err)

@@ -11,10 +11,10 @@ import (
 	"github.com/sublet/sublet/test/harness/redistest"
 )
 
-func (s *site) adopt(status int, login, from string, more ...string) migrate.Intake {
+func (s *site) adopt(status int, login, from string, more ...string) migrate.AdoptResult {
 	s.t.Helper()
 	stdout, _ := s.run(status, append([]string{"adopt", "prod." + login, "--from", from, "--json"}, more...)...)
-	return decode[migrate.Intake](s.t, stdout)
+	return decode[migrate.AdoptResult](s.t, stdout)
 }
 
 func TestAdoptALogicalDatabase(t *testing.T) {

@@ -29,7 +29,7 @@ type Failure struct {
 	Measure string `json:"measure"`
 	Of      int    `json:"of"`
 
-	run func(a *act, of int) int
+	run func(a *run, of int) int
 }
 
 // A Result is what a failure came to.
@@ -54,13 +54,14 @@ func Failures() []Failure {
 
 // Compare runs a failure on each side, from an empty Redis.
 func (s *Stage) Compare(ctx context.Context, f Failure) (r Result, err error) {
-	run := func(where side, count *int) error {
-		return where.play(ctx, func(a *act) {
+	run := func(where endpoints, count *int) error {
+		return where.run(ctx, func(a *run) {
 			empty(a)
 			*count = f.run(a, f.Of)
 		})
 	}
-	r.Failure, err = f, run(s.without, &r.Without)
+	r.Failure = f
+	err = run(s.without, &r.Without)
 	if err != nil {
 		return r, fmt.Errorf("%s, without sublet: %w", f.ID, err)
 	}
@@ -70,20 +71,20 @@ func (s *Stage) Compare(ctx context.Context, f Failure) (r Result, err error) {
 	return r, nil
 }
 
-func empty(a *act) {
+func empty(a *run) {
 	for _, login := range []string{auth, search, reports, acme, globex} {
 		a.connect(login).do("FLUSHALL")
 	}
 }
 
-func collision(a *act, users int) int {
+func collision(a *run, users int) int {
 	first, second := a.connect(auth), a.connect(search)
 	first.fill("user:", users, "a password hash")
 	second.fill("user:", users, "recent searches")
 	return first.changed("user:", users, "a password hash")
 }
 
-func crossTenantRead(a *act, invoices int) int {
+func crossTenantRead(a *run, invoices int) int {
 	const private = "acme's figures"
 	owner, other := a.connect(acme), a.connect(globex)
 	owner.fill("invoice:acme-", invoices, private)
@@ -91,7 +92,7 @@ func crossTenantRead(a *act, invoices int) int {
 	read := map[string]bool{}
 	var keys []string
 	for scan := (client.Scan{Match: "invoice:*"}); !scan.Done() && a.ctx.Err() == nil; {
-		if err := scan.Step(other.console, 100, func(key []byte) { keys = append(keys, string(key)) }); err != nil {
+		if err := scan.Step(other.conn, 100, func(key []byte) { keys = append(keys, string(key)) }); err != nil {
 			a.fail(err)
 		}
 	}
@@ -103,14 +104,14 @@ func crossTenantRead(a *act, invoices int) int {
 	return len(read)
 }
 
-func flush(a *act, sessions int) int {
+func flush(a *run, sessions int) int {
 	victim := a.connect(auth)
 	victim.fill("session:", sessions, "logged in")
 	a.connect(search).do("FLUSHALL")
 	return victim.changed("session:", sessions, "logged in")
 }
 
-func noisyNeighbour(a *act, sessions int) int {
+func noisyNeighbour(a *run, sessions int) int {
 	const reportSize = 4 << 10
 	victim, session := a.connect(auth), strings.Repeat("s", 1<<10)
 	victim.fill("session:", sessions, session)
@@ -119,7 +120,7 @@ func noisyNeighbour(a *act, sessions int) int {
 }
 
 // readThrough is the cache-aside code that most apps have.
-func (c *actor) readThrough(key string, ttl time.Duration, load func() string) string {
+func (c *connection) readThrough(key string, ttl time.Duration, load func() string) string {
 	if cached := c.do("GET", key); !cached.Null {
 		return cached.Text
 	}
@@ -128,7 +129,7 @@ func (c *actor) readThrough(key string, ttl time.Duration, load func() string) s
 	return value
 }
 
-func stampede(a *act, readers int) int {
+func stampede(a *run, readers int) int {
 	const queryTime, row = 200 * time.Millisecond, "the invoice"
 	var queries atomic.Int64
 	var crowd sync.WaitGroup
@@ -152,7 +153,7 @@ func stampede(a *act, readers int) int {
 	return int(queries.Load())
 }
 
-func staleFill(a *act, races int) (stale int) {
+func staleFill(a *run, races int) (stale int) {
 	reader, writer, later := a.connect(acme), a.connect(acme), a.connect(acme)
 	for i := range races {
 		key, row := fmt.Sprint("invoice:", i), "unpaid"

@@ -36,7 +36,7 @@ type Stage struct {
 	// Plain is the URL of the server that has no gateway.
 	Plain string
 
-	without, with side
+	without, with endpoints
 	dir           string
 	cleanups      []func()
 }
@@ -93,7 +93,7 @@ func (s *Stage) startServer(ctx context.Context, program, name string) (supervis
 		return supervisor.Endpoint{}, err
 	}
 	s.cleanups = append(s.cleanups, server.Stop)
-	return server.Endpoint(), direct(server.Endpoint()).play(ctx, func(a *act) {
+	return server.Endpoint(), direct(server.Endpoint()).run(ctx, func(a *run) {
 		a.connect("").do("CONFIG", "SET", "maxmemory-policy", "allkeys-lru", "appendonly", "no")
 	})
 }

@@ -18,7 +18,7 @@ type Role struct {
 
 	clients int
 	pause   time.Duration // between one client's steps
-	step    func(c *actor)
+	step    func(c *connection)
 }
 
 // Roles returns the live traffic: some hundreds of commands a second, with troubles
@@ -26,14 +26,14 @@ type Role struct {
 func Roles() []Role {
 	const ms = time.Millisecond
 	return []Role{
-		{auth, "Healthy: reads sessions", 2, 15 * ms, func(c *actor) { c.lookUp("session:", popular(500), 200) }},
-		{acme, "Healthy, with one hot key", 2, 10 * ms, func(c *actor) { c.lookUp("invoice:", popular(300)*rand.IntN(2), 600) }},
+		{auth, "Healthy: reads sessions", 2, 15 * ms, func(c *connection) { c.lookUp("session:", popular(500), 200) }},
+		{acme, "Healthy, with one hot key", 2, 10 * ms, func(c *connection) { c.lookUp("invoice:", popular(300)*rand.IntN(2), 600) }},
 		{globex, "Healthy, with one big key", 1, 20 * ms, browseAndExport},
-		{billing + ".initech", "Broken: has the time in its keys, and never hits", 1, 25 * ms, func(c *actor) { c.lookUp("quote:", int(time.Now().UnixMicro()), 200) }},
-		{billing + ".hooli", "Outgrown its 256 KiB, and evicts its own keys", 1, 15 * ms, func(c *actor) { c.lookUp("statement:", rand.IntN(400), 2000) }},
-		{billing + ".umbrella", "Flushes every 45 s, and starts cold", 8, 30 * ms, func(c *actor) { c.lookUp("invoice:", rand.IntN(300), 400) }},
-		{billing + ".umbrella", "", 1, 45 * time.Second, func(c *actor) { c.do("FLUSHALL") }},
-		{billing, "Publishes the events that invalidate invoices", 1, 200 * ms, func(c *actor) {
+		{billing + ".initech", "Broken: has the time in its keys, and never hits", 1, 25 * ms, func(c *connection) { c.lookUp("quote:", int(time.Now().UnixMicro()), 200) }},
+		{billing + ".hooli", "Outgrown its 256 KiB, and evicts its own keys", 1, 15 * ms, func(c *connection) { c.lookUp("statement:", rand.IntN(400), 2000) }},
+		{billing + ".umbrella", "Flushes every 45 s, and starts cold", 8, 30 * ms, func(c *connection) { c.lookUp("invoice:", rand.IntN(300), 400) }},
+		{billing + ".umbrella", "", 1, 45 * time.Second, func(c *connection) { c.do("FLUSHALL") }},
+		{billing, "Publishes the events that invalidate invoices", 1, 200 * ms, func(c *connection) {
 			c.do("XADD", "events", "*", "type", "invoice.updated", "data", fmt.Sprintf(`{"tenant": "acme", "id": %d}`, 1+popular(300)))
 		}},
 	}
@@ -42,14 +42,14 @@ func Roles() []Role {
 // popular returns a number below n, most often a small one.
 func popular(n int) int { return int(float64(n) * rand.Float64() * rand.Float64() * rand.Float64()) }
 
-func (c *actor) lookUp(stem string, id, size int) {
+func (c *connection) lookUp(stem string, id, size int) {
 	c.readThrough(fmt.Sprint(stem, id), 2*time.Minute, func() string {
 		c.wait(20 * time.Millisecond)
 		return strings.Repeat("x", size)
 	})
 }
 
-func browseAndExport(c *actor) {
+func browseAndExport(c *connection) {
 	if rand.IntN(100) == 0 {
 		c.lookUp("export:", 1, 1<<20)
 	}
@@ -58,24 +58,24 @@ func browseAndExport(c *actor) {
 
 // Live plays the roles through the gateway until ctx ends.
 func (s *Stage) Live(ctx context.Context) error {
-	if err := s.with.play(ctx, empty); err != nil && ctx.Err() == nil {
+	if err := s.with.run(ctx, empty); err != nil && ctx.Err() == nil {
 		return err
 	}
 	var cast sync.WaitGroup
 	for _, role := range Roles() {
 		for range role.clients {
-			cast.Go(func() { s.perform(ctx, role) })
+			cast.Go(func() { s.runClient(ctx, role) })
 		}
 	}
 	cast.Wait()
 	return nil
 }
 
-// perform connects again after an error, as an app would: the user is welcome to
+// runClient connects again after an error, as an app would: the user is welcome to
 // tamper with the gateway meanwhile.
-func (s *Stage) perform(ctx context.Context, role Role) {
+func (s *Stage) runClient(ctx context.Context, role Role) {
 	retry.Loop(ctx, func() time.Duration {
-		_ = s.with.play(ctx, func(a *act) {
+		_ = s.with.run(ctx, func(a *run) {
 			for c := a.connect(role.Login); a.wait(role.pause); {
 				role.step(c)
 			}

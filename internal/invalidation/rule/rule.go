@@ -97,10 +97,12 @@ func (s *Set) Resolve(targets []Target, eventType string, data []byte) (_ []Targ
 			if err := checkData(data); err != nil {
 				return targets, true, err
 			}
-			matched, text = true, string(data)
+			matched = true
+			text = string(data)
 		}
 		target, err := r.resolve(text, &budget)
-		targets, flaw = append(targets, target), cmp.Or(flaw, err)
+		targets = append(targets, target)
+		flaw = cmp.Or(flaw, err)
 	}
 	return targets, matched, flaw
 }

@@ -58,14 +58,17 @@ func parse(text string) (Template, error) {
 			t.addText(literal)
 			text = rest
 		case text[0] == '*':
-			t.parts, t.wild, text = append(t.parts, part{}), true, text[1:]
+			t.parts = append(t.parts, part{})
+			t.wild = true
+			text = text[1:]
 		default:
 			inside, rest, closed := strings.Cut(text[1:], "}")
 			field, optional := strings.CutSuffix(strings.TrimSpace(inside), "?")
 			if !closed || text[0] == '}' || !isField(field) {
 				return t, errors.New("a field is written {name} or {outer.inner}, with letters, digits, _ and -; write {{ and }} for a brace")
 			}
-			t.parts, text = append(t.parts, part{field: field, optional: optional}), rest
+			t.parts = append(t.parts, part{field: field, optional: optional})
+			text = rest
 		}
 	}
 	return t, nil

@@ -16,10 +16,10 @@ const flushBytes = 512 << 10
 
 // An applier deletes what one app's events outdate.
 type applier struct {
-	app     keyspace.Name
-	rules   *rule.Set
-	open    operator.Opener
-	console *client.Conn
+	app   keyspace.Name
+	rules *rule.Set
+	open  operator.Opener
+	conn  *client.Conn
 }
 
 type outcome struct {
@@ -28,8 +28,8 @@ type outcome struct {
 	flaw    string
 }
 
-// A scope is one database of one tenant.
-type scope struct {
+// A tenantDB is one database of one tenant.
+type tenantDB struct {
 	tenant string
 	db     int
 }
@@ -37,22 +37,22 @@ type scope struct {
 // A plan is what some events outdate. Keys and patterns are as the app sees them.
 type plan struct {
 	keys     []operator.Key
-	tags     map[scope][]string
-	patterns map[scope]map[string]bool
+	tags     map[tenantDB][]string
+	patterns map[tenantDB]map[string]bool
 	size     int
 }
 
 func (a *applier) close() {
-	if a.console != nil {
-		a.console.Close()
-		a.console = nil
+	if a.conn != nil {
+		a.conn.Close()
+		a.conn = nil
 	}
 }
 
-// apply returns an outcome for each event, and leaves the console open.
+// apply returns an outcome for each event, and leaves the connection open.
 func (a *applier) apply(ctx context.Context, events []source.Event) (outcomes []outcome, err error) {
-	if a.console == nil {
-		if a.console, err = a.open(ctx, a.app); err != nil {
+	if a.conn == nil {
+		if a.conn, err = a.open(ctx, a.app); err != nil {
 			return nil, err
 		}
 	}
@@ -88,24 +88,26 @@ func (a *applier) apply(ctx context.Context, events []source.Event) (outcomes []
 
 // add reports false if it left a protected key out.
 func (p *plan) add(t *rule.Target, rules *rule.Set) bool {
-	stem, at, whole := t.Stem(), scope{t.Tenant, t.DB}, true
+	stem, at, whole := t.Stem(), tenantDB{t.Tenant, t.DB}, true
 	for _, key := range t.Keys {
 		key = stem + key
 		if rules.Protects(t.DB, key) {
 			whole = false
 			continue
 		}
-		p.keys, p.size = append(p.keys, operator.Key{DB: t.DB, Name: key}), p.size+len(key)+16
+		p.keys = append(p.keys, operator.Key{DB: t.DB, Name: key})
+		p.size += len(key) + 16
 	}
 	for _, tag := range t.Tags {
 		if p.tags == nil {
-			p.tags = map[scope][]string{}
+			p.tags = map[tenantDB][]string{}
 		}
-		p.tags[at], p.size = append(p.tags[at], tag), p.size+len(tag)+16
+		p.tags[at] = append(p.tags[at], tag)
+		p.size += len(tag) + 16
 	}
 	for _, pattern := range t.Patterns {
 		if p.patterns == nil {
-			p.patterns = map[scope]map[string]bool{}
+			p.patterns = map[tenantDB]map[string]bool{}
 		}
 		if p.patterns[at] == nil {
 			p.patterns[at] = map[string]bool{}
@@ -124,10 +126,10 @@ func (a *applier) carryOut(p *plan) error {
 	for at := range p.patterns { // A key that the shield is loading is not there to be found.
 		batch.CancelLoads(at.tenant)
 	}
-	if err := batch.Run(a.console); err != nil || p.patterns == nil {
+	if err := batch.Run(a.conn); err != nil || p.patterns == nil {
 		return err
 	}
-	return operator.Walk(a.console, p.commonPattern(), func(keys []operator.Key) error {
+	return operator.Walk(a.conn, p.commonPattern(), func(keys []operator.Key) error {
 		var doomed []operator.Key
 		for _, key := range keys {
 			tenant, _, _ := keyspace.CutTenant([]byte(key.Name))
@@ -136,7 +138,7 @@ func (a *applier) carryOut(p *plan) error {
 			}
 		}
 		batch.UnlinkKeys(nil, doomed)
-		return batch.Run(a.console)
+		return batch.Run(a.conn)
 	})
 }
 
@@ -148,7 +150,8 @@ func (p *plan) commonPattern() string {
 		for pattern := range patterns {
 			start, _ := glob.Literal([]byte(pattern))
 			if first {
-				common, first = start, false
+				common = start
+				first = false
 			}
 			n := 0
 			for n < min(len(common), len(start)) && common[n] == start[n] {
@@ -161,7 +164,7 @@ func (p *plan) commonPattern() string {
 }
 
 func (p *plan) matches(tenant string, key operator.Key) bool {
-	for pattern := range p.patterns[scope{tenant, key.DB}] {
+	for pattern := range p.patterns[tenantDB{tenant, key.DB}] {
 		if glob.Match(pattern, key.Name) {
 			return true
 		}

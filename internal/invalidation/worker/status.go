@@ -38,74 +38,75 @@ type Status struct {
 	LagSum float64            `json:"lag_sum_seconds"`
 }
 
-// A record keeps a Status up to date.
-type record struct {
+// A sourceStatus keeps a Status up to date.
+type sourceStatus struct {
 	app   keyspace.Name
 	label string
 
-	mu         sync.Mutex
-	status     Status
-	oldest     time.Time // when the oldest waiting event was published, if one waits
-	blindSince time.Time // since when the backlog could not be measured
-	blindness  error
-	failure    error
-	failedAt   time.Time
+	mu              sync.Mutex
+	status          Status
+	oldest          time.Time // when the oldest waiting event was published, if one waits
+	unmeasuredSince time.Time // since when the backlog could not be measured
+	backlogErr      error
+	failure         error
+	failedAt        time.Time
 }
 
 // Status reports on every source, in order.
 func (w *Worker) Status() []Status {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	all := make([]Status, len(w.records))
-	for i, r := range w.records {
+	all := make([]Status, len(w.statuses))
+	for i, r := range w.statuses {
 		all[i] = r.read()
 	}
 	slices.SortFunc(all, func(a, b Status) int { return cmp.Or(cmp.Compare(a.App, b.App), cmp.Compare(a.Source, b.Source)) })
 	return all
 }
 
-func (r *record) read() Status {
+func (r *sourceStatus) read() Status {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	s := r.status
 	s.App, s.Source = r.app.String(), r.label
 	// While the broker cannot be asked, an event may have waited for all that time.
-	if since := cmp.Or(r.oldest, r.blindSince); !since.IsZero() {
+	if since := cmp.Or(r.oldest, r.unmeasuredSince); !since.IsZero() {
 		s.Oldest = time.Since(since).Seconds()
 	}
 	if r.failure != nil && time.Since(r.failedAt) < 2*lastBackoff {
 		s.Error = r.failure.Error()
-	} else if r.blindness != nil {
-		s.Error = r.blindness.Error()
+	} else if r.backlogErr != nil {
+		s.Error = r.backlogErr.Error()
 	}
 	return s
 }
 
-func (r *record) measure(backlog source.Backlog, err error) {
+func (r *sourceStatus) measure(backlog source.Backlog, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.blindness = err
+	r.backlogErr = err
 	if err != nil {
-		r.blindSince = cmp.Or(r.blindSince, time.Now())
+		r.unmeasuredSince = cmp.Or(r.unmeasuredSince, time.Now())
 		return
 	}
-	r.status.Backlog, r.oldest, r.blindSince = backlog.Events, (time.Time{}), (time.Time{})
+	r.status.Backlog, r.oldest, r.unmeasuredSince = backlog.Events, (time.Time{}), (time.Time{})
 	if backlog.Events > 0 {
 		r.oldest = time.Now().Add(-backlog.Oldest)
 	}
 }
 
-func (r *record) fail(err error) {
+func (r *sourceStatus) fail(err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.failure, r.failedAt = err, time.Now()
 }
 
-func (r *record) count(events []source.Event, outcomes []outcome, done time.Time, dropped int) {
+func (r *sourceStatus) count(events []source.Event, outcomes []outcome, done time.Time, dropped int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	s, bounds := &r.status, LagBounds()
-	r.failure, s.Dropped = nil, s.Dropped+uint64(dropped)
+	r.failure = nil
+	s.Dropped += uint64(dropped)
 	for i, o := range outcomes {
 		switch {
 		case o.flaw != "":
@@ -114,7 +115,8 @@ func (r *record) count(events []source.Event, outcomes []outcome, done time.Time
 			s.Ignored++
 		default:
 			lag := lagOf(&events[i], done).Seconds()
-			s.Applied, s.LagSum = s.Applied+1, s.LagSum+lag
+			s.Applied++
+			s.LagSum += lag
 			if at, _ := slices.BinarySearch(bounds[:], lag); at < lagBuckets {
 				s.Lag[at]++
 			}

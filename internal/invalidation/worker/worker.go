@@ -47,15 +47,15 @@ type Worker struct {
 	name    string
 
 	change sync.Mutex // orders Apply
-	apps   map[keyspace.Name]*running
+	apps   map[keyspace.Name]*runningApp
 
-	mu      sync.Mutex
-	records []*record
+	mu       sync.Mutex
+	statuses []*sourceStatus
 }
 
-type running struct {
+type runningApp struct {
 	settings Settings
-	records  []*record
+	statuses []*sourceStatus
 	cancel   context.CancelFunc
 	tasks    sync.WaitGroup
 }
@@ -69,7 +69,7 @@ func New(options Options) *Worker {
 func (w *Worker) Apply(apps map[keyspace.Name]Settings) {
 	w.change.Lock()
 	defer w.change.Unlock()
-	next := map[keyspace.Name]*running{}
+	next := map[keyspace.Name]*runningApp{}
 	for name, r := range w.apps {
 		if reflect.DeepEqual(r.settings, apps[name]) {
 			next[name] = r
@@ -78,49 +78,49 @@ func (w *Worker) Apply(apps map[keyspace.Name]Settings) {
 			r.tasks.Wait()
 		}
 	}
-	var records []*record
+	var records []*sourceStatus
 	for name, settings := range apps {
 		if next[name] == nil {
 			next[name] = w.start(name, settings)
 		}
-		records = append(records, next[name].records...)
+		records = append(records, next[name].statuses...)
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.apps, w.records = next, records
+	w.apps, w.statuses = next, records
 }
 
-func (w *Worker) start(app keyspace.Name, settings Settings) *running {
+func (w *Worker) start(app keyspace.Name, settings Settings) *runningApp {
 	ctx, cancel := context.WithCancel(context.Background())
-	r, kinds := &running{settings: settings, cancel: cancel}, map[string]int{}
+	r, kinds := &runningApp{settings: settings, cancel: cancel}, map[string]int{}
 	for _, spec := range settings.Sources {
 		label := spec.Kind()
 		kinds[label]++
 		if kinds[label] > 1 {
 			label += strconv.Itoa(kinds[label])
 		}
-		rec := w.recordOf(app, label)
+		rec := w.statusOf(app, label)
 		logger := w.options.Logger.With("app", app.String(), "source", label)
 		s := spec.Open(source.Env{App: app, Worker: w.name, Redis: w.options.Redis, Logger: logger})
-		f := &feed{source: s, record: rec, logger: logger, meters: w.options.Meters.App(app), applier: applier{app: app, rules: &settings.Rules, open: w.options.Redis}}
-		r.records = append(r.records, rec)
+		f := &consumer{source: s, status: rec, logger: logger, counters: w.options.Meters.App(app), applier: applier{app: app, rules: &settings.Rules, open: w.options.Redis}}
+		r.statuses = append(r.statuses, rec)
 		r.tasks.Go(func() {
 			defer s.Close()
 			var consuming sync.WaitGroup
 			if !w.options.OnlyWatch {
 				consuming.Go(func() { f.consume(ctx) })
 			}
-			f.watch(ctx)
+			f.measureBacklog(ctx)
 			consuming.Wait()
 		})
 	}
 	return r
 }
 
-// recordOf keeps a source's counts across a reload.
-func (w *Worker) recordOf(app keyspace.Name, label string) *record {
-	if at := slices.IndexFunc(w.records, func(r *record) bool { return r.app == app && r.label == label }); at >= 0 {
-		return w.records[at]
+// statusOf keeps a source's counts across a reload.
+func (w *Worker) statusOf(app keyspace.Name, label string) *sourceStatus {
+	if at := slices.IndexFunc(w.statuses, func(r *sourceStatus) bool { return r.app == app && r.label == label }); at >= 0 {
+		return w.statuses[at]
 	}
-	return &record{app: app, label: label}
+	return &sourceStatus{app: app, label: label}
 }

@@ -111,11 +111,11 @@ func (w *world) must(err error) {
 	}
 }
 
-func (w *world) letters() (all []worker.Letter) {
-	console, err := w.gateway.Operate(w.Context(), w.app)
+func (w *world) letters() (all []worker.DeadLetter) {
+	conn, err := w.gateway.Operate(w.Context(), w.app)
 	w.must(err)
-	defer console.Close()
-	w.must(worker.Letters(console, func(letters []worker.Letter) error {
+	defer conn.Close()
+	w.must(worker.DeadLetters(conn, func(letters []worker.DeadLetter) error {
 		all = append(all, letters...)
 		return nil
 	}))

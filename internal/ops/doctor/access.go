@@ -63,7 +63,8 @@ func (a *audit) dangerousCommands() []Finding {
 		for _, command := range dangerous() {
 			// Calls from before a command was shut off are no longer a danger.
 			if here[command] {
-				open[command], used = true, a.describeUse(&d, n, command) || used
+				open[command] = true
+				used = a.describeUse(&d, n, command) || used
 			}
 		}
 	}

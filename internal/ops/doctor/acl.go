@@ -20,14 +20,17 @@ func parseUser(line string) user {
 	on, hasPassword, inSelector := false, false, false
 	for _, word := range words[2:] {
 		if rest, ok := strings.CutPrefix(word, "("); ok && !inSelector {
-			word, inSelector, u.selectors = rest, true, append(u.selectors, nil)
+			word = rest
+			inSelector = true
+			u.selectors = append(u.selectors, nil)
 		}
 		switch {
 		case word == "":
 		case inSelector:
 			// A pattern may end in a parenthesis too, but a selector ends with its commands.
 			if (word[0] == '+' || word[0] == '-') && strings.HasSuffix(word, ")") {
-				word, inSelector = word[:len(word)-1], false
+				word = word[:len(word)-1]
+				inSelector = false
 			}
 			last := &u.selectors[len(u.selectors)-1]
 			*last = append(*last, word)

@@ -43,8 +43,8 @@ func newCensus(s *scheme) *census {
 	return &census{scheme: s, prefixes: map[prefixName]*Prefix{}, tenants: map[string]*Tally{}}
 }
 
-// place finds where a key will be counted. That holds until the next add.
-func (c *census) place(db int, key *sample) {
+// locate finds where a key will be counted. That holds until the next add.
+func (c *census) locate(db int, key *sample) {
 	sh := c.scheme.shape(c.buffer[:0], key.name)
 	key.prefix = c.prefixes[prefixName{db, sh.class, string(sh.pattern)}]
 	if key.prefix == nil {
@@ -167,9 +167,11 @@ func (c *census) fold(prefixes []*Prefix) (folded bool) {
 		delete(c.prefixes, prefixName{p.DB, p.Class, p.Pattern})
 		wider := c.prefix(prefixName{p.DB, p.Class, parent(p.Pattern)}, p.Example)
 		wider.add(p.Tally)
-		wider.Queues, wider.Queue = wider.Queues+p.Queues, cmp.Or(wider.Queue, p.Queue)
+		wider.Queues += p.Queues
+		wider.Queue = cmp.Or(wider.Queue, p.Queue)
 		wider.Sampled = wider.Sampled || p.Sampled
-		grown[wider], folded = true, true
+		grown[wider] = true
+		folded = true
 	}
 	return folded
 }
@@ -189,7 +191,8 @@ func (c *census) tidy() {
 				if branches[name] == nil {
 					branches[name] = map[string]bool{}
 				}
-				branches[name][branch], members[name] = true, append(members[name], p)
+				branches[name][branch] = true
+				members[name] = append(members[name], p)
 				if len(branches[name]) > maxSiblings && len(name.pattern) > len(deepest.pattern) {
 					deepest = name
 				}

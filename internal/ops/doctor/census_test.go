@@ -49,7 +49,7 @@ func FuzzShape(f *testing.F) {
 	f.Fuzz(func(t *testing.T, key string) {
 		c := newCensus(newScheme(nil, true))
 		s := sample{name: []byte(key)}
-		c.place(0, &s)
+		c.locate(0, &s)
 		s.prefix.parts()
 		for pattern := s.prefix.Pattern; pattern != "*"; pattern = parent(pattern) {
 			if !glob.Match(pattern, key) || strings.ContainsFunc(pattern, func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`'"\&[]?$`, r) }) {
@@ -64,7 +64,7 @@ func TestTheCensusIsBoundedAndKeepsWhatMatters(t *testing.T) {
 	var step []sample
 	add := func(bytes int64, name string) {
 		step = append(step, sample{name: []byte(name), bytes: bytes})
-		c.place(0, &step[len(step)-1])
+		c.locate(0, &step[len(step)-1])
 		if len(step) == 500 {
 			c.add(step)
 			step = nil

@@ -55,7 +55,7 @@ func Run(ctx context.Context, endpoint client.Endpoint, opts Options) (*Report, 
 	a := &audit{Options: opts, apps: map[string]*settings.App{}}
 	defer func() {
 		for _, n := range a.nodes {
-			n.console.Close()
+			n.conn.Close()
 		}
 	}()
 	if err := a.connect(ctx, endpoint); err != nil {

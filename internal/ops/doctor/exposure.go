@@ -36,7 +36,7 @@ func (a *audit) readNeeds(n *node) error {
 	}
 	onlyAudits := false
 	for _, need := range needs() {
-		reply, err := n.console.Do(need.probe...)
+		reply, err := n.conn.Do(need.probe...)
 		switch {
 		case err != nil:
 			return err

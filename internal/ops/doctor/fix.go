@@ -34,7 +34,8 @@ func (d *draft) say(format string, args ...any) {
 	line := "#"
 	for word := range strings.FieldsSeq(fmt.Sprintf(format, args...)) {
 		if len(line)+1+len(word) > noteWidth && line != "#" {
-			d.fix, line = append(d.fix, line), "#"
+			d.fix = append(d.fix, line)
+			line = "#"
 		}
 		line += " " + word
 	}

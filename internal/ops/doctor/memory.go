@@ -14,7 +14,8 @@ func (a *audit) noMaxmemory() []Finding {
 		if n.maxmemory() < 0 {
 			a.note("The server does not give its maxmemory, so that was not checked.")
 		} else if n.maxmemory() == 0 {
-			unbounded, size = append(unbounded, n), max(size, n.suggestedMemory())
+			unbounded = append(unbounded, n)
+			size = max(size, n.suggestedMemory())
 			d.fact("%smaxmemory is 0.%s", a.on(n), n.describeMemory())
 		}
 	}

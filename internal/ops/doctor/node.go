@@ -17,7 +17,7 @@ import (
 // A node is one server, and what it says of itself.
 type node struct {
 	endpoint client.Endpoint
-	console  *client.Conn
+	conn     *client.Conn
 	info     client.Info // of INFO, with its command statistics
 	settings map[string]string
 	// lacks holds the commands that are not there for anyone, as on a managed host.
@@ -43,7 +43,7 @@ func (a *audit) connect(ctx context.Context, endpoint client.Endpoint) error {
 	if !ok || len(slots.Elems) == 0 {
 		return err
 	}
-	first.console.Close()
+	first.conn.Close()
 	a.nodes = nil
 	for _, address := range cluster.PrimaryAddresses(slots, first.endpoint.Host()) {
 		if _, err := a.open(ctx, *endpoint.At(address)); err != nil {
@@ -75,15 +75,15 @@ func (a *audit) openFirst(ctx context.Context, endpoint *client.Endpoint) (n *no
 }
 
 func (a *audit) open(ctx context.Context, endpoint client.Endpoint) (*node, error) {
-	console, err := endpoint.Open(ctx, timeout)
+	conn, err := endpoint.Open(ctx, timeout)
 	if err != nil {
 		return nil, fmt.Errorf("cannot reach %s: %w", endpoint.Address, err)
 	}
-	n := &node{endpoint: endpoint, console: console, info: client.Info{}, settings: map[string]string{}, lacks: map[string]bool{}}
+	n := &node{endpoint: endpoint, conn: conn, info: client.Info{}, settings: map[string]string{}, lacks: map[string]bool{}}
 	n.holdings.logins = map[string]bool{}
 	for _, read := range []func(*node) error{a.readInfo, a.readSettings, a.readDatabases, a.readAccess, a.readNeeds} {
 		if err := read(n); err != nil {
-			console.Close()
+			conn.Close()
 			return nil, fmt.Errorf("%s: %w", endpoint.Address, err)
 		}
 	}
@@ -94,7 +94,7 @@ func (a *audit) open(ctx context.Context, endpoint client.Endpoint) (*node, erro
 // ask runs a command that the host may block. If so, ok is false, and unless loss
 // is empty the report says what that cost.
 func (a *audit) ask(n *node, loss string, command ...string) (reply resp.Value, ok bool, err error) {
-	reply, err = n.console.Do(command...)
+	reply, err = n.conn.Do(command...)
 	if err != nil || !reply.IsError() {
 		return reply, err == nil, err
 	}
@@ -103,7 +103,8 @@ func (a *audit) ask(n *node, loss string, command ...string) (reply resp.Value, 
 	}
 	why := "is forbidden to this login"
 	if !strings.HasPrefix(reply.Text, "NOPERM") {
-		why, n.lacks[command[0]] = "is blocked or missing", true
+		why = "is blocked or missing"
+		n.lacks[command[0]] = true
 	}
 	if loss != "" {
 		a.note("%s %s, so %s.", command[0], why, loss)

@@ -63,8 +63,10 @@ type Tally struct {
 }
 
 func (t *Tally) add(other Tally) {
-	t.Keys, t.Bytes = t.Keys+other.Keys, t.Bytes+other.Bytes
-	t.Expiring, t.ExpiringBytes = t.Expiring+other.Expiring, t.ExpiringBytes+other.ExpiringBytes
+	t.Keys += other.Keys
+	t.Bytes += other.Bytes
+	t.Expiring += other.Expiring
+	t.ExpiringBytes += other.ExpiringBytes
 }
 
 // weight is how much room the keys take: their bytes, or for want of those their number.

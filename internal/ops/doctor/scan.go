@@ -81,7 +81,7 @@ func (s *scanner) probe() error {
 		{"TYPE", "queues were not looked for"},
 	} {
 		command := append(strings.Fields(try.command), key)
-		reply, err := s.node.console.Do(command...)
+		reply, err := s.node.conn.Do(command...)
 		if err == nil && reply.IsError() && !aboutOneKey(reply.Text) {
 			s.refused[command[0]] = true
 			_, _, err = s.ask(s.node, try.loss, command...)
@@ -108,7 +108,7 @@ func (s *scanner) pass(ctx context.Context, db int) error {
 	}
 	s.keys = client.Scan{}
 	s.askForPage()
-	if err := s.hear(); err != nil {
+	if err := s.exchange(); err != nil {
 		return err
 	}
 	if resp.IsError(s.next) {
@@ -155,10 +155,10 @@ func (s *scanner) turnPage() error {
 func (s *scanner) measure(db int) error {
 	for i := range s.samples {
 		key := &s.samples[i]
-		s.census.place(db, key)
+		s.census.locate(db, key)
 		s.question(key, "MEMORY", "*3\r\n$6\r\nMEMORY\r\n$5\r\nUSAGE\r\n")
 	}
-	if err := s.hear(); err != nil {
+	if err := s.exchange(); err != nil {
 		return err
 	}
 	listed := s.node.databases[db]
@@ -181,7 +181,7 @@ func (s *scanner) measure(db int) error {
 	if !s.keys.Done() {
 		s.askForPage()
 	}
-	err := s.hear()
+	err := s.exchange()
 	for i := 0; i < len(s.samples) && !allExpire && !noneExpires; i++ {
 		s.samples[i].share()
 	}
@@ -193,19 +193,20 @@ func (s *scanner) question(key *sample, command, start string, more ...string) {
 	if len(s.refused) > 0 && s.refused[command] {
 		return
 	}
-	s.request, s.asked = resp.AppendBulk(append(s.request, start...), key.name), append(s.asked, question{command, key})
+	s.request = resp.AppendBulk(append(s.request, start...), key.name)
+	s.asked = append(s.asked, question{command, key})
 	for _, word := range more {
 		s.request = resp.AppendBulk(s.request, word)
 	}
 }
 
-// hear sends the questions, and files the answers.
-func (s *scanner) hear() (failure error) {
+// exchange sends the questions, and files the answers.
+func (s *scanner) exchange() (failure error) {
 	if len(s.asked) == 0 {
 		return nil
 	}
 	asked, began := s.asked, time.Now()
-	err := s.node.console.Pipeline(s.request, len(asked), func(frame []byte) {
+	err := s.node.conn.Pipeline(s.request, len(asked), func(frame []byte) {
 		q := asked[0]
 		asked = asked[1:]
 		switch {

@@ -96,12 +96,17 @@ func (s *scheme) shape(pattern, key []byte) shape {
 	}
 	sh, kept, at := shape{class: Outside}, 0, s.stem(key)
 	if at > 0 {
-		sh.class, sh.stem, kept = Inside, key[:at], 2
+		sh.class = Inside
+		sh.stem = key[:at]
+		kept = 2
 	}
-	pattern, rest := append(pattern, key[:at]...), key[at:]
+	pattern = append(pattern, key[:at]...)
+	rest := key[at:]
 	for marked := false; kept < depth; kept++ {
 		if mark, tenant, after, ok := cutTenant(rest); ok && !marked && kept != 1 {
-			pattern, rest, marked = append(append(pattern, mark...), ":*:"...), after, true
+			pattern = append(append(pattern, mark...), ":*:"...)
+			rest = after
+			marked = true
 			if len(mark) == 1 && sh.class == Inside {
 				sh.tenant = bytes.Trim(tenant, "{}")
 			}
@@ -195,7 +200,8 @@ func (p *Prefix) parts() (stem, mark, context string) {
 		stem = strings.TrimSuffix(p.Pattern, rest)
 	}
 	if word, tenant, after, ok := cutTenant([]byte(rest)); ok && string(tenant) == "*" {
-		mark, rest = string(word), string(after)
+		mark = string(word)
+		rest = string(after)
 	}
 	if first, _, closed := strings.Cut(rest, ":"); closed && (stem != "" || p.Class == Outside) {
 		context = first

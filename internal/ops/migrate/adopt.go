@@ -54,8 +54,8 @@ func (f *Finding) add(name string) {
 	}
 }
 
-// An Intake is what an adoption did, or in a dry run would do.
-type Intake struct {
+// An AdoptResult is what an adoption did, or in a dry run would do.
+type AdoptResult struct {
 	Adopted int   `json:"adopted"`
 	Bytes   int64 `json:"bytes"`
 	// Growth is the most that the backend grows by when the keys are renamed.
@@ -66,7 +66,7 @@ type Intake struct {
 	Skipped int `json:"skipped"`
 	// Conflicts were there already with other contents, and have been left so.
 	Conflicts Finding `json:"conflicts"`
-	// Changed keys differed once they were copied, since something wrote to either side.
+	// Changed keys differed once they were copied, since something wrote to either endpoint.
 	Changed Finding `json:"changed"`
 	// Unreachable keys are adopted, but the login's rules keep it from them. Rule is why, for the first.
 	Unreachable Finding `json:"unreachable"`
@@ -84,10 +84,10 @@ type adopter struct {
 	shared []string
 	home   *backend
 	rules  settings.Rules
-	watch  *watch
+	guard  *memoryGuard
 
-	intake Intake
-	roll   *roll
+	result   AdoptResult
+	manifest *manifest
 	// expected is what the source's figures said that the copied keys would take, and actual what they do.
 	// The last check allowed for the ratio scale.
 	expected, actual int64
@@ -96,39 +96,39 @@ type adopter struct {
 
 // Adopt copies or renames keys into the namespace. It replaces no key, and a copy writes
 // nothing to the source. With an error it still returns what it has done.
-func (n *Namespace) Adopt(ctx context.Context, adoption Adoption) (Intake, error) {
-	a := &adopter{Namespace: n, Adoption: adoption, rules: n.policy.Rules(n.name), watch: newWatch(), scale: 1}
+func (n *Namespace) Adopt(ctx context.Context, adoption Adoption) (AdoptResult, error) {
+	a := &adopter{Namespace: n, Adoption: adoption, rules: n.policy.Rules(n.name), guard: newMemoryGuard(), scale: 1}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	if err := a.connect(ctx); err != nil {
-		return Intake{}, err
+		return AdoptResult{}, err
 	}
 	planned, err := a.plan(ctx, false)
 	if err != nil {
-		return Intake{}, err
+		return AdoptResult{}, err
 	}
 	if a.DryRun {
 		return planned, nil
 	}
-	a.watch.recheck = func() error {
+	a.guard.recheck = func() error {
 		_, err := a.plan(ctx, true)
 		return err
 	}
-	a.roll = newRoll()
-	defer a.roll.close()
+	a.manifest = newManifest()
+	defer a.manifest.close()
 	stage := Copying
 	if a.Take {
 		stage = Renaming
 		if err := placement.ClaimLayout(a.home.Client, a.appOn(a.home)); err != nil {
-			return Intake{}, err
+			return AdoptResult{}, err
 		}
 	}
-	a.intake = Intake{Skipped: planned.Skipped, Growth: planned.Growth}
+	a.result = AdoptResult{Skipped: planned.Skipped, Growth: planned.Growth}
 	_, err = a.walk(stage, a.bring)
 	if err == nil {
 		err = a.verify()
 	}
-	return a.intake, err
+	return a.result, err
 }
 
 func (a *adopter) appOn(b *backend) keyspace.Space {
@@ -136,7 +136,7 @@ func (a *adopter) appOn(b *backend) keyspace.Space {
 }
 
 // bare returns a key's name in the namespace.
-func (a *adopter) bare(it *item) string { return it.name[len(a.Prefix):] }
+func (a *adopter) bare(it *keyInfo) string { return it.name[len(a.Prefix):] }
 
 func (a *adopter) storedOn(b *backend, key string) string {
 	return a.name.In(a.appOn(b).Layout).Prefix(a.DB).Join(key)
@@ -176,10 +176,10 @@ func (a *adopter) foreign(stored string) bool {
 }
 
 // walk gives visit each of the source's keys once, and counts those that are not the app's.
-func (a *adopter) walk(stage Stage, visit func([]*item) error) (skipped int, err error) {
+func (a *adopter) walk(stage Stage, visit func([]*keyInfo) error) (skipped int, err error) {
 	done := 0
 	a.Report(Progress{stage, done})
-	err = scanOnce(a.source, glob.Escape(a.Prefix)+"*", a.watch, func(names []string) error {
+	err = scanOnce(a.source, glob.Escape(a.Prefix)+"*", a.guard, func(names []string) error {
 		var pairs []pair
 		for _, name := range names {
 			switch key := name[len(a.Prefix):]; {
@@ -191,24 +191,24 @@ func (a *adopter) walk(stage Stage, visit func([]*item) error) (skipped int, err
 				pairs = append(pairs, pair{name, key})
 			}
 		}
-		items, err := a.from.survey(pairs)
+		items, err := a.from.inspect(pairs)
 		if err == nil {
-			err = visit(slices.DeleteFunc(items, (*item).gone))
+			err = visit(slices.DeleteFunc(items, (*keyInfo).gone))
 		}
 		done += len(pairs)
 		a.Report(Progress{stage, done})
-		return cmp.Or(err, a.breathe())
+		return cmp.Or(err, a.checkpoint())
 	})
 	return skipped, err
 }
 
 // sift returns the keys that the namespace lacks, and for each of the others what it has.
-func (a *adopter) sift(items []*item) (fresh []*item, taken map[*item]*item, err error) {
-	found, err := a.to.survey(twins(items))
+func (a *adopter) sift(items []*keyInfo) (fresh []*keyInfo, taken map[*keyInfo]*keyInfo, err error) {
+	found, err := a.to.inspect(targetPairs(items))
 	if err != nil {
 		return nil, nil, err
 	}
-	taken = map[*item]*item{}
+	taken = map[*keyInfo]*keyInfo{}
 	for i, it := range items {
 		if found[i].kind == kindNone {
 			fresh = append(fresh, it)
@@ -220,42 +220,42 @@ func (a *adopter) sift(items []*item) (fresh []*item, taken map[*item]*item, err
 }
 
 // review counts the keys that are out of reach or taken, and returns the namespace's that are the same as the source's.
-func (a *adopter) review(intake *Intake, items []*item, taken map[*item]*item) (present []*item, err error) {
+func (a *adopter) review(result *AdoptResult, items []*keyInfo, taken map[*keyInfo]*keyInfo) (present []*keyInfo, err error) {
 	verdicts, err := a.compare(slices.Collect(maps.Keys(taken)))
 	if err != nil {
 		return nil, err
 	}
 	for _, it := range items {
-		a.checkReach(intake, a.bare(it))
+		a.checkReach(result, a.bare(it))
 		switch {
 		case taken[it] == nil:
 		case verdicts[it] == identical || verdicts[it] == retimed:
-			intake.Present++
+			result.Present++
 			present = append(present, taken[it])
 		default:
-			intake.Conflicts.add(a.bare(it))
+			result.Conflicts.add(a.bare(it))
 		}
 	}
 	return present, nil
 }
 
-func (a *adopter) checkReach(intake *Intake, name string) {
+func (a *adopter) checkReach(result *AdoptResult, name string) {
 	key := []byte(name)
 	if _, err := a.rules.Tenant(key); !a.rules.Exempts(key) {
 		if err = cmp.Or(err, a.rules.CheckContext(key, false)); err != nil {
-			intake.Unreachable.add(name)
-			intake.Rule = cmp.Or(intake.Rule, err.Error())
+			result.Unreachable.add(name)
+			result.Rule = cmp.Or(result.Rule, err.Error())
 		}
 	}
 }
 
-// bring puts some keys in place, and on the roll.
-func (a *adopter) bring(items []*item) error {
+// bring puts some keys in place, and in the manifest.
+func (a *adopter) bring(items []*keyInfo) error {
 	fresh, taken, err := a.sift(items)
 	if err != nil {
 		return err
 	}
-	present, err := a.review(&a.intake, items, taken)
+	present, err := a.review(&a.result, items, taken)
 	if err != nil {
 		return err
 	}
@@ -264,32 +264,32 @@ func (a *adopter) bring(items []*item) error {
 		return err
 	}
 	for _, it := range present {
-		a.roll.add(it.name, expiries[it])
+		a.manifest.add(it.name, expiries[it])
 	}
 	if expiries, err = a.from.firstExpiries(fresh); err != nil {
 		return err
 	}
-	place := a.copyIn
+	transfer := a.copyIn
 	if a.Take {
-		place = a.rename
+		transfer = a.rename
 	}
-	placed, err := place(fresh)
+	placed, err := transfer(fresh)
 	for _, it := range placed {
-		a.intake.Adopted++
-		a.intake.Bytes += it.size
-		a.roll.add(it.twin, expiries[it])
+		a.result.Adopted++
+		a.result.Bytes += it.size
+		a.manifest.add(it.targetKey, expiries[it])
 	}
 	if err != nil || len(placed) == 0 {
 		return err
 	}
-	return cmp.Or(a.checkWitnesses(), a.checkEstimate())
+	return cmp.Or(a.checkCanaries(), a.checkEstimate())
 }
 
 // copyIn returns the keys that have come out the same.
-func (a *adopter) copyIn(items []*item) (placed []*item, err error) {
-	for step := range a.watch.steps(items) {
+func (a *adopter) copyIn(items []*keyInfo) (placed []*keyInfo, err error) {
+	for step := range a.guard.steps(items) {
 		for _, it := range step {
-			a.expected += it.size + lengthening(it.name, a.name.Prefix(a.DB).Join(it.twin))
+			a.expected += it.size + lengthening(it.name, a.name.Prefix(a.DB).Join(it.targetKey))
 		}
 		if err := a.copy(step); err != nil {
 			return placed, err
@@ -299,9 +299,9 @@ func (a *adopter) copyIn(items []*item) (placed []*item, err error) {
 			return placed, err
 		}
 		for _, it := range step {
-			a.actual += it.size // It is now the larger of both sides'.
+			a.actual += it.size // It is now the larger of both endpoints'.
 			if verdicts[it] == different && !it.gone() {
-				a.intake.Changed.add(it.twin)
+				a.result.Changed.add(it.targetKey)
 			} else {
 				placed = append(placed, it)
 			}
@@ -312,9 +312,9 @@ func (a *adopter) copyIn(items []*item) (placed []*item, err error) {
 
 // verify finds every key in place, none new at the source, and no server that has evicted.
 func (a *adopter) verify() error {
-	a.watch.recheck = nil
-	if a.intake.Changed.Count == 0 {
-		_, err := a.walk(Checking, func(items []*item) error {
+	a.guard.recheck = nil
+	if a.result.Changed.Count == 0 {
+		_, err := a.walk(Checking, func(items []*keyInfo) error {
 			late, _, err := a.sift(items)
 			if err != nil {
 				return err
@@ -322,7 +322,7 @@ func (a *adopter) verify() error {
 			expiries, err := a.from.firstExpiries(late)
 			for it, expiry := range expiries {
 				if !passed(expiry) {
-					a.intake.Changed.add(a.bare(it))
+					a.result.Changed.add(a.bare(it))
 				}
 			}
 			return err
@@ -331,5 +331,5 @@ func (a *adopter) verify() error {
 			return err
 		}
 	}
-	return cmp.Or(a.callRoll(), a.watch.read())
+	return cmp.Or(a.checkManifest(), a.guard.read())
 }

@@ -15,7 +15,7 @@ type assessment struct {
 	*adopter
 
 	loads    map[string]*load
-	foreseen Intake
+	foreseen AdoptResult
 	largest  int64
 	// begun means that keys which are in place may have been put there by this run.
 	begun bool
@@ -24,32 +24,32 @@ type assessment struct {
 }
 
 // plan says what an adoption would do, and fails if there is no room for that. It writes nothing.
-func (a *adopter) plan(ctx context.Context, begun bool) (Intake, error) {
+func (a *adopter) plan(ctx context.Context, begun bool) (AdoptResult, error) {
 	s := &assessment{adopter: a, loads: map[string]*load{}, begun: begun}
 	skipped, err := a.walk(Measuring, s.assess)
 	if err != nil {
-		return Intake{}, err
+		return AdoptResult{}, err
 	}
 	s.foreseen.Skipped = skipped
 	for _, name := range slices.Sorted(maps.Keys(s.loads)) {
 		l := s.loads[name]
 		if err := l.check(ctx); err != nil {
-			return Intake{}, a.offerTake(err, s.unrenamable == nil && !begun)
+			return AdoptResult{}, a.offerTake(err, s.unrenamable == nil && !begun)
 		}
-		a.watch.expect(l)
+		a.guard.expect(l)
 		for _, p := range l.parts {
 			if a.Take {
 				s.foreseen.Growth += p.growth() + l.newTables(p)
 			}
 		}
 	}
-	if err := a.watch.read(); err != nil || a.Take {
+	if err := a.guard.read(); err != nil || a.Take {
 		return s.foreseen, err
 	}
-	return s.foreseen, a.watch.afford(demand{replies: min(s.largest, largeKey)})
+	return s.foreseen, a.guard.admit(demand{replies: min(s.largest, largeKey)})
 }
 
-func (s *assessment) assess(items []*item) error {
+func (s *assessment) assess(items []*keyInfo) error {
 	_, taken, err := s.sift(items)
 	if err == nil && s.DryRun {
 		_, err = s.review(&s.foreseen, items, taken)
@@ -98,7 +98,7 @@ func (s *assessment) loadOf(key string) (*load, error) {
 		if s.Take {
 			how = renamed
 		}
-		s.loads[b.name], err = s.newLoad(b, how, s.watch)
+		s.loads[b.name], err = s.newLoad(b, how, s.guard)
 	}
 	return s.loads[b.name], err
 }
@@ -111,5 +111,5 @@ func (a *adopter) checkEstimate() error {
 		return nil
 	}
 	a.scale = ratio
-	return a.watch.checkAgain()
+	return a.guard.checkAgain()
 }

@@ -8,22 +8,22 @@ import (
 
 // A batch is a client.Batch that is sent only if the servers have room for it.
 type batch struct {
-	side   *side
-	queued *client.Batch
+	endpoint *endpoint
+	queued   *client.Batch
 	// demand is for whoever adds commands to raise.
 	demand demand
 }
 
-func (s *side) batch() *batch { return &batch{side: s} }
+func (s *endpoint) batch() *batch { return &batch{endpoint: s} }
 
 func (b *batch) queue() *client.Batch {
 	if b.queued == nil {
-		b.queued = b.side.spareBatch()
+		b.queued = b.endpoint.spareBatch()
 	}
 	return b.queued
 }
 
-func (s *side) spareBatch() *client.Batch {
+func (s *endpoint) spareBatch() *client.Batch {
 	last := len(s.spare) - 1
 	if last < 0 {
 		return new(client.Batch)
@@ -44,11 +44,11 @@ func (b *batch) try(key string, onReply func(frame []byte) (harmless bool), word
 func (b *batch) unlink(deleted *int, key string) { b.queue().Unlink(deleted, key) }
 
 // stores raises the demand for a command that adds its words to a key.
-func (b *batch) stores(it *item, words []string) {
+func (b *batch) stores(it *keyInfo, words []string) {
 	for _, word := range words {
 		b.demand.stored += inFlight*int64(len(word)) + guessedElement/2
 	}
-	b.demand.spurt = max(b.demand.spurt, it.spurt())
+	b.demand.resizeBytes = max(b.demand.resizeBytes, it.resizeBytes())
 }
 
 // run sends the batch, and empties it.
@@ -57,16 +57,16 @@ func (b *batch) run() error {
 		return nil
 	}
 	queued, asked := b.queued, b.demand
-	*b = batch{side: b.side}
-	if err := b.side.watch.afford(asked); err != nil {
+	*b = batch{endpoint: b.endpoint}
+	if err := b.endpoint.guard.admit(asked); err != nil {
 		return err
 	}
-	err := queued.Run(b.side.sender)
+	err := queued.Run(b.endpoint.sender)
 	if queued.Cap() <= 2*bytesPerStep {
-		b.side.spare = append(b.side.spare, queued)
+		b.endpoint.spare = append(b.endpoint.spare, queued)
 	}
 	if err != nil {
-		return fmt.Errorf("%s: %w", b.side.label, err)
+		return fmt.Errorf("%s: %w", b.endpoint.label, err)
 	}
 	return nil
 }

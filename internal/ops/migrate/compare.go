@@ -12,11 +12,11 @@ import (
 // dumpFooter is the version and checksum that end a DUMP.
 const dumpFooter = 10
 
-// A likeness is how a key at the target compares with the source's.
-type likeness uint8
+// A comparison is how a key at the target compares with the source's.
+type comparison uint8
 
 const (
-	identical likeness = iota
+	identical comparison = iota
 	// retimed keys differ only in their TTLs, or their fields'.
 	retimed
 	// unreadable keys are of one type that only DUMP can read, and their dumps differ. Those of equal keys can.
@@ -25,13 +25,13 @@ const (
 )
 
 // compare returns the keys that are not identical.
-func (c *copier) compare(items []*item) (map[*item]likeness, error) {
-	found, err := c.to.survey(twins(items))
+func (c *copier) compare(items []*keyInfo) (map[*keyInfo]comparison, error) {
+	found, err := c.to.inspect(targetPairs(items))
 	if err != nil {
 		return nil, err
 	}
-	verdicts, others := map[*item]likeness{}, make(map[*item]*item, len(items))
-	var alike []*item
+	verdicts, others := map[*keyInfo]comparison{}, make(map[*keyInfo]*keyInfo, len(items))
+	var alike []*keyInfo
 	for i, it := range items {
 		switch other := found[i]; {
 		case it.gone() && other.gone():
@@ -42,18 +42,20 @@ func (c *copier) compare(items []*item) (map[*item]likeness, error) {
 				verdicts[it] = retimed
 			}
 			c.compared += it.size
-			c.swollen += other.size - it.size
+			c.growth += other.size - it.size
 			it.size = max(it.size, other.size)
-			other.size, others[it], alike = it.size, other, append(alike, it)
+			other.size = it.size
+			others[it] = other
+			alike = append(alike, it)
 		}
 	}
-	for step := range c.to.watch.steps(alike) {
+	for step := range c.to.guard.steps(alike) {
 		doubtful, err := c.compareDumps(step)
 		if err == nil {
 			err = c.compareContents(doubtful, others, verdicts)
 		}
 		if err == nil {
-			err = c.breathe()
+			err = c.checkpoint()
 		}
 		if err != nil {
 			return nil, err
@@ -63,12 +65,12 @@ func (c *copier) compare(items []*item) (map[*item]likeness, error) {
 }
 
 // compareDumps returns the keys that it cannot show to be the same.
-func (c *copier) compareDumps(items []*item) (doubtful []*item, err error) {
+func (c *copier) compareDumps(items []*keyInfo) (doubtful []*keyInfo, err error) {
 	sums := make([][2]uint64, len(items))
-	for n, s := range []*side{c.from, c.to} {
+	for n, s := range []*endpoint{c.from, c.to} {
 		b := s.batch()
 		for i, it := range items {
-			if name := [2]string{it.name, it.twin}[n]; it.opaque() || c.dumpable(it) {
+			if name := [2]string{it.name, it.targetKey}[n]; it.opaque() || c.dumpable(it) {
 				b.try(name, func(frame []byte) bool {
 					if frame[0] == '$' && !resp.IsNull(frame) {
 						sums[i][n] = maphash.Bytes(c.seed, frame[:max(len(frame)-dumpFooter-2, 0)])
@@ -90,14 +92,15 @@ func (c *copier) compareDumps(items []*item) (doubtful []*item, err error) {
 	return doubtful, nil
 }
 
-func (c *copier) compareContents(items []*item, others map[*item]*item, verdicts map[*item]likeness) error {
-	var ours, theirs []*item
+func (c *copier) compareContents(items []*keyInfo, others map[*keyInfo]*keyInfo, verdicts map[*keyInfo]comparison) error {
+	var ours, theirs []*keyInfo
 	for _, it := range items {
 		switch {
 		case it.opaque():
 			verdicts[it] = unreadable
 		case it.kind != kindStream:
-			ours, theirs = append(ours, it), append(theirs, others[it])
+			ours = append(ours, it)
+			theirs = append(theirs, others[it])
 		default:
 			if same, err := c.sameStream(it); err != nil {
 				return err
@@ -106,16 +109,16 @@ func (c *copier) compareContents(items []*item, others map[*item]*item, verdicts
 			}
 		}
 	}
-	digests := map[*item]*digest{}
+	digests := map[*keyInfo]*digest{}
 	for _, it := range slices.Concat(ours, theirs) {
 		digests[it] = new(digest)
 		digests[it].ordered.SetSeed(c.seed)
 	}
 	read := func(pages []*page) error {
 		for _, p := range pages {
-			digests[p.item].add(p)
+			digests[p.keyInfo].add(p)
 		}
-		return c.breathe()
+		return c.checkpoint()
 	}
 	if err := c.from.pages(ours, read); err != nil {
 		return err
@@ -126,7 +129,7 @@ func (c *copier) compareContents(items []*item, others map[*item]*item, verdicts
 	for _, it := range ours {
 		switch a, b := digests[it], digests[others[it]]; {
 		case it.gone() && others[it].gone():
-		case it.torn != others[it].torn || a.ordered.Sum64() != b.ordered.Sum64() || !sameSet(a.members, b.members):
+		case it.replaced != others[it].replaced || a.ordered.Sum64() != b.ordered.Sum64() || !sameSet(a.members, b.members):
 			verdicts[it] = different
 		case !sameSet(a.deadlines, b.deadlines):
 			verdicts[it] = retimed

@@ -10,7 +10,7 @@ import (
 	"github.com/sublet/sublet/internal/redis/client"
 )
 
-// connect opens both sides of an adoption, and begins to watch them.
+// connect opens both endpoints of an adoption, and begins to watch them.
 func (a *adopter) connect(ctx context.Context) error {
 	if a.Take { // A server that is full would evict for a second connection.
 		a.Close()
@@ -18,14 +18,14 @@ func (a *adopter) connect(ctx context.Context) error {
 	if err := a.connectSource(ctx); err != nil {
 		return fmt.Errorf("connect to the source: %w", err)
 	}
-	if err := a.beginWatch(ctx); err != nil {
+	if err := a.beginGuard(ctx); err != nil {
 		return err
 	}
 	to, err := a.connectTarget(ctx)
 	if err != nil {
 		return err
 	}
-	from, err := backendSide("the source", a.source, a.watch)
+	from, err := backendEndpoint("the source", a.source, a.guard)
 	if err != nil {
 		return err
 	}
@@ -65,8 +65,8 @@ func (a *adopter) dial(ctx context.Context, endpoint client.Endpoint) (*client.C
 	return c, nil
 }
 
-// beginWatch comes before the first look at a key, since on a server that is full even that costs keys.
-func (a *adopter) beginWatch(ctx context.Context) (err error) {
+// beginGuard comes before the first look at a key, since on a server that is full even that costs keys.
+func (a *adopter) beginGuard(ctx context.Context) (err error) {
 	if a.home, err = a.backend(a.Home()); err != nil {
 		return err
 	}
@@ -74,28 +74,28 @@ func (a *adopter) beginWatch(ctx context.Context) (err error) {
 		return a.beginRenames(ctx)
 	}
 	for _, p := range a.source.Servers().Primaries {
-		a.watch.add("the source", a.source, p.Address)
+		a.guard.add("the source", a.source, p.Address)
 	}
 	for _, address := range a.home.primariesOf(a.name.In(a.appOn(a.home).Layout)) {
-		a.watch.add("backend "+a.home.name, a.home.Client, address)
+		a.guard.add("backend "+a.home.name, a.home.Client, address)
 	}
-	return a.watch.begin(footing)
+	return a.guard.begin(workingRoom)
 }
 
-// connectTarget returns a side that takes the namespace's names, or for renames stored ones.
-func (a *adopter) connectTarget(ctx context.Context) (*side, error) {
+// connectTarget returns an endpoint that takes the namespace's names, or for renames stored ones.
+func (a *adopter) connectTarget(ctx context.Context) (*endpoint, error) {
 	if a.Take {
 		if err := placement.CheckLayout(a.home.Client, a.appOn(a.home)); err != nil {
 			return nil, err
 		}
-		return backendSide("backend "+a.home.name, a.home.Client, a.watch)
+		return backendEndpoint("backend "+a.home.name, a.home.Client, a.guard)
 	}
-	console, err := a.Open(ctx, a.name)
+	conn, err := a.Open(ctx, a.name)
 	if err == nil {
-		_, err = console.Call("SELECT", strconv.Itoa(a.DB))
+		_, err = conn.Call("SELECT", strconv.Itoa(a.DB))
 	}
 	if err != nil {
 		return nil, err
 	}
-	return consoleSide(a.name.String(), console, a.watch)
+	return operatorEndpoint(a.name.String(), conn, a.guard)
 }

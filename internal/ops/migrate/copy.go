@@ -18,15 +18,15 @@ type UnfitError struct{ What, Why string }
 
 func (e *UnfitError) Error() string { return "the target cannot hold " + e.What + ": " + e.Why }
 
-func unfit(it *item, format string, args ...any) error {
+func unfit(it *keyInfo, format string, args ...any) error {
 	return &UnfitError{fmt.Sprintf("the key %.200q", it.name), fmt.Sprintf(format, args...)}
 }
 
-// A copier takes keys from one side to another.
+// A copier takes keys from one endpoint to another.
 type copier struct {
-	from, to *side
-	// breathe is called between exchanges. Its error ends the work.
-	breathe func() error
+	from, to *endpoint
+	// checkpoint is called between exchanges. Its error ends the work.
+	checkpoint func() error
 	// draft, if set, means that the target is in use: no key there is replaced, and one
 	// that takes several commands is built under the name that draft gives.
 	draft func(name string) string
@@ -36,24 +36,24 @@ type copier struct {
 	// grown are the streams whose entries at the target are known to have been the source's.
 	grown map[string]bool
 	seed  maphash.Seed
-	// compared is the size of the keys that both sides had, and swollen how much more they took at the target.
-	compared, swollen int64
+	// compared is the size of the keys that both endpoints had, and growth how much more they took at the target.
+	compared, growth int64
 }
 
-func newCopier(from, to *side, breathe func() error) *copier {
-	return &copier{from: from, to: to, breathe: breathe, grown: map[string]bool{}, seed: maphash.MakeSeed()}
+func newCopier(from, to *endpoint, checkpoint func() error) *copier {
+	return &copier{from: from, to: to, checkpoint: checkpoint, grown: map[string]bool{}, seed: maphash.MakeSeed()}
 }
 
 // dumpable reports whether a key's DUMP is short, and holds no time that means something else at the target.
-func (c *copier) dumpable(it *item) bool {
+func (c *copier) dumpable(it *keyInfo) bool {
 	timed := it.kind == kindStream || (it.kind == kindHash && c.from.fieldTTLs)
-	return !it.large() && (!timed || c.from.skew(it.name) == c.to.skew(it.twin))
+	return !it.large() && (!timed || c.from.skew(it.name) == c.to.skew(it.targetKey))
 }
 
 // copy makes the target's keys what the source's are. One that changes meanwhile may end up as anything.
-func (c *copier) copy(items []*item) error {
-	for step := range c.to.watch.steps(items) {
-		var whole, pieced []*item
+func (c *copier) copy(items []*keyInfo) error {
+	for step := range c.to.guard.steps(items) {
+		var whole, pieced []*keyInfo
 		removals := c.to.batch()
 		for _, it := range step {
 			if it.kind != kindStream || !it.large() {
@@ -61,7 +61,7 @@ func (c *copier) copy(items []*item) error {
 			}
 			switch {
 			case it.kind == kindNone && c.draft == nil:
-				removals.unlink(nil, it.twin)
+				removals.unlink(nil, it.targetKey)
 			case it.kind == kindNone:
 			case it.opaque() || (!c.byType && c.dumpable(it)):
 				whole = append(whole, it)
@@ -78,7 +78,7 @@ func (c *copier) copy(items []*item) error {
 			err = c.rebuild(pieced)
 		}
 		if err == nil {
-			err = c.breathe()
+			err = c.checkpoint()
 		}
 		if err != nil {
 			c.dropDrafts(pieced)
@@ -89,7 +89,7 @@ func (c *copier) copy(items []*item) error {
 }
 
 // dropDrafts gives back the room of keys that are half built. Those that it cannot reach expire.
-func (c *copier) dropDrafts(items []*item) {
+func (c *copier) dropDrafts(items []*keyInfo) {
 	if c.draft == nil {
 		return
 	}
@@ -101,14 +101,15 @@ func (c *copier) dropDrafts(items []*item) {
 }
 
 // restore copies by DUMP and RESTORE, and returns the keys for which that does not work.
-func (c *copier) restore(items []*item) (refused []*item, err error) {
+func (c *copier) restore(items []*keyInfo) (refused []*keyInfo, err error) {
 	reads, writes := c.from.batch(), c.to.batch()
 	var fault error
-	refuse := func(it *item, frame []byte) bool {
+	refuse := func(it *keyInfo, frame []byte) bool {
 		if !client.IsBlockedReply(frame) && !client.RefusedWith(frame, "ERR DUMP payload", "ERR Bad data format") {
 			return false
 		}
-		c.byType, refused = true, append(refused, it)
+		c.byType = true
+		refused = append(refused, it)
 		if it.opaque() {
 			fault = unfit(it, "its type is %s, which only DUMP and RESTORE carry, and they fail with: %s", it.kind, resp.Decode(frame).Text)
 		}
@@ -121,16 +122,16 @@ func (c *copier) restore(items []*item) (refused []*item, err error) {
 			case payload.IsError():
 				return refuse(it, frame)
 			case payload.Null && c.draft == nil:
-				writes.unlink(nil, it.twin)
+				writes.unlink(nil, it.targetKey)
 			case !payload.Null:
-				words := []string{"RESTORE", it.twin, "0", payload.Text, "ABSTTL", "REPLACE"}
+				words := []string{"RESTORE", it.targetKey, "0", payload.Text, "ABSTTL", "REPLACE"}
 				if it.deadline != 0 {
-					words[2] = c.to.at(it.twin, it.deadline)
+					words[2] = c.to.at(it.targetKey, it.deadline)
 				}
 				if c.draft != nil {
 					words = words[:5]
 				}
-				writes.try(it.twin, func(frame []byte) bool { return client.RefusedWith(frame, "BUSYKEY") || refuse(it, frame) }, words...)
+				writes.try(it.targetKey, func(frame []byte) bool { return client.RefusedWith(frame, "BUSYKEY") || refuse(it, frame) }, words...)
 				writes.demand.stored += it.size + keyOverhead + (inFlight-1)*int64(len(payload.Text))
 				writes.demand.keys++
 			}
@@ -149,16 +150,16 @@ func (c *copier) restore(items []*item) (refused []*item, err error) {
 }
 
 // into returns the name under which a key is built.
-func (c *copier) into(it *item) string {
+func (c *copier) into(it *keyInfo) string {
 	if c.draft != nil {
-		return c.draft(it.twin)
+		return c.draft(it.targetKey)
 	}
-	return it.twin
+	return it.targetKey
 }
 
 // rebuild copies by the commands of each type.
-func (c *copier) rebuild(items []*item) error {
-	var paged []*item
+func (c *copier) rebuild(items []*keyInfo) error {
+	var paged []*keyInfo
 	b := c.to.batch()
 	for _, it := range items {
 		if it.kind != kindStream {
@@ -174,12 +175,12 @@ func (c *copier) rebuild(items []*item) error {
 			if err := c.write(b, p); err != nil {
 				return err
 			}
-			c.finish(b, p.item, p.last)
+			c.finish(b, p.keyInfo, p.last)
 		}
 		if err := b.run(); err != nil {
 			return err
 		}
-		return c.breathe()
+		return c.checkpoint()
 	})
 }
 
@@ -187,24 +188,24 @@ func (c *copier) write(b *batch, p *page) error {
 	if len(p.words) == 0 {
 		return nil
 	}
-	name := c.into(p.item)
+	name := c.into(p.keyInfo)
 	if p.kind == kindString && p.large() {
 		writeRange(b, name, p)
 		return nil
 	}
-	words := append([]string{formOf(p.kind).add, name}, p.words...)
+	words := append([]string{commandsOf(p.kind).add, name}, p.words...)
 	if p.kind == kindSorted {
 		for member := range slices.Chunk(words[2:], 2) {
 			slices.Reverse(member)
 		}
 	}
 	b.add(name, nil, words...)
-	b.stores(p.item, words)
+	b.stores(p.keyInfo, words)
 	for i, deadline := range p.deadlines {
 		switch {
 		case deadline == 0:
 		case !c.to.fieldTTLs:
-			return unfit(p.item, "it has fields with a TTL, which need Redis 7.4 or Valkey 9")
+			return unfit(p.keyInfo, "it has fields with a TTL, which need Redis 7.4 or Valkey 9")
 		default:
 			b.add(name, nil, "HPEXPIREAT", name, c.to.at(name, deadline), "FIELDS", "1", p.words[2*i])
 		}
@@ -225,7 +226,7 @@ func writeRange(b *batch, name string, p *page) {
 }
 
 // finish appends what follows a piece of a key.
-func (c *copier) finish(b *batch, it *item, last bool) {
+func (c *copier) finish(b *batch, it *keyInfo, last bool) {
 	name := c.into(it)
 	switch {
 	case !last && c.draft != nil:
@@ -233,7 +234,7 @@ func (c *copier) finish(b *batch, it *item, last bool) {
 		return
 	case !last:
 		return
-	case it.torn:
+	case it.replaced:
 		b.unlink(nil, name)
 		return
 	case it.deadline != 0:
@@ -242,7 +243,7 @@ func (c *copier) finish(b *batch, it *item, last bool) {
 		b.add(name, nil, "PERSIST", name)
 	}
 	if c.draft != nil {
-		b.try(name, replaced, "RENAMENX", name, it.twin) // It may have expired.
+		b.try(name, replaced, "RENAMENX", name, it.targetKey) // It may have expired.
 		b.unlink(nil, name)
 	}
 }

@@ -2,7 +2,7 @@
 // it is in use, or in from outside. Package placement decides when gateways pause and
 // switch; this one knows no client connections.
 //
-// A copier takes keys from one side to another, and compares them. A mirror uses it to
+// A copier takes keys from one endpoint to another, and compares them. A mirror uses it to
 // keep a whole namespace in step, and a mover takes the mirror through a move:
 //
 //	follow > copy > compare all > catch up > close > catch up > pause > catch up > commit
@@ -10,7 +10,7 @@
 //	  '-- a lost connection, a flush or a change of shape
 //
 // Before anything is written, a load says whether the keys fit, by the arithmetic that serve
-// uses. Then a watch sizes each exchange by the room that is left, or stops the job.
+// uses. Then a guard sizes each exchange by the room that is left, or stops the job.
 //
 // Nothing is kept but the placement record, so resuming is the same fresh pass.
 package migrate

@@ -30,7 +30,7 @@ func (m *mirror) fingerprint(names []string, visit func(name string, f fingerpri
 				return replaced(frame)
 			}, "XINFO", "STREAM", name, "FULL", "COUNT", "1")
 		}
-		if err := cmp.Or(b.run(), m.between()); err != nil {
+		if err := cmp.Or(b.run(), m.betweenExchanges()); err != nil {
 			return err
 		}
 	}
@@ -65,9 +65,9 @@ func (m *mirror) countRareCalls() (string, error) {
 	return counts.String(), nil
 }
 
-// findStirred marks the streams that have changed as dirty, and returns them. Those without
+// findChangedStreams marks the streams that have changed as dirty, and returns them. Those without
 // groups, of which an app may have one for each tenant, seldom need a look.
-func (m *mirror) findStirred() (stirred []string, err error) {
+func (m *mirror) findChangedStreams() (changed []string, err error) {
 	if len(m.streams) == 0 {
 		return nil, nil
 	}
@@ -84,12 +84,12 @@ func (m *mirror) findStirred() (stirred []string, err error) {
 	err = m.fingerprint(names, func(name string, f fingerprint) {
 		if f.sum == 0 || f.sum != m.streams[name].sum {
 			m.changed(name)
-			stirred = append(stirred, name)
+			changed = append(changed, name)
 		}
 		m.streams[name] = f
 	})
 	if err == nil {
 		m.rareCalls = calls
 	}
-	return stirred, err
+	return changed, err
 }

@@ -12,9 +12,9 @@ import (
 	"github.com/sublet/sublet/internal/redis/hashslot"
 )
 
-// A shelf is the function libraries that a move looks after on one backend.
-type shelf struct {
-	*scope
+// functionLibraries are those that a move looks after on one backend.
+type functionLibraries struct {
+	*keySet
 
 	client *client.Client
 	// The app's own libraries run on any tenant's keys, so they are wherever those are.
@@ -24,20 +24,20 @@ type shelf struct {
 	synced map[string]string // the source's, when it was last made like that
 }
 
-func (s *shelf) mayLoad(owner keyspace.Name) bool {
+func (s *functionLibraries) mayLoad(owner keyspace.Name) bool {
 	if owner == s.name.AppName() {
 		return !s.appHere
 	}
 	return s.covers(owner)
 }
 
-func (s *shelf) mayDelete(library string) bool {
+func (s *functionLibraries) mayDelete(library string) bool {
 	owner, _ := lua.OwnerOfLibrary(library)
 	return owner.Tenant != "" || !s.inUse
 }
 
 // list returns the code of one server's libraries, by their stored names.
-func (s *shelf) list(c *client.Client, address string) (map[string]string, error) {
+func (s *functionLibraries) list(c *client.Client, address string) (map[string]string, error) {
 	patterns := []string{lua.PatternOfApp(s.name)}
 	if s.name.Tenant != "" {
 		patterns = []string{lua.TagOf(s.name).Join("*"), lua.TagOf(s.name.AppName()).Join("*")}
@@ -59,18 +59,18 @@ func (s *shelf) list(c *client.Client, address string) (map[string]string, error
 }
 
 // listAt is list for the server that decides on the namespace's libraries.
-func (s *shelf) listAt(c *client.Client, layout keyspace.Layout) (map[string]string, error) {
+func (s *functionLibraries) listAt(c *client.Client, layout keyspace.Layout) (map[string]string, error) {
 	servers := c.Servers()
 	return s.list(c, servers.Primaries[servers.Owner(hashslot.Of(s.name.In(layout).Tag()))].Address)
 }
 
-// stock gives every primary these libraries, and no others.
-func (s *shelf) stock(libraries map[string]string) error {
+// sync gives every primary these libraries, and no others.
+func (s *functionLibraries) sync(libraries map[string]string) error {
 	if s.synced != nil && maps.Equal(s.synced, libraries) {
 		return nil
 	}
 	for _, p := range s.client.Servers().Primaries {
-		if err := s.stockAt(p.Address, libraries); err != nil {
+		if err := s.syncAt(p.Address, libraries); err != nil {
 			return err
 		}
 	}
@@ -78,7 +78,7 @@ func (s *shelf) stock(libraries map[string]string) error {
 	return nil
 }
 
-func (s *shelf) stockAt(address string, libraries map[string]string) error {
+func (s *functionLibraries) syncAt(address string, libraries map[string]string) error {
 	have, err := s.list(s.client, address)
 	if err != nil || len(have)+len(libraries) == 0 {
 		return err

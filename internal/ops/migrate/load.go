@@ -17,44 +17,44 @@ import (
 // keyOverhead is what serve adds to MEMORY USAGE for a key's part of the server's tables.
 const keyOverhead = 24
 
-// A holding is some keys, as serve counts them.
-type holding struct {
+// A usage is some keys, as serve counts them.
+type usage struct {
 	share.Claim
 
 	keys, expiring int64
 }
 
-func (h holding) plus(other holding) holding {
-	return holding{h.Add(other.Claim), h.keys + other.keys, h.expiring + other.expiring}
+func (h usage) plus(other usage) usage {
+	return usage{h.Add(other.Claim), h.keys + other.keys, h.expiring + other.expiring}
 }
 
-func (h holding) minus(other holding) holding {
-	return h.plus(holding{share.Claim{Size: -other.Size, Fixed: -other.Fixed}, -other.keys, -other.expiring})
+func (h usage) minus(other usage) usage {
+	return h.plus(usage{share.Claim{Size: -other.Size, Fixed: -other.Fixed}, -other.keys, -other.expiring})
 }
 
-// holdings are by app or tenant. The zero name has the keys of no app.
-type holdings map[keyspace.Name]holding
+// A usageByOwner is by app or tenant. The zero name has the keys of no app.
+type usageByOwner map[keyspace.Name]usage
 
-func (h holdings) add(owner keyspace.Name, more holding) { h[owner] = h[owner].plus(more) }
+func (h usageByOwner) add(owner keyspace.Name, more usage) { h[owner] = h[owner].plus(more) }
 
-func (h holdings) addAll(other holdings) {
+func (h usageByOwner) addAll(other usageByOwner) {
 	for owner, more := range other {
 		h.add(owner, more)
 	}
 }
 
-func (h holdings) total() (sum holding) {
+func (h usageByOwner) total() (sum usage) {
 	for _, held := range h {
 		sum = sum.plus(held)
 	}
 	return sum
 }
 
-// A way is how keys get to a backend.
-type way uint8
+// An arrival is how keys get to a backend.
+type arrival uint8
 
 const (
-	copied way = iota
+	copied arrival = iota
 	// renamed keys are on the server already.
 	renamed
 	// moved keys have been living within the same limits elsewhere.
@@ -65,36 +65,36 @@ const (
 type load struct {
 	*backend
 
-	n     *Namespace
-	way   way
-	watch *watch
-	parts map[string]*part // by address
+	n       *Namespace
+	arrival arrival
+	guard   *memoryGuard
+	parts   map[string]*serverLoad // by address
 	// apps are those whose keys serve accounts for here, and whether each lives here.
 	apps map[keyspace.Name]bool
 	// arriving, if set, does not live here yet, but is judged as if it did.
-	arriving *scope
+	arriving *keySet
 }
 
-// A part is the load of one primary.
-type part struct {
-	*gauge
+// A serverLoad is the load of one primary.
+type serverLoad struct {
+	*serverMemory
 
 	// coming has every namespace that gets keys, or has got all of them already.
-	coming holdings
+	coming usageByOwner
 	// leaving are the keys that are renamed, under their old names. shifted are those from another database.
-	leaving holdings
-	shifted holding
+	leaving usageByOwner
+	shifted usage
 	// largest and spurt are the most of any one key.
-	largest, spurt int64
+	largest, resizeBytes int64
 	// held is what the apps have now, once they have been measured.
-	held holdings
+	held usageByOwner
 	peak int64
 }
 
-func (n *Namespace) newLoad(b *backend, how way, w *watch) (*load, error) {
-	l := &load{backend: b, n: n, way: how, watch: w, parts: map[string]*part{}, apps: map[keyspace.Name]bool{}}
+func (n *Namespace) newLoad(b *backend, how arrival, w *memoryGuard) (*load, error) {
+	l := &load{backend: b, n: n, arrival: how, guard: w, parts: map[string]*serverLoad{}, apps: map[keyspace.Name]bool{}}
 	if how == moved {
-		l.arriving = n.scope()
+		l.arriving = n.keySet()
 	}
 	for _, name := range n.settings.Directory.Apps() {
 		app := Namespace{name: name, policy: n.settings.Directory.Policy(name), view: n.view}
@@ -106,7 +106,7 @@ func (n *Namespace) newLoad(b *backend, how way, w *watch) (*load, error) {
 		}
 	}
 	for _, primary := range b.Servers().Primaries {
-		p := &part{gauge: newGauge("backend "+b.name, b.Client, primary.Address), coming: holdings{}, leaving: holdings{}, held: holdings{}}
+		p := &serverLoad{serverMemory: newServerMemory("backend "+b.name, b.Client, primary.Address), coming: usageByOwner{}, leaving: usageByOwner{}, held: usageByOwner{}}
 		if err := p.read(); err != nil {
 			return nil, err
 		}
@@ -119,12 +119,12 @@ func (l *load) hosts(owner keyspace.Name) bool {
 	return (l.arriving != nil && l.arriving.covers(owner)) || l.n.livesOn(owner, l.backend)
 }
 
-func (l *load) partOf(stored string) *part {
+func (l *load) partOf(stored string) *serverLoad {
 	servers := l.Servers()
 	if p := l.parts[servers.Primaries[servers.Owner(hashslot.Of(stored))].Address]; p != nil {
 		return p
 	}
-	return l.parts[l.addresses()[0]] // The Cluster has changed since. The watch sees what follows.
+	return l.parts[l.addresses()[0]] // The Cluster has changed since. The guard sees what follows.
 }
 
 func (l *load) addresses() []string {
@@ -152,8 +152,8 @@ func (l *load) ownerOf(stored string) (owner keyspace.Name, key string) {
 }
 
 // weigh returns whose a key is under a stored name, and what serve counts for it.
-func (l *load) weigh(p *part, stored string, size int64, expires bool) (keyspace.Name, holding) {
-	h := holding{Claim: share.Claim{Size: size + keyOverhead}, keys: 1}
+func (l *load) weigh(p *serverLoad, stored string, size int64, expires bool) (keyspace.Name, usage) {
+	h := usage{Claim: share.Claim{Size: size + keyOverhead}, keys: 1}
 	if expires {
 		h.expiring = 1
 		h.Size += ttlOverhead(p.fields)
@@ -190,25 +190,25 @@ func lengthening(name, stored string) int64 {
 }
 
 // add takes a key that will have a stored name here.
-func (l *load) add(it *item, stored string, size int64) {
+func (l *load) add(it *keyInfo, stored string, size int64) {
 	p := l.partOf(stored)
 	p.coming.add(l.weigh(p, stored, size, it.deadline != 0))
 	p.largest = max(p.largest, size)
-	p.spurt = max(p.spurt, it.spurt())
+	p.resizeBytes = max(p.resizeBytes, it.resizeBytes())
 }
 
 // have takes a key of the job that is here already, and for a move counts against what is added.
-func (l *load) have(it *item, stored string) {
+func (l *load) have(it *keyInfo, stored string) {
 	p := l.partOf(stored)
 	owner, h := l.weigh(p, stored, it.size, it.deadline != 0)
-	if l.way != moved {
-		h = holding{}
+	if l.arrival != moved {
+		h = usage{}
 	}
 	p.coming[owner] = p.coming[owner].minus(h)
 }
 
 // vacate takes a key that loses its old name, in a database of the server.
-func (l *load) vacate(it *item, db int) {
+func (l *load) vacate(it *keyInfo, db int) {
 	p := l.partOf(it.name)
 	owner, h := l.weigh(p, it.name, it.size, it.deadline != 0)
 	if db != 0 {
@@ -220,19 +220,19 @@ func (l *load) vacate(it *item, db int) {
 
 // measure finds what the apps hold, of the keys that match a pattern.
 func (l *load) measure(ctx context.Context, pattern string) error {
-	s, err := backendSide("backend "+l.name, l.Client, l.watch)
+	s, err := backendEndpoint("backend "+l.name, l.Client, l.guard)
 	if err != nil {
 		return err
 	}
-	return scanOnce(l.Client, pattern, l.watch, func(names []string) error {
+	return scanOnce(l.Client, pattern, l.guard, func(names []string) error {
 		var pairs []pair
 		for _, name := range names {
 			if owner, _ := l.ownerOf(name); owner != (keyspace.Name{}) {
 				pairs = append(pairs, pair{from: name})
 			}
 		}
-		items, err := s.survey(pairs)
-		for _, it := range slices.DeleteFunc(items, (*item).gone) {
+		items, err := s.inspect(pairs)
+		for _, it := range slices.DeleteFunc(items, (*keyInfo).gone) {
 			p := l.partOf(it.name)
 			p.held.add(l.weigh(p, it.name, it.size, it.deadline != 0))
 		}

@@ -15,8 +15,8 @@ import (
 const (
 	// pollEvery is how often changes are taken from the feeds while keys are copied.
 	pollEvery = 20 * time.Millisecond
-	// maxStrikes is how often the copy of a key that has not changed may come out wrong.
-	maxStrikes = 5
+	// maxMismatches is how often the copy of a key that has not changed may come out wrong.
+	maxMismatches = 5
 )
 
 var (
@@ -24,7 +24,7 @@ var (
 	errMismatch = errors.New("does not come out the same on the target")
 )
 
-// A mirror keeps a scope at the target in step with the source. It holds for as long as
+// A mirror keeps a key set at the target in step with the source. It holds for as long as
 // neither changes shape and no connection is lost.
 type mirror struct {
 	*copier
@@ -33,39 +33,39 @@ type mirror struct {
 	ctx            context.Context //nolint:containedctx // It ends the work between two exchanges.
 	source, target *client.Client
 	feeds          feeds
-	shelf          *shelf
+	libraries      *functionLibraries
 	report         func(Progress)
 
 	// dirty are the source's keys that may differ from the target's.
-	dirty   map[string]struct{}
-	strikes map[string]int
-	streams map[string]fingerprint
+	dirty      map[string]struct{}
+	mismatches map[string]int
+	streams    map[string]fingerprint
 	// rareCalls is how often the source had run the commands that can change a stream without groups unseen.
 	rareCalls string
 	polled    time.Time
 	// until is set while the namespace is paused.
 	until time.Time
 	// heaviest is the largest key of the last round, which had that many.
-	heaviest item
+	heaviest keyInfo
 	changes  int
 }
 
 func (m *mirror) changed(name string) {
 	if _, ok := m.rename(name); ok {
 		m.dirty[name] = struct{}{}
-		delete(m.strikes, name)
+		delete(m.mismatches, name)
 		if f := m.streams[name]; f.groupless { // It may have been replaced.
 			m.streams[name] = fingerprint{sum: f.sum}
 		}
 	}
 }
 
-func (m *mirror) isDirty(it *item) bool {
+func (m *mirror) isDirty(it *keyInfo) bool {
 	_, dirty := m.dirty[it.name]
 	return dirty
 }
 
-func (m *mirror) between() error {
+func (m *mirror) betweenExchanges() error {
 	switch now := time.Now(); {
 	case m.ctx.Err() != nil:
 		return context.Cause(m.ctx)
@@ -78,8 +78,8 @@ func (m *mirror) between() error {
 	return nil
 }
 
-func (m *mirror) look(names []string) ([]*item, error) {
-	items, err := m.copier.from.survey(m.pairs(names))
+func (m *mirror) look(names []string) ([]*keyInfo, error) {
+	items, err := m.copier.from.inspect(m.pairs(names))
 	for _, it := range items {
 		if _, known := m.streams[it.name]; it.kind != kindStream {
 			delete(m.streams, it.name)
@@ -91,9 +91,9 @@ func (m *mirror) look(names []string) ([]*item, error) {
 }
 
 // walk gives visit all the source's keys that are not dirty.
-func (m *mirror) walk(stage Stage, visit func([]*item) error) error {
+func (m *mirror) walk(stage Stage, visit func([]*keyInfo) error) error {
 	done := 0
-	return m.source.Scan(m.pattern(), m.copier.from.watch.keysPerStep, func(names []string) error {
+	return m.source.Scan(m.pattern(), m.copier.from.guard.keysPerStep, func(names []string) error {
 		items, err := m.look(names)
 		done += len(items)
 		if err == nil {
@@ -103,7 +103,7 @@ func (m *mirror) walk(stage Stage, visit func([]*item) error) error {
 		if err != nil {
 			return err
 		}
-		return m.between()
+		return m.betweenExchanges()
 	})
 }
 
@@ -122,7 +122,7 @@ func (m *mirror) sweep() (found int, err error) {
 		if err := b.run(); err != nil {
 			return err
 		}
-		return m.between()
+		return m.betweenExchanges()
 	})
 	return found, err
 }
@@ -137,12 +137,12 @@ func (m *mirror) fill() error {
 		err = m.catchUp()
 	}
 	if err == nil {
-		err = m.walk(Comparing, func(items []*item) error {
+		err = m.walk(Comparing, func(items []*keyInfo) error {
 			verdicts, err := m.compare(items)
 			if err != nil {
 				return err
 			}
-			return m.mend(slices.Collect(maps.Keys(verdicts)))
+			return m.copyAndCompare(slices.Collect(maps.Keys(verdicts)))
 		})
 	}
 	if err == nil {
@@ -151,8 +151,8 @@ func (m *mirror) fill() error {
 	return err
 }
 
-// mend copies keys and compares them. Any that differs then is dirty.
-func (m *mirror) mend(items []*item) error {
+// copyAndCompare copies keys and compares them. Any that differs then is dirty.
+func (m *mirror) copyAndCompare(items []*keyInfo) error {
 	if err := m.copy(items); err != nil {
 		return err
 	}
@@ -163,7 +163,7 @@ func (m *mirror) mend(items []*item) error {
 	for it, verdict := range verdicts {
 		if verdict != unreadable { // RESTORE has checked its sum.
 			m.dirty[it.name] = struct{}{}
-			m.strikes[it.name]++
+			m.mismatches[it.name]++
 		}
 	}
 	return err
@@ -174,44 +174,44 @@ func (m *mirror) catchUp() error {
 	if err := m.feeds.drain(m.changed); err != nil {
 		return err
 	}
-	stirred, err := m.findStirred()
-	if err == nil && len(stirred) > 0 && m.until.IsZero() {
+	changed, err := m.findChangedStreams()
+	if err == nil && len(changed) > 0 && m.until.IsZero() {
 		time.Sleep(2 * time.Millisecond) // A consumer that acts after the copy then has a later time than in the fingerprint.
 	}
 	if err == nil {
 		err = m.flush()
 	}
 	if err == nil && m.until.IsZero() { // The copy may hold a change that is then undone.
-		err = m.fingerprint(stirred, func(name string, f fingerprint) {
+		err = m.fingerprint(changed, func(name string, f fingerprint) {
 			if known, ok := m.streams[name]; ok && f.sum != known.sum {
 				m.streams[name] = fingerprint{}
 			}
 		})
 	}
 	if err != nil {
-		for _, name := range stirred {
+		for _, name := range changed {
 			m.streams[name] = fingerprint{}
 		}
 		return err
 	}
-	libraries, err := m.shelf.listAt(m.source, m.renaming.from)
+	libraries, err := m.libraries.listAt(m.source, m.renaming.from)
 	if err != nil {
 		return err
 	}
-	return m.shelf.stock(libraries)
+	return m.libraries.sync(libraries)
 }
 
 // flush mends the keys that are dirty now. Those that it does not get to stay so.
 func (m *mirror) flush() error {
 	names := slices.Collect(maps.Keys(m.dirty))
-	m.heaviest, m.changes = item{}, len(names)
+	m.heaviest, m.changes = keyInfo{}, len(names)
 	for step := range slices.Chunk(names, keysPerStep) {
 		for _, name := range step {
-			if m.strikes[name] >= maxStrikes {
+			if m.mismatches[name] >= maxMismatches {
 				return fmt.Errorf("the key %.200q %w", name, errMismatch)
 			}
 			delete(m.dirty, name)
-			if m.strikes[name] > 0 {
+			if m.mismatches[name] > 0 {
 				delete(m.grown, name)
 			}
 		}
@@ -222,7 +222,7 @@ func (m *mirror) flush() error {
 			}
 		}
 		if err == nil {
-			err = m.mend(items)
+			err = m.copyAndCompare(items)
 		}
 		if err != nil {
 			for _, name := range step {
@@ -247,5 +247,5 @@ func (m *mirror) finish(until time.Time) error {
 	if err != nil {
 		return err
 	}
-	return m.between()
+	return m.betweenExchanges()
 }

@@ -50,7 +50,7 @@ type mover struct {
 	plan    *Plan
 	move    *placement.Move
 	mirror  *mirror
-	watch   *watch
+	guard   *memoryGuard
 	shape   string // see describe
 	outcome Outcome
 
@@ -63,10 +63,10 @@ type mover struct {
 // After an error the namespace is where Home says, and the move may be unsettled.
 func (n *Namespace) Move(ctx context.Context, p *Plan, longest time.Duration) (Outcome, error) {
 	if p.From == p.To {
-		return Outcome{}, n.mend()
+		return Outcome{}, n.restoreRecords()
 	}
-	m := &mover{Namespace: n, plan: p, watch: newWatch(), allowed: min(firstPause, longest), longest: longest}
-	m.watch.recheck = func() error { return m.recheck(ctx) }
+	m := &mover{Namespace: n, plan: p, guard: newMemoryGuard(), allowed: min(firstPause, longest), longest: longest}
+	m.guard.recheck = func() error { return m.recheck(ctx) }
 	defer func() {
 		p.target.Connected = nil
 		if m.move != nil { // The backends may be out of reach by now.
@@ -82,12 +82,12 @@ func (n *Namespace) Move(ctx context.Context, p *Plan, longest time.Duration) (O
 		if err == nil {
 			return m.outcome, nil
 		}
-		switch lifting := m.lift(); {
+		switch ended := m.endPause(); {
 		case m.move.State == placement.Moved: // Only the target's record is behind, which gateways mend.
 			return m.outcome, nil
-		case errors.Is(lifting, placement.ErrOvertaken):
+		case errors.Is(ended, placement.ErrOvertaken):
 			return m.outcome, errors.New("another process has taken the move over")
-		case ctx.Err() != nil || !passing(err) || pass == maxPasses:
+		case ctx.Err() != nil || !transient(err) || pass == maxPasses:
 			return m.outcome, err
 		}
 		n.Warn(err)
@@ -95,8 +95,8 @@ func (n *Namespace) Move(ctx context.Context, p *Plan, longest time.Duration) (O
 	}
 }
 
-// mend gives both backends the record of the last move, which may have been cut short after its switch.
-func (n *Namespace) mend() (err error) {
+// restoreRecords gives both backends the record of the last move, which may have been cut short after its switch.
+func (n *Namespace) restoreRecords() (err error) {
 	for _, name := range []string{n.Last().From, n.Last().To} {
 		if b, fault := n.backend(name); fault == nil {
 			err = errors.Join(err, placement.Restore(b.Client, n.name, n.Last()))
@@ -106,8 +106,8 @@ func (n *Namespace) mend() (err error) {
 	return err
 }
 
-// passing reports whether an error may be gone at the next try.
-func passing(err error) bool {
+// transient reports whether an error may be gone at the next try.
+func transient(err error) bool {
 	if code := client.ErrorCode(err); code != "" {
 		return slices.Contains([]string{"LOADING", "BUSY", "CLUSTERDOWN", "TRYAGAIN", "MOVED", "ASK", "READONLY", "MASTERDOWN", "UNBLOCKED"}, code)
 	}
@@ -135,7 +135,7 @@ func (m *mover) begin() (err error) {
 	// Of two moves in one app that begin at once, at least one finds the other's record now.
 	m.readRecords()
 	err = m.undisturbed()
-	if err == nil && (m.Home() != p.From || m.after(p.To) != record.After || !maps.Equal(m.scope().apart, p.renaming.apart)) {
+	if err == nil && (m.Home() != p.From || m.after(p.To) != record.After || !maps.Equal(m.keySet().apart, p.renaming.apart)) {
 		err = errors.New("another move in the app has ended since the checks: run the command again")
 	}
 	if err != nil && !p.Resumes {
@@ -145,8 +145,8 @@ func (m *mover) begin() (err error) {
 	return err
 }
 
-// lift ends a pause or the readiness for one, whatever an error has hidden.
-func (m *mover) lift() (err error) {
+// endPause ends a pause or the readiness for one, whatever an error has hidden.
+func (m *mover) endPause() (err error) {
 	for range 3 { // A gateway may lift it at the same time.
 		err = m.move.Reread()
 		if errors.Is(err, placement.ErrOvertaken) {
@@ -196,7 +196,7 @@ func (m *mover) checkShape() error {
 	if err != nil {
 		return err
 	}
-	return m.watch.read()
+	return m.guard.read()
 }
 
 // recheck is for a target that fills faster than the plan said. A pause is too short for it.
@@ -204,10 +204,10 @@ func (m *mover) recheck(ctx context.Context) error {
 	if m.move.State == placement.Paused {
 		return nil
 	}
-	if err := m.checkRoom(ctx, m.plan, m.watch, true); err != nil {
+	if err := m.checkRoom(ctx, m.plan, m.guard, true); err != nil {
 		return err
 	}
-	m.watch.expect(m.plan.load)
+	m.guard.expect(m.plan.load)
 	return nil
 }
 
@@ -217,7 +217,7 @@ func (m *mover) pass(ctx context.Context) (err error) {
 	p.source.Close()
 	p.target.Close()
 	// An error may have hidden the switch, after which the target must be left alone.
-	err = m.lift()
+	err = m.endPause()
 	if err != nil || m.move.State == placement.Moved {
 		return err
 	}
@@ -227,9 +227,9 @@ func (m *mover) pass(ctx context.Context) (err error) {
 	if m.shape, err = m.describe(); err != nil {
 		return err
 	}
-	m.watchBoth(m.watch, p)
-	m.watch.expect(p.load)
-	err = m.watch.read()
+	m.guardBoth(m.guard, p)
+	m.guard.expect(p.load)
+	err = m.guard.read()
 	if err == nil {
 		err = m.fence(p.target)
 	}
@@ -246,16 +246,16 @@ func (m *mover) pass(ctx context.Context) (err error) {
 		return err
 	}
 	defer m.mirror.feeds.close()
-	m.watch.meanwhile = m.mirror.between
+	m.guard.meanwhile = m.mirror.betweenExchanges
 	err = m.mirror.fill()
-	if err == nil && m.mirror.swollen > m.mirror.compared/tolerance {
-		err = m.watch.checkAgain()
+	if err == nil && m.mirror.growth > m.mirror.compared/tolerance {
+		err = m.guard.checkAgain()
 	}
 	for err == nil && m.move.State != placement.Moved {
 		err = m.attempt()
 		// The mirror outlives a pause that the gateways have ended, but no failure of a connection.
 		if errors.Is(err, placement.ErrBusy) || errors.Is(err, errOverrun) || errors.Is(err, placement.ErrOvertaken) {
-			err = cmp.Or(m.lift(), m.setBack(err))
+			err = cmp.Or(m.endPause(), m.setBack(err))
 		}
 	}
 	return err
@@ -263,19 +263,19 @@ func (m *mover) pass(ctx context.Context) (err error) {
 
 func (m *mover) openMirror(ctx context.Context) error {
 	p := m.plan
-	from, err := backendSide("backend "+p.From, p.source.Client, m.watch)
+	from, err := backendEndpoint("backend "+p.From, p.source.Client, m.guard)
 	if err != nil {
 		return err
 	}
-	to, err := backendSide("backend "+p.To, p.target.Client, m.watch)
+	to, err := backendEndpoint("backend "+p.To, p.target.Client, m.guard)
 	if err != nil {
 		return err
 	}
 	m.mirror = &mirror{
-		renaming: p.renaming, ctx: ctx, source: p.source.Client, target: p.target.Client, shelf: m.shelf(p.renaming.scope, p.target), report: m.Report,
-		dirty: map[string]struct{}{}, strikes: map[string]int{}, streams: map[string]fingerprint{},
+		renaming: p.renaming, ctx: ctx, source: p.source.Client, target: p.target.Client, libraries: m.librariesOn(p.renaming.keySet, p.target), report: m.Report,
+		dirty: map[string]struct{}{}, mismatches: map[string]int{}, streams: map[string]fingerprint{},
 	}
-	m.mirror.copier = newCopier(from, to, m.mirror.between)
+	m.mirror.copier = newCopier(from, to, m.mirror.betweenExchanges)
 	m.mirror.feeds, err = openFeeds(ctx, p.source.Client, m.settings.Timeout, p.renaming.starts(p.renaming.from))
 	return err
 }
@@ -313,7 +313,8 @@ func (m *mover) converge() error {
 		case took <= m.allowed/2:
 			return nil
 		case took < best-best/10:
-			best, stalls = took, 0
+			best = took
+			stalls = 0
 		default:
 			stalls++
 		}

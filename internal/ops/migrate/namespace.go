@@ -85,7 +85,8 @@ func Open(ctx context.Context, settings Settings, name keyspace.Name) (*Namespac
 	var connecting sync.WaitGroup
 	for name, endpoint := range settings.Backends {
 		b := &backend{name: name}
-		n.backends[name], endpoint.Name = b, n.connectionStem()+n.token
+		n.backends[name] = b
+		endpoint.Name = n.connectionStem() + n.token
 		connecting.Go(func() {
 			b.Client, b.fault = client.Connect(context.WithoutCancel(ctx), endpoint, settings.Timeout)
 			if b.fault == nil {
@@ -208,8 +209,8 @@ func (n *Namespace) family() []keyspace.Name {
 	return slices.SortedFunc(maps.Keys(names), func(a, b keyspace.Name) int { return strings.Compare(a.Tenant, b.Tenant) })
 }
 
-func (n *Namespace) scope() *scope {
-	s := &scope{name: n.name, tenanted: n.policy.Tenanted(), apart: map[string]bool{}}
+func (n *Namespace) keySet() *keySet {
+	s := &keySet{name: n.name, tenanted: n.policy.Tenanted(), apart: map[string]bool{}}
 	for _, name := range n.family()[1:] {
 		if n.name.Tenant == "" && n.view.Own(name, n.settings.Directory.Configured) != "" {
 			s.apart[name.Tenant] = true
@@ -218,12 +219,13 @@ func (n *Namespace) scope() *scope {
 	return s
 }
 
-// shelf returns the libraries on a backend where the namespace does not live.
-func (n *Namespace) shelf(s *scope, b *backend) *shelf {
-	sh := &shelf{scope: s, client: b.Client}
+// librariesOn returns the libraries on a backend where the namespace does not live.
+func (n *Namespace) librariesOn(s *keySet, b *backend) *functionLibraries {
+	sh := &functionLibraries{keySet: s, client: b.Client}
 	for _, name := range n.family() {
 		if !s.covers(name) && n.livesOn(name, b) {
-			sh.inUse, sh.appHere = true, sh.appHere || name.Tenant == ""
+			sh.inUse = true
+			sh.appHere = sh.appHere || name.Tenant == ""
 		}
 	}
 	return sh
@@ -255,8 +257,8 @@ func unsettled(name keyspace.Name, r placement.Record) error {
 
 var errNameless = errors.New("CLIENT LIST does not show this connection's name")
 
-// rivals returns the ids of the other connections to a server that may write a copy of the app's keys.
-func (n *Namespace) rivals(b *backend, address string) (ids []string, err error) {
+// otherMovers returns the ids of the other connections to a server that may write a copy of the app's keys.
+func (n *Namespace) otherMovers(b *backend, address string) (ids []string, err error) {
 	own, err := b.CallAt(address, "CLIENT", "ID")
 	if err != nil {
 		return nil, err
@@ -282,7 +284,7 @@ func (n *Namespace) rivals(b *backend, address string) (ids []string, err error)
 // frozen. Each checks the records before it uses a new connection.
 func (n *Namespace) fence(b *backend) error {
 	for _, p := range b.Servers().Primaries {
-		ids, err := n.rivals(b, p.Address)
+		ids, err := n.otherMovers(b, p.Address)
 		for _, id := range ids {
 			if err == nil {
 				_, err = b.CallAt(p.Address, "CLIENT", "KILL", "ID", id)

@@ -7,127 +7,177 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/sublet/sublet/internal/namespace/keyspace"
-	"github.com/sublet/sublet/internal/namespace/lua"
-	"github.com/sublet/sublet/internal/ops/operator"
-	"github.com/sublet/sublet/internal/redis/glob"
-	"github.com/sublet/sublet/internal/redis/resp"
+	"github.com/sublet/sublet/internal/peers/placement"
 )
 
-// EachCopy is an operator.Copies. It leaves the target of an unsettled move alone, since a
-// mover takes what it has written there to stay.
-func (s Settings) EachCopy(ctx context.Context, name keyspace.Name, visit func(operator.Copy) error) error {
-	moved := name
-	if policy := s.Directory.Policy(name); policy != nil && !policy.Tenanted() { // The library's tenants move with their app.
-		moved = name.AppName()
-	}
-	n, err := Open(ctx, s, moved)
-	if err != nil {
-		return err
-	}
-	defer n.Close()
-	var errs []error
-	for _, backend := range slices.Sorted(maps.Keys(n.backends)) {
-		b := n.backends[backend]
-		may, err := n.mayHaveCopy(b)
-		if may {
-			err = n.keepFromMovers(b, n.view.Moves)
-			if err == nil {
-				err = visit(&oldCopy{ctx: ctx, n: n, on: b, space: name.In(n.layoutOn(b))})
-			}
-			if err != nil {
-				err = fmt.Errorf("the old copy on %s: %w", backend, err)
-			}
-		}
-		errs = append(errs, err)
-	}
-	return errors.Join(errs...)
+// An OldCopy is a copy of the namespace on a backend where it does not live.
+type OldCopy struct {
+	Backend string `json:"backend"`
+	Contents
+	// Only means that the namespace has no keys where it lives.
+	Only bool `json:"only_copy"`
+	// Spared are tenants that have had a backend of their own, and that the config now has with the app.
+	Spared []string `json:"spared,omitempty"`
+
+	on       *backend
+	renaming renaming
+	records  map[keyspace.Name]placement.Record
 }
 
-// mayHaveCopy goes by the records. Its error is for a copy that cannot be worked on.
-func (n *Namespace) mayHaveCopy(b *backend) (bool, error) {
-	visited, away := false, !n.livesOn(n.name, b)
-	for _, name := range n.family()[1:] {
-		away = away || (n.related(name) && !n.livesOn(name, b))
-	}
-	for name, r := range n.view.Moves { // The family lacks the tenants of an app that no longer has any.
-		if name.AppName() != n.name.AppName() || !n.related(name) {
-			continue
+// FindOldCopy measures the copy on a backend, or for "" the one that the last move left.
+// It fails unless the records agree that the namespace lives elsewhere.
+func (n *Namespace) FindOldCopy(ctx context.Context, backend string) (r *OldCopy, err error) {
+	if last := n.Last(); backend == "" {
+		backend = last.From
+		if last.State == placement.Stayed {
+			backend = last.To
 		}
-		if carried := name == n.name || name.Tenant != "" || n.Own() == ""; carried && !r.Settled() {
-			if target := n.backends[r.To]; target == b {
-				return false, fmt.Errorf("%s has a partial copy, since %w", b.name, unsettled(name, r))
-			} else if target != nil && target.is(b.ids) { // The target's own name gives the error.
-				return false, nil
-			}
+		if last.From == last.To {
+			return nil, fmt.Errorf("no record says which backend %s has left: name it with --from", n.name)
 		}
-		// Only a backend itself remembers a move before the last.
-		earlier := (b.fault != nil && r.Number > 1) || (b.fault == nil && b.records.Moves[name].Number > 0)
-		visited = visited || earlier || r.From == b.name || r.To == b.name
 	}
-	if visited && away && b.fault != nil {
-		return false, fmt.Errorf("backend %s may have an old copy; if it is gone for good, take it out of `backends`: %w", b.name, b.fault)
+	r = &OldCopy{Backend: backend, records: n.view.Moves}
+	if r.on, err = n.backend(backend); err != nil {
+		return nil, err
 	}
-	return visited && away, nil
+	if err := n.hasLeft(r.on); err != nil {
+		return nil, err
+	}
+	r.renaming = n.asOn(r.on)
+	if n.name.Tenant == "" {
+		r.Spared = n.leftOut(r.on)
+		maps.DeleteFunc(r.renaming.apart, func(tenant string, _ bool) bool { return n.copiedInVain(tenant, r.on) })
+	}
+	for _, tenant := range r.Spared {
+		r.renaming.apart[tenant] = true
+	}
+	r.Contents, err = n.measure(ctx, r.on, r.renaming, nil, func(*keyInfo) {})
+	if err != nil || r.Keys == 0 {
+		return r, err
+	}
+	elsewhere, err := n.isOn(ctx, n.backends[n.Home()])
+	r.Only = !elsewhere
+	return r, err
 }
 
-// An oldCopy is the keys on one backend of those in a namespace who live elsewhere.
-type oldCopy struct {
-	ctx     context.Context
-	n       *Namespace
-	on      *backend
-	space   keyspace.Space
-	deleted int
+// copiedInVain reports whether the app's last move took a tenant along to a backend, was rolled back, and the tenant is still at its source.
+func (n *Namespace) copiedInVain(tenant string, b *backend) bool {
+	last := n.Last()
+	home, err := n.backend(n.homeOf(n.tenant(tenant)))
+	return last.State == placement.Stayed && last.To == b.name && !slices.Contains(strings.Fields(last.Staying), tenant) &&
+		n.view.Moves[n.tenant(tenant)].Number == 0 && err == nil && home.name == last.From
 }
 
-func (c *oldCopy) Backend() string { return c.on.name }
-
-func (c *oldCopy) deletedSoFar() int { return c.deleted }
-
-func (c *oldCopy) has(key string) bool { return !c.n.livesOn(c.n.ownerOf(key), c.on) }
-
-func (c *oldCopy) Walk(pattern string, visit func([]operator.Key) error) error {
-	return sweep(c.on, c.space.Everything(), c.deletedSoFar, func(names []string) error {
-		var keys []operator.Key
-		for _, stored := range names {
-			if db, key, ok := c.space.Locate([]byte(stored)); ok && c.has(string(key)) && glob.Match(pattern, string(key)) {
-				keys = append(keys, operator.Key{DB: db, Name: string(key)})
-			}
+// leftOut returns the tenants that seem to be with the app, though only the config says so:
+// a move did not take them along, or a gateway has served them from a backend since.
+func (n *Namespace) leftOut(b *backend) []string {
+	app := n.name.AppName()
+	tenants := strings.Fields(n.view.Moves[app].Staying + " " + b.records.Moves[app].Staying)
+	for name, number := range b.records.Placed {
+		if name.AppName() == app && number >= b.records.Moves[app].Number {
+			tenants = append(tenants, name.Tenant)
 		}
-		return cmp.Or(visit(keys), context.Cause(c.ctx))
+	}
+	slices.Sort(tenants)
+	return slices.DeleteFunc(slices.Compact(tenants), func(tenant string) bool {
+		return n.view.Moves[n.tenant(tenant)].Number > 0 || n.settings.Directory.Configured(n.tenant(tenant)) != ""
 	})
 }
 
-func (c *oldCopy) Each(keys []operator.Key, onReply func(operator.Key, []byte), command string, args ...string) error {
-	b := c.on.batch()
-	for _, key := range keys {
-		if !c.has(key.Name) {
-			continue
-		}
-		stored := c.space.Prefix(key.DB).Join(key.Name)
-		b.try(stored, operator.ReplyFor(key, func(key operator.Key, frame []byte) {
-			onReply(key, frame)
-			if command == "DEL" || command == "UNLINK" {
-				c.deleted += int(resp.Integer(frame))
-			}
-		}), append([]string{command, stored}, args...)...)
-	}
-	return b.run()
-}
-
-func (c *oldCopy) DropCode() error {
-	whole, b := &scope{name: c.n.name, tenanted: c.n.policy.Tenanted()}, c.on.batch()
-	err := sweep(c.on, lua.RecordStem+"*"+whole.name.AppName().String()+"*", c.deletedSoFar, func(names []string) error {
-		for _, stored := range names {
-			if owner, ok := lua.OwnerOfRecord(stored); ok && whole.covers(owner) && !c.n.livesOn(owner, c.on) {
-				b.unlink(&c.deleted, stored)
-			}
-		}
-		return cmp.Or(b.run(), context.Cause(c.ctx))
-	})
-	if err != nil {
+func (n *Namespace) hasLeft(b *backend) error {
+	if err := n.undisturbed(); err != nil {
 		return err
 	}
-	return (&shelf{scope: whole, client: c.on.Client, inUse: whole.name.Tenant != ""}).stock(nil)
+	if last := n.Last(); last.Number > 0 && !last.Settled() {
+		return unsettled(n.name, last)
+	}
+	home, err := n.backend(n.Home())
+	switch {
+	case err != nil:
+		return err
+	case home == b || home.is(b.ids):
+		return fmt.Errorf("%s lives on %s", n.name, b.name)
+	}
+	decider := n.name
+	if n.Own() == "" && n.view.Moves[n.name.AppName()].Number > 0 {
+		decider = n.name.AppName()
+	}
+	witnessed := slices.ContainsFunc(n.family(), func(name keyspace.Name) bool {
+		return n.related(name) && b.records.Moves[name].Settled()
+	})
+	// A config may be stale or ahead of a move, so a record must name the home.
+	r := n.view.Moves[decider]
+	if !witnessed || r.Backend() != home.name || home.records.Moves[decider] != r || slices.Contains(n.leftOut(b), n.name.Tenant) {
+		return fmt.Errorf("the records on %[2]s and %[3]s do not both say that %[1]s has left %[2]s. "+
+			"If its data is on %[3]s, say so with `sublet move %[1]s --to %[3]s --settle`", n.name, b.name, home.name)
+	}
+	return nil
+}
+
+var errRecordsChanged = errors.New("a move in the app has begun since")
+
+// keepFromMovers makes a backend's client fail once a move that is later than the known
+// ones has begun there. Such a move leaves its record, and then cuts this process off.
+func (n *Namespace) keepFromMovers(b *backend, known map[keyspace.Name]placement.Record) error {
+	b.Close()
+	b.Connected = func() error {
+		records, err := placement.Read(placement.Through(b.Client))
+		if err != nil {
+			return err
+		}
+		for name, record := range records.Moves {
+			if name.AppName() == n.name.AppName() && record.Number > known[name].Number {
+				return errRecordsChanged
+			}
+		}
+		return nil
+	}
+	return b.Refresh()
+}
+
+func (b *backend) batch() *batch {
+	return (&endpoint{label: "backend " + b.name, sender: b.Client}).batch()
+}
+
+const maxSweeps = 8
+
+// sweep is a scan for a visit that counts its deletes. A scan misses keys whose slot migrates
+// meanwhile, so on a Cluster it goes round until nothing more is deleted.
+func sweep(b *backend, pattern string, deleted func() int, visit func(names []string) error) error {
+	for range maxSweeps {
+		before := deleted()
+		if err := b.Scan(pattern, fullStep, visit); err != nil || deleted() == before || !b.Servers().Cluster {
+			return err
+		}
+	}
+	return errors.New("keys keep appearing: stop whatever writes there round the gateway, or let a resharding end")
+}
+
+// Delete removes an old copy, and returns how many keys that was.
+func (n *Namespace) Delete(ctx context.Context, r *OldCopy) (keys int, err error) {
+	defer func() { r.on.Connected = nil }()
+	if err := n.keepFromMovers(r.on, r.records); err != nil {
+		return 0, err
+	}
+	b, records := r.on.batch(), 0
+	err = sweep(r.on, r.renaming.pattern(), func() int { return keys + records }, func(names []string) error {
+		for _, p := range r.renaming.pairs(names) {
+			if _, isKey := r.renaming.key(p.from); isKey {
+				b.unlink(&keys, p.from)
+			} else {
+				b.unlink(&records, p.from)
+			}
+		}
+		n.Report(Progress{Deleting, keys})
+		return cmp.Or(b.run(), context.Cause(ctx))
+	})
+	if err != nil {
+		return keys, err
+	}
+	libraries := n.librariesOn(r.renaming.keySet, r.on)
+	libraries.inUse = libraries.inUse || len(n.leftOut(r.on)) > 0
+	return keys, libraries.sync(nil)
 }

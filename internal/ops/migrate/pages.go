@@ -15,11 +15,11 @@ const (
 
 // A page is the part of a string, list, set, sorted set or hash that was read last.
 type page struct {
-	*item
+	*keyInfo
 
 	// words are bytes of a string, elements, or members and fields each with its score or value.
 	words     []string
-	deadlines []int64 // of a hash's fields, if the side has those
+	deadlines []int64 // of a hash's fields, if the endpoint has those
 	last      bool
 
 	cursor string
@@ -34,13 +34,13 @@ func grow(count, size, wanted int) int {
 	return max(1, min(count*wanted/max(size, 1), 4*count, pageElements))
 }
 
-func (s *side) pageBytes() int { return int(min(s.watch.step(), largestPage)) }
+func (s *endpoint) pageBytes() int { return int(min(s.guard.step(), largestPage)) }
 
 // pages reads keys to their ends, and gives visit a page of each that is unfinished.
-func (s *side) pages(items []*item, visit func([]*page) error) error {
+func (s *endpoint) pages(items []*keyInfo, visit func([]*page) error) error {
 	pages, b := make([]*page, len(items)), s.batch()
 	for i, it := range items {
-		pages[i] = (&page{item: it, cursor: "0", count: pageElements})
+		pages[i] = (&page{keyInfo: it, cursor: "0", count: pageElements})
 		if it.large() {
 			pages[i].count = 4 // Its elements may be large too.
 		}
@@ -85,7 +85,7 @@ func (p *page) request() []string {
 	case p.kind == kindList:
 		return []string{"LRANGE", p.name, strconv.Itoa(p.offset), strconv.Itoa(p.offset + p.count - 1)}
 	}
-	return []string{formOf(p.kind).scan, p.name, p.cursor, "COUNT", strconv.Itoa(p.count)}
+	return []string{commandsOf(p.kind).scan, p.name, p.cursor, "COUNT", strconv.Itoa(p.count)}
 }
 
 func (p *page) take(frame []byte) bool {
@@ -93,24 +93,26 @@ func (p *page) take(frame []byte) bool {
 	p.words, p.deadlines = nil, nil
 	switch {
 	case reply.IsError() || reply.Null:
-		p.torn, p.last = true, true
+		p.replaced, p.last = true, true
 		return replaced(frame)
 	case p.kind == kindString:
-		p.words, p.last = []string{reply.Text}, !p.large() || len(reply.Text) < p.bytes
+		p.words = []string{reply.Text}
+		p.last = !p.large() || len(reply.Text) < p.bytes
 		p.offset += len(reply.Text)
 	case p.kind == kindList:
 		p.words, p.last = reply.Texts(), len(reply.Elems) < p.count
 		p.offset += len(p.words)
 	default:
 		p.cursor, p.words = reply.Elems[0].Text, reply.Elems[1].Texts()
-		p.last, p.offset = p.cursor == "0", p.offset+len(p.words)
+		p.last = p.cursor == "0"
+		p.offset += len(p.words)
 	}
 	p.count = grow(p.count, len(frame), p.bytes)
-	p.torn = p.torn || (p.last && p.offset == 0 && (p.kind != kindString || p.large()))
+	p.replaced = p.replaced || (p.last && p.offset == 0 && (p.kind != kindString || p.large()))
 	return true
 }
 
-func (s *side) readFieldTTLs(pages []*page) error {
+func (s *endpoint) readFieldTTLs(pages []*page) error {
 	b := s.batch()
 	for _, p := range pages {
 		if p.kind != kindHash || len(p.words) == 0 {
@@ -129,7 +131,8 @@ func (s *side) readFieldTTLs(pages []*page) error {
 					if when > 0 {
 						when = cmp.Or(when-s.skew(p.name), 1)
 					}
-					p.words, p.deadlines = append(p.words, read[2*i], read[2*i+1]), append(p.deadlines, when)
+					p.words = append(p.words, read[2*i], read[2*i+1])
+					p.deadlines = append(p.deadlines, when)
 				}
 			}
 			return replaced(frame)

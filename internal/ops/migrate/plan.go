@@ -19,8 +19,8 @@ import (
 	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
-// A Stock is what a backend has of a namespace.
-type Stock struct {
+// Contents are what a backend has of a namespace.
+type Contents struct {
 	Keys      int   `json:"keys"`
 	Bytes     int64 `json:"bytes"`
 	Libraries int   `json:"libraries"`
@@ -30,7 +30,7 @@ type Stock struct {
 type Plan struct {
 	From string `json:"from"`
 	To   string `json:"to"`
-	Stock
+	Contents
 	// Staying are the app's tenants that have a backend of their own.
 	Staying []string `json:"staying,omitempty"`
 	// Resumes means that the move has been begun before.
@@ -59,12 +59,12 @@ func (n *Namespace) Plan(ctx context.Context, to string) (p *Plan, err error) {
 	if p.source, err = n.backend(p.From); err != nil {
 		return nil, err
 	}
-	p.renaming = renaming{n.scope(), n.policy.Layout(p.source.Servers().Cluster), n.policy.Layout(p.target.Servers().Cluster)}
-	w := newWatch()
+	p.renaming = renaming{n.keySet(), n.policy.Layout(p.source.Servers().Cluster), n.policy.Layout(p.target.Servers().Cluster)}
+	w := newMemoryGuard()
 	if p.From != to {
-		n.watchBoth(w, p)
+		n.guardBoth(w, p)
 	}
-	if err := w.begin(2 * footing); err != nil {
+	if err := w.begin(2 * workingRoom); err != nil {
 		return nil, err
 	}
 	if err := n.checkConfig(ctx, p); err != nil || p.From == to {
@@ -102,11 +102,15 @@ func (n *Namespace) checkConfig(ctx context.Context, p *Plan) error {
 		return err
 	}
 	for _, name := range slices.Sorted(maps.Keys(n.backends)) {
-		if b := n.backends[name]; b.fault != nil || b == p.source {
+		b := n.backends[name]
+		if b.fault != nil || b == p.source {
 			continue
-		} else if there, err := n.isOn(ctx, b); err != nil {
+		}
+		there, err := n.isOn(ctx, b)
+		if err != nil {
 			return err
-		} else if there {
+		}
+		if there {
 			return fmt.Errorf("by this config %[1]s lives on %[2]s, which has none of its keys, while %[3]s has some. "+
 				"Its `backend` must say %[3]s until it has moved. If those keys are not wanted, say so with "+
 				"`sublet move %[1]s --to %[2]s --settle`", n.name, p.From, name)
@@ -127,7 +131,7 @@ func (n *Namespace) layoutOn(b *backend) keyspace.Layout {
 
 // asOn returns the namespace's names on a backend.
 func (n *Namespace) asOn(b *backend) renaming {
-	return renaming{n.scope(), n.layoutOn(b), n.layoutOn(b)}
+	return renaming{n.keySet(), n.layoutOn(b), n.layoutOn(b)}
 }
 
 var errFound = errors.New("a key was found")
@@ -152,7 +156,7 @@ func (n *Namespace) isOn(ctx context.Context, b *backend) (bool, error) {
 // checkFencing tries what is needed to cut off a frozen process, and to keep records.
 func (n *Namespace) checkFencing(b *backend) error {
 	for _, p := range b.Servers().Primaries {
-		_, err := n.rivals(b, p.Address)
+		_, err := n.otherMovers(b, p.Address)
 		if err == nil {
 			_, err = b.CallAt(p.Address, "CLIENT", "KILL", "ID", strconv.Itoa(math.MaxInt))
 		}
@@ -194,14 +198,14 @@ func (n *Namespace) checkTarget(ctx context.Context, p *Plan) error {
 	return placement.CheckLayout(p.target.Client, app.In(p.renaming.to))
 }
 
-// take counts what a backend has of a scope, and gives visit each key, and each record that goes with them.
-func (n *Namespace) take(ctx context.Context, b *backend, r renaming, w *watch, visit func(*item)) (stock Stock, err error) {
-	s, err := backendSide("backend "+b.name, b.Client, w)
+// measure counts what a backend has of a key set, and gives visit each key, and each record that goes with them.
+func (n *Namespace) measure(ctx context.Context, b *backend, r renaming, w *memoryGuard, visit func(*keyInfo)) (stock Contents, err error) {
+	s, err := backendEndpoint("backend "+b.name, b.Client, w)
 	if err != nil {
 		return stock, err
 	}
 	err = scanOnce(b.Client, r.pattern(), w, func(names []string) error {
-		items, err := s.survey(r.pairs(names))
+		items, err := s.inspect(r.pairs(names))
 		for _, it := range items {
 			if _, isKey := r.key(it.name); isKey && it.kind != kindNone {
 				stock.Keys++
@@ -217,14 +221,14 @@ func (n *Namespace) take(ctx context.Context, b *backend, r renaming, w *watch, 
 	if err != nil {
 		return stock, err
 	}
-	libraries, err := (&shelf{scope: r.scope}).listAt(b.Client, r.from)
+	libraries, err := (&functionLibraries{keySet: r.keySet}).listAt(b.Client, r.from)
 	stock.Libraries = len(libraries)
 	return stock, err
 }
 
-// watchBoth has a watch look at the servers that hold the namespace now, on either side.
-func (n *Namespace) watchBoth(w *watch, p *Plan) {
-	w.gauges = nil
+// guardBoth has a guard look at the servers that hold the namespace now, on either endpoint.
+func (n *Namespace) guardBoth(w *memoryGuard, p *Plan) {
+	w.servers = nil
 	for _, address := range p.source.primariesOf(n.name.In(p.renaming.from)) {
 		w.add("backend "+p.From, p.source.Client, address)
 	}
@@ -234,12 +238,12 @@ func (n *Namespace) watchBoth(w *watch, p *Plan) {
 }
 
 // checkRoom measures the namespace. Only a move that has begun may have keys at the target.
-func (n *Namespace) checkRoom(ctx context.Context, p *Plan, w *watch, begun bool) error {
+func (n *Namespace) checkRoom(ctx context.Context, p *Plan, w *memoryGuard, begun bool) error {
 	l, err := n.newLoad(p.target, moved, w)
 	if err != nil {
 		return err
 	}
-	there, err := n.take(ctx, p.target, p.renaming.reversed(), w, func(it *item) { l.have(it, it.name) })
+	there, err := n.measure(ctx, p.target, p.renaming.reversed(), w, func(it *keyInfo) { l.have(it, it.name) })
 	if err != nil {
 		return err
 	}
@@ -248,8 +252,8 @@ func (n *Namespace) checkRoom(ctx context.Context, p *Plan, w *watch, begun bool
 			"delete them with `sublet move %[3]s --delete-old --from %[1]s`", p.To, units.Count(there.Keys, "key"), n.name)
 	}
 	var largest int64
-	p.Stock, err = n.take(ctx, p.source, p.renaming, w, func(it *item) {
-		l.add(it, it.twin, it.size+lengthening(it.name, it.twin))
+	p.Contents, err = n.measure(ctx, p.source, p.renaming, w, func(it *keyInfo) {
+		l.add(it, it.targetKey, it.size+lengthening(it.name, it.targetKey))
 		largest = max(largest, it.size)
 	})
 	if err != nil {
@@ -259,5 +263,5 @@ func (n *Namespace) checkRoom(ctx context.Context, p *Plan, w *watch, begun bool
 	if err := l.check(ctx); err != nil {
 		return err
 	}
-	return w.afford(demand{replies: min(largest, largeKey)})
+	return w.admit(demand{replies: min(largest, largeKey)})
 }

@@ -16,20 +16,20 @@ import (
 // check refuses a load by which a server would evict or refuse, or serve would. It
 // measures the apps only if the figures of INFO do not settle that.
 func (l *load) check(ctx context.Context) error {
-	var fed, crowded []*part
+	var fed, crowded []*serverLoad
 	for _, address := range l.addresses() {
 		p := l.parts[address]
 		if len(p.coming) == 0 {
 			continue
 		}
 		for owner, h := range p.coming { // More may be here than the source's figures said would come.
-			p.coming[owner] = holding{share.Claim{Size: max(h.Size, 0), Fixed: max(h.Fixed, 0)}, max(h.keys, 0), max(h.expiring, 0)}
+			p.coming[owner] = usage{share.Claim{Size: max(h.Size, 0), Fixed: max(h.Fixed, 0)}, max(h.keys, 0), max(h.expiring, 0)}
 		}
 		if err := cmp.Or(p.read(), l.checkServer(p)); err != nil {
 			return err
 		}
 		fed = append(fed, p)
-		if p.MaxMemory > 0 && p.peak > l.carefree(p) {
+		if p.MaxMemory > 0 && p.peak > l.safeFill(p) {
 			crowded = append(crowded, p)
 		}
 	}
@@ -52,34 +52,34 @@ func (l *load) check(ctx context.Context) error {
 }
 
 // growth returns what the server's keys grow by.
-func (p *part) growth() int64 {
+func (p *serverLoad) growth() int64 {
 	const bucket = 8 // A database's tables shrink only once they are nearly empty.
 	return p.coming.total().Size - p.leaving.total().Size + bucket*(p.shifted.keys+p.shifted.expiring)
 }
 
 // newTables returns the size of the tables that the server makes for the keys.
-func (l *load) newTables(p *part) int64 {
+func (l *load) newTables(p *serverLoad) int64 {
 	added := p.coming.total()
-	if l.way == renamed {
+	if l.arrival == renamed {
 		added = p.shifted
 	}
 	return p.tables(added.keys, added.expiring)
 }
 
 // need returns the most that the server may be asked for while the keys come.
-func (l *load) need(p *part) int64 {
-	if l.way == renamed {
-		return p.growth() + l.newTables(p) + l.watch.unspent
+func (l *load) need(p *serverLoad) int64 {
+	if l.arrival == renamed {
+		return p.growth() + l.newTables(p) + l.guard.unspent
 	}
 	all := p.coming.total()
 	if all.Size == 0 {
 		return 0
 	}
-	return all.Size + l.newTables(p) + p.spurt + inFlight*min(p.largest, largeKey) + 2*p.reserve()
+	return all.Size + l.newTables(p) + p.resizeBytes + inFlight*min(p.largest, largeKey) + 2*p.reserve()
 }
 
 // checkServer keeps a server clear of its own maxmemory.
-func (l *load) checkServer(p *part) error {
+func (l *load) checkServer(p *serverLoad) error {
 	need := l.need(p)
 	p.peak = p.Used + max(need, p.reserve())
 	most := cmp.Or(p.MaxMemory, p.fields.Int("total_system_memory"))
@@ -87,7 +87,7 @@ func (l *load) checkServer(p *part) error {
 	switch {
 	case most == 0 || need <= free:
 		return nil
-	case l.way != renamed:
+	case l.arrival != renamed:
 		enough := p.peak
 		for share.ServerMarks(enough).Soft < p.peak {
 			enough += enough / 64
@@ -101,16 +101,16 @@ func (l *load) checkServer(p *part) error {
 	return nil
 }
 
-// carefree returns how far a server may be filled without regard to who holds what:
+// safeFill returns how far a server may be filled without regard to who holds what:
 // to the soft mark, but for the other apps' floors and the margin of an app's tenants.
-func (l *load) carefree(p *part) int64 {
+func (l *load) safeFill(p *serverLoad) int64 {
 	apps := int64(len(l.apps))
 	idle := share.Server{MaxMemory: p.MaxMemory}
 	return share.PoolMarks(idle.Marks().Soft - (apps-1)*idle.Floor(int(apps))).Soft
 }
 
 // after returns what the namespaces hold once the keys have come.
-func (p *part) after() holdings {
+func (p *serverLoad) after() usageByOwner {
 	after := maps.Clone(p.held)
 	after.addAll(p.coming)
 	for owner, h := range p.leaving {
@@ -121,7 +121,7 @@ func (p *part) after() holdings {
 }
 
 // claims returns one app's part of some holdings.
-func (l *load) claims(name keyspace.Name, held holdings) share.App {
+func (l *load) claims(name keyspace.Name, held usageByOwner) share.App {
 	limits := l.n.settings.Directory.Policy(name).Limits()
 	app := share.App{Own: held[name].Claim, Limit: limits.Limits.Memory, Absent: !l.apps[name]}
 	var tenants []share.Claim
@@ -150,7 +150,7 @@ func sortedNames[T any](byName map[keyspace.Name]T) []keyspace.Name {
 
 // checkLimits holds the namespaces that get keys, and their app, to their limits. Those span a Cluster.
 func (l *load) checkLimits() error {
-	after, coming := holdings{}, holdings{}
+	after, coming := usageByOwner{}, usageByOwner{}
 	for _, p := range l.parts {
 		after.addAll(p.after())
 		coming.addAll(p.coming)
@@ -158,7 +158,7 @@ func (l *load) checkLimits() error {
 	delete(coming, keyspace.Name{})
 	// What is in use at its limit is a little above it at times, and must be able to move.
 	allowed := func(limit int64, travels bool) int64 {
-		if l.way == moved && travels {
+		if l.arrival == moved && travels {
 			return limit + limit/8
 		}
 		return limit
@@ -191,7 +191,7 @@ type excess struct {
 }
 
 // excesses divides a server as serve does.
-func (l *load) excesses(info share.Info, held holdings) map[keyspace.Name]excess {
+func (l *load) excesses(info share.Info, held usageByOwner) map[keyspace.Name]excess {
 	all, names := held.total(), sortedNames(l.apps)
 	server := info.Beside(share.Held{Bytes: all.Size, Keys: all.keys, Expiring: all.expiring})
 	apps := make([]share.App, len(names))
@@ -213,7 +213,7 @@ func (l *load) excesses(info share.Info, held holdings) map[keyspace.Name]excess
 }
 
 // checkShares refuses what would put a namespace over its share of a server. A neighbour that is over it anyway may get no worse.
-func (l *load) checkShares(p *part) error {
+func (l *load) checkShares(p *serverLoad) error {
 	coming, leaving, info := p.coming.total(), p.leaving.total(), p.Info
 	// A new table replaces one of half its size, and the new keys' figures have their own part of it.
 	info.Used += p.growth() + max(l.newTables(p)/2-keyOverhead*coming.keys, 0)
@@ -230,7 +230,7 @@ func (l *load) checkShares(p *part) error {
 		switch {
 		case is.evicted > was.evicted:
 			outcome = "evict " + units.Bytes(is.evicted) + " of them"
-		case is.refused > was.refused && l.way != renamed: // Renaming is the one way in for keys that fill their server.
+		case is.refused > was.refused && l.arrival != renamed: // Renaming is the one way in for keys that fill their server.
 			outcome = "refuse its writes until " + units.Bytes(is.refused) + " are gone"
 		default:
 			continue
@@ -243,7 +243,7 @@ func (l *load) checkShares(p *part) error {
 }
 
 // enough returns a maxmemory at which no namespace is over its share.
-func (l *load) enough(info share.Info, held holdings) int64 {
+func (l *load) enough(info share.Info, held usageByOwner) int64 {
 	for range 200 {
 		info.MaxMemory += info.MaxMemory/32 + 1
 		over := slices.Collect(maps.Values(l.excesses(info, held)))

@@ -16,7 +16,7 @@ const deliverySlack = 100
 type streamCopy struct {
 	*copier
 
-	it         *item
+	it         *keyInfo
 	name       string // at the target
 	want, have *stream
 	b          *batch
@@ -27,35 +27,35 @@ type streamCopy struct {
 }
 
 // copyStream copies a stream by commands: only what has changed, if it has been copied before.
-func (c *copier) copyStream(it *item) (err error) {
+func (c *copier) copyStream(it *keyInfo) (err error) {
 	s := &streamCopy{copier: c, it: it, name: c.into(it), b: c.to.batch()}
-	if s.want, err = c.from.readStream(it.name, c.breathe); err != nil {
+	if s.want, err = c.from.readStream(it.name, c.checkpoint); err != nil {
 		return err
 	}
 	if s.want != nil && s.want.special != "" {
 		delete(c.grown, it.name)
-		if refused, err := c.restore([]*item{it}); err != nil || len(refused) == 0 {
+		if refused, err := c.restore([]*keyInfo{it}); err != nil || len(refused) == 0 {
 			return err
 		}
 		return unfit(it, "the stream has %s", s.want.special)
 	}
-	it.torn = s.want == nil
-	if !it.torn {
+	it.replaced = s.want == nil
+	if !it.replaced {
 		err = s.findStart()
 	}
 	delete(c.grown, it.name)
 	for _, step := range []func() error{s.appendEntries, s.updateGroups, s.prune} {
-		if err == nil && !it.torn {
+		if err == nil && !it.replaced {
 			err = step()
 		}
 	}
 	if err != nil {
 		return err
 	}
-	it.torn = it.torn || s.failed
+	it.replaced = it.replaced || s.failed
 	c.finish(s.b, it, true)
 	err = s.b.run()
-	if err == nil && !it.torn && c.draft == nil {
+	if err == nil && !it.replaced && c.draft == nil {
 		c.grown[it.name] = true
 	}
 	return err
@@ -75,7 +75,7 @@ func (s *streamCopy) do(words ...string) {
 // findStart keeps the target's stream if the source's goes on from it, and else empties it.
 func (s *streamCopy) findStart() (err error) {
 	if s.grown[s.it.name] {
-		if s.have, err = s.to.readStream(s.name, s.breathe); err != nil {
+		if s.have, err = s.to.readStream(s.name, s.checkpoint); err != nil {
 			return err
 		}
 	}
@@ -129,7 +129,7 @@ func (s *streamCopy) appendEntries() error {
 		found, _, err := s.to.readRange(s.name, idOf(page[0]), idOf(page[len(page)-1]), len(page)+len(among))
 		found = slices.DeleteFunc(found, func(entry resp.Value) bool { return slices.Contains(among, idOf(entry)) })
 		s.failed = s.failed || !slices.EqualFunc(page, found, sameEntry)
-		return !s.failed, cmp.Or(err, s.breathe())
+		return !s.failed, cmp.Or(err, s.checkpoint())
 	})
 	standIn(s.want.last, false)
 	return err
@@ -153,7 +153,8 @@ func (s *streamCopy) updateGroups() error {
 	for name, want := range s.want.groups {
 		have, verb := s.have.groups[name], "SETID"
 		if have == nil {
-			have, verb = &group{}, "CREATE"
+			have = &group{}
+			verb = "CREATE"
 		}
 		s.do("XGROUP", verb, s.name, name, want.delivered.String(), "ENTRIESREAD", strconv.Itoa(want.read))
 		for _, consumer := range missing(want.consumers, have.consumers) {
@@ -197,7 +198,7 @@ func (s *streamCopy) updatePending(name string, want, have *group) error {
 		}
 		s.do("XCLAIM", s.name, name, d.consumer, "0", id.String(), "TIME", s.to.at(s.name, d.at), "RETRYCOUNT", d.count, "FORCE", "JUSTID")
 		if s.b.queue().Len() >= pageElements {
-			if err := cmp.Or(s.b.run(), s.breathe()); err != nil {
+			if err := cmp.Or(s.b.run(), s.checkpoint()); err != nil {
 				return err
 			}
 		}
@@ -234,26 +235,26 @@ func (s *streamCopy) prune() error {
 				}
 			}
 			s.failed = s.failed || len(kept) > 0
-			return surplus > 0, cmp.Or(err, s.b.run(), s.breathe())
+			return surplus > 0, cmp.Or(err, s.b.run(), s.checkpoint())
 		})
 	}
 	s.setCounters()
 	return cmp.Or(err, s.b.run())
 }
 
-func (c *copier) sameStream(it *item) (same bool, err error) {
-	want, err := c.from.readStream(it.name, c.breathe)
+func (c *copier) sameStream(it *keyInfo) (same bool, err error) {
+	want, err := c.from.readStream(it.name, c.checkpoint)
 	if err != nil || want == nil {
 		return false, err
 	}
-	have, err := c.to.readStream(it.twin, c.breathe)
+	have, err := c.to.readStream(it.targetKey, c.checkpoint)
 	same = have != nil && want.like(have)
 	if !same || c.grown[it.name] {
 		return same, err
 	}
 	err = c.from.entries(it.name, want.first, want.last, func(page []resp.Value) (more bool, err error) {
-		same, err = c.to.has(it.twin, page)
-		return same, cmp.Or(err, c.breathe())
+		same, err = c.to.has(it.targetKey, page)
+		return same, cmp.Or(err, c.checkpoint())
 	})
 	if same && err == nil && c.draft == nil {
 		c.grown[it.name] = true

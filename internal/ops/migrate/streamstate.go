@@ -81,7 +81,7 @@ func counter(v resp.Value) int {
 
 // readStream returns nil if the key is no stream, or loses a group meanwhile. It reads
 // the groups first, so that they name no entry beyond the last.
-func (s *side) readStream(name string, breathe func() error) (*stream, error) {
+func (s *endpoint) readStream(name string, checkpoint func() error) (*stream, error) {
 	st, b, torn := &stream{groups: map[string]*group{}}, s.batch(), false
 	ask := func(then func(resp.Value), words ...string) {
 		b.try(name, func(frame []byte) bool {
@@ -125,7 +125,7 @@ func (s *side) readStream(name string, breathe func() error) (*stream, error) {
 	}, "XINFO", "GROUPS", name)
 	for b.queue().Len() > 0 {
 		ask(st.take, "XINFO", "STREAM", name)
-		if err := cmp.Or(b.run(), breathe()); err != nil || torn {
+		if err := cmp.Or(b.run(), checkpoint()); err != nil || torn {
 			return nil, err
 		}
 		for _, more := range unfinished {
@@ -169,7 +169,7 @@ func (st *stream) pendingAfter(after entryID) (ids []entryID) {
 }
 
 // entries gives visit the entries from one id to another, a page at a time, until it reports false.
-func (s *side) entries(name string, from, to entryID, visit func(page []resp.Value) (more bool, err error)) error {
+func (s *endpoint) entries(name string, from, to entryID, visit func(page []resp.Value) (more bool, err error)) error {
 	for count := 16; from.compare(to) <= 0; {
 		page, size, err := s.readRange(name, from, to, count)
 		if err != nil || len(page) == 0 {
@@ -179,15 +179,17 @@ func (s *side) entries(name string, from, to entryID, visit func(page []resp.Val
 		if more, err := visit(page); err != nil || !more || len(page) < count || last == to {
 			return err
 		}
-		from, count = last.next(), grow(count, size, s.pageBytes())
+		from = last.next()
+		count = grow(count, size, s.pageBytes())
 	}
 	return nil
 }
 
-func (s *side) readRange(name string, from, to entryID, count int) (page []resp.Value, size int, err error) {
+func (s *endpoint) readRange(name string, from, to entryID, count int) (page []resp.Value, size int, err error) {
 	b := s.batch()
 	b.try(name, func(frame []byte) bool {
-		page, size = resp.Decode(frame).Elems, len(frame)
+		page = resp.Decode(frame).Elems
+		size = len(frame)
 		return replaced(frame)
 	}, "XRANGE", name, from.String(), to.String(), "COUNT", strconv.Itoa(count))
 	b.demand.replies += int64(s.pageBytes())
@@ -196,7 +198,7 @@ func (s *side) readRange(name string, from, to entryID, count int) (page []resp.
 }
 
 // has reports whether a stream has just these entries, from the first of them to the last.
-func (s *side) has(name string, page []resp.Value) (bool, error) {
+func (s *endpoint) has(name string, page []resp.Value) (bool, error) {
 	found, _, err := s.readRange(name, idOf(page[0]), idOf(page[len(page)-1]), len(page)+1)
 	return slices.EqualFunc(page, found, sameEntry), err
 }

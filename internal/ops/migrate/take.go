@@ -53,7 +53,7 @@ for i = 1, #KEYS, 2 do
 end
 return results`
 
-// beginRenames has both sides work straight on the backend that the source is.
+// beginRenames has both endpoints work straight on the backend that the source is.
 func (a *adopter) beginRenames(ctx context.Context) (err error) {
 	if !a.home.is(a.sourceIDs) {
 		return fmt.Errorf("--take renames keys within one server, and the source is not the backend %s, where %s lives: "+
@@ -70,20 +70,21 @@ func (a *adopter) beginRenames(ctx context.Context) (err error) {
 		if a.source, err = a.dial(ctx, a.settings.Backends[a.home.name]); err != nil {
 			return err
 		}
-		reads, writes = append(reads, "select"), append(writes, "move")
+		reads = append(reads, "select")
+		writes = append(writes, "move")
 	}
-	a.watch.renames = true
+	a.guard.renames = true
 	var forReads int64
 	for _, p := range a.home.Servers().Primaries {
-		g := a.watch.add("backend "+a.home.name, a.home.Client, p.Address)
+		g := a.guard.add("backend "+a.home.name, a.home.Client, p.Address)
 		unused, err := g.unused()
 		if err != nil {
 			return err
 		}
 		forReads = max(forReads, histogram*unused(reads))
-		a.watch.unspent = max(a.watch.unspent, histogram*unused(writes)+scriptRoom)
+		a.guard.unspent = max(a.guard.unspent, histogram*unused(writes)+scriptRoom)
 	}
-	return a.watch.begin(forReads + a.watch.unspent)
+	return a.guard.begin(forReads + a.guard.unspent)
 }
 
 // checkUnmoved fails if the app has a move under way, or has had one since the start. No gateway holds renames back for a switch.
@@ -121,7 +122,7 @@ func (a *adopter) checkRename(name, stored string, b *backend) error {
 }
 
 // rename puts keys in place, each at once or not at all, and returns those that it has.
-func (a *adopter) rename(items []*item) (placed []*item, err error) {
+func (a *adopter) rename(items []*keyInfo) (placed []*keyInfo, err error) {
 	if len(items) == 0 {
 		return nil, nil
 	}
@@ -137,8 +138,8 @@ func (a *adopter) rename(items []*item) (placed []*item, err error) {
 		for call := range slices.Chunk(step, perCall) {
 			words := []string{"EVAL", renameScript, strconv.Itoa(2 * len(call))}
 			for _, it := range call {
-				words = append(words, it.name, it.twin)
-				b.demand.stored += lengthening(it.name, it.twin) + 1
+				words = append(words, it.name, it.targetKey)
+				b.demand.stored += lengthening(it.name, it.targetKey) + 1
 				b.demand.keys += int64(min(a.SourceDB, 1))
 			}
 			b.add(call[0].name, func(frame []byte) {
@@ -147,17 +148,17 @@ func (a *adopter) rename(items []*item) (placed []*item, err error) {
 					case result.Int() == 1:
 						placed = append(placed, it)
 					case result.Int() == 0:
-						a.intake.Conflicts.add(a.bare(it))
+						a.result.Conflicts.add(a.bare(it))
 					case !it.gone():
-						a.intake.Changed.add(a.bare(it))
+						a.result.Changed.add(a.bare(it))
 					}
 				}
 			}, append(words, strconv.Itoa(a.SourceDB))...)
 		}
-		if err := cmp.Or(b.run(), a.breathe()); err != nil {
+		if err := cmp.Or(b.run(), a.checkpoint()); err != nil {
 			return placed, err
 		}
-		a.watch.unspent = 0
+		a.guard.unspent = 0
 	}
 	return placed, nil
 }

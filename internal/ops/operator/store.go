@@ -17,11 +17,11 @@ type Store interface {
 }
 
 // Live is the Store that clients use.
-type Live struct{ Console *client.Conn }
+type Live struct{ Conn *client.Conn }
 
 // Walk implements Store.
 func (l Live) Walk(pattern string, visit func([]Key) error) error {
-	return Walk(l.Console, pattern, visit)
+	return Walk(l.Conn, pattern, visit)
 }
 
 // Each implements Store.
@@ -31,7 +31,7 @@ func (l Live) Each(keys []Key, onReply func(Key, []byte), command string, args .
 		batch.Select(key.DB)
 		batch.Try("", ReplyFor(key, onReply), append([]string{command, key.Name}, args...)...)
 	}
-	return batch.Run(l.Console)
+	return batch.Run(l.Conn)
 }
 
 // ReplyFor returns what a Store's Each does with the reply for one key, for client.Batch.Try.

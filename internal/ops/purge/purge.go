@@ -17,13 +17,13 @@ import (
 	"github.com/sublet/sublet/internal/redis/resp"
 )
 
-// A Job is one purge. Call Survey, Run and PurgeCopies, in that order.
+// A Job is one purge. Call Plan, Run and PurgeCopies, in that order.
 type Job struct {
-	Open    operator.Opener
-	Copies  operator.Copies
-	Console *client.Conn // to Name
-	Name    keyspace.Name
-	Policy  *settings.Policy
+	Open   operator.Opener
+	Copies operator.Copies
+	Conn   *client.Conn // to Name
+	Name   keyspace.Name
+	Policy *settings.Policy
 	// Pattern chooses the keys, unless Whole is set. That takes them all, and the
 	// stored scripts and functions too.
 	Pattern string
@@ -46,7 +46,8 @@ func (j *Job) owner(key string) (tenant, rest string) {
 // mayReach reports whether the pattern could match a key of a tenant.
 func (j *Job) mayReach(tenant string) bool {
 	literal, _ := glob.Literal([]byte(j.Pattern))
-	start, stem := string(literal), keyspace.TenantMark+tenant+":"
+	start := string(literal)
+	stem := keyspace.TenantMark + tenant + ":"
 	return strings.HasPrefix(start, stem) || strings.HasPrefix(stem, start)
 }
 
@@ -54,7 +55,7 @@ func (j *Job) mayReach(tenant string) bool {
 // it grows. After an error, the purge can be made again.
 func (j *Job) Run(ctx context.Context, progress func(deleted int)) (deleted int, err error) {
 	if j.spansTenants() {
-		if err := operator.Tenants(j.Console, j.note); err != nil {
+		if err := operator.Tenants(j.Conn, j.note); err != nil {
 			return 0, err
 		}
 	}
@@ -65,14 +66,14 @@ func (j *Job) Run(ctx context.Context, progress func(deleted int)) (deleted int,
 		for _, tenant := range some {
 			j.cancelLoads(&batch, tenant)
 		}
-		if err := batch.Run(j.Console); err != nil {
+		if err := batch.Run(j.Conn); err != nil {
 			return 0, err
 		}
 	}
-	if err := batch.Run(j.Console); err != nil {
+	if err := batch.Run(j.Conn); err != nil {
 		return 0, err
 	}
-	err = operator.Walk(j.Console, j.Pattern, func(keys []operator.Key) error {
+	err = operator.Walk(j.Conn, j.Pattern, func(keys []operator.Key) error {
 		err := j.unlink(keys, &deleted)
 		progress(deleted)
 		return err
@@ -110,7 +111,7 @@ func (j *Job) unlink(keys []operator.Key, deleted *int) error {
 	byTenant := map[string][]operator.Key{}
 	for _, key := range keys {
 		tenant, _ := j.owner(key.Name)
-		if tenant != "" && !j.tenants[tenant] { // It has come since the survey.
+		if tenant != "" && !j.tenants[tenant] { // It has come since the plan.
 			j.tenants[tenant] = true
 			j.cancelLoads(&batch, tenant)
 		}
@@ -119,13 +120,13 @@ func (j *Job) unlink(keys []operator.Key, deleted *int) error {
 	for _, keys := range byTenant {
 		batch.UnlinkKeys(deleted, keys)
 	}
-	return batch.Run(j.Console)
+	return batch.Run(j.Conn)
 }
 
 // dropAllCode removes the scripts and functions of the namespace, and those that
 // its tenants stored under their own logins.
 func (j *Job) dropAllCode(ctx context.Context) error {
-	if err := dropCode(j.Console); err != nil {
+	if err := dropCode(j.Conn); err != nil {
 		return err
 	}
 	for tenant := range j.tenants {

@@ -122,7 +122,8 @@ func (c *Cache) run(ctx context.Context, e *entry, name keyspace.Name, tenanted 
 		if time.Since(e.asked) > c.policy.Unwanted {
 			e.cancel()
 		} else if !e.result.Done && time.Since(shown) > time.Second {
-			e.result, shown = sofar(), time.Now()
+			e.result = sofar()
+			shown = time.Now()
 		}
 	})
 	c.mu.Lock()

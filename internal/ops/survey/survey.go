@@ -69,7 +69,7 @@ type Pace struct {
 func Attended() Pace { return Pace{Share: 0.1, Burst: 250 * time.Millisecond} }
 
 type surveyor struct {
-	console  *client.Conn
+	conn     *client.Conn
 	pooled   bool
 	throttle client.Throttle
 	working  time.Time // since when
@@ -85,13 +85,13 @@ type bigKey struct {
 // Run surveys a namespace. tenanted says whether its app has tenants. progress is
 // given a way to get the result so far, after each step.
 func Run(ctx context.Context, open operator.Opener, name keyspace.Name, tenanted bool, pace Pace, progress func(sofar func() Result)) (Result, error) {
-	console, err := open(ctx, name)
+	conn, err := open(ctx, name)
 	if err != nil {
 		return Result{}, err
 	}
-	defer console.Close()
-	s := &surveyor{console: console, pooled: tenanted && name.Tenant == "", throttle: client.Throttle{Share: pace.Share, Burst: pace.Burst}, working: time.Now(), contexts: map[string]*Context{}}
-	err = operator.Walk(console, "*", func(keys []operator.Key) error {
+	defer conn.Close()
+	s := &surveyor{conn: conn, pooled: tenanted && name.Tenant == "", throttle: client.Throttle{Share: pace.Share, Burst: pace.Burst}, working: time.Now(), contexts: map[string]*Context{}}
+	err = operator.Walk(conn, "*", func(keys []operator.Key) error {
 		for some := range slices.Chunk(keys, keysPerExchange) {
 			if err := errors.Join(s.measure(some), s.rest(ctx)); err != nil {
 				return err
@@ -126,7 +126,7 @@ func (s *surveyor) measure(keys []operator.Key) error {
 			}
 		}, "MEMORY", "USAGE", key.Name, "SAMPLES", "16")
 	}
-	return batch.Run(s.console)
+	return batch.Run(s.conn)
 }
 
 func (s *surveyor) count(key operator.Key, bytes int64) {
@@ -147,7 +147,8 @@ func (s *surveyor) count(key operator.Key, bytes int64) {
 		c = &Context{Name: stats.Text(name)}
 		s.contexts[strings.Clone(name)] = c
 	}
-	c.Keys, c.Bytes = c.Keys+1, c.Bytes+bytes
+	c.Keys++
+	c.Bytes += bytes
 
 	at := len(s.big)
 	for at > 0 && s.big[at-1].bytes < bytes {
@@ -164,7 +165,8 @@ func (s *surveyor) result() Result {
 	rest, named := Context{Name: OtherContexts}, map[string]Context{}
 	for _, c := range s.contexts { // Different bytes can have the same text.
 		named[c.Name] = Context{c.Name, named[c.Name].Keys + c.Keys, named[c.Name].Bytes + c.Bytes}
-		r.Keys, r.Bytes = r.Keys+c.Keys, r.Bytes+c.Bytes
+		r.Keys += c.Keys
+		r.Bytes += c.Bytes
 	}
 	for _, c := range named {
 		if c.Name != OtherContexts {
@@ -172,7 +174,9 @@ func (s *surveyor) result() Result {
 		}
 	}
 	slices.SortFunc(r.Contexts, func(a, b Context) int { return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Name, b.Name)) })
-	r.Contexts, rest.Keys, rest.Bytes = r.Contexts[:min(len(r.Contexts), shownContexts)], r.Keys, r.Bytes
+	r.Contexts = r.Contexts[:min(len(r.Contexts), shownContexts)]
+	rest.Keys = r.Keys
+	rest.Bytes = r.Bytes
 	for _, c := range r.Contexts {
 		rest.Keys, rest.Bytes = rest.Keys-c.Keys, rest.Bytes-c.Bytes
 	}
@@ -199,5 +203,5 @@ func (s *surveyor) describe(keys []BigKey) error {
 			return true
 		}, "PTTL", b.key.Name)
 	}
-	return batch.Run(s.console)
+	return batch.Run(s.conn)
 }

@@ -45,7 +45,10 @@ type Move struct {
 func Begin(name keyspace.Name, last, plan Record, source, target *client.Client) (*Move, error) {
 	m := &Move{Record: last, name: name, source: source, target: target}
 	if last.Number == 0 || last.Settled() {
-		plan.Number, plan.ID, plan.Step, plan.State = last.Number+1, rand.Text()[:12], 0, Copying
+		plan.Number = last.Number + 1
+		plan.ID = rand.Text()[:12]
+		plan.Step = 0
+		plan.State = Copying
 		m.Record = plan
 	}
 	if err := put(Through(source), name, m.Record); err != nil {
@@ -79,7 +82,9 @@ func (m *Move) Holds() error {
 
 func (m *Move) advance(state State, mover string) error {
 	next := m.Record
-	next.State, next.Step, next.Mover = state, next.Step+1, mover
+	next.State = state
+	next.Step++
+	next.Mover = mover
 	done, err := swap(Through(m.source), moveStem+m.name.String(), m.text(), next.text())
 	switch {
 	case err != nil:

@@ -132,7 +132,8 @@ func (c *Client) Send(commands []Command, visit func(i int, frame []byte)) error
 			request := make([]byte, 0, size)
 			for _, a := range attempts {
 				if a.asking {
-					request, replies = append(request, AskingCommand...), replies+1
+					request = append(request, AskingCommand...)
+					replies++
 				}
 				request = append(request, commands[a.index].Bytes...)
 			}
@@ -152,7 +153,8 @@ func (c *Client) Send(commands []Command, visit func(i int, frame []byte)) error
 				if spelled != "" {
 					next.address = cluster.Address(spelled, c.endpoint.At(address).Host())
 				}
-				left, c.stale = append(left, next), c.stale || kind != cluster.Ask || c.servers.Find(next.address) < 0
+				left = append(left, next)
+				c.stale = c.stale || kind != cluster.Ask || c.servers.Find(next.address) < 0
 			})
 			if err != nil {
 				return fmt.Errorf("%s: %w", address, err)

@@ -23,13 +23,13 @@ type Conn struct {
 	start   int // of what has not been returned
 }
 
-// NewConn makes a conn of a connection that needs no greeting. It closes
+// NewConn makes a Conn of a connection that needs no greeting. It closes
 // when ctx ends, and waits for no reply longer than timeout.
 func NewConn(ctx context.Context, conn net.Conn, timeout time.Duration) *Conn {
 	return &Conn{conn: conn, raw: conn, timeout: timeout, stop: context.AfterFunc(ctx, func() { _ = conn.Close() })}
 }
 
-// Open connects a conn: to the primary that Sentinels name, or else to the first
+// Open connects: to the primary that Sentinels name, or else to the first
 // address. See NewConn for ctx and timeout.
 func (e *Endpoint) Open(ctx context.Context, timeout time.Duration) (*Conn, error) {
 	if e.Sentinel != nil {

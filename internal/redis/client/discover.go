@@ -31,8 +31,10 @@ func (e *Endpoint) At(address string) *Endpoint {
 	return &at
 }
 
+// Addresses returns Address and Others.
 func (e *Endpoint) Addresses() []string { return append([]string{e.Address}, e.Others...) }
 
+// Host returns the host that a node means when it leaves its own out of an address.
 func (e *Endpoint) Host() string {
 	if host, _, err := net.SplitHostPort(e.Address); err == nil && e.Network != "unix" {
 		return host
@@ -40,6 +42,7 @@ func (e *Endpoint) Host() string {
 	return "127.0.0.1"
 }
 
+// SentinelAt returns the endpoint of one of the Sentinels themselves.
 func (e *Endpoint) SentinelAt(address string) *Endpoint {
 	at := e.At(address)
 	at.Username, at.Password, at.toSentinel = e.Sentinel.Username, e.Sentinel.Password, true
@@ -59,14 +62,14 @@ func AskCluster(c *Conn, node *Endpoint) (*cluster.Map, error) {
 	return cluster.Parse(nodes.Text, slots, node.Host())
 }
 
-// A Verdict is one Sentinel's word on where the primary is.
-type Verdict struct {
+// A SentinelAnswer is one Sentinel's word on where the primary is.
+type SentinelAnswer struct {
 	Address string
 	Epoch   int
 	Err     error
 }
 
-func askSentinel(c *Conn, service string) (v Verdict) {
+func askSentinel(c *Conn, service string) (v SentinelAnswer) {
 	var replies []resp.Value
 	// The epoch rises when the address changes, so read first it is never too high.
 	request := resp.AppendCommand(resp.AppendCommand(nil, "SENTINEL", "MASTER", service), "SENTINEL", "GET-MASTER-ADDR-BY-NAME", service)
@@ -82,8 +85,8 @@ func askSentinel(c *Conn, service string) (v Verdict) {
 }
 
 // AskSentinels asks all, and believes the one that has seen the latest failover.
-func (e *Endpoint) AskSentinels(ctx context.Context) Verdict {
-	verdicts := make([]Verdict, len(e.Addresses()))
+func (e *Endpoint) AskSentinels(ctx context.Context) SentinelAnswer {
+	verdicts := make([]SentinelAnswer, len(e.Addresses()))
 	var asking sync.WaitGroup
 	for i, address := range e.Addresses() {
 		asking.Go(func() {
@@ -96,7 +99,7 @@ func (e *Endpoint) AskSentinels(ctx context.Context) Verdict {
 		})
 	}
 	asking.Wait()
-	best := Verdict{Epoch: -1, Err: verdicts[0].Err}
+	best := SentinelAnswer{Epoch: -1, Err: verdicts[0].Err}
 	for _, v := range verdicts {
 		if v.Err == nil && v.Epoch > best.Epoch {
 			best = v

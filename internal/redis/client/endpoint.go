@@ -1,5 +1,6 @@
 // Package client is the blocking way to a Redis, for all work that no gateway's client waits
-// on: one connection, or a whole backend of any kind. It knows nothing of namespaces.
+// on: one connection, or a whole backend of any kind. It has the pieces that such work is made of:
+// Batch, Scan, Throttle, ChangeFeed and Info. It knows nothing of namespaces.
 package client
 
 import (
@@ -29,6 +30,7 @@ type Endpoint struct {
 	toSentinel bool
 }
 
+// Dial connects, and sends nothing.
 func (e *Endpoint) Dial(ctx context.Context) (net.Conn, error) {
 	return new(net.Dialer).DialContext(ctx, e.Network, e.Address)
 }
@@ -57,7 +59,7 @@ func (e *Endpoint) Greet(conn net.Conn, proto resp.Proto) (id int, err error) {
 		required = append(required, []string{"HELLO", "3"})
 	}
 	if !e.toSentinel {
-		required = append(required, []string{"ECHO", ""}) // A link's fence needs it.
+		required = append(required, []string{"ECHO", ""}) // The gateway's fence needs it.
 	}
 	replies, err := exchange(conn, append(required, []string{"CLIENT", "SETNAME", cmp.Or(e.Name, "sublet")}, []string{"CLIENT", "ID"})...)
 	for i, reply := range replies {

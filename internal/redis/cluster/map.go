@@ -150,7 +150,8 @@ func Parse(nodes string, slots resp.Value, host string) (*Map, error) {
 				first, _ := strconv.Atoi(from)
 				last, _ := strconv.Atoi(cmp.Or(to, from))
 				for slot := max(first, 0); slot <= last && slot < hashslot.Count; slot++ {
-					m.owners[slot], served = uint16(len(m.Primaries)), true
+					m.owners[slot] = uint16(len(m.Primaries))
+					served = true
 				}
 			}
 			m.Primaries = append(m.Primaries, Primary{ID: l.id, Address: address, Ranges: strings.Join(l.ranges, " ")})

@@ -37,10 +37,10 @@ type document struct {
 	file      string
 	dir       string
 	env       func(string) (string, bool)
-	budget    int                    // what is left of expansionBudget
-	listeners map[Address]string     // the field that claimed each address
-	outboxes  map[postgres.Place]int // the line that claimed each table
-	consumers map[natsConsumer]int   // the line that claimed each
+	budget    int                       // what is left of expansionBudget
+	listeners map[Address]string        // the field that claimed each address
+	outboxes  map[postgres.Location]int // the line that claimed each table
+	consumers map[natsConsumer]int      // the line that claimed each
 }
 
 // parse returns the file's only YAML document. It stops at nodes, which keep

@@ -27,7 +27,7 @@ func (v value) postgresSource() (_ source.Spec, err error) {
 		return nil, v.errorf("names the same database and table as line %d, and each would take the other's events; give each app its own `table`", line)
 	}
 	if v.doc.outboxes == nil {
-		v.doc.outboxes = map[postgres.Place]int{}
+		v.doc.outboxes = map[postgres.Location]int{}
 	}
 	v.doc.outboxes[place] = v.line
 	return spec, nil

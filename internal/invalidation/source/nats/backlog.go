@@ -13,20 +13,20 @@ import (
 )
 
 func (b *broker) Backlog(ctx context.Context) (backlog source.Backlog, err error) {
-	if b.watcher == nil {
-		if b.watcher, err = b.connect(ctx); err != nil {
+	if b.backlogConn == nil {
+		if b.backlogConn, err = b.connect(ctx); err != nil {
 			return backlog, err
 		}
 	}
-	if backlog, err = b.measure(ctx, b.watcher); err != nil {
-		err = b.watcher.explain(err)
+	if backlog, err = b.measure(ctx, b.backlogConn); err != nil {
+		err = b.backlogConn.explain(err)
 		b.Close()
 	}
 	return backlog, err
 }
 
 // measure creates no consumer, since a process that only watches must leave no trace.
-func (b *broker) measure(ctx context.Context, l *link) (none source.Backlog, err error) {
+func (b *broker) measure(ctx context.Context, l *connection) (none source.Backlog, err error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	stream, skew, err := b.findStream(ctx, l)

@@ -31,7 +31,7 @@ func (b *broker) Consume(ctx context.Context, apply func([]source.Event) error) 
 	return l.explain(b.consume(ctx, l, apply))
 }
 
-func (b *broker) consume(ctx context.Context, l *link, apply func([]source.Event) error) error {
+func (b *broker) consume(ctx context.Context, l *connection, apply func([]source.Event) error) error {
 	stream, skew, err := b.findStream(ctx, l)
 	if err != nil {
 		return err

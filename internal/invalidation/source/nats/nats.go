@@ -51,14 +51,14 @@ func defaultDurable(app keyspace.Name, subject string) string {
 type broker struct {
 	Spec
 
-	worker  string
-	watcher *link // Backlog's
+	worker      string
+	backlogConn *connection // Backlog's
 }
 
 func (b *broker) Close() {
-	if b.watcher != nil {
-		b.watcher.conn.Close()
-		b.watcher = nil
+	if b.backlogConn != nil {
+		b.backlogConn.conn.Close()
+		b.backlogConn = nil
 	}
 }
 
@@ -67,7 +67,7 @@ func (b *broker) Close() {
 //
 // It also returns how far this process's clock is ahead of the server's.
 // Servers before 2.10 do not tell their time, and are taken to agree.
-func (b *broker) findStream(ctx context.Context, l *link) (stream jetstream.Stream, skew time.Duration, err error) {
+func (b *broker) findStream(ctx context.Context, l *connection) (stream jetstream.Stream, skew time.Duration, err error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	stream, err = l.js.Stream(ctx, b.Stream)

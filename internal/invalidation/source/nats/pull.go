@@ -36,7 +36,7 @@ type request struct {
 
 // A puller asks a consumer for one batch at a time.
 type puller struct {
-	*link
+	*connection
 
 	replies        chan *nats.Msg
 	subject, inbox string
@@ -45,9 +45,9 @@ type puller struct {
 	oversized      bool // the next message alone is larger than a batch may be
 }
 
-func newPuller(l *link, info *jetstream.ConsumerInfo) (*puller, error) {
+func newPuller(l *connection, info *jetstream.ConsumerInfo) (*puller, error) {
 	p := &puller{
-		link: l, inbox: l.conn.NewInbox() + ".", replies: make(chan *nats.Msg, 2*maxBatch),
+		connection: l, inbox: l.conn.NewInbox() + ".", replies: make(chan *nats.Msg, 2*maxBatch),
 		subject: jetstream.DefaultAPIPrefix + "CONSUMER.MSG.NEXT." + info.Stream + "." + info.Name,
 		usual: request{
 			Batch:    within(maxBatch, info.Config.MaxRequestBatch),
@@ -68,7 +68,9 @@ func within[T int | time.Duration](want, limit T) T { return min(want, cmp.Or(ma
 func (p *puller) pull(ctx context.Context) (batch []*nats.Msg, err error) {
 	r := p.usual
 	if p.oversized {
-		r.Batch, r.MaxBytes, p.oversized = 1, 0, false
+		r.Batch = 1
+		r.MaxBytes = 0
+		p.oversized = false
 	}
 	// The end of a full batch may be announced after it, so each request has its own inbox.
 	p.sent++
@@ -85,7 +87,8 @@ func (p *puller) pull(ctx context.Context) (batch []*nats.Msg, err error) {
 		select {
 		case m := <-p.replies:
 			if m.Reply != "" { // Only a stream's message can be acknowledged, whatever its headers say.
-				batch, size = append(batch, m), size+m.Size()
+				batch = append(batch, m)
+				size += m.Size()
 			} else if m.Subject == inbox {
 				return batch, p.conclude(m, len(batch))
 			}
@@ -93,7 +96,7 @@ func (p *puller) pull(ctx context.Context) (batch []*nats.Msg, err error) {
 			if len(batch) == 0 {
 				return nil, errors.New("the server does not answer")
 			}
-			return batch, nil // A slow link still makes progress.
+			return batch, nil // A slow network still makes progress.
 		case <-p.closed:
 			return nil, nats.ErrConnectionClosed
 		case <-ctx.Done():

@@ -71,7 +71,7 @@ func (c *consumer) run(ctx context.Context, apply func([]source.Event) error) (e
 		}
 		if err := c.exec(ctx, "COMMIT"); err != nil {
 			// The server's clock started a little before this one.
-			c.applied = h.receipts
+			c.applied = h.ids
 			if time.Since(began) > source.ReclaimAfter/2 {
 				return errLapsed
 			}
@@ -107,7 +107,7 @@ func (c *consumer) exec(ctx context.Context, sql string) error {
 }
 
 // look takes a batch, by a sweep if one is due.
-func (c *consumer) look(ctx context.Context) (h haul, swept bool, err error) {
+func (c *consumer) look(ctx context.Context) (h rowBatch, swept bool, err error) {
 	began, from := time.Now(), c.last
 	swept = !began.Before(c.sweepAt)
 	if swept {

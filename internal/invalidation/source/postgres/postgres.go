@@ -37,17 +37,17 @@ func (Spec) Kind() string { return "postgres" }
 // Open is for source.Spec.
 func (s Spec) Open(source.Env) source.Source { return &outbox{Spec: s} }
 
-// A Place is equal for specs that, as far as their text tells, name one table.
-type Place struct {
+// A Location is equal for specs that, as far as their text tells, name one table.
+type Location struct {
 	host, database, schema, table string
 	port                          uint16
 }
 
 // Locate checks the URL without connecting. Its error repeats none of it.
-func (s Spec) Locate() (Place, error) {
+func (s Spec) Locate() (Location, error) {
 	config, err := s.parse()
 	if err != nil {
-		return Place{}, err
+		return Location{}, err
 	}
 	host := strings.ToLower(config.Host)
 	if host == "127.0.0.1" || host == "::1" || strings.HasPrefix(host, "/") {
@@ -57,7 +57,7 @@ func (s Spec) Locate() (Place, error) {
 	if options := config.RuntimeParams["options"]; strings.Contains(options, "search_path") {
 		path = cmp.Or(path, options)
 	}
-	return Place{
+	return Location{
 		host: host, port: config.Port, database: cmp.Or(config.Database, config.User),
 		schema: cmp.Or(s.Table.Schema, path, "public"), table: s.Table.Table,
 	}, nil
@@ -89,7 +89,7 @@ func (s Spec) parse() (*pgx.ConnConfig, error) {
 type outbox struct {
 	Spec
 
-	applied []receipt // Consume's: rows that are applied, and may not be deleted yet
+	applied []rowID   // Consume's: rows that are applied, and may not be deleted yet
 	watcher *pgx.Conn // Backlog's
 }
 

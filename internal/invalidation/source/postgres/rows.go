@@ -23,8 +23,8 @@ const (
 // restarted sequence can cause.
 const stampSQL = "extract(epoch FROM created_at)::text"
 
-// A receipt names a row outside the transaction that took it.
-type receipt struct {
+// A rowID names a row outside the transaction that took it.
+type rowID struct {
 	id    int64
 	stamp string
 }
@@ -44,18 +44,18 @@ func cutSQL(column string, limit int) string {
 	return fmt.Sprintf("substr(convert_to(left(%s::text, %d), %s), 1, %[2]d)", column, limit+1, encoding)
 }
 
-// A haul is the rows that one transaction has taken.
-type haul struct {
-	events   []source.Event
-	receipts []receipt
-	bytes    int
-	last     int64 // the highest id
+// A rowBatch is the rows that one transaction has taken.
+type rowBatch struct {
+	events []source.Event
+	ids    []rowID
+	bytes  int
+	last   int64 // the highest id
 }
 
-func (h *haul) full() bool { return len(h.events) == maxBatch || h.bytes >= batchBytes }
+func (h *rowBatch) full() bool { return len(h.events) == maxBatch || h.bytes >= batchBytes }
 
 // take opens a transaction, and deletes in it the first free rows from an id on.
-func (c *consumer) take(ctx context.Context, from int64) (h haul, err error) {
+func (c *consumer) take(ctx context.Context, from int64) (h rowBatch, err error) {
 	batch := begin()
 	batch.Queue(fmt.Sprintf(takeSQL, c.Table.SQL(), maxBatch, batchBytes, stampSQL, ageSQL("created_at"),
 		cutSQL("type", event.MaxType), cutSQL("data", event.MaxData)), from).Query(h.read)
@@ -63,10 +63,10 @@ func (c *consumer) take(ctx context.Context, from int64) (h haul, err error) {
 	return h, err
 }
 
-func (h *haul) read(rows pgx.Rows) error {
+func (h *rowBatch) read(rows pgx.Rows) error {
 	now := time.Now()
 	for rows.Next() {
-		var r receipt
+		var r rowID
 		var age float64
 		var version int
 		var eventType, data []byte
@@ -83,8 +83,10 @@ func (h *haul) read(rows pgx.Rows) error {
 			e.Flaw = fmt.Sprintf("its type is longer than %d bytes", event.MaxType)
 		}
 		e.Data = data[:min(len(data), event.MaxData)]
-		h.events, h.receipts = append(h.events, e), append(h.receipts, r)
-		h.bytes, h.last = h.bytes+len(data), max(h.last, r.id)
+		h.events = append(h.events, e)
+		h.ids = append(h.ids, r)
+		h.bytes += len(data)
+		h.last = max(h.last, r.id)
 	}
 	return rows.Err()
 }
@@ -106,7 +108,8 @@ func (c *consumer) settle(ctx context.Context) error {
 	}
 	ids, stamps := make([]int64, len(c.applied)), make([]string, len(c.applied))
 	for i, r := range c.applied {
-		ids[i], stamps[i] = r.id, r.stamp
+		ids[i] = r.id
+		stamps[i] = r.stamp
 	}
 	batch := begin()
 	batch.Queue(fmt.Sprintf(settleSQL, c.Table.SQL(), stampSQL), ids, stamps)

@@ -40,7 +40,8 @@ func (c *consumer) reclaim() error {
 			_, parts := resp.Elements(frame)
 			next, parts, _ := resp.CutBulk(parts)
 			entries, removed := resp.Cut(parts)
-			cursor, events = string(next), c.parse(entries)
+			cursor = string(next)
+			events = c.parse(entries)
 			for _, id := range resp.Decode(removed).Texts() {
 				events = append(events, source.Event{ID: id, Published: timeOf(id).Add(c.skew), Flaw: flawRemoved})
 			}
@@ -61,7 +62,7 @@ func (c *consumer) trim() error {
 	}
 	keep, crowded := "", false
 	for _, g := range groups.Elems {
-		first, _, err := firstUnfinished(c.console, c.key, g)
+		first, _, err := firstUnfinished(c.conn, c.key, g)
 		if err != nil {
 			return err
 		}
@@ -71,19 +72,19 @@ func (c *consumer) trim() error {
 		crowded = crowded || (g.Field("name").Text == group && g.Field("consumers").Int() > 16)
 	}
 	if crowded {
-		_, _ = c.console.Do("EVAL", forgetScript, "1", c.key, group) // It only tidies.
+		_, _ = c.conn.Do("EVAL", forgetScript, "1", c.key, group) // It only tidies.
 	}
 	if keep == "" {
 		return nil
 	}
 	// The inexact form takes bounded time, and leaves little for the exact one.
 	for {
-		removed, err := c.console.Call("XTRIM", c.key, "MINID", "~", keep)
+		removed, err := c.conn.Call("XTRIM", c.key, "MINID", "~", keep)
 		if err != nil {
 			return err
 		}
 		if removed.Int() == 0 {
-			_, err = c.console.Call("XTRIM", c.key, "MINID", keep)
+			_, err = c.conn.Call("XTRIM", c.key, "MINID", keep)
 			return err
 		}
 	}
@@ -91,8 +92,8 @@ func (c *consumer) trim() error {
 
 // firstUnfinished returns the id below which a group has acknowledged everything,
 // and how many events it holds.
-func firstUnfinished(console *client.Conn, key string, g resp.Value) (id string, held int, err error) {
-	pending, err := console.Call("XPENDING", key, g.Field("name").Text)
+func firstUnfinished(conn *client.Conn, key string, g resp.Value) (id string, held int, err error) {
+	pending, err := conn.Call("XPENDING", key, g.Field("name").Text)
 	if err != nil {
 		return "", 0, err
 	}
@@ -115,16 +116,16 @@ func compareIDs(a, b string) int {
 }
 
 func (s *stream) Backlog(ctx context.Context) (backlog source.Backlog, err error) {
-	console, err := s.Redis(ctx, s.App)
+	conn, err := s.Redis(ctx, s.App)
 	if err != nil {
 		return backlog, err
 	}
-	defer console.Close()
-	length, err := console.Call("XLEN", s.key)
+	defer conn.Close()
+	length, err := conn.Call("XLEN", s.key)
 	if err != nil || length.Int() == 0 {
 		return backlog, err
 	}
-	groups, err := console.Call("XINFO", "GROUPS", s.key)
+	groups, err := conn.Call("XINFO", "GROUPS", s.key)
 	if err != nil {
 		return backlog, err
 	}
@@ -134,18 +135,18 @@ func (s *stream) Backlog(ctx context.Context) (backlog source.Backlog, err error
 			continue
 		}
 		var held int
-		if first, held, err = firstUnfinished(console, s.key, g); err != nil {
+		if first, held, err = firstUnfinished(conn, s.key, g); err != nil {
 			return backlog, err
 		}
 		if lag := g.Field("lag"); lag.Kind == ':' { // After an XDEL, Redis cannot tell.
 			count = min(count, held+lag.Int())
 		}
 	}
-	oldest, err := console.Call("XRANGE", s.key, first, "+", "COUNT", "1")
+	oldest, err := conn.Call("XRANGE", s.key, first, "+", "COUNT", "1")
 	if err != nil || len(oldest.Elems) == 0 {
 		return backlog, err
 	}
-	now, err := client.ServerTime(console.Call)
+	now, err := client.ServerTime(conn.Call)
 	id := oldest.Elems[0].Elems[0].Text
 	return source.Backlog{Events: int64(max(count, 1)), Oldest: max(now.Sub(timeOf(id)), time.Millisecond)}, err
 }

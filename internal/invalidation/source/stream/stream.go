@@ -48,7 +48,7 @@ func (*stream) Close() {}
 type consumer struct {
 	*stream
 
-	console *client.Conn
+	conn    *client.Conn
 	apply   func([]source.Event) error
 	count   int
 	skew    time.Duration // how far this process's clock is ahead of the server's
@@ -56,12 +56,12 @@ type consumer struct {
 }
 
 func (s *stream) Consume(ctx context.Context, apply func([]source.Event) error) error {
-	console, err := s.Redis(ctx, s.App)
+	conn, err := s.Redis(ctx, s.App)
 	if err != nil {
 		return err
 	}
-	defer console.Close()
-	c := &consumer{stream: s, console: console, apply: apply, count: 1}
+	defer conn.Close()
+	c := &consumer{stream: s, conn: conn, apply: apply, count: 1}
 	if err := c.join(); err != nil {
 		return err
 	}
@@ -109,8 +109,8 @@ func (c *consumer) deliverAndRead(events []source.Event) (next []source.Event, e
 // join makes the group if need be, and finishes what this worker held when it last failed.
 func (c *consumer) join() error {
 	// Looking first keeps a full server, which refuses XGROUP CREATE, from stopping the very deletes that it needs.
-	if _, err := c.console.Call("XPENDING", c.key, group); err != nil {
-		if _, err := c.console.Call("XGROUP", "CREATE", c.key, group, "0", "MKSTREAM"); err != nil && client.ErrorCode(err) != "BUSYGROUP" {
+	if _, err := c.conn.Call("XPENDING", c.key, group); err != nil {
+		if _, err := c.conn.Call("XGROUP", "CREATE", c.key, group, "0", "MKSTREAM"); err != nil && client.ErrorCode(err) != "BUSYGROUP" {
 			return err
 		}
 	}
@@ -129,7 +129,7 @@ func (c *consumer) join() error {
 }
 
 func (c *consumer) readClock() error {
-	now, err := client.ServerTime(c.console.Call)
+	now, err := client.ServerTime(c.conn.Call)
 	c.skew = time.Since(now)
 	return err
 }
@@ -142,7 +142,7 @@ func (c *consumer) exchange(onReply func(frame []byte), command ...string) error
 		c.applied = c.applied[:0]
 	}
 	batch.Add(c.key, onReply, command...)
-	return batch.Run(c.console)
+	return batch.Run(c.conn)
 }
 
 func (c *consumer) read(from string, options ...string) (events []source.Event, err error) {

@@ -10,17 +10,86 @@ import (
 	"time"
 
 	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/hashslot"
 )
 
-// A reader is a post's connection.
+// A Poller watches one backend's records.
+type Poller struct {
+	watcher  *Watcher
+	backend  *upstream.Backend
+	requests chan chan error
+	tried    chan struct{}
+
+	// The watcher's lock guards these.
+	names      []string
+	copy       *Copy
+	generation int
+	failure    error
+
+	seen map[keyspace.Name]sighting
+}
+
+type sighting struct {
+	record Record
+	at     time.Time
+}
+
+func (p *Poller) overdue(name keyspace.Name, r Record) bool {
+	if p.seen[name].record != r {
+		p.seen[name] = sighting{r, time.Now()}
+	}
+	age := time.Since(p.seen[name].at)
+	return age > closingFor || (r.State == Paused && age > PausedFor)
+}
+
+// NewPoller returns a poller that does nothing until Run.
+func (w *Watcher) NewPoller(backend *upstream.Backend) *Poller {
+	return &Poller{watcher: w, backend: backend, requests: make(chan chan error, 1024), tried: make(chan struct{}), seen: map[keyspace.Name]sighting{}}
+}
+
+// Tried is closed once the records have been read, or could not be.
+func (p *Poller) Tried() <-chan struct{} { return p.tried }
+
+// Generation rises when the records have changed while the gateway could not be
+// waited for. What was meant for the backend before then must not be sent.
+func (p *Poller) Generation() int {
+	p.watcher.mu.Lock()
+	defer p.watcher.mu.Unlock()
+	return p.generation
+}
+
+// Failure says why the records have never been read, if so.
+func (p *Poller) Failure() error {
+	p.watcher.mu.Lock()
+	defer p.watcher.mu.Unlock()
+	return p.failure
+}
+
+// Vouch returns once the gateway acts on records that were read after the call.
+func (p *Poller) Vouch(ctx context.Context) error {
+	answer := make(chan error, 1)
+	select {
+	case p.requests <- answer:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	select {
+	case err := <-answer:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// A reader is a poller's connection.
 type reader struct {
 	*Poller
 
-	console *client.Conn
-	node    *upstream.Node
-	named   string
+	conn  *client.Conn
+	node  *upstream.Node
+	named string
 	// unbroken means that a mover has seen the connection ever since the last read.
 	unbroken bool
 	// awake means that the gateway has not been frozen since the last read.
@@ -36,15 +105,15 @@ func (p *Poller) Run(ctx context.Context) {
 		r.disconnect()
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		delete(w.posts, p)
+		delete(w.pollers, p)
 	}()
 	select {
 	case <-p.backend.Probed():
 	case <-ctx.Done():
 	}
 	for waiting := []chan error(nil); ctx.Err() == nil; {
-		for len(p.asks) > 0 {
-			waiting = append(waiting, <-p.asks)
+		for len(p.requests) > 0 {
+			waiting = append(waiting, <-p.requests)
 		}
 		pause, verdict := r.round(ctx)
 		for _, answer := range waiting {
@@ -53,7 +122,7 @@ func (p *Poller) Run(ctx context.Context) {
 		waiting = waiting[:0]
 		tried()
 		select {
-		case answer := <-p.asks:
+		case answer := <-p.requests:
 			waiting = append(waiting, answer)
 		case <-time.After(pause):
 		case <-ctx.Done():
@@ -62,18 +131,18 @@ func (p *Poller) Run(ctx context.Context) {
 }
 
 func (r *reader) disconnect() {
-	if r.console != nil {
-		r.console.Close()
+	if r.conn != nil {
+		r.conn.Close()
 	}
-	r.console, r.unbroken, r.named = nil, false, ""
+	r.conn, r.unbroken, r.named = nil, false, ""
 }
 
 // round reads the records once. Its verdict is whether new connections may be used.
 func (r *reader) round(ctx context.Context) (pause time.Duration, verdict error) {
-	shape, had := r.backend.Shape(), r.console != nil
+	shape, had := r.backend.Shape(), r.conn != nil
 	r.awake = r.awake && time.Since(r.lastTry) < silentAfter
 	err := r.read(ctx, shape)
-	if err != nil && had && r.console == nil { // The server may only have been restarted.
+	if err != nil && had && r.conn == nil { // The server may only have been restarted.
 		err = r.read(ctx, shape)
 	}
 	r.lastTry = time.Now()
@@ -108,14 +177,14 @@ func (c *Copy) settled() bool {
 }
 
 func (r *reader) read(ctx context.Context, shape *upstream.Shape) (err error) {
-	if node := shape.Nodes[shape.Owner(hashslot.Of(Key))]; node != r.node || r.console == nil {
+	if node := shape.Nodes[shape.Owner(hashslot.Of(Key))]; node != r.node || r.conn == nil {
 		r.disconnect()
-		if r.console, err = node.Open(ctx); err != nil {
+		if r.conn, err = node.Open(ctx); err != nil {
 			return err
 		}
 		r.node = node
 	}
-	version, err := r.console.Do("HGET", Key, versionField)
+	version, err := r.conn.Do("HGET", Key, versionField)
 	switch {
 	case err != nil:
 		r.disconnect()
@@ -126,7 +195,7 @@ func (r *reader) read(ctx context.Context, shape *upstream.Shape) (err error) {
 	case r.copy != nil && r.copy.version == version.Text && r.unbroken:
 		return nil
 	}
-	fresh, err := Read(r.console.Call)
+	fresh, err := Read(r.conn.Call)
 	if err != nil {
 		r.disconnect()
 		return err
@@ -159,7 +228,7 @@ func (r *reader) missed(fresh *Copy) bool {
 func (r *reader) answer() time.Duration {
 	answers, closely, repairs := r.watcher.answers(r.Poller)
 	for name, record := range repairs {
-		done, err := swap(r.console.Call, moveStem+name.String(), r.copy.texts[name], record.text())
+		done, err := swap(r.conn.Call, moveStem+name.String(), r.copy.texts[name], record.text())
 		if err != nil && !isRefusal(err) {
 			r.disconnect()
 			return retryEvery
@@ -174,14 +243,14 @@ func (r *reader) answer() time.Duration {
 		if stored, ok := r.copy.Placed[name]; ok {
 			old = strconv.Itoa(stored)
 		}
-		_, err := swap(r.console.Call, placedStem+name.String(), old, strconv.Itoa(number)) // A full server refuses HSET.
+		_, err := swap(r.conn.Call, placedStem+name.String(), old, strconv.Itoa(number)) // A full server refuses HSET.
 		if err != nil && !isRefusal(err) {
 			r.disconnect()
 			return retryEvery
 		}
 	}
 	if answers != r.named {
-		if _, err := r.console.Do("CLIENT", "SETNAME", r.watcher.name+answers); err != nil {
+		if _, err := r.conn.Do("CLIENT", "SETNAME", r.watcher.name+answers); err != nil {
 			r.disconnect()
 			return retryEvery
 		}

@@ -21,8 +21,8 @@ const (
 	ownBuffer = 16 << 10
 	// A server keeps a histogram of latencies for each command, from its first use on.
 	histogram = 25 << 10
-	// footing is what a copy's connections and first commands may take on a server, and a move's twice that.
-	footing = 512 << 10
+	// workingRoom is what a copy's connections and first commands may take on a server, and a move's twice that.
+	workingRoom = 512 << 10
 	// A reading of the servers' memory holds for a step's bytes, and no longer than readEvery.
 	readEvery = 20 * time.Millisecond
 )
@@ -46,17 +46,17 @@ func pastLimit(format string, args ...any) error {
 type demand struct {
 	replies int64 // for as long as they wait to be read
 	stored  int64
-	// spurt is what a large key may take at once, when its own table doubles.
-	spurt int64
-	keys  int64 // new to the database
+	// resizeBytes is what a large key may take at once, when its own table doubles.
+	resizeBytes int64
+	keys        int64 // new to the database
 }
 
 func (d demand) plus(other demand) demand {
-	return demand{d.replies + other.replies, d.stored + other.stored, max(d.spurt, other.spurt), d.keys + other.keys}
+	return demand{d.replies + other.replies, d.stored + other.stored, max(d.resizeBytes, other.resizeBytes), d.keys + other.keys}
 }
 
-// A gauge is one server's memory.
-type gauge struct {
+// A serverMemory is one server's memory.
+type serverMemory struct {
 	share.Info
 
 	label   string
@@ -69,11 +69,11 @@ type gauge struct {
 	peak   int64
 }
 
-func newGauge(label string, c *client.Client, address string) *gauge {
-	return &gauge{label: label, client: c, address: address}
+func newServerMemory(label string, c *client.Client, address string) *serverMemory {
+	return &serverMemory{label: label, client: c, address: address}
 }
 
-func (g *gauge) read() error {
+func (g *serverMemory) read() error {
 	fields, err := g.client.InfoAt(g.address)
 	if err != nil {
 		return fmt.Errorf("%s: %w", g.label, err)
@@ -83,16 +83,16 @@ func (g *gauge) read() error {
 	return nil
 }
 
-func (g *gauge) free() int64 { return max(g.MaxMemory-g.Used, 0) }
+func (g *serverMemory) free() int64 { return max(g.MaxMemory-g.Used, 0) }
 
 // evicts reports whether the server would evict once it is full.
-func (g *gauge) evicts() bool {
+func (g *serverMemory) evicts() bool {
 	policy := admission.EvictionLike(g.Policy)
 	return g.MaxMemory > 0 && (policy == admission.AllKeys || (policy == admission.Volatile && g.Expiring > 0))
 }
 
-// admits fails if a server would evict for a job's own connections and commands.
-func (g *gauge) admits(need int64) error {
+// checkWorkingRoom fails if a server would evict for a job's own connections and commands.
+func (g *serverMemory) checkWorkingRoom(need int64) error {
 	if g.evicts() && need > g.free() {
 		return noRoom("%s has no room to work in: connections and replies need about %s on %s, which has %s free, and would evict keys for them. "+
 			"Raise its maxmemory by that much, or set its maxmemory-policy to noeviction meanwhile", g.label, units.Bytes(need), g.address, units.Bytes(g.free()))
@@ -101,7 +101,7 @@ func (g *gauge) admits(need int64) error {
 }
 
 // unused returns a function that counts those of some commands for which the server has yet to make a histogram.
-func (g *gauge) unused() (func(commands []string) int64, error) {
+func (g *serverMemory) unused() (func(commands []string) int64, error) {
 	const stem = "latency_percentiles_usec_"
 	reply, err := g.client.CallAt(g.address, "INFO", "latencystats")
 	return func(commands []string) (n int64) {
@@ -115,10 +115,10 @@ func (g *gauge) unused() (func(commands []string) int64, error) {
 }
 
 // reserve is what a copy leaves free for other clients' buffers. A check asks for twice as much.
-func (g *gauge) reserve() int64 { return min(max(g.MaxMemory/100, 96<<10), 32<<20) }
+func (g *serverMemory) reserve() int64 { return min(max(g.MaxMemory/100, 96<<10), 32<<20) }
 
 // tables returns what database 0's tables take if they double for some more keys, and TTLs.
-func (g *gauge) tables(keys, expiring int64) int64 {
+func (g *serverMemory) tables(keys, expiring int64) int64 {
 	return doubling(g.fields.Part("db0", "keys"), keys) + doubling(g.fields.Part("db0", "expires"), expiring)
 }
 
@@ -133,10 +133,10 @@ func doubling(entries, more int64) (bytes int64) {
 	return bytes
 }
 
-// A watch stops a job before it makes a server evict or refuse, and once one has evicted.
+// A memoryGuard stops a job before it makes a server evict or refuse, and once one has evicted.
 // A nil one watches nothing.
-type watch struct {
-	gauges []*gauge
+type memoryGuard struct {
+	servers []*serverMemory
 	// renames means that nothing is copied, so that only a server which evicts needs room.
 	renames bool
 	// unspent is what the script that renames takes when it first runs, with its commands.
@@ -151,23 +151,23 @@ type watch struct {
 	spent   demand // since then
 }
 
-func newWatch() *watch { return &watch{evicted: map[string]int64{}} }
+func newMemoryGuard() *memoryGuard { return &memoryGuard{evicted: map[string]int64{}} }
 
-// add returns the gauge of a server, which is watched from now on.
-func (w *watch) add(label string, c *client.Client, address string) *gauge {
-	for _, g := range w.gauges {
+// add returns the memory of a server, which is watched from now on.
+func (w *memoryGuard) add(label string, c *client.Client, address string) *serverMemory {
+	for _, g := range w.servers {
 		if g.client == c && g.address == address {
 			return g
 		}
 	}
-	g := newGauge(label, c, address)
-	w.gauges = append(w.gauges, g)
+	g := newServerMemory(label, c, address)
+	w.servers = append(w.servers, g)
 	w.readAt = time.Time{}
 	return g
 }
 
 // expect takes the targets of a load that has passed its check.
-func (w *watch) expect(l *load) {
+func (w *memoryGuard) expect(l *load) {
 	for address, p := range l.parts {
 		if len(p.coming) > 0 && l.Servers().Find(address) >= 0 {
 			g := w.add(p.label, l.Client, address)
@@ -176,9 +176,9 @@ func (w *watch) expect(l *load) {
 	}
 }
 
-// read fails if a server has evicted since the watch first saw it.
-func (w *watch) read() error {
-	for _, g := range w.gauges {
+// read fails if a server has evicted since the guard first saw it.
+func (w *memoryGuard) read() error {
+	for _, g := range w.servers {
 		if err := g.read(); err != nil {
 			return err
 		}
@@ -194,20 +194,20 @@ func (w *watch) read() error {
 }
 
 // begin takes the first reading, and fails if a server lacks the room to work in.
-func (w *watch) begin(need int64) error {
+func (w *memoryGuard) begin(need int64) error {
 	err := w.read()
-	for _, g := range w.gauges {
-		err = cmp.Or(err, g.admits(need))
+	for _, g := range w.servers {
+		err = cmp.Or(err, g.checkWorkingRoom(need))
 	}
 	return err
 }
 
 // stores reports whether what is written to a server needs room there.
-func (w *watch) stores(g *gauge) bool {
+func (w *memoryGuard) stores(g *serverMemory) bool {
 	return g.target && g.MaxMemory > 0 && (!w.renames || g.evicts())
 }
 
-func (w *watch) room(g *gauge) int64 {
+func (w *memoryGuard) room(g *serverMemory) int64 {
 	if g.target && !w.renames {
 		return g.free() - g.reserve()
 	}
@@ -215,12 +215,12 @@ func (w *watch) room(g *gauge) int64 {
 }
 
 // step returns how many bytes of keys one exchange may carry.
-func (w *watch) step() int64 {
+func (w *memoryGuard) step() int64 {
 	step := int64(bytesPerStep)
 	if w == nil {
 		return step
 	}
-	for _, g := range w.gauges {
+	for _, g := range w.servers {
 		if g.evicts() || w.stores(g) {
 			step = min(step, w.room(g)/stepPart)
 		}
@@ -229,10 +229,10 @@ func (w *watch) step() int64 {
 }
 
 // keysPerStep returns how many keys one exchange may name.
-func (w *watch) keysPerStep() int { return int(min(w.step()/128, keysPerStep)) }
+func (w *memoryGuard) keysPerStep() int { return int(min(w.step()/128, keysPerStep)) }
 
-// afford fails if a server lacks the room for an exchange.
-func (w *watch) afford(d demand) error {
+// admit fails if a server lacks the room for an exchange.
+func (w *memoryGuard) admit(d demand) error {
 	if w == nil || d == (demand{}) {
 		return nil
 	}
@@ -252,40 +252,40 @@ func (w *watch) afford(d demand) error {
 	if err := w.fits(d); err != nil {
 		return err
 	}
-	if slices.ContainsFunc(w.gauges, w.overfull) && w.recheck != nil && !w.rechecking {
+	if slices.ContainsFunc(w.servers, w.overfull) && w.recheck != nil && !w.rechecking {
 		if err := w.checkAgain(); err != nil {
 			return err
 		}
-		return w.afford(d)
+		return w.admit(d)
 	}
 	w.spent = d
 	return nil
 }
 
-func (w *watch) overfull(g *gauge) bool {
+func (w *memoryGuard) overfull(g *serverMemory) bool {
 	return w.stores(g) && g.Used > max(g.peak, share.ServerMarks(g.MaxMemory).Soft)
 }
 
-func (w *watch) checkAgain() error {
+func (w *memoryGuard) checkAgain() error {
 	w.rechecking = true
 	defer func() { w.rechecking = false }()
 	err := w.recheck()
-	for _, g := range w.gauges {
+	for _, g := range w.servers {
 		g.peak = max(g.peak, g.Used+g.reserve())
 	}
 	return err
 }
 
-func (w *watch) fits(d demand) error {
-	for _, g := range w.gauges {
+func (w *memoryGuard) fits(d demand) error {
+	for _, g := range w.servers {
 		replies := 2 * max(d.replies-ownBuffer, 0)
 		if !w.renames { // Another type of key may come, with commands of its own.
 			replies += 2 * histogram
 		}
-		if err := g.admits(replies); err != nil {
+		if err := g.checkWorkingRoom(replies); err != nil {
 			return err
 		}
-		need := d.stored + d.spurt + g.tables(d.keys, d.keys)
+		need := d.stored + d.resizeBytes + g.tables(d.keys, d.keys)
 		if w.stores(g) && d.stored > 0 && need > w.room(g) {
 			return noRoom("%s has run out of room: the next step needs about %s on %s, which has %s to spare. Raise its maxmemory of %s",
 				g.label, units.Bytes(need), g.address, units.Bytes(max(w.room(g), 0)), units.Bytes(g.MaxMemory))

@@ -30,14 +30,14 @@ const (
 // A pair is one key's names at the source and at the target.
 type pair struct{ from, to string }
 
-// An item is a key as one side had it.
-type item struct {
-	name, twin string // twin is its name on the other side
-	kind       string // as TYPE gives it
-	size       int64
-	deadline   int64 // in Unix milliseconds, or 0
-	// torn means that it was deleted or replaced while it was being read.
-	torn bool
+// A keyInfo is a key as one endpoint had it.
+type keyInfo struct {
+	name, targetKey string // targetKey is its name on the other endpoint
+	kind            string // as TYPE gives it
+	size            int64
+	deadline        int64 // in Unix milliseconds, or 0
+	// replaced means that it was deleted or replaced while it was being read.
+	replaced bool
 }
 
 const (
@@ -50,34 +50,34 @@ const (
 	kindStream = "stream"
 )
 
-// A form is the commands for a kind of key.
-type form struct{ length, scan, add string }
+// typeCommands are the commands for a kind of key.
+type typeCommands struct{ length, scan, add string }
 
-// formOf returns the zero form for a kind that only DUMP can read.
-func formOf(kind string) form {
+// commandsOf returns the zero value for a kind that only DUMP can read.
+func commandsOf(kind string) typeCommands {
 	switch kind {
 	case kindString:
-		return form{"STRLEN", "", "APPEND"}
+		return typeCommands{"STRLEN", "", "APPEND"}
 	case kindList:
-		return form{"LLEN", "", "RPUSH"}
+		return typeCommands{"LLEN", "", "RPUSH"}
 	case kindSet:
-		return form{"SCARD", "SSCAN", "SADD"}
+		return typeCommands{"SCARD", "SSCAN", "SADD"}
 	case kindSorted:
-		return form{"ZCARD", "ZSCAN", "ZADD"}
+		return typeCommands{"ZCARD", "ZSCAN", "ZADD"}
 	case kindHash:
-		return form{"HLEN", "HSCAN", "HSET"}
+		return typeCommands{"HLEN", "HSCAN", "HSET"}
 	case kindStream:
-		return form{"XLEN", "", "XADD"}
+		return typeCommands{"XLEN", "", "XADD"}
 	}
-	return form{}
+	return typeCommands{}
 }
 
-func (it *item) opaque() bool { return formOf(it.kind) == form{} }
+func (it *keyInfo) opaque() bool { return commandsOf(it.kind) == typeCommands{} }
 
-func (it *item) large() bool { return it.size > largeKey }
+func (it *keyInfo) large() bool { return it.size > largeKey }
 
-// spurt returns what a large collection may take at once while it is built, when its table doubles.
-func (it *item) spurt() int64 {
+// resizeBytes returns what a large collection may take at once while it is built, when its table doubles.
+func (it *keyInfo) resizeBytes() int64 {
 	if !it.large() || it.kind == kindString || it.kind == kindList || it.kind == kindStream {
 		return 0
 	}
@@ -85,16 +85,18 @@ func (it *item) spurt() int64 {
 }
 
 // gone reports whether the key is missing, or will be by the time anyone looks.
-func (it *item) gone() bool { return it.kind == kindNone || passed(it.deadline) }
+func (it *keyInfo) gone() bool { return it.kind == kindNone || passed(it.deadline) }
 
 func passed(deadline int64) bool { return deadline != 0 && deadline <= time.Now().UnixMilli()+1 }
 
-// survey looks at keys without reading their contents.
-func (s *side) survey(pairs []pair) ([]*item, error) {
-	all, items, b := make([]item, len(pairs)), make([]*item, len(pairs)), s.batch()
+// inspect looks at keys without reading their contents.
+func (s *endpoint) inspect(pairs []pair) ([]*keyInfo, error) {
+	all, items, b := make([]keyInfo, len(pairs)), make([]*keyInfo, len(pairs)), s.batch()
 	for i, p := range pairs {
 		it := &all[i]
-		items[i], it.name, it.twin = it, p.from, p.to
+		items[i] = it
+		it.name = p.from
+		it.targetKey = p.to
 		b.add(it.name, func(frame []byte) { it.kind = string(frame[1 : len(frame)-2]) }, "TYPE", it.name)
 		b.demand.replies += 3 * shortReply
 		if s.measures {
@@ -132,20 +134,20 @@ func (s *side) survey(pairs []pair) ([]*item, error) {
 			}
 			it.size += int64(len(it.name)) + guessedElement/2
 			return replaced(frame)
-		}, formOf(it.kind).length, it.name)
+		}, commandsOf(it.kind).length, it.name)
 	}
 	return items, b.run()
 }
 
-func (b *batch) measure(it *item, samples string) {
+func (b *batch) measure(it *keyInfo, samples string) {
 	b.add(it.name, func(frame []byte) { it.size = max(resp.Integer(frame), 0) }, "MEMORY", "USAGE", it.name, "SAMPLES", samples)
 }
 
 // measureCollections looks closer, so that a few large elements do not slip into one DUMP.
-func (s *side) measureCollections(items []*item) error {
-	doubtful := slices.DeleteFunc(slices.Clone(items), func(it *item) bool { return it.kind == kindString || it.size < doubtfulSize })
+func (s *endpoint) measureCollections(items []*keyInfo) error {
+	doubtful := slices.DeleteFunc(slices.Clone(items), func(it *keyInfo) bool { return it.kind == kindString || it.size < doubtfulSize })
 	b := s.batch()
-	for step := range s.watch.steps(doubtful) {
+	for step := range s.guard.steps(doubtful) {
 		for _, it := range step {
 			b.measure(it, moreSamples)
 		}
@@ -156,18 +158,18 @@ func (s *side) measureCollections(items []*item) error {
 	return nil
 }
 
-// twins returns items as the other side would ask for them.
-func twins(items []*item) []pair {
+// targetPairs returns items as the other endpoint would ask for them.
+func targetPairs(items []*keyInfo) []pair {
 	pairs := make([]pair, len(items))
 	for i, it := range items {
-		pairs[i] = pair{it.twin, it.name}
+		pairs[i] = pair{it.targetKey, it.name}
 	}
 	return pairs
 }
 
 // steps cuts items into runs that are bounded in bytes.
-func (w *watch) steps(items []*item) iter.Seq[[]*item] {
-	return func(yield func([]*item) bool) {
+func (w *memoryGuard) steps(items []*keyInfo) iter.Seq[[]*keyInfo] {
+	return func(yield func([]*keyInfo) bool) {
 		for len(items) > 0 {
 			n, size, most := 1, items[0].size, w.step()
 			for ; n < len(items) && size+items[n].size <= most; n++ {

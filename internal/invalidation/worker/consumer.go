@@ -10,18 +10,18 @@ import (
 	"github.com/sublet/sublet/internal/telemetry/counter"
 )
 
-// A feed is one source at work.
-type feed struct {
+// A consumer is one source at work.
+type consumer struct {
 	applier
 
-	source source.Source
-	record *record
-	meters *counter.App
-	logger *slog.Logger
-	warned time.Time // of a dead letter
+	source   source.Source
+	status   *sourceStatus
+	counters *counter.App
+	logger   *slog.Logger
+	warned   time.Time // of a dead letter
 }
 
-func (f *feed) consume(ctx context.Context) {
+func (f *consumer) consume(ctx context.Context) {
 	defer f.close()
 	backoff := retry.Backoff{First: firstBackoff, Max: lastBackoff}
 	logged := ""
@@ -44,7 +44,7 @@ func (f *feed) consume(ctx context.Context) {
 		if time.Since(began) > 5*lastBackoff {
 			recovered()
 		}
-		f.record.fail(err)
+		f.status.fail(err)
 		if err.Error() != logged {
 			logged = err.Error()
 			f.logger.Warn("invalidation is held up; retrying", "error", err)
@@ -53,19 +53,19 @@ func (f *feed) consume(ctx context.Context) {
 	})
 }
 
-func (f *feed) take(ctx context.Context, events []source.Event) error {
+func (f *consumer) take(ctx context.Context, events []source.Event) error {
 	outcomes, err := f.apply(ctx, events)
 	if err != nil {
 		return err
 	}
 	done := time.Now()
-	var letters []Letter
+	var letters []DeadLetter
 	for i, o := range outcomes {
 		if e := &events[i]; o.flaw != "" {
-			letters = append(letters, Letter{Source: f.record.label, Event: e.ID, Type: e.Type, Data: string(e.Data), Reason: o.flaw, Unreadable: e.Flaw != ""})
+			letters = append(letters, DeadLetter{Source: f.status.label, Event: e.ID, Type: e.Type, Data: string(e.Data), Reason: o.flaw, Unreadable: e.Flaw != ""})
 		}
 	}
-	dropped, err := bury(f.console, letters)
+	dropped, err := storeDeadLetters(f.conn, letters)
 	if err != nil {
 		f.close()
 		return err
@@ -74,10 +74,10 @@ func (f *feed) take(ctx context.Context, events []source.Event) error {
 		f.warned = time.Now()
 		f.logger.Warn("an event could not be applied; see `sublet dead-letters list`", "event", letters[0].Event, "older_letters_dropped", dropped)
 	}
-	f.record.count(events, outcomes, done, dropped)
+	f.status.count(events, outcomes, done, dropped)
 	for i, o := range outcomes {
 		if o.matched && o.flaw == "" {
-			f.meters.Tenant([]byte(o.tenant)).NoteInvalidation(lagOf(&events[i], done))
+			f.counters.Tenant([]byte(o.tenant)).NoteInvalidation(lagOf(&events[i], done))
 		}
 	}
 	return nil
@@ -85,12 +85,12 @@ func (f *feed) take(ctx context.Context, events []source.Event) error {
 
 func lagOf(e *source.Event, done time.Time) time.Duration { return max(done.Sub(e.Published), 0) }
 
-// watch measures the backlog apart from consume, so that it shows when that is stuck.
-func (f *feed) watch(ctx context.Context) {
+// measureBacklog measures the backlog apart from consume, so that it shows when that is stuck.
+func (f *consumer) measureBacklog(ctx context.Context) {
 	retry.Loop(ctx, func() time.Duration {
 		bounded, cancel := context.WithTimeout(ctx, 5*watchEvery)
 		defer cancel()
-		f.record.measure(f.source.Backlog(bounded))
+		f.status.measure(f.source.Backlog(bounded))
 		return watchEvery
 	})
 }

@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// A roll is the gateways that are connected to the source, by id.
-type roll map[string]*gateway
+// acks are the gateways that are connected to the source, by id.
+type acks map[string]*gateway
 
 type gateway struct {
 	from        string
@@ -16,7 +16,7 @@ type gateway struct {
 
 type connection struct{ server, id string }
 
-func (r roll) ready() bool {
+func (r acks) ready() bool {
 	for _, g := range r {
 		if g.answer != ready {
 			return false
@@ -25,12 +25,12 @@ func (r roll) ready() bool {
 	return true
 }
 
-// await calls the roll until all are ready for the current step, or patience has run out.
-func (m *Move) await(patience, every time.Duration) (roll, error) {
+// await reads the acks until all are ready for the current step, or patience has run out.
+func (m *Move) await(patience, every time.Duration) (acks, error) {
 	for deadline := time.Now().Add(patience); ; time.Sleep(every) {
-		last, gateways := time.Now().After(deadline), roll{}
+		last, gateways := time.Now().After(deadline), acks{}
 		for _, p := range m.source.Servers().Primaries {
-			if err := m.call(p.Address, gateways); err != nil {
+			if err := m.readAcks(p.Address, gateways); err != nil {
 				return nil, err
 			}
 		}
@@ -44,8 +44,8 @@ func (m *Move) await(patience, every time.Duration) (roll, error) {
 	}
 }
 
-// call adds the gateways that are connected to one server.
-func (m *Move) call(server string, gateways roll) error {
+// readAcks adds the gateways that are connected to one server.
+func (m *Move) readAcks(server string, gateways acks) error {
 	list, err := m.source.ClientsAt(server)
 	if err != nil {
 		return err
@@ -67,10 +67,10 @@ func (m *Move) call(server string, gateways roll) error {
 
 // cutOff kills the connections of the gateways that are not ready. A frozen one may
 // also have some to a replica that was a primary, and could be again when it wakes.
-func (m *Move) cutOff(gateways roll) error {
+func (m *Move) cutOff(gateways acks) error {
 	replicas := m.source.Servers().Replicas
 	for _, replica := range replicas {
-		_ = m.call(replica, gateways) // One that is down has no connections.
+		_ = m.readAcks(replica, gateways) // One that is down has no connections.
 	}
 	for _, g := range gateways {
 		if g.answer == ready {

@@ -1,7 +1,6 @@
 package placement
 
 import (
-	"context"
 	"crypto/rand"
 	"log/slog"
 	"maps"
@@ -11,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sublet/sublet/internal/gateway/upstream"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 )
 
@@ -44,14 +42,14 @@ type Watcher struct {
 	host   Host
 	logger *slog.Logger
 
-	mu    sync.Mutex
-	posts map[*Poller]struct{}
-	view  *View
+	mu      sync.Mutex
+	pollers map[*Poller]struct{}
+	view    *View
 }
 
 // NewWatcher returns a watcher that has no backends yet.
 func NewWatcher(host Host, logger *slog.Logger) *Watcher {
-	return &Watcher{name: nameStem + rand.Text()[:12], host: host, logger: logger, posts: map[*Poller]struct{}{}, view: Merge(nil, nil)}
+	return &Watcher{name: nameStem + rand.Text()[:12], host: host, logger: logger, pollers: map[*Poller]struct{}{}, view: Merge(nil, nil)}
 }
 
 // Name is what all the gateway's connections must be called.
@@ -67,7 +65,7 @@ func (w *Watcher) View() *View {
 // merge needs the lock. It reports whether the view has changed.
 func (w *Watcher) merge() bool {
 	copies := map[string]*Copy{}
-	for p := range w.posts {
+	for p := range w.pollers {
 		for _, name := range p.names {
 			if p.copy != nil {
 				copies[name] = p.copy
@@ -92,11 +90,12 @@ func (w *Watcher) merge() bool {
 	return true
 }
 
-// Rename gives a post the names that its backend has in the configuration.
+// Rename gives a poller the names that its backend has in the configuration.
 func (w *Watcher) Rename(p *Poller, names []string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	p.names, w.posts[p] = names, struct{}{}
+	p.names = names
+	w.pollers[p] = struct{}{}
 	w.merge()
 }
 
@@ -106,9 +105,10 @@ func (w *Watcher) answers(p *Poller) (answers string, closely bool, repairs map[
 	w.mu.Lock()
 	view, names, targets := w.view, p.names, map[string]*Poller{}
 	copies := map[*Poller]*Copy{}
-	for other := range w.posts {
+	for other := range w.pollers {
 		for _, name := range other.names {
-			targets[name], copies[other] = other, other.copy
+			targets[name] = other
+			copies[other] = other.copy
 		}
 	}
 	w.mu.Unlock()
@@ -125,7 +125,8 @@ func (w *Watcher) answers(p *Poller) (answers string, closely bool, repairs map[
 			}
 		case !from || (r.State != Closing && r.State != Paused):
 		case p.overdue(name, r):
-			r.State, r.Step = Copying, r.Step+1
+			r.State = Copying
+			r.Step++
 			repairs[name] = r
 		default:
 			a, target := noTarget, targets[r.To]
@@ -137,7 +138,8 @@ func (w *Watcher) answers(p *Poller) (answers string, closely bool, repairs map[
 					a = silent
 				}
 			}
-			all, closely = append(all, a.to(r)), true
+			all = append(all, a.to(r))
+			closely = true
 		}
 	}
 	slices.Sort(all)
@@ -163,72 +165,4 @@ func (w *Watcher) claims(p *Poller) map[keyspace.Name]int {
 		}
 	}
 	return claims
-}
-
-// A Poller watches one backend's records.
-type Poller struct {
-	watcher *Watcher
-	backend *upstream.Backend
-	asks    chan chan error
-	tried   chan struct{}
-
-	// The watcher's lock guards these.
-	names      []string
-	copy       *Copy
-	generation int
-	failure    error
-
-	seen map[keyspace.Name]sighting
-}
-
-type sighting struct {
-	record Record
-	at     time.Time
-}
-
-func (p *Poller) overdue(name keyspace.Name, r Record) bool {
-	if p.seen[name].record != r {
-		p.seen[name] = sighting{r, time.Now()}
-	}
-	age := time.Since(p.seen[name].at)
-	return age > closingFor || (r.State == Paused && age > PausedFor)
-}
-
-// NewPoller returns a post that does nothing until Run.
-func (w *Watcher) NewPoller(backend *upstream.Backend) *Poller {
-	return &Poller{watcher: w, backend: backend, asks: make(chan chan error, 1024), tried: make(chan struct{}), seen: map[keyspace.Name]sighting{}}
-}
-
-// Tried is closed once the records have been read, or could not be.
-func (p *Poller) Tried() <-chan struct{} { return p.tried }
-
-// Generation rises when the records have changed while the gateway could not be
-// waited for. What was meant for the backend before then must not be sent.
-func (p *Poller) Generation() int {
-	p.watcher.mu.Lock()
-	defer p.watcher.mu.Unlock()
-	return p.generation
-}
-
-// Failure says why the records have never been read, if so.
-func (p *Poller) Failure() error {
-	p.watcher.mu.Lock()
-	defer p.watcher.mu.Unlock()
-	return p.failure
-}
-
-// Vouch returns once the gateway acts on records that were read after the call.
-func (p *Poller) Vouch(ctx context.Context) error {
-	answer := make(chan error, 1)
-	select {
-	case p.asks <- answer:
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	select {
-	case err := <-answer:
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }

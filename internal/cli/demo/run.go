@@ -15,15 +15,15 @@ import (
 
 const patience = 30 * time.Second
 
-// A side says where a login connects. That is all that differs between the two runs
+// endpoints say where a login connects. That is all that differs between the two runs
 // of a failure.
-type side func(login string) (client.Endpoint, error)
+type endpoints func(login string) (client.Endpoint, error)
 
-func direct(e supervisor.Endpoint) side {
+func direct(e supervisor.Endpoint) endpoints {
 	return func(string) (client.Endpoint, error) { return e.Client(), nil }
 }
 
-func through(cfg *config.Config) side {
+func through(cfg *config.Config) endpoints {
 	return func(login string) (client.Endpoint, error) {
 		name, err := keyspace.Parse(login)
 		if err != nil {
@@ -34,37 +34,37 @@ func through(cfg *config.Config) side {
 	}
 }
 
-// An act is some clients' work on one side. Its first error ends it: from then on
+// A run is some clients' work, with or without the gateway. Its first error ends it: from then on
 // every command does nothing, and so the work itself need check for none.
-type act struct {
-	side side
-	ctx  context.Context
-	fail context.CancelCauseFunc
+type run struct {
+	endpoints endpoints
+	ctx       context.Context
+	fail      context.CancelCauseFunc
 }
 
-// play runs work, and then closes its connections.
-func (s side) play(ctx context.Context, work func(*act)) error {
+// run does work, and then closes its connections.
+func (s endpoints) run(ctx context.Context, work func(*run)) error {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	work(&act{side: s, ctx: ctx, fail: end})
+	work(&run{endpoints: s, ctx: ctx, fail: end})
 	return context.Cause(ctx)
 }
 
-// wait reports whether the act goes on after some time.
-func (a *act) wait(d time.Duration) bool { return retry.Sleep(a.ctx, d) }
+// wait reports whether the run goes on after some time.
+func (a *run) wait(d time.Duration) bool { return retry.Sleep(a.ctx, d) }
 
-// An actor is one connection of an act.
-type actor struct {
-	*act
+// A connection belongs to one client of a run.
+type connection struct {
+	*run
 
-	console *client.Conn
+	conn *client.Conn
 }
 
-func (a *act) connect(login string) *actor {
-	c := &actor{act: a}
-	endpoint, err := a.side(login)
+func (a *run) connect(login string) *connection {
+	c := &connection{run: a}
+	endpoint, err := a.endpoints(login)
 	if err == nil {
-		c.console, err = endpoint.Open(a.ctx, patience)
+		c.conn, err = endpoint.Open(a.ctx, patience)
 	}
 	if err != nil {
 		a.fail(fmt.Errorf("connect: %w", err))
@@ -72,11 +72,11 @@ func (a *act) connect(login string) *actor {
 	return c
 }
 
-func (c *actor) do(command ...string) resp.Value {
+func (c *connection) do(command ...string) resp.Value {
 	if c.ctx.Err() != nil {
 		return resp.Value{}
 	}
-	reply, err := c.console.Call(command...)
+	reply, err := c.conn.Call(command...)
 	if err != nil {
 		c.fail(err)
 	}
@@ -84,21 +84,21 @@ func (c *actor) do(command ...string) resp.Value {
 }
 
 // fill sets the keys stem+"0" and so on, in pipelines.
-func (c *actor) fill(stem string, keys int, value string) {
+func (c *connection) fill(stem string, keys int, value string) {
 	const pipeline = 100
 	for from := 0; from < keys && c.ctx.Err() == nil; from += pipeline {
 		var batch client.Batch
 		for i := from; i < min(from+pipeline, keys); i++ {
 			batch.Add("", nil, "SET", fmt.Sprint(stem, i), value)
 		}
-		if err := batch.Run(c.console); err != nil {
+		if err := batch.Run(c.conn); err != nil {
 			c.fail(err)
 		}
 	}
 }
 
 // changed counts those of fill's keys that no longer hold its value.
-func (c *actor) changed(stem string, keys int, value string) (n int) {
+func (c *connection) changed(stem string, keys int, value string) (n int) {
 	for i := range keys {
 		if c.do("GET", fmt.Sprint(stem, i)).Text != value {
 			n++

@@ -8,21 +8,21 @@ import (
 	"github.com/sublet/sublet/internal/namespace/shield"
 )
 
-// A scope is what moves with a namespace: its keys, and the records that go with them.
-type scope struct {
+// A keySet is what moves with a namespace: its keys, and the records that go with them.
+type keySet struct {
 	name     keyspace.Name
 	tenanted bool
 	// apart are the tenants that an app leaves, since they have a backend of their own.
 	apart map[string]bool
 }
 
-// covers reports whether an owner's scripts, functions and marks are in the scope.
-func (s *scope) covers(owner keyspace.Name) bool {
+// covers reports whether an owner's scripts, functions and marks are in the key set.
+func (s *keySet) covers(owner keyspace.Name) bool {
 	return owner == s.name || (s.tenanted && owner.AppName() == s.name && !s.apart[owner.Tenant])
 }
 
-// pattern matches all stored names in the scope, in any layout, and others.
-func (s *scope) pattern() string {
+// pattern matches all stored names in the key set, in any layout, and others.
+func (s *keySet) pattern() string {
 	pattern := "*" + s.name.Env + "[:.]*" + s.name.App + "*"
 	if s.name.Tenant != "" {
 		pattern += s.name.Tenant + "*"
@@ -30,8 +30,8 @@ func (s *scope) pattern() string {
 	return pattern
 }
 
-// starts returns texts of which one starts each stored name in the scope, and none another.
-func (s *scope) starts(layout keyspace.Layout) []string {
+// starts returns texts of which one starts each stored name in the key set, and none another.
+func (s *keySet) starts(layout keyspace.Layout) []string {
 	space := s.name.In(layout)
 	starts := slices.Concat(space.Starts(), space.OtherDatabases())
 	for _, start := range starts {
@@ -40,14 +40,14 @@ func (s *scope) starts(layout keyspace.Layout) []string {
 	return append(starts, lua.RecordStem, shield.FlushMarkStem)
 }
 
-// A renaming turns the scope's stored names in one layout into those in another.
+// A renaming turns the key set's stored names in one layout into those in another.
 type renaming struct {
-	*scope
+	*keySet
 
 	from, to keyspace.Layout
 }
 
-func (r renaming) reversed() renaming { return renaming{r.scope, r.to, r.from} }
+func (r renaming) reversed() renaming { return renaming{r.keySet, r.to, r.from} }
 
 // key is rename, but only for the keys that clients see.
 func (r renaming) key(stored string) (string, bool) {
@@ -64,7 +64,7 @@ func (r renaming) key(stored string) (string, bool) {
 	return r.name.In(r.to).Prefix(db).Join(string(key)), true
 }
 
-// rename reports false for a name that is outside the scope.
+// rename reports false for a name that is outside the key set.
 func (r renaming) rename(stored string) (string, bool) {
 	if key, ok := shield.KeyOf(stored); ok {
 		key, ok = r.key(key)
@@ -81,12 +81,12 @@ func (r renaming) rename(stored string) (string, bool) {
 	return r.key(stored)
 }
 
-// pairs returns those of some stored names that are in the scope.
+// pairs returns those of some stored names that are in the key set.
 func (r renaming) pairs(names []string) []pair {
 	pairs := make([]pair, 0, len(names))
 	for _, name := range names {
-		if twin, ok := r.rename(name); ok {
-			pairs = append(pairs, pair{name, twin})
+		if targetKey, ok := r.rename(name); ok {
+			pairs = append(pairs, pair{name, targetKey})
 		}
 	}
 	return pairs

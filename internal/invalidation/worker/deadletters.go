@@ -29,11 +29,11 @@ const (
 	unreadableBytes = 4 << 10 // kept of an event that no replay could apply
 )
 
-//go:embed letters.lua
+//go:embed deadletters.lua
 var lettersScript string
 
-// A Letter is an event that could not be applied.
-type Letter struct {
+// A DeadLetter is an event that could not be applied.
+type DeadLetter struct {
 	ID     string    `json:"id"`
 	Time   time.Time `json:"time"`
 	Source string    `json:"source"`
@@ -49,19 +49,22 @@ func lettersCommand(words ...string) []string {
 	return append([]string{"EVAL", lettersScript, "2", lettersKey, bytesKey}, words...)
 }
 
-// bury stores letters, and returns how many older ones made way.
-func bury(console *client.Conn, letters []Letter) (dropped int, err error) {
+// storeDeadLetters returns how many older ones made way.
+func storeDeadLetters(conn *client.Conn, letters []DeadLetter) (dropped int, err error) {
 	for len(letters) > 0 && err == nil {
 		command := lettersCommand("add", strconv.Itoa(maxLetters), strconv.Itoa(maxLetterBytes))
 		for size := 0; len(letters) > 0 && size < flushBytes; letters = letters[1:] {
 			l, unreadable := letters[0], ""
 			if l.Unreadable || len(l.Data) > event.MaxData || len(l.Type) > event.MaxType {
-				l.Type, l.Data, unreadable = cut(l.Type, event.MaxType), cut(l.Data, unreadableBytes), "1"
+				l.Type = cut(l.Type, event.MaxType)
+				l.Data = cut(l.Data, unreadableBytes)
+				unreadable = "1"
 			}
-			command, size = append(command, l.Source, l.Event, l.Type, l.Data, cut(l.Reason, 512), unreadable), size+len(l.Data)+1024
+			command = append(command, l.Source, l.Event, l.Type, l.Data, cut(l.Reason, 512), unreadable)
+			size += len(l.Data) + 1024
 		}
 		var reply resp.Value
-		reply, err = console.Call(command...)
+		reply, err = conn.Call(command...)
 		dropped += reply.Int()
 	}
 	return dropped, err
@@ -69,21 +72,21 @@ func bury(console *client.Conn, letters []Letter) (dropped int, err error) {
 
 func cut(text string, size int) string { return text[:min(len(text), size)] }
 
-// Letters gives visit an app's dead letters, oldest first, a few at a time. The
-// console is an operator's, to the app.
-func Letters(console *client.Conn, visit func([]Letter) error) error {
+// DeadLetters gives visit an app's dead letters, oldest first, a few at a time. The
+// connection is an operator's, to the app.
+func DeadLetters(conn *client.Conn, visit func([]DeadLetter) error) error {
 	for from := "-"; ; {
-		reply, err := console.Call("XRANGE", lettersKey, from, "+", "COUNT", "256")
+		reply, err := conn.Call("XRANGE", lettersKey, from, "+", "COUNT", "256")
 		if err != nil || len(reply.Elems) == 0 {
 			return err
 		}
-		letters := make([]Letter, len(reply.Elems))
+		letters := make([]DeadLetter, len(reply.Elems))
 		for i, stored := range reply.Elems {
 			id, fields := stored.Elems[0].Text, stored.Elems[1]
 			digits, _, _ := strings.Cut(id, "-")
 			milliseconds, _ := strconv.ParseInt(digits, 10, 64)
 			text := func(name string) string { return fields.Field(name).Text }
-			letters[i], from = Letter{
+			letters[i], from = DeadLetter{
 				ID: id, Time: time.UnixMilli(milliseconds).UTC(), Source: text("source"), Event: text("event"),
 				Type: text("type"), Data: text("data"), Reason: text("reason"), Unreadable: text("unreadable") != "",
 			}, "("+id
@@ -95,19 +98,19 @@ func Letters(console *client.Conn, visit func([]Letter) error) error {
 }
 
 // Drop removes letters, and returns how many there were.
-func Drop(console *client.Conn, ids []string) (int, error) {
-	reply, err := console.Call(lettersCommand(append([]string{"drop"}, ids...)...)...)
+func Drop(conn *client.Conn, ids []string) (int, error) {
+	reply, err := conn.Call(lettersCommand(append([]string{"drop"}, ids...)...)...)
 	return reply.Int(), err
 }
 
 // Choose is Letters for those with some ids, or for all if there are none.
-func Choose(console *client.Conn, ids []string, visit func([]Letter) error) error {
+func Choose(conn *client.Conn, ids []string, visit func([]DeadLetter) error) error {
 	missing := map[string]bool{}
 	for _, id := range ids {
 		missing[id] = true
 	}
-	err := Letters(console, func(letters []Letter) error {
-		var chosen []Letter
+	err := DeadLetters(conn, func(letters []DeadLetter) error {
+		var chosen []DeadLetter
 		for _, l := range letters {
 			if len(ids) == 0 || missing[l.ID] {
 				chosen = append(chosen, l)
@@ -126,14 +129,14 @@ func Choose(console *client.Conn, ids []string, visit func([]Letter) error) erro
 
 // Replay applies the letters that Choose finds, by today's rules. It removes those
 // that now work, and returns the others with today's reasons.
-func Replay(ctx context.Context, open operator.Opener, app keyspace.Name, rules *rule.Set, ids []string) (applied int, failed []Letter, err error) {
-	console, err := open(ctx, app)
+func Replay(ctx context.Context, open operator.Opener, app keyspace.Name, rules *rule.Set, ids []string) (applied int, failed []DeadLetter, err error) {
+	conn, err := open(ctx, app)
 	if err != nil {
 		return 0, nil, err
 	}
-	defer console.Close()
-	a := applier{app: app, rules: rules, console: console}
-	err = Choose(console, ids, func(letters []Letter) error {
+	defer conn.Close()
+	a := applier{app: app, rules: rules, conn: conn}
+	err = Choose(conn, ids, func(letters []DeadLetter) error {
 		events := make([]source.Event, len(letters))
 		for i, l := range letters {
 			events[i] = (source.Event{Type: l.Type, Data: []byte(l.Data)})
@@ -154,7 +157,7 @@ func Replay(ctx context.Context, open operator.Opener, app keyspace.Name, rules 
 				done = append(done, letters[i].ID)
 			}
 		}
-		n, dropErr := Drop(console, done)
+		n, dropErr := Drop(conn, done)
 		applied += n
 		return errors.Join(err, dropErr)
 	})

@@ -16,31 +16,32 @@ import (
 	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
-// witnesses is how many of the first keys are looked up after every step. Being the coldest, they are evicted first.
-const witnesses = 32
+// canaries is how many of the first keys are looked up after every step. Being the coldest, they are evicted first.
+const canaries = 32
 
-// A roll is the keys that must be at a target in the end. There may be millions, so it
+// A manifest is the keys that must be at a target in the end. There may be millions, so it
 // is compressed, and kept in a temporary file if one can be made.
-type roll struct {
+type manifest struct {
 	file   *os.File
 	packed bytes.Buffer
 	packer *flate.Writer
 	count  int
-	first  []*item
+	first  []*keyInfo
 }
 
-func newRoll() *roll {
-	r := new(roll)
+func newManifest() *manifest {
+	r := new(manifest)
 	out := io.Writer(&r.packed)
 	if file, err := os.CreateTemp("", "sublet-adopt"); err == nil {
 		_ = os.Remove(file.Name()) // Where an open file can be removed, it then goes however the process ends.
-		r.file, out = file, file
+		r.file = file
+		out = file
 	}
 	r.packer, _ = flate.NewWriter(out, flate.BestSpeed) // The level is valid.
 	return r
 }
 
-func (r *roll) close() {
+func (r *manifest) close() {
 	if r.file != nil {
 		_ = r.file.Close()
 		_ = os.Remove(r.file.Name())
@@ -48,17 +49,17 @@ func (r *roll) close() {
 }
 
 // add takes a key's name at the target, and the time from which it may be gone, or 0.
-func (r *roll) add(name string, deadline int64) {
+func (r *manifest) add(name string, deadline int64) {
 	record := binary.AppendVarint(binary.AppendUvarint(nil, uint64(len(name))), deadline)
 	_, _ = r.packer.Write(append(record, name...)) // Close gives the error again.
 	r.count++
-	if len(r.first) < witnesses {
-		r.first = append(r.first, &item{name: name, deadline: deadline})
+	if len(r.first) < canaries {
+		r.first = append(r.first, &keyInfo{name: name, deadline: deadline})
 	}
 }
 
-// each gives visit all keys, some at a time. It ends the roll.
-func (r *roll) each(step func() int, visit func([]*item) error) error {
+// each gives visit all keys, some at a time. It ends the manifest.
+func (r *manifest) each(step func() int, visit func([]*keyInfo) error) error {
 	if err := r.packer.Close(); err != nil {
 		return fmt.Errorf("keep the keys' names for the last check; set TMPDIR to a place with room: %w", err)
 	}
@@ -68,7 +69,7 @@ func (r *roll) each(step func() int, visit func([]*item) error) error {
 	}
 	records := bufio.NewReader(flate.NewReader(in))
 	for left := r.count; left > 0; {
-		items := make([]*item, min(left, step()))
+		items := make([]*keyInfo, min(left, step()))
 		left -= len(items)
 		for i := range items {
 			length, lengthErr := binary.ReadUvarint(records)
@@ -78,7 +79,7 @@ func (r *roll) each(step func() int, visit func([]*item) error) error {
 			if err := cmp.Or(lengthErr, deadlineErr, nameErr); err != nil {
 				return fmt.Errorf("read the keys' names for the last check: %w", err)
 			}
-			items[i] = &item{name: string(name), deadline: deadline}
+			items[i] = &keyInfo{name: string(name), deadline: deadline}
 		}
 		if err := visit(items); err != nil {
 			return err
@@ -87,8 +88,8 @@ func (r *roll) each(step func() int, visit func([]*item) error) error {
 	return nil
 }
 
-// absent returns the keys that a side lacks, although they have not expired.
-func (s *side) absent(items []*item) (absent []*item, err error) {
+// absent returns the keys that an endpoint lacks, although they have not expired.
+func (s *endpoint) absent(items []*keyInfo) (absent []*keyInfo, err error) {
 	b := s.batch()
 	for _, it := range items {
 		b.add(it.name, func(frame []byte) {
@@ -103,8 +104,8 @@ func (s *side) absent(items []*item) (absent []*item, err error) {
 }
 
 // firstExpiries returns a time before which each key cannot expire, or 0. A hash goes with the last of its fields, so any one tells.
-func (s *side) firstExpiries(items []*item) (map[*item]int64, error) {
-	times, picks, reads := make(map[*item]int64, len(items)), s.batch(), s.batch()
+func (s *endpoint) firstExpiries(items []*keyInfo) (map[*keyInfo]int64, error) {
+	times, picks, reads := make(map[*keyInfo]int64, len(items)), s.batch(), s.batch()
 	for _, it := range items {
 		times[it] = it.deadline
 		if it.kind != kindHash || !s.fieldTTLs {
@@ -134,20 +135,20 @@ func (s *side) firstExpiries(items []*item) (map[*item]int64, error) {
 // earlier is min for deadlines, of which 0 is never.
 func earlier(a, b int64) int64 { return min(cmp.Or(a, b), cmp.Or(b, a)) }
 
-// checkWitnesses stops an adoption whose keys something removes as they come.
-func (a *adopter) checkWitnesses() error {
-	absent, err := a.to.absent(a.roll.first)
+// checkCanaries stops an adoption whose keys something removes as they come.
+func (a *adopter) checkCanaries() error {
+	absent, err := a.to.absent(a.manifest.first)
 	if err == nil && len(absent) > 0 {
 		return a.lost(absent, "adopted keys are going")
 	}
 	return err
 }
 
-// callRoll looks every adopted key up again.
-func (a *adopter) callRoll() error {
-	var first []*item
+// checkManifest looks every adopted key up again.
+func (a *adopter) checkManifest() error {
+	var first []*keyInfo
 	done, missing := 0, 0
-	err := a.roll.each(a.watch.keysPerStep, func(items []*item) error {
+	err := a.manifest.each(a.guard.keysPerStep, func(items []*keyInfo) error {
 		absent, err := a.to.absent(items)
 		if missing == 0 {
 			first = absent
@@ -155,7 +156,7 @@ func (a *adopter) callRoll() error {
 		done += len(items)
 		missing += len(absent)
 		a.Report(Progress{Checking, done})
-		return cmp.Or(err, a.breathe())
+		return cmp.Or(err, a.checkpoint())
 	})
 	if err == nil && missing > 0 {
 		return a.lost(first, fmt.Sprintf("%s of %s went missing", units.Number(missing), units.Count(done, "key")))
@@ -163,12 +164,12 @@ func (a *adopter) callRoll() error {
 	return err
 }
 
-func (a *adopter) lost(some []*item, what string) error {
+func (a *adopter) lost(some []*keyInfo, what string) error {
 	var names []string
 	for _, it := range some[:min(len(some), 3)] {
 		names = append(names, fmt.Sprintf("%.100q", it.name))
 	}
 	err := fmt.Errorf("%s from %s, such as %s: a client has deleted them, or a gateway has evicted them. "+
 		"Stop the app, and compare this config's limits with the running gateways'", what, a.name, strings.Join(names, ", "))
-	return cmp.Or(a.watch.read(), err)
+	return cmp.Or(a.guard.read(), err)
 }

@@ -31,14 +31,14 @@ func CheckURL(list string) error {
 	return nil
 }
 
-// A link is one connection. It never reconnects: the worker retries, and so learns of each outage.
-type link struct {
+// A connection never reconnects: the worker retries, and so learns of each outage.
+type connection struct {
 	conn   *nats.Conn
 	js     jetstream.JetStream
 	closed chan struct{}
 }
 
-func (b *broker) connect(ctx context.Context) (*link, error) {
+func (b *broker) connect(ctx context.Context) (*connection, error) {
 	if err := CheckURL(b.URL); err != nil {
 		return nil, fmt.Errorf("the URL of NATS %w", err)
 	}
@@ -68,12 +68,12 @@ func (b *broker) connect(ctx context.Context) (*link, error) {
 		conn.Close()
 		return nil, err
 	}
-	return &link{conn: conn, js: js, closed: closed}, nil
+	return &connection{conn: conn, js: js, closed: closed}, nil
 }
 
 // explain adds the server's last complaint. A request that permissions forbid gets
 // no reply, and would look like a timeout.
-func (l *link) explain(err error) error {
+func (l *connection) explain(err error) error {
 	if last := l.conn.LastError(); last != nil && !errors.Is(err, last) {
 		return fmt.Errorf("%w (%w)", err, last)
 	}

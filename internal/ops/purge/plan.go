@@ -44,19 +44,19 @@ type groupName struct {
 	context string
 }
 
-type survey struct {
+type planner struct {
 	Plan
 
-	groups map[groupName]*Group
-	losers map[string]bool
+	groups  map[groupName]*Group
+	tenants map[string]bool
 }
 
-// Survey changes nothing. progress gets the number of keys found so far.
-func (j *Job) Survey(ctx context.Context, progress func(found int)) (Plan, error) {
-	s := survey{groups: map[groupName]*Group{}, losers: map[string]bool{}}
+// Plan changes nothing. progress gets the number of keys found so far.
+func (j *Job) Plan(ctx context.Context, progress func(found int)) (Plan, error) {
+	s := planner{groups: map[groupName]*Group{}, tenants: map[string]bool{}}
 	j.tenants = map[string]bool{}
-	err := operator.WalkOnce(operator.Live{Console: j.Console}, j.Pattern, func(keys []operator.Key) error {
-		described, err := operator.Describe(j.Console, keys)
+	err := operator.WalkOnce(operator.Live{Conn: j.Conn}, j.Pattern, func(keys []operator.Key) error {
+		described, err := operator.Describe(j.Conn, keys)
 		for _, d := range described {
 			tenant, rest := j.owner(d.Name)
 			j.note(tenant)
@@ -78,7 +78,7 @@ func (j *Job) Survey(ctx context.Context, progress func(found int)) (Plan, error
 	if err != nil {
 		s.Obstacle = err.Error()
 	}
-	s.Tenants, s.Groups = len(s.losers), []Group{}
+	s.Tenants, s.Groups = len(s.tenants), []Group{}
 	for group := range maps.Values(s.groups) {
 		s.Groups = append(s.Groups, *group)
 	}
@@ -94,7 +94,7 @@ func (j *Job) note(tenant string) {
 	}
 }
 
-func (s *survey) add(tenant, key string, d operator.Description) {
+func (s *planner) add(tenant, key string, d operator.Description) {
 	name := groupName{db: d.DB}
 	if context, _, found := strings.Cut(key, ":"); found && len(context) <= maxContext {
 		name.context = context
@@ -107,12 +107,15 @@ func (s *survey) add(tenant, key string, d operator.Description) {
 		g = &Group{DB: name.db, Context: name.context, Example: d.Name}
 		s.groups[name] = g
 	}
-	g.Keys, g.Bytes, g.Example = g.Keys+1, g.Bytes+d.Bytes, min(g.Example, d.Name)
-	s.Keys, s.Bytes = s.Keys+1, s.Bytes+d.Bytes
+	g.Keys++
+	g.Bytes += d.Bytes
+	g.Example = min(g.Example, d.Name)
+	s.Keys++
+	s.Bytes += d.Bytes
 	if d.TTL < 0 {
 		g.Lasting++
 	}
 	if tenant != "" {
-		s.losers[tenant] = true
+		s.tenants[tenant] = true
 	}
 }

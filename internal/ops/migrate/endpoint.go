@@ -15,8 +15,8 @@ import (
 // keysPerStep bounds how long one exchange keeps a server from its clients.
 const keysPerStep = 500
 
-// A side is somewhere that keys are read or written.
-type side struct {
+// An endpoint is somewhere that keys are read or written.
+type endpoint struct {
 	label   string // for errors
 	cluster bool
 	sender  client.Sender
@@ -27,12 +27,12 @@ type side struct {
 	// What it has, of the commands that some servers lack or block.
 	measures, expiryTimes, fieldTTLs bool
 
-	watch *watch
+	guard *memoryGuard
 	spare []*client.Batch // Most of a copy's garbage would be these.
 }
 
-// backendSide holds for as long as the backend keeps its shape.
-func backendSide(label string, c *client.Client, w *watch) (*side, error) {
+// backendEndpoint holds for as long as the backend keeps its shape.
+func backendEndpoint(label string, c *client.Client, w *memoryGuard) (*endpoint, error) {
 	servers := c.Servers()
 	skews := make([]int64, len(servers.Primaries))
 	for i, p := range servers.Primaries {
@@ -41,20 +41,20 @@ func backendSide(label string, c *client.Client, w *watch) (*side, error) {
 			return nil, fmt.Errorf("%s: %w", label, err)
 		}
 	}
-	s := &side{label: label, cluster: servers.Cluster, sender: c, watch: w, skew: func(string) int64 { return skews[0] }}
+	s := &endpoint{label: label, cluster: servers.Cluster, sender: c, guard: w, skew: func(string) int64 { return skews[0] }}
 	if slices.Min(skews) != slices.Max(skews) {
 		s.skew = func(key string) int64 { return skews[servers.Owner(hashslot.Of(key))] }
 	}
 	return s, s.probe()
 }
 
-// consoleSide is for an operator's connection.
-func consoleSide(label string, c *client.Conn, w *watch) (*side, error) {
+// operatorEndpoint is for an operator's connection.
+func operatorEndpoint(label string, c *client.Conn, w *memoryGuard) (*endpoint, error) {
 	skew, err := readClock(c.Call)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", label, err)
 	}
-	s := &side{label: label, sender: c, watch: w, skew: func(string) int64 { return skew }}
+	s := &endpoint{label: label, sender: c, guard: w, skew: func(string) int64 { return skew }}
 	return s, s.probe()
 }
 
@@ -72,13 +72,14 @@ func readClock(call func(command ...string) (resp.Value, error)) (skew int64, er
 		if ahead.Abs() <= trip/2+time.Millisecond {
 			return 0, nil
 		} else if trip < best {
-			best, skew = trip, ahead.Milliseconds()
+			best = trip
+			skew = ahead.Milliseconds()
 		}
 	}
 	return skew, nil
 }
 
-func (s *side) probe() error {
+func (s *endpoint) probe() error {
 	key, b := keyspace.Anchor(0), s.batch()
 	has := func(flag *bool, words ...string) {
 		b.try(key, func(frame []byte) bool {
@@ -93,7 +94,7 @@ func (s *side) probe() error {
 }
 
 // at spells a time as the server of a key would.
-func (s *side) at(key string, when int64) string { return strconv.FormatInt(when+s.skew(key), 10) }
+func (s *endpoint) at(key string, when int64) string { return strconv.FormatInt(when+s.skew(key), 10) }
 
 // replaced reports whether a read failed since its key is no longer what it was.
 func replaced(frame []byte) bool {
@@ -105,7 +106,7 @@ func fullStep() int { return keysPerStep }
 
 // scanOnce scans in steps for which there is room, and without repeats. A server repeats only keys that it has
 // just given, when its table shrinks, so the last of them are enough to remember.
-func scanOnce(c *client.Client, pattern string, w *watch, visit func(names []string) error) error {
+func scanOnce(c *client.Client, pattern string, w *memoryGuard, visit func(names []string) error) error {
 	const remembered = 1 << 15
 	var recent, older map[string]bool
 	return c.Scan(pattern, w.keysPerStep, func(names []string) error {

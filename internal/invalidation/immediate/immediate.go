@@ -101,16 +101,16 @@ func Run(ctx context.Context, open operator.Opener, copies operator.Copies, dire
 	}
 	j.policy = directory.Policy(name)
 	j.rules.Streams = j.policy.Rules(name).Exempt
-	console, err := open(ctx, name)
+	conn, err := open(ctx, name)
 	if err != nil {
 		return j.result, err
 	}
-	defer console.Close()
+	defer conn.Close()
 	for _, tag := range r.Tags {
 		j.tags[tag] = true
 	}
-	j.store = operator.Live{Console: console}
-	if err := j.run(func() error { return j.outdate(console) }); err != nil {
+	j.store = operator.Live{Conn: conn}
+	if err := j.run(func() error { return j.outdate(conn) }); err != nil {
 		return j.result, err
 	}
 	// The copies come last, so that a move which begins later has nothing to bring them.
@@ -138,7 +138,7 @@ func (j *job) run(beforePass func() error) error {
 }
 
 // outdate comes before the pass, so that no load that began earlier can land behind it.
-func (j *job) outdate(console *client.Conn) error {
+func (j *job) outdate(conn *client.Conn) error {
 	var batch operator.Batch
 	batch.OutdateTags(j.DB, "", j.Tags)
 	if j.All {
@@ -147,7 +147,7 @@ func (j *job) outdate(console *client.Conn) error {
 			batch.AddIn(db, nil, "DEL", cacheentry.EpochKey)
 		}
 	}
-	return batch.Run(console)
+	return batch.Run(conn)
 }
 
 // sift deletes those of some keys that the request covers.
