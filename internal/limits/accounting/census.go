@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/limits/share"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/redis/resp"
 )
@@ -100,7 +101,7 @@ func (l *leader) countPage() (err error) {
 			size += l.ttlOverhead
 		}
 		sum := c.totals[key.owner]
-		c.totals[key.owner] = usage{sum.bytes + size + keyOverhead, sum.keys + 1}
+		c.totals[key.owner] = usage{sum.bytes + size + share.KeyOverhead, sum.keys + 1}
 		key.app.nextSizes.add(size, 1)
 		if l.isLarge(size) {
 			c.large = append(c.large, admission.LargeKey{ID: key.id, Size: size})

@@ -6,7 +6,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sublet/sublet/internal/gateway/upstream"
 	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/limits/share"
 	"github.com/sublet/sublet/internal/redis/client"
@@ -176,7 +175,7 @@ func (l *leader) observe() error {
 	}
 	fields, before, first := client.ParseInfo(replies[1].Text), l.info, l.at.IsZero()
 	l.at, l.clock = time.Now(), int64(replies[0].Elems[0].Int())*1e6+int64(replies[0].Elems[1].Int())
-	l.info, l.ttlOverhead = share.ReadInfo(fields), ttlOverhead(l.node.Info())
+	l.info, l.ttlOverhead = share.ReadInfo(fields), share.TTLOverhead(l.node.Info().Fields)
 	l.ownKeys, _ = share.KeyCounts(fields["db0"])
 	if !first && l.lfu() != strings.HasSuffix(before.Policy, "-lfu") {
 		return errStartOver // Stamps mean something else now.
@@ -197,14 +196,6 @@ func (l *leader) observe() error {
 	case <-time.After(l.node.Backend().Timeout()):
 		return errors.New("the feed of changed keys has stopped")
 	}
-}
-
-// ttlOverhead returns what a TTL takes beyond MEMORY USAGE.
-func ttlOverhead(facts *upstream.ServerInfo) int64 {
-	if facts.AtLeast(8, 2) || facts.Valkey() { // These keep it in the key, and only index it.
-		return 16
-	}
-	return 40
 }
 
 func (l *leader) lfu() bool { return strings.HasSuffix(l.info.Policy, "-lfu") }

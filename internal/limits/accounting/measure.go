@@ -6,13 +6,12 @@ import (
 	"time"
 
 	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/limits/share"
 	"github.com/sublet/sublet/internal/redis/glob"
 	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 const (
-	// keyOverhead is what MEMORY USAGE leaves out: a key's share of the hash tables.
-	keyOverhead = 24
 	// A key that looks smaller than largeSize has fewer elements than firstSamples,
 	// so its figure is exact. A sample of a larger one can be wrong many times over.
 	largeSize    = 16 << 10
@@ -248,7 +247,7 @@ func (l *leader) resize(i id, size int64) {
 	if e.deadline != 0 {
 		size += l.ttlOverhead
 	}
-	units := uint32(min((size+keyOverhead+sizeUnit/2)/sizeUnit, 1<<32-1))
+	units := uint32(min((size+share.KeyOverhead+sizeUnit/2)/sizeUnit, 1<<32-1))
 	if units == e.size {
 		return
 	}

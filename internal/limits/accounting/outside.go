@@ -81,7 +81,7 @@ func (l *leader) sampleOutside(fields map[string]string) error {
 			a, _, _, _ := l.owner([]byte(key.Elems[0].Text))
 			ours := databases[0] == "0" && (a != nil || strings.HasPrefix(key.Elems[0].Text, keyspace.Reserved+":"))
 			if !ours && key.Elems[1].Int() == -1 {
-				bytes += int64(key.Elems[2].Int()) + keyOverhead
+				bytes += int64(key.Elems[2].Int()) + share.KeyOverhead
 				count++
 			}
 		}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/sublet/sublet/internal/limits/share"
 	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/resp"
 )
@@ -132,7 +133,7 @@ func (c *copier) restore(items []*keyInfo) (refused []*keyInfo, err error) {
 					words = words[:5]
 				}
 				writes.try(it.targetKey, func(frame []byte) bool { return client.RefusedWith(frame, "BUSYKEY") || refuse(it, frame) }, words...)
-				writes.demand.stored += it.size + keyOverhead + (inFlight-1)*int64(len(payload.Text))
+				writes.demand.stored += it.size + share.KeyOverhead + (inFlight-1)*int64(len(payload.Text))
 				writes.demand.keys++
 			}
 			return true

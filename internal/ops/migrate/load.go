@@ -6,16 +6,12 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/sublet/sublet/internal/gateway/upstream"
 	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/limits/share"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/redis/glob"
 	"github.com/sublet/sublet/internal/redis/hashslot"
 )
-
-// keyOverhead is what serve adds to MEMORY USAGE for a key's part of the server's tables.
-const keyOverhead = 24
 
 // A usage is some keys, as serve counts them.
 type usage struct {
@@ -153,10 +149,10 @@ func (l *load) ownerOf(stored string) (owner keyspace.Name, key string) {
 
 // weigh returns whose a key is under a stored name, and what serve counts for it.
 func (l *load) weigh(p *serverLoad, stored string, size int64, expires bool) (keyspace.Name, usage) {
-	h := usage{Claim: share.Claim{Size: size + keyOverhead}, keys: 1}
+	h := usage{Claim: share.Claim{Size: size + share.KeyOverhead}, keys: 1}
 	if expires {
 		h.expiring = 1
-		h.Size += ttlOverhead(p.fields)
+		h.Size += share.TTLOverhead(p.fields)
 	}
 	owner, key := l.ownerOf(stored)
 	if owner == (keyspace.Name{}) {
@@ -170,14 +166,6 @@ func (l *load) weigh(p *serverLoad, stored string, size int64, expires bool) (ke
 		h.Fixed = h.Size
 	}
 	return owner, h
-}
-
-// ttlOverhead returns what a TTL takes beyond MEMORY USAGE.
-func ttlOverhead(info map[string]string) int64 {
-	if facts := (upstream.ServerInfo{Fields: info}); facts.Valkey() || facts.AtLeast(8, 2) {
-		return 16
-	}
-	return 40
 }
 
 // lengthening returns the most that a key grows by with another name. Allocators round up.

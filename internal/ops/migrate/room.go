@@ -216,7 +216,7 @@ func (l *load) excesses(info share.Info, held usageByOwner) map[keyspace.Name]ex
 func (l *load) checkShares(p *serverLoad) error {
 	coming, leaving, info := p.coming.total(), p.leaving.total(), p.Info
 	// A new table replaces one of half its size, and the new keys' figures have their own part of it.
-	info.Used += p.growth() + max(l.newTables(p)/2-keyOverhead*coming.keys, 0)
+	info.Used += p.growth() + max(l.newTables(p)/2-share.KeyOverhead*coming.keys, 0)
 	info.Keys += coming.keys - leaving.keys
 	info.Expiring += coming.expiring - leaving.expiring
 	held := p.after()
