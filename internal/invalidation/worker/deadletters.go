@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/sublet/sublet/internal/invalidation/event"
@@ -83,13 +82,12 @@ func DeadLetters(conn *client.Conn, visit func([]DeadLetter) error) error {
 		letters := make([]DeadLetter, len(reply.Elems))
 		for i, stored := range reply.Elems {
 			id, fields := stored.Elems[0].Text, stored.Elems[1]
-			digits, _, _ := strings.Cut(id, "-")
-			milliseconds, _ := strconv.ParseInt(digits, 10, 64)
 			text := func(name string) string { return fields.Field(name).Text }
-			letters[i], from = DeadLetter{
-				ID: id, Time: time.UnixMilli(milliseconds).UTC(), Source: text("source"), Event: text("event"),
+			letters[i] = DeadLetter{
+				ID: id, Time: client.ParseStreamID(id).Time().UTC(), Source: text("source"), Event: text("event"),
 				Type: text("type"), Data: text("data"), Reason: text("reason"), Unreadable: text("unreadable") != "",
-			}, "("+id
+			}
+			from = "(" + id
 		}
 		if err := visit(letters); err != nil {
 			return err

@@ -9,7 +9,6 @@ import (
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/namespace/lua"
 	"github.com/sublet/sublet/internal/redis/client"
-	"github.com/sublet/sublet/internal/redis/hashslot"
 )
 
 // functionLibraries are those that a move looks after on one backend.
@@ -60,8 +59,7 @@ func (s *functionLibraries) list(c *client.Client, address string) (map[string]s
 
 // listAt is list for the server that decides on the namespace's libraries.
 func (s *functionLibraries) listAt(c *client.Client, layout keyspace.Layout) (map[string]string, error) {
-	servers := c.Servers()
-	return s.list(c, servers.Primaries[servers.Owner(hashslot.Of(s.name.In(layout).Tag()))].Address)
+	return s.list(c, c.Owner(s.name.In(layout).Tag()))
 }
 
 // sync gives every primary these libraries, and no others.

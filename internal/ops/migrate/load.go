@@ -10,7 +10,6 @@ import (
 	"github.com/sublet/sublet/internal/limits/share"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/redis/glob"
-	"github.com/sublet/sublet/internal/redis/hashslot"
 )
 
 // A usage is some keys, as serve counts them.
@@ -116,8 +115,7 @@ func (l *load) hosts(owner keyspace.Name) bool {
 }
 
 func (l *load) partOf(stored string) *serverLoad {
-	servers := l.Servers()
-	if p := l.parts[servers.Primaries[servers.Owner(hashslot.Of(stored))].Address]; p != nil {
+	if p := l.parts[l.Owner(stored)]; p != nil {
 		return p
 	}
 	return l.parts[l.addresses()[0]] // The Cluster has changed since. The guard sees what follows.

@@ -21,8 +21,8 @@ type streamCopy struct {
 	want, have *stream
 	b          *batch
 	// standIns are entries that are pending but deleted. XCLAIM needs them to be there for a while.
-	standIns []entryID
-	oldest   entryID // the first entry to keep
+	standIns []client.StreamID
+	oldest   client.StreamID // the first entry to keep
 	failed   bool
 }
 
@@ -79,8 +79,8 @@ func (s *streamCopy) findStart() (err error) {
 			return err
 		}
 	}
-	if have := s.have; have != nil && have.length > 0 && have.first.compare(s.want.first) <= 0 && have.last.compare(s.want.last) <= 0 &&
-		have.added <= s.want.added && have.deleted.compare(s.want.deleted) <= 0 {
+	if have := s.have; have != nil && have.length > 0 && have.first.Compare(s.want.first) <= 0 && have.last.Compare(s.want.last) <= 0 &&
+		have.added <= s.want.added && have.deleted.Compare(s.want.deleted) <= 0 {
 		page, _, err := s.from.readRange(s.it.name, s.want.first, have.last, 1)
 		same := len(page) == 0
 		if err == nil && !same {
@@ -91,7 +91,7 @@ func (s *streamCopy) findStart() (err error) {
 			return err
 		}
 	}
-	s.have, s.oldest = &stream{}, entryID{}
+	s.have, s.oldest = &stream{}, client.StreamID{}
 	s.do("UNLINK", s.name)
 	s.do("XGROUP", "CREATE", s.name, "-", "0", "MKSTREAM")
 	s.do("XGROUP", "DESTROY", s.name, "-")
@@ -105,15 +105,15 @@ func (s *streamCopy) appendEntries() error {
 		return nil
 	}
 	pending := s.want.pendingAfter(s.have.last)
-	standIn := func(upTo entryID, exists bool) {
-		for ; len(pending) > 0 && pending[0].compare(upTo) <= 0; pending = pending[1:] {
+	standIn := func(upTo client.StreamID, exists bool) {
+		for ; len(pending) > 0 && pending[0].Compare(upTo) <= 0; pending = pending[1:] {
 			if !exists || pending[0] != upTo {
 				s.standIns = append(s.standIns, pending[0])
 				s.do("XADD", s.name, pending[0].String(), "", "")
 			}
 		}
 	}
-	err := s.from.entries(s.it.name, s.have.last.next(), s.want.last, func(page []resp.Value) (bool, error) {
+	err := s.from.entries(s.it.name, s.have.last.Next(), s.want.last, func(page []resp.Value) (bool, error) {
 		s.oldest = cmp.Or(s.oldest, idOf(page[0]))
 		standIn(idOf(page[0]), true)
 		before := len(s.standIns)
@@ -209,7 +209,7 @@ func (s *streamCopy) updatePending(name string, want, have *group) error {
 // prune removes the entries that the source no longer has. Trimming is preferred, since
 // it leaves the highest deleted id alone, which nothing can set back to 0.
 func (s *streamCopy) prune() error {
-	if s.want.length == 0 || s.oldest == (entryID{}) {
+	if s.want.length == 0 || s.oldest == (client.StreamID{}) {
 		s.do("XTRIM", s.name, "MAXLEN", "0")
 	} else {
 		s.do("XTRIM", s.name, "MINID", s.oldest.String())

@@ -3,63 +3,36 @@ package migrate
 import (
 	"cmp"
 	"maps"
-	"math"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
+	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/resp"
 )
 
-// An entryID is the id of a stream's entry. No entry has the zero one.
-type entryID struct{ ms, seq uint64 }
-
-func parseID(text string) (id entryID) {
-	ms, seq, _ := strings.Cut(text, "-")
-	id.ms, _ = strconv.ParseUint(ms, 10, 64)
-	id.seq, _ = strconv.ParseUint(seq, 10, 64)
-	return id
-}
-
-func idOf(entry resp.Value) entryID {
+func idOf(entry resp.Value) client.StreamID {
 	if len(entry.Elems) == 0 {
-		return entryID{}
+		return client.StreamID{}
 	}
-	return parseID(entry.Elems[0].Text)
-}
-
-func (id entryID) String() string {
-	return strconv.FormatUint(id.ms, 10) + "-" + strconv.FormatUint(id.seq, 10)
-}
-
-func (id entryID) compare(other entryID) int {
-	return cmp.Or(cmp.Compare(id.ms, other.ms), cmp.Compare(id.seq, other.seq))
-}
-
-// next stands in for exclusive ranges, which servers before 6.2 lack. The last id has no next.
-func (id entryID) next() entryID {
-	if id.seq == math.MaxUint64 {
-		return entryID{id.ms + 1, 0}
-	}
-	return entryID{id.ms, id.seq + 1}
+	return client.ParseStreamID(entry.Elems[0].Text)
 }
 
 // A stream is all of a stream but its entries.
 type stream struct {
 	length               int
 	added                int // -1 if the server does not count
-	first, last, deleted entryID
+	first, last, deleted client.StreamID
 	groups               map[string]*group
 	// special names what it has that no command of an older server can make.
 	special string
 }
 
 type group struct {
-	delivered entryID
+	delivered client.StreamID
 	read      int // -1 if it is not known
 	consumers []string
-	pending   map[entryID]delivery
+	pending   map[client.StreamID]delivery
 }
 
 type delivery struct {
@@ -93,8 +66,8 @@ func (s *endpoint) readStream(name string, checkpoint func() error) (*stream, er
 		}, words...)
 	}
 	var unfinished []func()
-	var askPending func(groupName string, from entryID)
-	askPending = func(groupName string, from entryID) {
+	var askPending func(groupName string, from client.StreamID)
+	askPending = func(groupName string, from client.StreamID) {
 		ask(func(reply resp.Value) {
 			for _, e := range reply.Elems {
 				from = idOf(e)
@@ -103,17 +76,17 @@ func (s *endpoint) readStream(name string, checkpoint func() error) (*stream, er
 					st.special = "entries that XNACK has released"
 				}
 			}
-			if len(reply.Elems) == pageElements && from.next() != (entryID{}) {
-				unfinished = append(unfinished, func() { askPending(groupName, from.next()) })
+			if len(reply.Elems) == pageElements && from.Next() != (client.StreamID{}) {
+				unfinished = append(unfinished, func() { askPending(groupName, from.Next()) })
 			}
 		}, "XPENDING", name, groupName, from.String(), "+", strconv.Itoa(pageElements))
 	}
 	ask(func(reply resp.Value) {
 		for _, e := range reply.Elems {
 			groupName := e.Field("name").Text
-			g := &group{delivered: parseID(e.Field("last-delivered-id").Text), read: counter(e.Field("entries-read")), pending: map[entryID]delivery{}}
+			g := &group{delivered: client.ParseStreamID(e.Field("last-delivered-id").Text), read: counter(e.Field("entries-read")), pending: map[client.StreamID]delivery{}}
 			st.groups[groupName], unfinished = g, append(unfinished, func() {
-				askPending(groupName, entryID{})
+				askPending(groupName, client.StreamID{})
 				ask(func(reply resp.Value) {
 					for _, e := range reply.Elems {
 						g.consumers = append(g.consumers, e.Field("name").Text)
@@ -138,7 +111,7 @@ func (s *endpoint) readStream(name string, checkpoint func() error) (*stream, er
 
 func (st *stream) take(info resp.Value) {
 	st.length, st.added, st.first = info.Field("length").Int(), counter(info.Field("entries-added")), idOf(info.Field("first-entry"))
-	st.last, st.deleted = parseID(info.Field("last-generated-id").Text), parseID(info.Field("max-deleted-entry-id").Text)
+	st.last, st.deleted = client.ParseStreamID(info.Field("last-generated-id").Text), client.ParseStreamID(info.Field("max-deleted-entry-id").Text)
 	if info.Field("iids-tracked").Int() > 0 {
 		st.special = "the ids of idempotent producers"
 	}
@@ -156,21 +129,21 @@ func (st *stream) like(copied *stream) bool {
 }
 
 // pendingAfter returns the ids that any group has pending, in order.
-func (st *stream) pendingAfter(after entryID) (ids []entryID) {
+func (st *stream) pendingAfter(after client.StreamID) (ids []client.StreamID) {
 	for _, g := range st.groups {
 		for id := range g.pending {
-			if id.compare(after) > 0 {
+			if id.Compare(after) > 0 {
 				ids = append(ids, id)
 			}
 		}
 	}
-	slices.SortFunc(ids, entryID.compare)
+	slices.SortFunc(ids, client.StreamID.Compare)
 	return slices.Compact(ids)
 }
 
 // entries gives visit the entries from one id to another, a page at a time, until it reports false.
-func (s *endpoint) entries(name string, from, to entryID, visit func(page []resp.Value) (more bool, err error)) error {
-	for count := 16; from.compare(to) <= 0; {
+func (s *endpoint) entries(name string, from, to client.StreamID, visit func(page []resp.Value) (more bool, err error)) error {
+	for count := 16; from.Compare(to) <= 0; {
 		page, size, err := s.readRange(name, from, to, count)
 		if err != nil || len(page) == 0 {
 			return err
@@ -179,13 +152,13 @@ func (s *endpoint) entries(name string, from, to entryID, visit func(page []resp
 		if more, err := visit(page); err != nil || !more || len(page) < count || last == to {
 			return err
 		}
-		from = last.next()
+		from = last.Next()
 		count = grow(count, size, s.pageBytes())
 	}
 	return nil
 }
 
-func (s *endpoint) readRange(name string, from, to entryID, count int) (page []resp.Value, size int, err error) {
+func (s *endpoint) readRange(name string, from, to client.StreamID, count int) (page []resp.Value, size int, err error) {
 	b := s.batch()
 	b.try(name, func(frame []byte) bool {
 		page = resp.Decode(frame).Elems

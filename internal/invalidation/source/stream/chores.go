@@ -1,10 +1,8 @@
 package stream
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"math"
 	"strconv"
 	"time"
 
@@ -101,19 +99,14 @@ func firstUnfinished(conn *client.Conn, key string, g resp.Value) (id string, he
 	if held > 0 {
 		id = pending.Elems[1].Text
 	}
-	milliseconds, sequence := splitID(g.Field("last-delivered-id").Text)
-	next := strconv.FormatUint(milliseconds, 10) + "-" + strconv.FormatUint(min(sequence, math.MaxUint64-1)+1, 10)
+	next := client.ParseStreamID(g.Field("last-delivered-id").Text).Next().String()
 	if held == 0 || compareIDs(next, id) < 0 {
 		id = next
 	}
 	return id, held, nil
 }
 
-func compareIDs(a, b string) int {
-	a1, a2 := splitID(a)
-	b1, b2 := splitID(b)
-	return cmp.Or(cmp.Compare(a1, b1), cmp.Compare(a2, b2))
-}
+func compareIDs(a, b string) int { return client.ParseStreamID(a).Compare(client.ParseStreamID(b)) }
 
 func (s *stream) Backlog(ctx context.Context) (backlog source.Backlog, err error) {
 	conn, err := s.Redis(ctx, s.App)

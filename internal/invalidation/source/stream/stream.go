@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"context"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -210,14 +209,4 @@ func (c *consumer) parse(list []byte) []source.Event {
 	return events
 }
 
-func timeOf(id string) time.Time {
-	milliseconds, _ := splitID(id)
-	return time.UnixMilli(int64(min(milliseconds, 1<<50)))
-}
-
-func splitID(id string) (milliseconds, sequence uint64) {
-	first, second, _ := strings.Cut(id, "-")
-	milliseconds, _ = strconv.ParseUint(first, 10, 64)
-	sequence, _ = strconv.ParseUint(second, 10, 64)
-	return milliseconds, sequence
-}
+func timeOf(id string) time.Time { return client.ParseStreamID(id).Time() }
