@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/sublet/sublet/internal/redis/glob"
 )
@@ -50,7 +49,7 @@ func FuzzShape(f *testing.F) {
 	f.Fuzz(func(t *testing.T, key string) {
 		c := newCensus(newScheme(nil, true))
 		s := sample{name: []byte(key)}
-		c.place(0, &s)
+		c.locate(0, &s)
 		s.prefix.parts()
 		for pattern := s.prefix.Pattern; pattern != "*"; pattern = parent(pattern) {
 			if !glob.Match(pattern, key) || strings.ContainsFunc(pattern, func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`'"\&[]?$`, r) }) {
@@ -65,7 +64,7 @@ func TestTheCensusIsBoundedAndKeepsWhatMatters(t *testing.T) {
 	var step []sample
 	add := func(bytes int64, name string) {
 		step = append(step, sample{name: []byte(name), bytes: bytes})
-		c.place(0, &step[len(step)-1])
+		c.locate(0, &step[len(step)-1])
 		if len(step) == 500 {
 			c.add(step)
 			step = nil
@@ -91,21 +90,5 @@ func TestTheCensusIsBoundedAndKeepsWhatMatters(t *testing.T) {
 	}
 	if want := "prod:billing:t:*:export:* 1, prod:billing:t:*:invoice:* 40000, user:* 40000"; strings.Join(got, ", ") != want || c.tenants["prod.billing.ACME"] == nil {
 		t.Errorf("got %.300s", strings.Join(got, ", "))
-	}
-}
-
-func TestThePacerRestsInProportion(t *testing.T) {
-	p := newPacer(20)
-	p.until = p.until.Add(time.Hour) // Out of the reach of the clock.
-	before := p.until
-	p.worked(time.Second)
-	if p.until.Sub(before) != 5*time.Second {
-		t.Errorf("a second's work takes up %s", p.until.Sub(before))
-	}
-	now := time.Now()
-	p.until = now.Add(-time.Hour)
-	p.worked(time.Second)
-	if p.until.Sub(now) < 4*time.Second-maxCredit {
-		t.Error("an idle hour was spent as credit")
 	}
 }

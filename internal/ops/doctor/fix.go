@@ -34,7 +34,8 @@ func (d *draft) say(format string, args ...any) {
 	line := "#"
 	for word := range strings.FieldsSeq(fmt.Sprintf(format, args...)) {
 		if len(line)+1+len(word) > noteWidth && line != "#" {
-			d.fix, line = append(d.fix, line), "#"
+			d.fix = append(d.fix, line)
+			line = "#"
 		}
 		line += " " + word
 	}
@@ -102,7 +103,7 @@ func (a *audit) set(d *draft, nodes []*node, name, value string) {
 			d.run(n.cli("CONFIG", "SET", name, value))
 		}
 	}
-	if a.cluster() || nodes[0].number("connected_slaves") > 0 {
+	if a.cluster() || nodes[0].info.Int("connected_slaves") > 0 {
 		where += ", on replicas too"
 	}
 	d.say("%s:", where)

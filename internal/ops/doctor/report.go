@@ -63,8 +63,10 @@ type Tally struct {
 }
 
 func (t *Tally) add(other Tally) {
-	t.Keys, t.Bytes = t.Keys+other.Keys, t.Bytes+other.Bytes
-	t.Expiring, t.ExpiringBytes = t.Expiring+other.Expiring, t.ExpiringBytes+other.ExpiringBytes
+	t.Keys += other.Keys
+	t.Bytes += other.Bytes
+	t.Expiring += other.Expiring
+	t.ExpiringBytes += other.ExpiringBytes
 }
 
 // weight is how much room the keys take: their bytes, or for want of those their number.
@@ -125,7 +127,7 @@ func (a *audit) report(findings []Finding, took time.Duration) *Report {
 		r.Prefixes = append(r.Prefixes, *p)
 	}
 	for _, n := range a.nodes {
-		r.Nodes = append(r.Nodes, Node{Address: n.endpoint.Address, UsedMemory: n.number("used_memory"), MaxMemory: n.maxmemory(), Policy: n.policy()})
+		r.Nodes = append(r.Nodes, Node{Address: n.endpoint.Address, UsedMemory: n.info.Int("used_memory"), MaxMemory: n.maxmemory(), Policy: n.policy()})
 	}
 	return r
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/resp"
 )
 
@@ -15,46 +16,46 @@ const deliverySlack = 100
 type streamCopy struct {
 	*copier
 
-	it         *item
+	it         *keyInfo
 	name       string // at the target
 	want, have *stream
 	b          *batch
 	// standIns are entries that are pending but deleted. XCLAIM needs them to be there for a while.
-	standIns []entryID
-	oldest   entryID // the first entry to keep
+	standIns []client.StreamID
+	oldest   client.StreamID // the first entry to keep
 	failed   bool
 }
 
 // copyStream copies a stream by commands: only what has changed, if it has been copied before.
-func (c *copier) copyStream(it *item) (err error) {
+func (c *copier) copyStream(it *keyInfo) (err error) {
 	s := &streamCopy{copier: c, it: it, name: c.into(it), b: c.to.batch()}
-	if s.want, err = c.from.readStream(it.name, c.breathe); err != nil {
+	if s.want, err = c.from.readStream(it.name, c.checkpoint); err != nil {
 		return err
 	}
 	if s.want != nil && s.want.special != "" {
 		delete(c.grown, it.name)
-		if refused, err := c.restore([]*item{it}); err != nil || len(refused) == 0 {
+		if refused, err := c.restore([]*keyInfo{it}); err != nil || len(refused) == 0 {
 			return err
 		}
 		return unfit(it, "the stream has %s", s.want.special)
 	}
-	it.torn = s.want == nil
-	if !it.torn {
+	it.replaced = s.want == nil
+	if !it.replaced {
 		err = s.findStart()
 	}
 	delete(c.grown, it.name)
 	for _, step := range []func() error{s.appendEntries, s.updateGroups, s.prune} {
-		if err == nil && !it.torn {
+		if err == nil && !it.replaced {
 			err = step()
 		}
 	}
 	if err != nil {
 		return err
 	}
-	it.torn = it.torn || s.failed
+	it.replaced = it.replaced || s.failed
 	c.finish(s.b, it, true)
 	err = s.b.run()
-	if err == nil && !it.torn && c.draft == nil {
+	if err == nil && !it.replaced && c.draft == nil {
 		c.grown[it.name] = true
 	}
 	return err
@@ -64,7 +65,7 @@ func (c *copier) copyStream(it *item) (err error) {
 func (s *streamCopy) do(words ...string) {
 	s.b.try(s.name, func(frame []byte) bool {
 		s.failed = s.failed || resp.IsError(frame)
-		return replaced(frame) || refusedWith(frame, "ERR The ", "BUSYGROUP")
+		return replaced(frame) || client.RefusedWith(frame, "ERR The ", "BUSYGROUP")
 	}, words...)
 	if words[0] == "XADD" || words[0] == "XCLAIM" {
 		s.b.stores(s.it, words)
@@ -74,12 +75,12 @@ func (s *streamCopy) do(words ...string) {
 // findStart keeps the target's stream if the source's goes on from it, and else empties it.
 func (s *streamCopy) findStart() (err error) {
 	if s.grown[s.it.name] {
-		if s.have, err = s.to.readStream(s.name, s.breathe); err != nil {
+		if s.have, err = s.to.readStream(s.name, s.checkpoint); err != nil {
 			return err
 		}
 	}
-	if have := s.have; have != nil && have.length > 0 && have.first.compare(s.want.first) <= 0 && have.last.compare(s.want.last) <= 0 &&
-		have.added <= s.want.added && have.deleted.compare(s.want.deleted) <= 0 {
+	if have := s.have; have != nil && have.length > 0 && have.first.Compare(s.want.first) <= 0 && have.last.Compare(s.want.last) <= 0 &&
+		have.added <= s.want.added && have.deleted.Compare(s.want.deleted) <= 0 {
 		page, _, err := s.from.readRange(s.it.name, s.want.first, have.last, 1)
 		same := len(page) == 0
 		if err == nil && !same {
@@ -90,7 +91,7 @@ func (s *streamCopy) findStart() (err error) {
 			return err
 		}
 	}
-	s.have, s.oldest = &stream{}, entryID{}
+	s.have, s.oldest = &stream{}, client.StreamID{}
 	s.do("UNLINK", s.name)
 	s.do("XGROUP", "CREATE", s.name, "-", "0", "MKSTREAM")
 	s.do("XGROUP", "DESTROY", s.name, "-")
@@ -104,15 +105,15 @@ func (s *streamCopy) appendEntries() error {
 		return nil
 	}
 	pending := s.want.pendingAfter(s.have.last)
-	standIn := func(upTo entryID, exists bool) {
-		for ; len(pending) > 0 && pending[0].compare(upTo) <= 0; pending = pending[1:] {
+	standIn := func(upTo client.StreamID, exists bool) {
+		for ; len(pending) > 0 && pending[0].Compare(upTo) <= 0; pending = pending[1:] {
 			if !exists || pending[0] != upTo {
 				s.standIns = append(s.standIns, pending[0])
 				s.do("XADD", s.name, pending[0].String(), "", "")
 			}
 		}
 	}
-	err := s.from.entries(s.it.name, s.have.last.next(), s.want.last, func(page []resp.Value) (bool, error) {
+	err := s.from.entries(s.it.name, s.have.last.Next(), s.want.last, func(page []resp.Value) (bool, error) {
 		s.oldest = cmp.Or(s.oldest, idOf(page[0]))
 		standIn(idOf(page[0]), true)
 		before := len(s.standIns)
@@ -128,7 +129,7 @@ func (s *streamCopy) appendEntries() error {
 		found, _, err := s.to.readRange(s.name, idOf(page[0]), idOf(page[len(page)-1]), len(page)+len(among))
 		found = slices.DeleteFunc(found, func(entry resp.Value) bool { return slices.Contains(among, idOf(entry)) })
 		s.failed = s.failed || !slices.EqualFunc(page, found, sameEntry)
-		return !s.failed, cmp.Or(err, s.breathe())
+		return !s.failed, cmp.Or(err, s.checkpoint())
 	})
 	standIn(s.want.last, false)
 	return err
@@ -152,7 +153,8 @@ func (s *streamCopy) updateGroups() error {
 	for name, want := range s.want.groups {
 		have, verb := s.have.groups[name], "SETID"
 		if have == nil {
-			have, verb = &group{}, "CREATE"
+			have = &group{}
+			verb = "CREATE"
 		}
 		s.do("XGROUP", verb, s.name, name, want.delivered.String(), "ENTRIESREAD", strconv.Itoa(want.read))
 		for _, consumer := range missing(want.consumers, have.consumers) {
@@ -195,8 +197,8 @@ func (s *streamCopy) updatePending(name string, want, have *group) error {
 			}
 		}
 		s.do("XCLAIM", s.name, name, d.consumer, "0", id.String(), "TIME", s.to.at(s.name, d.at), "RETRYCOUNT", d.count, "FORCE", "JUSTID")
-		if len(s.b.commands) >= pageElements {
-			if err := cmp.Or(s.b.run(), s.breathe()); err != nil {
+		if s.b.queue().Len() >= pageElements {
+			if err := cmp.Or(s.b.run(), s.checkpoint()); err != nil {
 				return err
 			}
 		}
@@ -207,7 +209,7 @@ func (s *streamCopy) updatePending(name string, want, have *group) error {
 // prune removes the entries that the source no longer has. Trimming is preferred, since
 // it leaves the highest deleted id alone, which nothing can set back to 0.
 func (s *streamCopy) prune() error {
-	if s.want.length == 0 || s.oldest == (entryID{}) {
+	if s.want.length == 0 || s.oldest == (client.StreamID{}) {
 		s.do("XTRIM", s.name, "MAXLEN", "0")
 	} else {
 		s.do("XTRIM", s.name, "MINID", s.oldest.String())
@@ -233,26 +235,26 @@ func (s *streamCopy) prune() error {
 				}
 			}
 			s.failed = s.failed || len(kept) > 0
-			return surplus > 0, cmp.Or(err, s.b.run(), s.breathe())
+			return surplus > 0, cmp.Or(err, s.b.run(), s.checkpoint())
 		})
 	}
 	s.setCounters()
 	return cmp.Or(err, s.b.run())
 }
 
-func (c *copier) sameStream(it *item) (same bool, err error) {
-	want, err := c.from.readStream(it.name, c.breathe)
+func (c *copier) sameStream(it *keyInfo) (same bool, err error) {
+	want, err := c.from.readStream(it.name, c.checkpoint)
 	if err != nil || want == nil {
 		return false, err
 	}
-	have, err := c.to.readStream(it.twin, c.breathe)
+	have, err := c.to.readStream(it.targetKey, c.checkpoint)
 	same = have != nil && want.like(have)
 	if !same || c.grown[it.name] {
 		return same, err
 	}
 	err = c.from.entries(it.name, want.first, want.last, func(page []resp.Value) (more bool, err error) {
-		same, err = c.to.has(it.twin, page)
-		return same, cmp.Or(err, c.breathe())
+		same, err = c.to.has(it.targetKey, page)
+		return same, cmp.Or(err, c.checkpoint())
 	})
 	if same && err == nil && c.draft == nil {
 		c.grown[it.name] = true

@@ -69,9 +69,9 @@ type Pace struct {
 func Attended() Pace { return Pace{Share: 0.1, Burst: 250 * time.Millisecond} }
 
 type surveyor struct {
-	console  *client.Conn
+	conn     *client.Conn
 	pooled   bool
-	pace     Pace
+	throttle client.Throttle
 	working  time.Time // since when
 	contexts map[string]*Context
 	big      []bigKey // the largest first
@@ -85,13 +85,13 @@ type bigKey struct {
 // Run surveys a namespace. tenanted says whether its app has tenants. progress is
 // given a way to get the result so far, after each step.
 func Run(ctx context.Context, open operator.Opener, name keyspace.Name, tenanted bool, pace Pace, progress func(sofar func() Result)) (Result, error) {
-	console, err := open(ctx, name)
+	conn, err := open(ctx, name)
 	if err != nil {
 		return Result{}, err
 	}
-	defer console.Close()
-	s := &surveyor{console: console, pooled: tenanted && name.Tenant == "", pace: pace, working: time.Now(), contexts: map[string]*Context{}}
-	err = operator.Walk(console, "*", func(keys []operator.Key) error {
+	defer conn.Close()
+	s := &surveyor{conn: conn, pooled: tenanted && name.Tenant == "", throttle: client.Throttle{Share: pace.Share, Burst: pace.Burst}, working: time.Now(), contexts: map[string]*Context{}}
+	err = operator.Walk(conn, "*", func(keys []operator.Key) error {
 		for some := range slices.Chunk(keys, keysPerExchange) {
 			if err := errors.Join(s.measure(some), s.rest(ctx)); err != nil {
 				return err
@@ -111,33 +111,22 @@ func Run(ctx context.Context, open operator.Opener, name keyspace.Name, tenanted
 // rest waits for as long as the work since the last rest calls for. That includes
 // the time on the wire, so the backend's true share is less.
 func (s *surveyor) rest(ctx context.Context) error {
-	defer func() { s.working = time.Now() }()
-	s.pace.Burst -= time.Since(s.working)
-	if s.pace.Burst >= 0 {
-		return nil
-	}
-	pause := time.Duration(float64(-s.pace.Burst) * (1/s.pace.Share - 1))
-	s.pace.Burst = 0
-	select {
-	case <-time.After(pause):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	s.throttle.Worked(time.Since(s.working))
+	err := s.throttle.Wait(ctx)
+	s.working = time.Now()
+	return err
 }
 
 func (s *surveyor) measure(keys []operator.Key) error {
 	var batch operator.Batch
-	var refusal error
 	for _, key := range keys {
-		batch.Add(key.DB, func(frame []byte) {
-			refusal = cmp.Or(refusal, operator.Refusal(frame))
-			if frame[0] == ':' {
+		batch.AddIn(key.DB, func(frame []byte) {
+			if !resp.IsNull(frame) {
 				s.count(key, resp.Integer(frame))
 			}
 		}, "MEMORY", "USAGE", key.Name, "SAMPLES", "16")
 	}
-	return cmp.Or(batch.Run(s.console), refusal)
+	return batch.Run(s.conn)
 }
 
 func (s *surveyor) count(key operator.Key, bytes int64) {
@@ -158,7 +147,8 @@ func (s *surveyor) count(key operator.Key, bytes int64) {
 		c = &Context{Name: stats.Text(name)}
 		s.contexts[strings.Clone(name)] = c
 	}
-	c.Keys, c.Bytes = c.Keys+1, c.Bytes+bytes
+	c.Keys++
+	c.Bytes += bytes
 
 	at := len(s.big)
 	for at > 0 && s.big[at-1].bytes < bytes {
@@ -175,7 +165,8 @@ func (s *surveyor) result() Result {
 	rest, named := Context{Name: OtherContexts}, map[string]Context{}
 	for _, c := range s.contexts { // Different bytes can have the same text.
 		named[c.Name] = Context{c.Name, named[c.Name].Keys + c.Keys, named[c.Name].Bytes + c.Bytes}
-		r.Keys, r.Bytes = r.Keys+c.Keys, r.Bytes+c.Bytes
+		r.Keys += c.Keys
+		r.Bytes += c.Bytes
 	}
 	for _, c := range named {
 		if c.Name != OtherContexts {
@@ -183,7 +174,9 @@ func (s *surveyor) result() Result {
 		}
 	}
 	slices.SortFunc(r.Contexts, func(a, b Context) int { return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Name, b.Name)) })
-	r.Contexts, rest.Keys, rest.Bytes = r.Contexts[:min(len(r.Contexts), shownContexts)], r.Keys, r.Bytes
+	r.Contexts = r.Contexts[:min(len(r.Contexts), shownContexts)]
+	rest.Keys = r.Keys
+	rest.Bytes = r.Bytes
 	for _, c := range r.Contexts {
 		rest.Keys, rest.Bytes = rest.Keys-c.Keys, rest.Bytes-c.Bytes
 	}
@@ -204,8 +197,11 @@ func (s *surveyor) result() Result {
 func (s *surveyor) describe(keys []BigKey) error {
 	var batch operator.Batch
 	for i, b := range s.big {
-		batch.Add(b.key.DB, func(frame []byte) { keys[i].Type = resp.Decode(frame).Text }, "TYPE", b.key.Name)
-		batch.Add(b.key.DB, func(frame []byte) { keys[i].TTL = max(resp.Integer(frame), -1) }, "PTTL", b.key.Name)
+		batch.AddIn(b.key.DB, func(frame []byte) { keys[i].Type = resp.Decode(frame).Text }, "TYPE", b.key.Name)
+		batch.Try("", func(frame []byte) bool {
+			keys[i].TTL = max(resp.Integer(frame), -1)
+			return true
+		}, "PTTL", b.key.Name)
 	}
-	return batch.Run(s.console)
+	return batch.Run(s.conn)
 }

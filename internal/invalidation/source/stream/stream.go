@@ -6,12 +6,10 @@ import (
 	"bytes"
 	"context"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/sublet/sublet/internal/invalidation/source"
-	"github.com/sublet/sublet/internal/ops/operator"
 	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/resp"
 )
@@ -49,7 +47,7 @@ func (*stream) Close() {}
 type consumer struct {
 	*stream
 
-	console *client.Conn
+	conn    *client.Conn
 	apply   func([]source.Event) error
 	count   int
 	skew    time.Duration // how far this process's clock is ahead of the server's
@@ -57,12 +55,12 @@ type consumer struct {
 }
 
 func (s *stream) Consume(ctx context.Context, apply func([]source.Event) error) error {
-	console, err := s.Redis(ctx, s.App)
+	conn, err := s.Redis(ctx, s.App)
 	if err != nil {
 		return err
 	}
-	defer console.Close()
-	c := &consumer{stream: s, console: console, apply: apply, count: 1}
+	defer conn.Close()
+	c := &consumer{stream: s, conn: conn, apply: apply, count: 1}
 	if err := c.join(); err != nil {
 		return err
 	}
@@ -110,8 +108,8 @@ func (c *consumer) deliverAndRead(events []source.Event) (next []source.Event, e
 // join makes the group if need be, and finishes what this worker held when it last failed.
 func (c *consumer) join() error {
 	// Looking first keeps a full server, which refuses XGROUP CREATE, from stopping the very deletes that it needs.
-	if _, err := c.console.Call("XPENDING", c.key, group); err != nil {
-		if _, err := c.console.Call("XGROUP", "CREATE", c.key, group, "0", "MKSTREAM"); err != nil && !strings.Contains(err.Error(), "BUSYGROUP") {
+	if _, err := c.conn.Call("XPENDING", c.key, group); err != nil {
+		if _, err := c.conn.Call("XGROUP", "CREATE", c.key, group, "0", "MKSTREAM"); err != nil && client.ErrorCode(err) != "BUSYGROUP" {
 			return err
 		}
 	}
@@ -130,29 +128,20 @@ func (c *consumer) join() error {
 }
 
 func (c *consumer) readClock() error {
-	now, err := serverTime(c.console)
+	now, err := client.ServerTime(c.conn.Call)
 	c.skew = time.Since(now)
 	return err
 }
 
-// exchange sends a command after the acknowledgements that are due, and gives its reply to then.
-func (c *consumer) exchange(then func(frame []byte), command ...string) error {
-	var batch operator.Batch
-	var refusal error
+// exchange sends a command after the acknowledgements that are due, and gives its reply to onReply.
+func (c *consumer) exchange(onReply func(frame []byte), command ...string) error {
+	var batch client.Batch
 	if len(c.applied) > 0 {
-		batch.Add(0, nil, append([]string{"XACK", c.key, group}, c.applied...)...)
+		batch.Add(c.key, nil, append([]string{"XACK", c.key, group}, c.applied...)...)
 		c.applied = c.applied[:0]
 	}
-	batch.Add(0, func(frame []byte) {
-		refusal = operator.Refusal(frame)
-		if refusal == nil {
-			then(frame)
-		}
-	}, command...)
-	if err := batch.Run(c.console); err != nil {
-		return err
-	}
-	return refusal
+	batch.Add(c.key, onReply, command...)
+	return batch.Run(c.conn)
 }
 
 func (c *consumer) read(from string, options ...string) (events []source.Event, err error) {
@@ -220,22 +209,4 @@ func (c *consumer) parse(list []byte) []source.Event {
 	return events
 }
 
-func timeOf(id string) time.Time {
-	milliseconds, _ := splitID(id)
-	return time.UnixMilli(int64(min(milliseconds, 1<<50)))
-}
-
-func splitID(id string) (milliseconds, sequence uint64) {
-	first, second, _ := strings.Cut(id, "-")
-	milliseconds, _ = strconv.ParseUint(first, 10, 64)
-	sequence, _ = strconv.ParseUint(second, 10, 64)
-	return milliseconds, sequence
-}
-
-func serverTime(console *client.Conn) (time.Time, error) {
-	reply, err := console.Call("TIME")
-	if err != nil {
-		return time.Time{}, err
-	}
-	return time.Unix(int64(reply.Elems[0].Int()), 1000*int64(reply.Elems[1].Int())), nil
-}
+func timeOf(id string) time.Time { return client.ParseStreamID(id).Time() }

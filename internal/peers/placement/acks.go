@@ -2,12 +2,11 @@ package placement
 
 import (
 	"slices"
-	"strings"
 	"time"
 )
 
-// A roll is the gateways that are connected to the source, by id.
-type roll map[string]*gateway
+// acks are the gateways that are connected to the source, by id.
+type acks map[string]*gateway
 
 type gateway struct {
 	from        string
@@ -17,7 +16,7 @@ type gateway struct {
 
 type connection struct{ server, id string }
 
-func (r roll) ready() bool {
+func (r acks) ready() bool {
 	for _, g := range r {
 		if g.answer != ready {
 			return false
@@ -26,12 +25,12 @@ func (r roll) ready() bool {
 	return true
 }
 
-// await calls the roll until all are ready for the current step, or patience has run out.
-func (m *Move) await(patience, every time.Duration) (roll, error) {
+// await reads the acks until all are ready for the current step, or patience has run out.
+func (m *Move) await(patience, every time.Duration) (acks, error) {
 	for deadline := time.Now().Add(patience); ; time.Sleep(every) {
-		last, gateways := time.Now().After(deadline), roll{}
+		last, gateways := time.Now().After(deadline), acks{}
 		for _, p := range m.source.Servers().Primaries {
-			if err := m.call(p.Address, gateways); err != nil {
+			if err := m.readAcks(p.Address, gateways); err != nil {
 				return nil, err
 			}
 		}
@@ -45,37 +44,33 @@ func (m *Move) await(patience, every time.Duration) (roll, error) {
 	}
 }
 
-// call adds the gateways that are connected to one server.
-func (m *Move) call(server string, gateways roll) error {
-	list, err := m.source.CallAt(server, "CLIENT", "LIST")
+// readAcks adds the gateways that are connected to one server.
+func (m *Move) readAcks(server string, gateways acks) error {
+	list, err := m.source.ClientsAt(server)
 	if err != nil {
 		return err
 	}
-	for line := range strings.Lines(list.Text) {
-		field := func(name string) string {
-			_, rest, _ := strings.Cut(" "+line, " "+name+"=")
-			value, _, _ := strings.Cut(rest, " ")
-			return value
-		}
-		id, answers, ours := parseName(field("name"))
+	for _, c := range list {
+		id, answers, ours := parseName(c.Name)
 		if !ours {
 			continue
 		}
 		if gateways[id] == nil {
-			gateways[id] = &gateway{from: field("addr")}
+			gateways[id] = &gateway{from: c.Address}
 		}
 		g := gateways[id]
-		g.connections, g.answer = append(g.connections, connection{server, field("id")}), max(g.answer, answerTo(m.Record, answers))
+		g.connections = append(g.connections, connection{server, c.ID})
+		g.answer = max(g.answer, answerTo(m.Record, answers))
 	}
 	return nil
 }
 
 // cutOff kills the connections of the gateways that are not ready. A frozen one may
 // also have some to a replica that was a primary, and could be again when it wakes.
-func (m *Move) cutOff(gateways roll) error {
+func (m *Move) cutOff(gateways acks) error {
 	replicas := m.source.Servers().Replicas
 	for _, replica := range replicas {
-		_ = m.call(replica, gateways) // One that is down has no connections.
+		_ = m.readAcks(replica, gateways) // One that is down has no connections.
 	}
 	for _, g := range gateways {
 		if g.answer == ready {
