@@ -126,7 +126,6 @@ func choosePatients(cmd *cobra.Command, url, configPath string, opts doctor.Opti
 		p := patient{name: name, endpoint: backends[name], options: opts}
 		for _, app := range cfg.Apps {
 			if app.Backend == name {
-				app.Limits.Tenanted = app.Tenants != nil
 				p.options.Apps = append(p.options.Apps, app.App)
 			}
 		}

@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/server/config"
 	"github.com/sublet/sublet/internal/telemetry/stats"
@@ -66,16 +66,16 @@ func initCommand(configPath *string) *cobra.Command {
 
 // defaultEviction returns the policy of an app that is not named a cache, and a sentence that says why.
 // On a Redis that is in use it is the server's own, so that a cache there stays one.
-func defaultEviction(ctx context.Context, url string) (_ admission.Eviction, reason string) {
+func defaultEviction(ctx context.Context, url string) (_ settings.Eviction, reason string) {
 	if url == "" {
-		return admission.NoEviction, "Apps not named by --cache keep every key."
+		return settings.NoEviction, "Apps not named by --cache keep every key."
 	}
 	policy, err := askPolicy(ctx, url)
 	if err != nil {
-		return admission.NoEviction, fmt.Sprintf("The Redis could not be asked for its maxmemory-policy (%s).\n"+
+		return settings.NoEviction, fmt.Sprintf("The Redis could not be asked for its maxmemory-policy (%s).\n"+
 			"So apps not named by --cache keep every key, even if they are caches there today.", stats.Text(err.Error()))
 	}
-	return admission.EvictionLike(policy), fmt.Sprintf("Apps not named by --cache follow the Redis, whose maxmemory-policy is %s.", stats.Text(policy))
+	return settings.EvictionLike(policy), fmt.Sprintf("Apps not named by --cache follow the Redis, whose maxmemory-policy is %s.", stats.Text(policy))
 }
 
 func askPolicy(ctx context.Context, url string) (string, error) {
@@ -104,10 +104,10 @@ func askPolicy(ctx context.Context, url string) (string, error) {
 
 // describeEvictions returns a line for each app's policy, and then how it was chosen.
 func describeEvictions(starter *config.Starter, reason string) string {
-	effects := map[admission.Eviction]string{
-		admission.AllKeys:    "loses its coldest keys",
-		admission.Volatile:   "loses its coldest keys that have a TTL",
-		admission.NoEviction: "gets OOM for writes, and loses no key",
+	effects := map[settings.Eviction]string{
+		settings.AllKeys:    "loses its coldest keys",
+		settings.Volatile:   "loses its coldest keys that have a TTL",
+		settings.NoEviction: "gets OOM for writes, and loses no key",
 	}
 	var text strings.Builder
 	for _, app := range starter.Apps {

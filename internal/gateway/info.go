@@ -12,6 +12,7 @@ import (
 
 	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/redis/glob"
 	"github.com/sublet/sublet/internal/redis/resp"
 	"github.com/sublet/sublet/internal/telemetry/counter"
@@ -67,7 +68,7 @@ func (s *session) usage() admission.Usage {
 	if usage.Limit == 0 {
 		usage.Limit, _ = strconv.ParseInt(backend["maxmemory"], 10, 64)
 	}
-	usage.Eviction = cmp.Or(usage.Eviction, admission.Eviction(backend["maxmemory_policy"]), admission.NoEviction)
+	usage.Eviction = cmp.Or(usage.Eviction, settings.Eviction(backend["maxmemory_policy"]), settings.NoEviction)
 	return usage
 }
 

@@ -201,7 +201,7 @@ func (v *view) limitsOn(b *backend) map[keyspace.Name]admission.App {
 			r := v.placement.Moves[name]
 			return home == b, home == b || v.backends[r.From] == b || v.backends[r.To] == b
 		}
-		limits := v.directory.Policy(app).Limits()
+		limits := admission.App{AppLimits: v.directory.Policy(app).Limits()}
 		here, present := lives(app)
 		limits.Absent, limits.Layout = !here, v.directory.Policy(app).Layout(cluster)
 		for _, tenant := range state.apart {

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/sublet/sublet/internal/limits/accounting"
-	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/peers/placement"
 	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/server/config"
@@ -40,7 +40,7 @@ func (d *daemon) checkPromises(ctx context.Context, cfg *config.Config) error {
 	connecting.Wait()
 	var errs []error
 	for backend, apps := range d.residents(cfg, placement.Merge(nil, copies)) {
-		client, limits := clients[backend], map[string]admission.App{}
+		client, limits := clients[backend], map[string]settings.AppLimits{}
 		if client == nil {
 			continue
 		}

@@ -17,7 +17,7 @@ func statedPolicies(s *site) string {
 	s.must(err)
 	var policies []string
 	for _, app := range cfg.Apps {
-		policies = append(policies, string(app.Limits.Limits.Eviction))
+		policies = append(policies, string(app.Limits.Eviction))
 	}
 	return strings.Join(policies, " ")
 }

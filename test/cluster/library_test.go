@@ -91,7 +91,7 @@ func TestInvalidation(t *testing.T) {
 	var billing *settings.App
 	w := start(t, withSide(redistest.Start(t, flavorFor(t))), func(s *gatewaytest.Setup) {
 		billing = s.Apps["prod.billing"]
-		billing.Limits.Streams = []string{"events"}
+		billing.Streams = []string{"events"}
 	})
 	template := func(text string) rule.Template {
 		parsed, err := rule.Parse(text)

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/hashslot"
 	"github.com/sublet/sublet/internal/telemetry/counter"
@@ -50,7 +50,7 @@ func TestATenantsLimitFollowsItsSlot(t *testing.T) {
 	t.Parallel()
 	redistest.Each(t, func(t *testing.T, f redistest.Flavor) {
 		limits := func(s *gatewaytest.Setup) {
-			s.Apps["prod.billing"].Limits.Tenants = admission.Limits{Memory: mb, Eviction: admission.AllKeys}
+			s.Apps["prod.billing"].Tenants.Limits = settings.Limits{Memory: mb, Eviction: settings.AllKeys}
 		}
 		w := newWorld(t, f, false, nil, limits)
 		second := w.startGateway(limits)
@@ -69,8 +69,8 @@ func TestATenantsLimitFollowsItsSlot(t *testing.T) {
 
 func TestAnAppsLimitSpansTheShards(t *testing.T) {
 	w := start(t, func(s *gatewaytest.Setup) {
-		s.Apps["prod.billing"].Limits.Limits = admission.Limits{Memory: 3 * mb, Eviction: admission.AllKeys}
-		s.Apps["prod.auth"].Limits.Limits = admission.Limits{Memory: 3 * mb, Eviction: admission.NoEviction}
+		s.Apps["prod.billing"].Limits = settings.Limits{Memory: 3 * mb, Eviction: settings.AllKeys}
+		s.Apps["prod.auth"].Limits = settings.Limits{Memory: 3 * mb, Eviction: settings.NoEviction}
 	})
 	pool := w.login("billing")
 	w.flood(pool, "t:a:", 600)

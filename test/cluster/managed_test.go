@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/sublet/sublet/internal/limits/accounting"
-	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/hashslot"
 	"github.com/sublet/sublet/test/harness/gatewaytest"
@@ -22,7 +22,7 @@ func TestAHostThatBlocksAdministration(t *testing.T) {
 		endpoint = s.Backends["main"]
 		endpoint.Username, endpoint.Password = "gateway", "secret"
 		s.Backends["main"] = endpoint
-		s.Apps["prod.billing"].Limits.Tenants = admission.Limits{Memory: mb, Eviction: admission.NoEviction}
+		s.Apps["prod.billing"].Tenants.Limits = settings.Limits{Memory: mb, Eviction: settings.NoEviction}
 	})
 	c := w.login("billing.a")
 	progress, stop := count(t, w.login("billing.b"), "")
@@ -37,7 +37,7 @@ func TestAHostThatBlocksAdministration(t *testing.T) {
 	}
 	w.settlesAt(c, mb*8/10, mb*11/10)
 
-	err := accounting.Check(t.Context(), endpoint, map[string]admission.App{"prod.shop": {Limits: admission.Limits{Memory: mb, Eviction: admission.AllKeys}}})
+	err := accounting.Check(t.Context(), endpoint, map[string]settings.AppLimits{"prod.shop": {Limits: settings.Limits{Memory: mb, Eviction: settings.AllKeys}}})
 	if !strings.Contains(fmt.Sprint(err), "the backend refuses OBJECT") {
 		t.Errorf("a limit that evicts: %v", err)
 	}

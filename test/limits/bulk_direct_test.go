@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/test/harness/redistest"
 )
 
@@ -52,7 +52,7 @@ func newScene(random *rand.Rand, policy string) scene {
 // share returns a little less than what each writer may hold.
 func (s scene) share() int {
 	room, claimants := directMemory-2*mb, 4
-	if admission.EvictionLike(s.policy) == admission.NoEviction || (strings.HasPrefix(s.policy, "volatile") && !s.outsideTTLs) {
+	if settings.EvictionLike(s.policy) == settings.NoEviction || (strings.HasPrefix(s.policy, "volatile") && !s.outsideTTLs) {
 		room, claimants = min(room, directMemory*(100-s.full)/100-footprint), 3
 	}
 	return max(room*3/4/claimants/2, 0) // Two of the writers are tenants of one app.

@@ -8,7 +8,6 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/sublet/sublet/internal/limits/accounting"
-	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/redis/resp"
 	"github.com/sublet/sublet/test/harness/gatewaytest"
@@ -26,14 +25,14 @@ type (
 	setup  = gatewaytest.Setup
 	client = redistest.Client
 	// limits are by app. prod.billing and prod.shop have tenants.
-	limits = map[string]admission.App
+	limits = map[string]settings.AppLimits
 )
 
-func lru(memory int64) admission.Limits {
-	return admission.Limits{Memory: memory, Eviction: admission.AllKeys}
+func lru(memory int64) settings.Limits {
+	return settings.Limits{Memory: memory, Eviction: settings.AllKeys}
 }
-func strict(memory int64) admission.Limits {
-	return admission.Limits{Memory: memory, Eviction: admission.NoEviction}
+func strict(memory int64) settings.Limits {
+	return settings.Limits{Memory: memory, Eviction: settings.NoEviction}
 }
 
 func with(apps limits) func(*setup) {
@@ -41,8 +40,19 @@ func with(apps limits) func(*setup) {
 		s.Accountant = accounting.Run
 		s.Apps["prod.shop"].Tenants = &settings.Tenants{Secret: "shop-secret"}
 		for name, app := range s.Apps {
-			app.Limits = apps[name]
+			setLimits(app, apps[name])
 		}
+	}
+}
+
+func setLimits(app *settings.App, all settings.AppLimits) {
+	app.Limits, app.Needs, app.Invalidates, app.Streams = all.Limits, all.Needs, all.Invalidates, all.Streams
+	if app.Tenants == nil {
+		return
+	}
+	app.Tenants.Limits, app.Tenants.Overrides = all.Tenants, map[string]settings.Override{}
+	for tenant, own := range all.Overrides {
+		app.Tenants.Overrides[tenant] = settings.Override{Limits: own}
 	}
 }
 

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/test/harness/redistest"
 )
 
@@ -66,7 +66,7 @@ func TestKeysThatWereThereFirstGoInTheOrderOfTheirUse(t *testing.T) {
 func TestVolatileEvictsOnlyKeysWithATTL(t *testing.T) {
 	t.Parallel()
 	backend := redistest.Start(t, redistest.Default(t), "--maxmemory-policy", "allkeys-lfu")
-	a := start(t, backend, limits{"prod.auth": {Limits: admission.Limits{Memory: mb, Eviction: admission.Volatile}}}).Login(t, "prod.auth")
+	a := start(t, backend, limits{"prod.auth": {Limits: settings.Limits{Memory: mb, Eviction: settings.Volatile}}}).Login(t, "prod.auth")
 	write(t, a, "lasting", 300, "EX", "1000")
 	run(t, []*client{a}, 300, 100, func(i int) []string { return []string{"PERSIST", key("lasting", i)} })
 	if oom := write(t, a, "passing", 3000, "EX", "1000"); oom > 0 || count(a, "lasting", 300) < 300 {
@@ -161,7 +161,7 @@ func TestOverwritesEvictNothing(t *testing.T) {
 func TestTenantsShareTheirAppsLimit(t *testing.T) {
 	t.Parallel()
 	backend := redistest.Start(t, redistest.Default(t))
-	g := start(t, backend, limits{"prod.billing": {Limits: lru(8 * mb), Overrides: map[string]admission.Limits{"queue": {Eviction: admission.NoEviction}}}})
+	g := start(t, backend, limits{"prod.billing": {Limits: lru(8 * mb), Overrides: map[string]settings.Limits{"queue": {Eviction: settings.NoEviction}}}})
 	quiet, noisy, queue := g.Login(t, "prod.billing.quiet"), g.Login(t, "prod.billing.noisy"), g.Login(t, "prod.billing.queue")
 	write(t, quiet, "k", 1000)
 	write(t, noisy, "k", 15_000)

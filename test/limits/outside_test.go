@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/test/harness/gatewaytest"
 	"github.com/sublet/sublet/test/harness/redistest"
 )
@@ -127,8 +127,8 @@ func TestAnOnlyAppHasAllOfABackendThatDoesNotEvict(t *testing.T) {
 
 func TestEachAppHasAFloorBesideNeighboursThatCannotEvict(t *testing.T) {
 	const floor = 1500 // keys: a quarter of a third of what 32 MB leave, less some
-	for name, neighbours := range map[string]admission.Limits{
-		"noeviction": {}, "no TTLs": {Eviction: admission.Volatile}, "kept": {Eviction: admission.AllKeys, Keep: []string{"k*"}},
+	for name, neighbours := range map[string]settings.Limits{
+		"noeviction": {}, "no TTLs": {Eviction: settings.Volatile}, "kept": {Eviction: settings.AllKeys, Keep: []string{"k*"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

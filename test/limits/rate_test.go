@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/sublet/sublet/internal/gateway"
-	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/redis/resp"
 	"github.com/sublet/sublet/test/harness/redistest"
 )
@@ -16,7 +16,7 @@ import (
 func TestOpsAreSlowedAcrossGateways(t *testing.T) {
 	t.Parallel()
 	backend := redistest.Start(t, redistest.Default(t))
-	apps := limits{"prod.billing": {Tenants: admission.Limits{Ops: 1000}}, "prod.shop": {Limits: admission.Limits{Ops: 1000}}}
+	apps := limits{"prod.billing": {Tenants: settings.Limits{Ops: 1000}}, "prod.shop": {Limits: settings.Limits{Ops: 1000}}}
 	one, two := start(t, backend, apps), start(t, backend, apps)
 	for _, logins := range [][2]string{{"prod.billing.a", "prod.billing"}, {"prod.shop.a", "prod.shop.b"}} {
 		clients := []*client{one.Login(t, logins[0]), two.Login(t, logins[1])}
@@ -31,7 +31,7 @@ func TestOpsAreSlowedAcrossGateways(t *testing.T) {
 
 func TestConnectionsAreRefusedClearly(t *testing.T) {
 	t.Parallel()
-	g := start(t, redistest.Start(t, redistest.Default(t)), limits{"prod.billing": {Limits: admission.Limits{Connections: 3}, Tenants: admission.Limits{Connections: 2}}})
+	g := start(t, redistest.Start(t, redistest.Default(t)), limits{"prod.billing": {Limits: settings.Limits{Connections: 3}, Tenants: settings.Limits{Connections: 2}}})
 	refused := func(login, want string) {
 		t.Helper()
 		c := redistest.Dial(t, g.Addr)

@@ -3,9 +3,9 @@ package accounting
 import (
 	"time"
 
-	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/limits/share"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/settings"
 )
 
 // totals are what an account adds to its app's figures.
@@ -28,7 +28,7 @@ type account struct {
 	prefix keyspace.Prefix // of database 0
 	index  uint32          // in leader.accounts
 	place  int             // in app.list
-	limits admission.Limits
+	limits settings.Limits
 	whole  int64 // its limit on memory, of which limits has this node's part
 
 	queue       queue
@@ -80,7 +80,7 @@ func (a *account) stuck() bool {
 	switch {
 	case a.app.coverage == counted:
 		return false
-	case a.limits.Eviction == admission.NoEviction:
+	case a.limits.Eviction == settings.NoEviction:
 		return true
 	}
 	return a.app.coverage == tracked && a.fixed == a.bytes
@@ -93,7 +93,7 @@ func (a *account) sum(scanned float64) totals {
 	t.pending = a.unsettled + a.suspected
 	t.claim = t.held
 	t.claim.Size += a.unseen(scanned) + a.unexplained + a.suspected
-	if a.limits.Eviction == admission.NoEviction {
+	if a.limits.Eviction == settings.NoEviction {
 		t.claim.Fixed = t.claim.Size
 	}
 	return t

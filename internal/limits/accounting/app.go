@@ -9,6 +9,7 @@ import (
 	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/limits/share"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/settings"
 )
 
 // A coverage says how the leader knows an app's usage.
@@ -142,9 +143,9 @@ func (l *leader) configureApp(a *app, configs []admission.App) {
 		a.pool = max(a.pool, config.Pool())
 	}
 	a.allEvict = !slices.ContainsFunc(configs, func(config admission.App) bool {
-		return cmp.Or(config.Limits.Eviction, admission.EvictionLike(l.info.Policy)) != admission.AllKeys || config.Absent || config.Except != nil ||
-			config.Any(func(own admission.Limits) bool {
-				return len(own.Keep) > 0 || (own.Eviction != "" && own.Eviction != admission.AllKeys)
+		return cmp.Or(config.Limits.Eviction, settings.EvictionLike(l.info.Policy)) != settings.AllKeys || config.Absent || config.Except != nil ||
+			config.Any(func(own settings.Limits) bool {
+				return len(own.Keep) > 0 || (own.Eviction != "" && own.Eviction != settings.AllKeys)
 			})
 	})
 	requeue := false
@@ -172,7 +173,7 @@ func (l *leader) requeueApps(which func(*app) bool) {
 	}
 }
 
-func (l *leader) limitsOf(acct *account) (limits admission.Limits) {
+func (l *leader) limitsOf(acct *account) (limits settings.Limits) {
 	// Gateways hear of a move at slightly different times.
 	configs := slices.DeleteFunc(slices.Clone(acct.app.configs), func(config admission.App) bool { return !config.Lives(acct.name.Tenant) })
 	if len(configs) == 0 {
@@ -180,13 +181,13 @@ func (l *leader) limitsOf(acct *account) (limits admission.Limits) {
 	}
 	for i, config := range configs {
 		own := config.Of(acct.name.Tenant)
-		own.Eviction = cmp.Or(own.Eviction, admission.EvictionLike(l.info.Policy))
+		own.Eviction = cmp.Or(own.Eviction, settings.EvictionLike(l.info.Policy))
 		if i > 0 {
-			own = admission.Safest(limits, own)
+			own = safest(limits, own)
 		}
 		limits = own
 		if config.Tenanted != acct.app.configs[0].Tenanted { // They do not even agree on whose a key is.
-			limits.Eviction = admission.NoEviction
+			limits.Eviction = settings.NoEviction
 		}
 	}
 	acct.whole = limits.Memory
@@ -205,4 +206,19 @@ func (l *leader) owner(stored []byte) (a *app, tenant []byte, db int, key []byte
 		return nil, nil, 0, nil
 	}
 	return a, tenant, db, key
+}
+
+// safest joins two gateways' views of one namespace's memory, so that no key is
+// evicted unless both allow it. Both must have an Eviction.
+func safest(a, b settings.Limits) settings.Limits {
+	rank := []settings.Eviction{settings.AllKeys, settings.Volatile, settings.NoEviction}
+	joined := settings.Limits{
+		Memory:   max(a.Memory, b.Memory),
+		Eviction: rank[max(slices.Index(rank, a.Eviction), slices.Index(rank, b.Eviction))],
+		Keep:     slices.Concat(a.Keep, b.Keep),
+	}
+	if min(a.Memory, b.Memory) == 0 && joined.Eviction != settings.NoEviction {
+		joined.Memory = 0
+	}
+	return joined
 }

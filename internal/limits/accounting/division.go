@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/limits/share"
+	"github.com/sublet/sublet/internal/namespace/settings"
 )
 
 // A division is how the backend's memory is shared in one round.
@@ -184,7 +184,7 @@ func (a *app) claims(wanting []*account, wantOf func(*account) int64) share.App 
 
 // wantIsFixed reports whether what the account waits to write is likely never to be evicted.
 func (a *account) wantIsFixed() bool {
-	return a.limits.Eviction == admission.NoEviction || (a.stuck() && a.bytes > 0)
+	return a.limits.Eviction == settings.NoEviction || (a.stuck() && a.bytes > 0)
 }
 
 func (a *account) ceilingOf(c share.Ceilings) int64 {

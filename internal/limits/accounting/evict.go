@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/redis/resp"
 	"github.com/sublet/sublet/internal/telemetry/counter"
 )
@@ -170,7 +170,7 @@ func (l *leader) addUpExcess() {
 	l.eachAtRisk(func(acct *account) {
 		size := acct.held.Size + acct.unseen(l.build.scanned)
 		over := size + l.wantOfBackend(acct) - acct.backendCeiling(0)
-		if acct.limits.Eviction != admission.NoEviction && over > 0 {
+		if acct.limits.Eviction != settings.NoEviction && over > 0 {
 			excess += min(over, size-acct.held.Fixed)
 		}
 	})
@@ -259,7 +259,7 @@ func (l *leader) takeResult(acct *account, i id, result int64, forOwn bool) {
 // needsScript reports whether a key must be evicted by evictScript, and not by a plain UNLINK.
 func (l *leader) needsScript(e *entry) bool {
 	full := l.info.MaxMemory > 0 && brimming(l.info) // A full server queues no transaction.
-	return l.lfu() || full || l.node.Clustered() || l.accounts[e.account].limits.Eviction == admission.Volatile
+	return l.lfu() || full || l.node.Clustered() || l.accounts[e.account].limits.Eviction == settings.Volatile
 }
 
 // spareUsed gives another turn to the victims that have been used since their stamp,
@@ -377,7 +377,7 @@ func (l *leader) appendEviction(request []byte, victims []id) []byte {
 		request = l.appendKey(request, i)
 		e := l.ledger.at(i)
 		stamp := int64(max(e.stamp, 1))
-		if l.accounts[e.account].limits.Eviction == admission.Volatile {
+		if l.accounts[e.account].limits.Eviction == settings.Volatile {
 			stamp = -stamp
 		}
 		var digits [20]byte

@@ -15,6 +15,7 @@ import (
 	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/limits/share"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/hashslot"
 )
@@ -93,9 +94,9 @@ func (s *server) lacks(apps map[string]admission.App) error {
 		const fix = ": allow that for the gateway's user, or use another backend, or remove the limit"
 		fault := cmp.Or(s.leaseFault, s.ledgerFault)
 		add(fault != "" && app.BoundsMemory(), "has a memory limit, but %s"+fix, fault)
-		add(s.clockFault != "" && app.Any(func(l admission.Limits) bool { return l.Memory > 0 && l.Eviction != admission.NoEviction }),
+		add(s.clockFault != "" && app.Any(func(l settings.Limits) bool { return l.Memory > 0 && l.Eviction != settings.NoEviction }),
 			"evicts its coldest keys, but %s"+fix, s.clockFault)
-		add(s.leaseFault != "" && app.Any(func(l admission.Limits) bool { return l.Ops > 0 }), "has a limit on ops, which gateways share, but %s"+fix, s.leaseFault)
+		add(s.leaseFault != "" && app.Any(func(l settings.Limits) bool { return l.Ops > 0 }), "has a limit on ops, which gateways share, but %s"+fix, s.leaseFault)
 		add(app.Needs.Persistence && s.info["aof_enabled"] != "1" && !s.snapshots,
 			"needs persistence, but the backend shows neither an append-only file nor snapshots: set `appendonly yes` there")
 		add(client.Older(s.info, app.Needs.Version),
@@ -124,8 +125,8 @@ func (s *server) warn(logger *slog.Logger, apps map[string]admission.App, unfit 
 		return
 	}
 	for name, app := range apps {
-		guarded := app.Any(func(l admission.Limits) bool { return l.Eviction == admission.NoEviction || len(l.Keep) > 0 })
-		if policy := s.info["maxmemory_policy"]; guarded && policy != string(admission.NoEviction) {
+		guarded := app.Any(func(l settings.Limits) bool { return l.Eviction == settings.NoEviction || len(l.Keep) > 0 })
+		if policy := s.info["maxmemory_policy"]; guarded && policy != string(settings.NoEviction) {
 			logger.Warn("the backend itself may evict protected keys if it is filled other than through a gateway; set its maxmemory-policy to noeviction",
 				"app", name, "policy", policy)
 		}
@@ -133,8 +134,12 @@ func (s *server) warn(logger *slog.Logger, apps map[string]admission.App, unfit 
 }
 
 // Check returns what a backend cannot do that the apps' limits and needs
-// require. A backend that cannot be reached is checked when it can, by Keep.
-func Check(ctx context.Context, endpoint client.Endpoint, apps map[string]admission.App) error {
+// require. A backend that cannot be reached is checked when it can, by Run.
+func Check(ctx context.Context, endpoint client.Endpoint, limits map[string]settings.AppLimits) error {
+	apps := map[string]admission.App{}
+	for name, app := range limits {
+		apps[name] = admission.App{AppLimits: app}
+	}
 	if (&server{leaseFault: "?", clockFault: "?"}).lacks(apps) == nil {
 		return nil // Nothing is promised.
 	}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/limits/share"
+	"github.com/sublet/sublet/internal/namespace/settings"
 )
 
 // The least room, and reserve, that a backend's writers have while nothing waits to be evicted.
@@ -54,7 +55,7 @@ func (l *leader) grant() *admission.Grant {
 // firstGrant returns what holds of a backend about whose keys nothing is known yet.
 func firstGrant(info share.Info, sharing bool) admission.BackendGrant {
 	g := admission.BackendGrant{Bounded: sharing, MaxMemory: info.MaxMemory, Used: info.Used}
-	g.Evicts = admission.EvictionLike(info.Policy) != admission.NoEviction
+	g.Evicts = settings.EvictionLike(info.Policy) != settings.NoEviction
 	marks := share.ServerMarks(info.MaxMemory)
 	g.Room = max(blindMark(info)-info.Used, 0)
 	g.Reserve = max(min(info.MaxMemory-marks.Hard, info.MaxMemory-info.Used)/2, minReserve)
@@ -166,7 +167,7 @@ func (l *leader) leafGrant(acct *account, backendRoom int64) admission.AccountGr
 
 // hardLimit is how far writes may run ahead of eviction.
 func (a *account) hardLimit() int64 {
-	if a.limits.Eviction == admission.NoEviction {
+	if a.limits.Eviction == settings.NoEviction {
 		return a.limits.Memory
 	}
 	return a.limits.Memory + a.limits.Memory/16

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/limits/share"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/resp"
 )
@@ -206,12 +206,12 @@ func (l *leader) sharing() bool {
 	if l.info.MaxMemory == 0 || !l.able {
 		return false
 	}
-	if len(l.apps) != 1 || admission.EvictionLike(l.info.Policy) != admission.NoEviction {
+	if len(l.apps) != 1 || settings.EvictionLike(l.info.Policy) != settings.NoEviction {
 		return true
 	}
 	for _, a := range l.apps {
 		for _, config := range a.configs {
-			if config.Tenanted || (config.Limits.Eviction != "" && config.Limits.Eviction != admission.NoEviction) {
+			if config.Tenanted || (config.Limits.Eviction != "" && config.Limits.Eviction != settings.NoEviction) {
 				return true
 			}
 		}

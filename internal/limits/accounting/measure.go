@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/limits/share"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/redis/glob"
 	"github.com/sublet/sublet/internal/redis/resp"
 )
@@ -281,7 +281,7 @@ func (l *leader) count(acct *account, e *entry, sign int64) {
 func (l *leader) classify(i id) {
 	e := l.ledger.at(i)
 	acct := l.accounts[e.account]
-	stays := acct.limits.Eviction == admission.NoEviction || (acct.limits.Eviction == admission.Volatile && e.deadline == 0)
+	stays := acct.limits.Eviction == settings.NoEviction || (acct.limits.Eviction == settings.Volatile && e.deadline == 0)
 	for _, pattern := range acct.limits.Keep {
 		stays = stays || glob.Match(pattern, string(l.ledger.names.get(e.name)))
 	}

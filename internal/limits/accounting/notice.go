@@ -5,9 +5,9 @@ import (
 	"maps"
 	"time"
 
-	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/limits/share"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
@@ -59,7 +59,7 @@ func (l *leader) logRefusal(acct *account) {
 		return
 	}
 	why, fix := l.shortage(acct)
-	if acct.limits.Eviction != admission.AllKeys {
+	if acct.limits.Eviction != settings.AllKeys {
 		fix += "; or, if it is a cache, give it `eviction: allkeys-lru`"
 	}
 	l.logger.Warn("refusing writes for a fair share", "login", acct.name.String(), "holds", units.Bytes(acct.held.Size), "why", why, "fix", fix)

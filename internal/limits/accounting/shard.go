@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/sublet/sublet/internal/gateway/upstream"
-	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/limits/share"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/redis/hashslot"
 )
 
@@ -107,7 +107,7 @@ func (l *leader) addElsewhere(a *app, claims *share.App) {
 // partOf returns one node's part of a spread namespace's limit. Each node may fill
 // only its share of the room that is left, since all may at once. Where keys can be
 // evicted, each may also have an equal part, for which the others then give way.
-func partOf(whole, here, elsewhere, shards int64, eviction admission.Eviction) int64 {
+func partOf(whole, here, elsewhere, shards int64, eviction settings.Eviction) int64 {
 	if whole == 0 {
 		return 0
 	}
@@ -115,7 +115,7 @@ func partOf(whole, here, elsewhere, shards int64, eviction admission.Eviction) i
 	if room := part - here; room > 0 {
 		part = here + (room+shards-1)/shards
 	}
-	if eviction != admission.NoEviction {
+	if eviction != settings.NoEviction {
 		part = max(part, whole/shards)
 	}
 	return max(part, 2)

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/telemetry/counter"
 )
 
@@ -13,8 +14,8 @@ func tenantOf(app string, n int) keyspace.Name {
 	return keyspace.Name{Env: "prod", App: app, Tenant: strconv.Itoa(n)}
 }
 
-func bookOf(tenants Limits, backend BackendGrant) *Controller {
-	b, app := NewController(new(counter.Registry)), App{Tenanted: true, Tenants: tenants}
+func bookOf(tenants settings.Limits, backend BackendGrant) *Controller {
+	b, app := NewController(new(counter.Registry)), App{AppLimits: settings.AppLimits{Tenanted: true, Tenants: tenants}}
 	b.Configure(map[keyspace.Name]App{tenantOf("a", 0).AppName(): app, tenantOf("b", 0).AppName(): app})
 	b.Expect(backend)
 	return b
@@ -36,7 +37,7 @@ func TestFloodsStayWithinTheCreditAndLeaveSomeForOthers(t *testing.T) {
 	for seed := range 200 {
 		random := rand.New(rand.NewPCG(uint64(seed), 2))
 		grant := BackendGrant{Bounded: true, Room: random.Int64N(8 << 20), Reserve: 1<<20 + random.Int64N(1<<20)}
-		b, flooders := bookOf(Limits{}, grant), 1+random.IntN(1<<random.IntN(10))
+		b, flooders := bookOf(settings.Limits{}, grant), 1+random.IntN(1<<random.IntN(10))
 		var total int64
 		for n := range flooders {
 			total += spend(b.Account(tenantOf("a", n)), 500+random.Int64N(20_000))
@@ -54,14 +55,14 @@ func TestFloodsStayWithinTheCreditAndLeaveSomeForOthers(t *testing.T) {
 }
 
 func TestANamespaceGoesOnFromItsLastKnownUsage(t *testing.T) {
-	b := bookOf(Limits{Memory: 1000, Eviction: NoEviction}, BackendGrant{})
+	b := bookOf(settings.Limits{Memory: 1000, Eviction: settings.NoEviction}, BackendGrant{})
 	if first := spend(b.Account(tenantOf("a", 0)), 10); first != 1000 {
 		t.Errorf("a new tenant could write %d bytes of 1000", first)
 	}
 	b.Report()
 	b.Apply(&Grant{Accounts: []AccountGrant{{Login: "prod.a.0", Bytes: 1000, Keys: 1, Limit: 1000, Stuck: true}}}, b.Version(), true)
 	admit(t, b.Account(tenantOf("a", 0)), Cost{Bytes: 10}, Deny)
-	b.Configure(map[keyspace.Name]App{tenantOf("a", 0).AppName(): {Tenanted: true, Tenants: Limits{Memory: 1500, Eviction: NoEviction}}})
+	b.Configure(map[keyspace.Name]App{tenantOf("a", 0).AppName(): {AppLimits: settings.AppLimits{Tenanted: true, Tenants: settings.Limits{Memory: 1500, Eviction: settings.NoEviction}}}})
 	if more := spend(b.Account(tenantOf("a", 0)), 10); more != 500 {
 		t.Errorf("with 500 bytes more of a limit, it could write %d", more)
 	}
@@ -69,7 +70,7 @@ func TestANamespaceGoesOnFromItsLastKnownUsage(t *testing.T) {
 
 func TestWithoutALeaderOnlyTheBackendsGrowthUsesUpCredit(t *testing.T) {
 	const used = 50_000
-	b := bookOf(Limits{Memory: 1000, Eviction: NoEviction}, BackendGrant{Bounded: true, Room: 5000, Used: used})
+	b := bookOf(settings.Limits{Memory: 1000, Eviction: settings.NoEviction}, BackendGrant{Bounded: true, Room: 5000, Used: used})
 	g := b.Account(tenantOf("a", 0))
 	for _, step := range []struct{ want, growth int64 }{{1000, 300}, {700, 300}, {700, 1000}, {0, 4500}} {
 		if got := spend(g, 10); got != step.want {

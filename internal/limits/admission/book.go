@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/telemetry/counter"
 )
 
@@ -73,7 +74,7 @@ type Account struct {
 	app      *appAccount
 	name     keyspace.Name
 	counters *counter.Set
-	limits   Limits
+	limits   settings.Limits
 	pace     pace
 	clients  int
 	listed   bool // in Book.dirty
@@ -128,7 +129,7 @@ func (b *Controller) Configure(apps map[keyspace.Name]App) {
 			a.reserve, a.ceiling, a.sharedCeiling = 0, 0, 0
 		}
 		a.config, a.boundsMemory, changed = config, config.BoundsMemory(), true
-		a.boundsTenantOps = config.Tenanted && (config.Tenants.Ops > 0 || (&App{Overrides: config.Overrides}).Any(func(l Limits) bool { return l.Ops > 0 }))
+		a.boundsTenantOps = config.Tenanted && config.AnyTenant(func(l settings.Limits) bool { return l.Ops > 0 })
 		a.pace.setLimit(config.Limits.Ops)
 		for _, g := range a.gates {
 			g.configure()
@@ -276,8 +277,8 @@ func (g *Account) Disconnect() {
 // A Usage is what a login may be told of its own memory.
 type Usage struct {
 	Bytes, Keys int64
-	Limit       int64    // 0 where only the backend's holds
-	Eviction    Eviction // empty likewise
+	Limit       int64             // 0 where only the backend's holds
+	Eviction    settings.Eviction // empty likewise
 }
 
 // Usage returns the gate's usage. That of an app includes its tenants'.

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/settings"
 )
 
 // Shard makes the book that of one node of a Cluster, among all the nodes' books.
@@ -31,13 +32,15 @@ func (b *Controller) Retire() {
 // ConfigureFront is Configure for a book that counts only ops and connections.
 func (b *Controller) ConfigureFront(apps map[keyspace.Name]App) {
 	front := map[keyspace.Name]App{}
-	rates := func(l Limits) Limits { return Limits{Ops: l.Ops, Connections: l.Connections} }
+	rates := func(l settings.Limits) settings.Limits {
+		return settings.Limits{Ops: l.Ops, Connections: l.Connections}
+	}
 	for name, a := range apps {
-		f := App{Limits: rates(a.Limits), Tenanted: a.Tenanted, Tenants: rates(a.Tenants), Overrides: map[string]Limits{}}
+		f := settings.AppLimits{Limits: rates(a.Limits), Tenanted: a.Tenanted, Tenants: rates(a.Tenants), Overrides: map[string]settings.Limits{}}
 		for tenant, own := range a.Overrides {
 			f.Overrides[tenant] = rates(own)
 		}
-		front[name] = f
+		front[name] = App{AppLimits: f}
 	}
 	b.front.Store(true)
 	b.Configure(front)

@@ -1,13 +1,15 @@
-// Package settings decides who may log in and what each login may name. A
-// Directory is an immutable snapshot; it knows nothing of sockets or YAML.
+// Package settings is the one model of apps' and tenants' settings: who may log in,
+// what each login may name, and its limits. A Directory is a checked, immutable
+// snapshot. The package knows nothing of sockets or YAML.
 package settings
 
 import (
 	"errors"
 	"fmt"
+	"reflect"
+	"slices"
 	"strings"
 
-	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/namespace/shield"
 	"github.com/sublet/sublet/internal/redis/command"
@@ -23,13 +25,18 @@ type App struct {
 	Deny      []string
 	Tenants   *Tenants // nil for an app without tenants
 	Shield    []shield.Rule
-	Limits    admission.App
+	Limits    Limits // of the app together with its tenants
+	Needs     Needs
+	// An app that Invalidates has dead letters. Those and its Streams of events are never evicted.
+	Invalidates bool
+	Streams     []string
 }
 
 // Tenants is the settings of an app's tenants.
 type Tenants struct {
 	Secret    string
 	Shared    []string // prefixes that the app login may use beside t:<tenant>:
+	Limits    Limits   // of each by itself
 	Overrides map[string]Override
 }
 
@@ -38,6 +45,55 @@ type Override struct {
 	Passwords []string // replace the derived password
 	Disabled  bool
 	Backend   string // if not its app's
+	Limits    Limits // a zero field is inherited from Tenants.Limits
+}
+
+// AllLimits gathers the limits of the app and its tenants.
+func (a *App) AllLimits() AppLimits {
+	all := AppLimits{Limits: a.Limits, Needs: a.Needs, Invalidates: a.Invalidates, Streams: a.Streams}
+	if a.Tenants == nil {
+		return all
+	}
+	all.Tenanted, all.Tenants, all.Overrides = true, a.Tenants.Limits, map[string]Limits{}
+	for tenant, override := range a.Tenants.Overrides {
+		if !reflect.ValueOf(override.Limits).IsZero() {
+			all.Overrides[tenant] = override.Limits
+		}
+	}
+	return all
+}
+
+// check reports all that is wrong with the settings. A reader of files calls the
+// exported checks itself, so that it can give the line.
+func (a *App) check() error {
+	errs := []error{a.Limits.Check("")}
+	if slices.Contains(a.Passwords, "") {
+		errs = append(errs, errors.New("a password is empty"))
+	}
+	if a.Needs.Version != "" {
+		errs = append(errs, CheckVersion(a.Needs.Version))
+	}
+	for _, entry := range a.Deny {
+		errs = append(errs, CheckDeny(entry))
+	}
+	for _, context := range a.Contexts {
+		errs = append(errs, CheckContext(context))
+	}
+	if a.Tenants != nil {
+		errs = append(errs, a.Tenants.check())
+	}
+	return errors.Join(errs...)
+}
+
+func (t *Tenants) check() error {
+	errs := []error{t.Limits.Check("")}
+	for _, prefix := range t.Shared {
+		errs = append(errs, CheckShared(prefix))
+	}
+	for _, override := range t.Overrides {
+		errs = append(errs, override.Limits.Check(t.Limits.Eviction))
+	}
+	return errors.Join(errs...)
 }
 
 // CheckDeny reports what is wrong with an entry of App.Deny.

@@ -25,11 +25,10 @@ func NewDirectory(apps []App) (*Directory, error) {
 		if name, err := keyspace.Parse(app.Name.String()); err != nil || name != app.Name.AppName() || d.apps[name] != nil {
 			return nil, fmt.Errorf("app %q: the name is not a valid env.app, or is used twice", app.Name)
 		}
-		policy, err := newPolicy(app)
-		if err != nil {
+		if err := app.check(); err != nil {
 			return nil, fmt.Errorf("app %s: %w", app.Name, err)
 		}
-		d.apps[app.Name] = policy
+		d.apps[app.Name] = newPolicy(app)
 	}
 	return d, nil
 }

@@ -2,12 +2,10 @@ package settings
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
-	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/namespace/shield"
 	"github.com/sublet/sublet/internal/redis/command"
@@ -16,34 +14,23 @@ import (
 // A Policy is the rules of one app, for all its logins.
 type Policy struct {
 	app    App
+	limits AppLimits
 	denied []bool // by Spec.ID
 }
 
-func newPolicy(app App) (*Policy, error) {
+// newPolicy takes an app that has been checked.
+func newPolicy(app App) *Policy {
 	specs := command.Builtin().All()
-	p := &Policy{app: app, denied: make([]bool, len(specs))}
-	var errs []error
+	p := &Policy{app: app, limits: app.AllLimits(), denied: make([]bool, len(specs))}
 	for _, entry := range app.Deny {
-		denied, err := deniedBy(entry)
-		errs = append(errs, err)
+		denied, _ := deniedBy(entry)
 		for _, spec := range specs {
-			if err == nil && (spec == denied || spec.Parent == denied || (denied.Name == "eval" && spec.Group == "scripting")) {
+			if spec == denied || spec.Parent == denied || (denied.Name == "eval" && spec.Group == "scripting") {
 				p.denied[spec.ID] = true
 			}
 		}
 	}
-	for _, context := range app.Contexts {
-		errs = append(errs, CheckContext(context))
-	}
-	if app.Tenants != nil {
-		for _, prefix := range app.Tenants.Shared {
-			errs = append(errs, CheckShared(prefix))
-		}
-	}
-	if slices.Contains(app.Passwords, "") {
-		errs = append(errs, errors.New("a password is empty"))
-	}
-	return p, errors.Join(errs...)
+	return p
 }
 
 // Backend names the backend that holds the app's keys.
@@ -53,11 +40,7 @@ func (p *Policy) Backend() string { return p.app.Backend }
 func (p *Policy) Tenanted() bool { return p.app.Tenants != nil }
 
 // Limits returns the app's limits.
-func (p *Policy) Limits() admission.App {
-	limits := p.app.Limits
-	limits.Tenanted = p.Tenanted()
-	return limits
-}
+func (p *Policy) Limits() AppLimits { return p.limits }
 
 // Layout returns how the app's keys are named on a backend.
 func (p *Policy) Layout(cluster bool) keyspace.Layout {
@@ -77,7 +60,9 @@ func (p *Policy) Elsewhere() (tenants []string) {
 }
 
 // Lifted returns the policy without its deny list.
-func (p *Policy) Lifted() *Policy { return &Policy{app: p.app, denied: make([]bool, len(p.denied))} }
+func (p *Policy) Lifted() *Policy {
+	return &Policy{app: p.app, limits: p.limits, denied: make([]bool, len(p.denied))}
+}
 
 // Shield returns the rules of the app's shield.
 func (p *Policy) Shield() []shield.Rule { return p.app.Shield }
@@ -96,7 +81,7 @@ func (p *Policy) Rules(login keyspace.Name) Rules {
 		rules.Pooled, rules.Shared = true, append(slices.Clone(p.app.Tenants.Shared), keyspace.LibraryContext+":")
 	}
 	if login.Tenant == "" {
-		rules.Exempt = p.app.Limits.Streams
+		rules.Exempt = p.app.Streams
 	}
 	return rules
 }

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
@@ -69,7 +69,7 @@ func (a *audit) noisyNamespaces() (findings []Finding) {
 		total.add(o.Tally)
 	}
 	if crowds(apps, total) {
-		if app := a.apps[apps[0].name]; app == nil || app.Limits.Limits.Memory == 0 {
+		if app := a.apps[apps[0].name]; app == nil || app.Limits.Memory == 0 {
 			findings = a.noisyApp(apps, total)
 		}
 	}
@@ -77,7 +77,7 @@ func (a *audit) noisyNamespaces() (findings []Finding) {
 	for _, o := range apps {
 		if all := tenants[o.name]; len(findings) < listed && crowds(all, totals[o.name]) {
 			tenant := strings.TrimPrefix(all[0].name, o.name+".")
-			if app := a.apps[o.name]; app == nil || !app.Limits.Tenanted || app.Limits.Of(tenant).Memory == 0 {
+			if app := a.apps[o.name]; app == nil || app.Tenants == nil || app.AllLimits().Of(tenant).Memory == 0 {
 				findings = append(findings, a.noisyTenant(o.name, tenant, all, totals[o.name])...)
 			}
 		}
@@ -135,9 +135,9 @@ func (a *audit) crowding(owners []*owner, total Tally, of string) (d draft, room
 // limits returns those for an owner, in the words of sublet.yaml. They never evict
 // what has no TTL.
 func (o *owner) limits(bytes int64) string {
-	eviction := admission.Volatile
+	eviction := settings.Volatile
 	if o.lacksTTLs() {
-		eviction = admission.NoEviction
+		eviction = settings.NoEviction
 	}
 	bytes = max(bytes, (o.Bytes-o.ExpiringBytes)/4*5) // Under less, it could not write at all.
 	return fmt.Sprintf("{memory: %s, eviction: %s}", confSize(bytes), eviction)

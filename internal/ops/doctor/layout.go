@@ -164,7 +164,7 @@ func (a *audit) strays() (strays []stray) {
 // shares reports whether the config lets a context have keys that are no tenant's.
 func (a *audit) shares(login, context string) bool {
 	app := a.apps[login]
-	return app != nil && app.Tenants != nil && slices.ContainsFunc(slices.Concat(app.Tenants.Shared, app.Limits.Streams), func(prefix string) bool {
+	return app != nil && app.Tenants != nil && slices.ContainsFunc(slices.Concat(app.Tenants.Shared, app.Streams), func(prefix string) bool {
 		return strings.HasPrefix(prefix, context+":") || strings.HasPrefix(context+":", prefix)
 	})
 }

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
@@ -93,15 +93,15 @@ func (a *audit) evictionPolicy() (findings []Finding) {
 	for _, policy := range slices.Sorted(maps.Keys(byPolicy)) {
 		d, nodes := draft{id: "eviction-policy", severity: Warning}, byPolicy[policy]
 		a.describePolicy(&d, nodes)
-		switch kind := admission.EvictionLike(policy); {
+		switch kind := settings.EvictionLike(policy); {
 		case policy == "":
 			a.note("The server does not give its maxmemory-policy, so that was not checked.")
 			continue
-		case kind == admission.AllKeys && all.queues > 0:
+		case kind == settings.AllKeys && all.queues > 0:
 			a.queuesUnderAllKeys(&d, nodes, &all)
-		case kind == admission.Volatile && (unmanaged.Keys >= fewKeys || unmanaged.Bytes >= crowdingBytes) && all.lacksTTLs():
+		case kind == settings.Volatile && (unmanaged.Keys >= fewKeys || unmanaged.Bytes >= crowdingBytes) && all.lacksTTLs():
 			a.volatileWithoutTTLs(&d, nodes, &all)
-		case kind == admission.NoEviction && (len(a.cachingApps()) > 0 || (unmanaged.isCache() && !all.lacksTTLs() && !a.Private)):
+		case kind == settings.NoEviction && (len(a.cachingApps()) > 0 || (unmanaged.isCache() && !all.lacksTTLs() && !a.Private)):
 			a.cacheUnderNoEviction(&d, nodes, &unmanaged)
 		default:
 			continue
@@ -137,11 +137,11 @@ func (a *audit) queuesUnderAllKeys(d *draft, nodes []*node, all *contents) {
 	d.fact("When memory fills, Redis drops whole queues to make room, and tells no one.")
 	if all.lacksTTLs() {
 		d.say("Hardly any key has a TTL, so none is safe to evict. Writes will fail when memory is full.")
-		a.set(d, nodes, "maxmemory-policy", string(admission.NoEviction))
+		a.set(d, nodes, "maxmemory-policy", string(settings.NoEviction))
 		return
 	}
 	d.say("Evict only the keys that have a TTL.")
-	a.set(d, nodes, "maxmemory-policy", string(admission.Volatile))
+	a.set(d, nodes, "maxmemory-policy", string(settings.Volatile))
 }
 
 func (a *audit) volatileWithoutTTLs(d *draft, nodes []*node, all *contents) {
@@ -150,11 +150,11 @@ func (a *audit) volatileWithoutTTLs(d *draft, nodes []*node, all *contents) {
 	d.fact("A volatile policy evicts only keys with a TTL. When memory fills, those go at once, and then every app's writes fail.")
 	if all.queues > 0 {
 		d.say("There are queues here, such as %s, so let nothing be evicted. Or give the cached keys TTLs.", all.examples[0])
-		a.set(d, nodes, "maxmemory-policy", string(admission.NoEviction))
+		a.set(d, nodes, "maxmemory-policy", string(settings.NoEviction))
 		return
 	}
 	d.say("Only if every key here can be rebuilt. If not, give the cached keys TTLs, or choose noeviction.")
-	a.set(d, nodes, "maxmemory-policy", string(admission.AllKeys))
+	a.set(d, nodes, "maxmemory-policy", string(settings.AllKeys))
 }
 
 func (a *audit) cacheUnderNoEviction(d *draft, nodes []*node, unmanaged *contents) {
@@ -164,7 +164,7 @@ func (a *audit) cacheUnderNoEviction(d *draft, nodes []*node, unmanaged *content
 		d.say("Let the gateway evict the keys that have a TTL; or state noeviction, if they must stay. Add to apps in sublet.yaml:")
 		for _, app := range apps {
 			d.fact("%s states no eviction. %s", app.name, app.describeTTLs())
-			d.show("%s: {limits: {eviction: %s}}", app.name, admission.Volatile)
+			d.show("%s: {limits: {eviction: %s}}", app.name, settings.Volatile)
 		}
 		d.fact("When memory fills, its writes fail, though its own data could make room.")
 		return
@@ -172,7 +172,7 @@ func (a *audit) cacheUnderNoEviction(d *draft, nodes []*node, unmanaged *content
 	d.fact("%s", unmanaged.describeTTLs())
 	d.fact("When memory fills, every app's writes fail, though this data could make room.")
 	d.say("Evict the coldest keys that have a TTL. Sessions and locks that have one may then go early.")
-	a.set(d, nodes, "maxmemory-policy", string(admission.Volatile))
+	a.set(d, nodes, "maxmemory-policy", string(settings.Volatile))
 }
 
 // cachingApps returns the gateway's apps that hold a cache, and state no policy.
@@ -187,5 +187,5 @@ func (a *audit) cachingApps() (apps []*owner) {
 
 func (a *audit) statesPolicy(login string) bool {
 	app := a.apps[login]
-	return app != nil && cmp.Or(app.Limits.Limits.Eviction, app.Limits.Tenants.Eviction) != ""
+	return app != nil && cmp.Or(app.Limits.Eviction, app.AllLimits().Tenants.Eviction) != ""
 }

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/limits/share"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/telemetry/units"
 )
@@ -87,8 +87,8 @@ func (g *serverMemory) free() int64 { return max(g.MaxMemory-g.Used, 0) }
 
 // evicts reports whether the server would evict once it is full.
 func (g *serverMemory) evicts() bool {
-	policy := admission.EvictionLike(g.Policy)
-	return g.MaxMemory > 0 && (policy == admission.AllKeys || (policy == admission.Volatile && g.Expiring > 0))
+	policy := settings.EvictionLike(g.Policy)
+	return g.MaxMemory > 0 && (policy == settings.AllKeys || (policy == settings.Volatile && g.Expiring > 0))
 }
 
 // checkWorkingRoom fails if a server would evict for a job's own connections and commands.

@@ -6,9 +6,9 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/limits/share"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/redis/glob"
 	"github.com/sublet/sublet/internal/redis/hashslot"
 )
@@ -160,9 +160,9 @@ func (l *load) weigh(p *serverLoad, stored string, size int64, expires bool) (ke
 	}
 	app := l.n.settings.Directory.Policy(owner).Limits()
 	limits := app.Of(owner.Tenant)
-	eviction := cmp.Or(limits.Eviction, admission.EvictionLike(p.Policy))
+	eviction := cmp.Or(limits.Eviction, settings.EvictionLike(p.Policy))
 	kept := slices.ContainsFunc(limits.Keep, func(pattern string) bool { return glob.Match(pattern, key) })
-	if kept || eviction == admission.NoEviction || (eviction == admission.Volatile && !expires) || !l.hosts(owner) {
+	if kept || eviction == settings.NoEviction || (eviction == settings.Volatile && !expires) || !l.hosts(owner) {
 		h.Fixed = h.Size
 	}
 	return owner, h

@@ -12,8 +12,8 @@ import (
 	"strings"
 
 	"github.com/sublet/sublet/internal/limits/accounting"
-	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/peers/placement"
 	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/telemetry/units"
@@ -192,7 +192,7 @@ func (n *Namespace) checkTarget(ctx context.Context, p *Plan) error {
 		return err
 	}
 	app := n.name.AppName()
-	if err := accounting.Check(ctx, n.settings.Backends[p.To], map[string]admission.App{app.String(): n.policy.Limits()}); err != nil {
+	if err := accounting.Check(ctx, n.settings.Backends[p.To], map[string]settings.AppLimits{app.String(): n.policy.Limits()}); err != nil {
 		return err
 	}
 	return placement.CheckLayout(p.target.Client, app.In(p.renaming.to))

@@ -8,7 +8,6 @@ import (
 
 	"github.com/sublet/sublet/internal/invalidation/rule"
 	"github.com/sublet/sublet/internal/invalidation/worker"
-	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/namespace/settings"
 )
@@ -53,16 +52,13 @@ func (c *Config) readApp(login string, v value) (app App, err error) {
 	app.Backend = DefaultBackend
 	var invalidation value
 	err = v.fields(fields{
-		"password": into(&app.Passwords, value.passwords),
-		"backend":  into(&app.Backend, c.backendName),
-		"listen":   into(&app.Listen, value.localListener),
-		"contexts": into(&app.Contexts, value.contexts),
-		"deny":     into(&app.Deny, listOf(severalCommands, settings.CheckDeny)),
-		"tenants": func(v value) (err error) {
-			app.Tenants, err = v.tenants(c, &app.Limits)
-			return err
-		},
-		"limits":       into(&app.Limits.Limits, limitsUnder("")),
+		"password":     into(&app.Passwords, value.passwords),
+		"backend":      into(&app.Backend, c.backendName),
+		"listen":       into(&app.Listen, value.localListener),
+		"contexts":     into(&app.Contexts, value.contexts),
+		"deny":         into(&app.Deny, listOf(severalCommands, settings.CheckDeny)),
+		"tenants":      into(&app.Tenants, c.tenants),
+		"limits":       into(&app.Limits, limitsUnder("")),
 		"needs":        app.readNeeds,
 		"shield":       into(&app.Shield, value.shield),
 		"invalidation": later(&invalidation),
@@ -145,22 +141,22 @@ func (v value) contexts() ([]string, error) {
 	return list, err
 }
 
-func (v value) tenants(c *Config, limits *admission.App) (*settings.Tenants, error) {
+func (c *Config) tenants(v value) (*settings.Tenants, error) {
 	t := &settings.Tenants{}
 	var overrides value
 	err := v.fields(fields{
 		"secret":    into(&t.Secret, value.text),
 		"shared":    into(&t.Shared, listOf(looksSeveral, settings.CheckShared)),
 		"overrides": later(&overrides),
-		"limits":    into(&limits.Tenants, limitsUnder("")),
+		"limits":    into(&t.Limits, limitsUnder("")),
 	}, "secret")
 	if err == nil && overrides.present() {
-		t.Overrides, err = overrides.overrides(c, limits)
+		t.Overrides, err = c.overrides(overrides, t.Limits.Eviction)
 	}
 	return t, err
 }
 
-func (v value) overrides(c *Config, limits *admission.App) (map[string]settings.Override, error) {
+func (c *Config) overrides(v value, inherited settings.Eviction) (map[string]settings.Override, error) {
 	overrides := map[string]settings.Override{}
 	return overrides, v.entries(func(name string, entry value) error {
 		if !keyspace.ValidTenant(name) {
@@ -171,13 +167,7 @@ func (v value) overrides(c *Config, limits *admission.App) (map[string]settings.
 			"password": into(&o.Passwords, value.passwords),
 			"backend":  into(&o.Backend, c.backendName),
 			"disabled": into(&o.Disabled, value.boolean),
-			"limits": func(v value) (err error) {
-				if limits.Overrides == nil {
-					limits.Overrides = map[string]admission.Limits{}
-				}
-				limits.Overrides[name], err = limitsUnder(limits.Tenants.Eviction)(v)
-				return err
-			},
+			"limits":   into(&o.Limits, limitsUnder(inherited)),
 		})
 		overrides[name] = o
 		return err

@@ -54,7 +54,7 @@ func (app *App) readInvalidation(v value) error {
 			settings.Rules.Streams = append(settings.Rules.Streams, s.Key)
 		}
 	}
-	app.Limits.Invalidates, app.Limits.Streams = true, settings.Rules.Streams
+	app.Invalidates, app.Streams = true, settings.Rules.Streams
 	return err
 }
 

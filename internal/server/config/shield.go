@@ -3,6 +3,7 @@ package config
 import (
 	"regexp"
 
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/namespace/shield"
 )
 
@@ -10,7 +11,7 @@ func (v value) shield() (rules []shield.Rule, err error) {
 	err = v.items(func(item value) error {
 		rule := shield.Rule{MaxWait: shield.DefaultMaxWait}
 		err := item.fields(fields{"match": into(&rule.Match, value.shieldPattern), "max_wait": into(&rule.MaxWait, value.duration)}, "match")
-		if err == nil && (rule.MaxWait > shield.LongestMaxWait || checkPattern(rule.Match) != nil) {
+		if err == nil && (rule.MaxWait > shield.LongestMaxWait || settings.CheckPattern(rule.Match) != nil) {
 			err = item.errorf("takes a `match` of at most 1024 bytes, and a `max_wait` of at most 1m")
 		}
 		rules = append(rules, rule)

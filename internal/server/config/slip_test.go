@@ -80,7 +80,7 @@ func TestValuesThatLookLikeSlipsCanBeStated(t *testing.T) {
 	for written, want := range map[string][]string{
 		"queue:*": {"queue:*"}, `["a, b", c]`: {"a, b", "c"}, "\n      - 'a b'": {"a b"},
 	} {
-		equal(t, mustParse(t, limitsWith+"keep: "+written).Apps[0].Limits.Limits.Keep, want)
+		equal(t, mustParse(t, limitsWith+"keep: "+written).Apps[0].Limits.Keep, want)
 	}
 	equal(t, mustParse(t, appWith+"deny: client kill").Apps[0].Deny, []string{"client kill"})
 	equal(t, mustParse(t, appWith+`shield: {match: 'a\,b'}`).Apps[0].Shield[0].Match, `a\,b`)

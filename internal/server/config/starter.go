@@ -11,7 +11,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/namespace/settings"
 )
 
 const (
@@ -62,11 +62,11 @@ backends:
 // Starter describes a first configuration file.
 type Starter struct {
 	Apps        []string
-	Tenants     []string           // those of Apps that have tenants
-	Caches      []string           // those of Apps that get allkeys-lru
-	Eviction    admission.Eviction // of the other apps; noeviction if empty
-	Redis       string             // a URL; empty for a private Redis
-	DataDir     string             // of the private Redis; may be empty
+	Tenants     []string          // those of Apps that have tenants
+	Caches      []string          // those of Apps that get allkeys-lru
+	Eviction    settings.Eviction // of the other apps; noeviction if empty
+	Redis       string            // a URL; empty for a private Redis
+	DataDir     string            // of the private Redis; may be empty
 	Listen      string
 	AdminListen string
 }
@@ -93,18 +93,18 @@ func (s Starter) Render(path string) ([]byte, error) {
 }
 
 // EvictionOf returns the policy that the file gives an app.
-func (s Starter) EvictionOf(app string) admission.Eviction {
+func (s Starter) EvictionOf(app string) settings.Eviction {
 	if slices.Contains(s.Caches, app) {
-		return admission.AllKeys
+		return settings.AllKeys
 	}
-	return cmp.Or(s.Eviction, admission.NoEviction)
+	return cmp.Or(s.Eviction, settings.NoEviction)
 }
 
-func evictionComment(policy admission.Eviction) string {
+func evictionComment(policy settings.Eviction) string {
 	switch policy {
-	case admission.AllKeys:
+	case settings.AllKeys:
 		return "its coldest keys go. For queues or sessions, write noeviction."
-	case admission.Volatile:
+	case settings.Volatile:
 		return "its coldest keys with a TTL go. For a cache, write allkeys-lru."
 	default:
 		return "no key goes and writes get OOM. For a cache, write allkeys-lru."

@@ -52,6 +52,14 @@ func (v value) errorf(format string, args ...any) error {
 	return &Error{File: v.doc.file, Line: v.line, Field: v.field, Cause: fmt.Sprintf(format, args...)}
 }
 
+// fault gives the place in the file to the result of a check.
+func (v value) fault(err error) error {
+	if err == nil {
+		return nil
+	}
+	return v.errorf("%v", err)
+}
+
 func (v value) at(line int) value {
 	v.line = line
 	return v

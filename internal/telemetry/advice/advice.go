@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/sublet/sublet/internal/gateway/upstream"
-	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/command"
 	"github.com/sublet/sublet/internal/telemetry/sampling"
@@ -38,7 +38,7 @@ type Advice struct {
 // An App is what the configuration says of one.
 type App struct {
 	Login  string
-	Limits admission.App
+	Limits settings.AppLimits
 	// Ephemeral is set by `needs.persistence: false`, and not by its absence.
 	Ephemeral bool
 }

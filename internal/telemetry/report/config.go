@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/sublet/sublet/internal/gateway/upstream"
-	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/telemetry/advice"
 	"github.com/sublet/sublet/internal/telemetry/sampling"
 )
@@ -69,7 +69,7 @@ type place struct {
 	name    keyspace.Name
 	app     *advice.App
 	backend string
-	limits  admission.Limits
+	limits  settings.Limits
 }
 
 func (c *layout) find(login string) (place, error) {

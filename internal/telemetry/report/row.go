@@ -6,7 +6,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/telemetry/stats"
 	"github.com/sublet/sublet/internal/telemetry/units"
 )
@@ -20,9 +20,9 @@ type Row struct {
 	Tenanted bool   `json:"tenanted"`
 	Measures
 
-	MemoryLimit int64              `json:"memory_limit_bytes"` // 0 if it has none
-	Eviction    admission.Eviction `json:"eviction"`
-	Troubles    []stats.Trouble    `json:"troubles"`
+	MemoryLimit int64             `json:"memory_limit_bytes"` // 0 if it has none
+	Eviction    settings.Eviction `json:"eviction"`
+	Troubles    []stats.Trouble   `json:"troubles"`
 }
 
 // Measures are of the last 30 to 60 seconds, unless they say otherwise. A nil

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/sublet/sublet/internal/invalidation/worker"
-	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/ops/operator"
 	"github.com/sublet/sublet/internal/ops/survey"
 	"github.com/sublet/sublet/internal/peers"
@@ -76,7 +76,7 @@ func Start(options Options) *Service {
 // asked, or cannot be reached, or ctx has ended.
 func (s *Service) Apply(ctx context.Context, config Config) {
 	if w := s.options.Watcher; w != nil {
-		limits := map[keyspace.Name]admission.App{}
+		limits := map[keyspace.Name]settings.AppLimits{}
 		for _, app := range config.Apps {
 			name, _ := keyspace.Parse(app.Login)
 			limits[name] = app.Limits

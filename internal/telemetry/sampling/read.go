@@ -7,14 +7,14 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/telemetry/counter"
 	"github.com/sublet/sublet/internal/telemetry/stats"
 )
 
 // LimitsOf returns the limits that bound an app as a whole, or one of its tenants.
-func LimitsOf(app *admission.App, tenant string) admission.Limits {
+func LimitsOf(app *settings.AppLimits, tenant string) settings.Limits {
 	if tenant == "" {
 		return app.Limits
 	}
@@ -22,7 +22,7 @@ func LimitsOf(app *admission.App, tenant string) admission.Limits {
 }
 
 // each visits the apps in force, and their tenants.
-func (w *Watcher) each(visit func(t *track, limits *admission.Limits)) {
+func (w *Watcher) each(visit func(t *track, limits *settings.Limits)) {
 	for name, config := range w.limits {
 		a := w.apps[name]
 		visit(&a.whole, &config.Limits)
@@ -52,7 +52,7 @@ func Sorts() []string {
 }
 
 // Score is highest for the namespace that a sort puts first.
-func Score(sort string, symptoms stats.Symptoms, f *stats.Figures, limits *admission.Limits) float64 {
+func Score(sort string, symptoms stats.Symptoms, f *stats.Figures, limits *settings.Limits) float64 {
 	switch sort {
 	case "trouble":
 		return float64(symptoms.Severity(f, limits))*1e9 + float64(f.Rates[stats.Commands])
@@ -106,7 +106,7 @@ func (w *Watcher) Find(s Search) (found Found) {
 	defer w.mu.Unlock()
 	text, worst := strings.ToLower(s.Text), Match{Score: math.Inf(-1)}
 	var f stats.Figures
-	w.each(func(t *track, limits *admission.Limits) {
+	w.each(func(t *track, limits *settings.Limits) {
 		inApp := s.App == "" || (t.app.whole.login == s.App && t.counters != nil)
 		if !inApp || t.login <= s.After || (text != "" && !strings.Contains(strings.ToLower(t.login), text)) {
 			return

@@ -11,8 +11,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/telemetry/counter"
 	"github.com/sublet/sublet/internal/telemetry/stats"
 )
@@ -32,7 +32,7 @@ type Watcher struct {
 	symptoms stats.Symptoms
 
 	mu       sync.Mutex
-	limits   map[keyspace.Name]admission.App
+	limits   map[keyspace.Name]settings.AppLimits
 	apps     map[keyspace.Name]*app
 	tracks   map[*counter.Set]*track
 	detailed []*track
@@ -75,7 +75,7 @@ func New(meters *counter.Registry) *Watcher {
 }
 
 // Configure names the apps that are in force. Any others are left out of lists.
-func (w *Watcher) Configure(limits map[keyspace.Name]admission.App) {
+func (w *Watcher) Configure(limits map[keyspace.Name]settings.AppLimits) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.limits = limits

@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/telemetry/counter"
 	"github.com/sublet/sublet/internal/telemetry/stats"
 )
@@ -30,7 +30,7 @@ func newBench() *bench {
 	meters, name := new(counter.Registry), keyspace.Name{Env: "prod", App: "billing"}
 	b := &bench{Watcher: New(meters), app: meters.App(name), random: rand.New(rand.NewPCG(3, 4))}
 	b.start = time.Unix(b.second, 0)
-	b.Configure(map[keyspace.Name]admission.App{name: {Tenanted: true}})
+	b.Configure(map[keyspace.Name]settings.AppLimits{name: {Tenanted: true}})
 	return b
 }
 

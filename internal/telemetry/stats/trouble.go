@@ -1,7 +1,7 @@
 package stats
 
 import (
-	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
@@ -25,8 +25,8 @@ type Trouble struct {
 type Symptom struct {
 	Reason   string
 	Critical bool
-	Shows    func(f *Figures, l *admission.Limits) bool
-	describe func(f *Figures, l *admission.Limits) string
+	Shows    func(f *Figures, l *settings.Limits) bool
+	describe func(f *Figures, l *settings.Limits) string
 	fix      string
 }
 
@@ -34,7 +34,7 @@ type Symptom struct {
 type Symptoms []Symptom
 
 // Severity is 0 for a namespace that is well, and higher the worse it is.
-func (all Symptoms) Severity(f *Figures, l *admission.Limits) (severity int) {
+func (all Symptoms) Severity(f *Figures, l *settings.Limits) (severity int) {
 	for i := range all {
 		if all[i].Shows(f, l) {
 			severity += 1 << (len(all) - i)
@@ -44,7 +44,7 @@ func (all Symptoms) Severity(f *Figures, l *admission.Limits) (severity int) {
 }
 
 // Diagnose returns a namespace's troubles, the worst first.
-func (all Symptoms) Diagnose(f *Figures, l *admission.Limits) []Trouble {
+func (all Symptoms) Diagnose(f *Figures, l *settings.Limits) []Trouble {
 	troubles := []Trouble{}
 	for _, s := range all {
 		if s.Shows(f, l) {
@@ -86,7 +86,7 @@ func counted(n float32, noun string) string { return units.Count(int64(n), noun)
 func AllSymptoms() Symptoms {
 	type (
 		figures = *Figures
-		limits  = *admission.Limits
+		limits  = *settings.Limits
 	)
 	return Symptoms{{
 		"oom", true,
@@ -140,7 +140,7 @@ func AllSymptoms() Symptoms {
 	}, {
 		"memory", false,
 		func(f figures, l limits) bool {
-			return l.Memory > 0 && l.Eviction == admission.NoEviction && f.Memory >= l.Memory/10*9
+			return l.Memory > 0 && l.Eviction == settings.NoEviction && f.Memory >= l.Memory/10*9
 		},
 		func(f figures, l limits) string {
 			return "at " + units.Percent(min(f.Memory, l.Memory), l.Memory) + " of its memory, and cannot evict"

@@ -1,10 +1,9 @@
-// Package admission decides whether a namespace's command may run now. It keeps one
-// gateway's side of the accounts, and does no I/O: package quota carries reports
-// and grants between gateways.
-package admission
+package settings
 
 import (
 	"cmp"
+	"errors"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -34,6 +33,14 @@ func EvictionLike(policy string) Eviction {
 	return NoEviction
 }
 
+// Check reports whether e is none of the policies.
+func (e Eviction) Check() error {
+	if e != AllKeys && e != Volatile && e != NoEviction {
+		return errors.New("must be allkeys-lru, volatile-lru or noeviction")
+	}
+	return nil
+}
+
 // Limits bound an app or a tenant. A zero field sets no bound.
 type Limits struct {
 	Memory      int64    `json:"memory,omitempty"`
@@ -43,49 +50,59 @@ type Limits struct {
 	Connections int      `json:"connections,omitempty"`
 }
 
+// Check reports what is wrong with the limits. One on memory needs a policy: its own, or the inherited one.
+func (l Limits) Check(inherited Eviction) error {
+	var errs []error
+	if l.Eviction != "" {
+		errs = append(errs, l.Eviction.Check())
+	} else if l.Memory > 0 && inherited == "" {
+		errs = append(errs, errors.New("`memory` needs `eviction` beside it: allkeys-lru for a cache, noeviction for a queue, or volatile-lru"))
+	}
+	for _, pattern := range l.Keep {
+		errs = append(errs, CheckPattern(pattern))
+	}
+	return errors.Join(errs...)
+}
+
+// CheckPattern reports what is wrong with a pattern of keys.
+func CheckPattern(pattern string) error {
+	if pattern == "" || len(pattern) > 1024 {
+		return errors.New("a pattern such as queue:* holds 1 to 1024 bytes")
+	}
+	return nil
+}
+
 // Needs are what an app requires of its backend.
 type Needs struct {
 	Persistence bool   `json:"persistence,omitempty"`
 	Version     string `json:"version,omitempty"`
 }
 
-// An App is all the limits of one app.
-type App struct {
+// CheckVersion reports what is wrong with Needs.Version.
+func CheckVersion(version string) error {
+	if !regexp.MustCompile(`^\d{1,4}(\.\d{1,4}){0,2}$`).MatchString(version) {
+		return errors.New("must be a version such as 7.2")
+	}
+	return nil
+}
+
+// AppLimits is the part of an App that gateways send each other: see App.AllLimits. So it
+// may hold no secret, and gateways of other versions must be able to read its JSON.
+type AppLimits struct {
 	// Limits bound the app together with its tenants.
 	Limits    Limits            `json:"limits"`
 	Tenanted  bool              `json:"tenanted,omitempty"`
 	Tenants   Limits            `json:"tenants"` // each by itself
 	Overrides map[string]Limits `json:"overrides,omitempty"`
 	Needs     Needs             `json:"needs"`
-	// An app that Invalidates has dead letters. Those and its Streams of events are never evicted.
+
 	Invalidates bool     `json:"invalidates,omitempty"`
 	Streams     []string `json:"streams,omitempty"`
-
-	// These are for one backend. The app lives there unless it is Absent, and so do
-	// its tenants, Except for some, which are in order.
-	Layout keyspace.Layout `json:"layout,omitempty"`
-	Absent bool            `json:"absent,omitempty"`
-	Except []string        `json:"except,omitempty"`
 }
 
 // Of returns the limits of one tenant, or for "" those of the keys that belong to
 // none, with what they inherit. Its Eviction is empty where the backend's holds.
-func (a *App) Of(tenant string) Limits {
-	limits := a.stated(tenant)
-	if !a.Lives(tenant) {
-		limits.Memory, limits.Eviction = 0, NoEviction
-	}
-	return limits
-}
-
-// Lives reports whether a tenant's keys on the backend are the ones in use, and not
-// a copy that a move is making or has left.
-func (a *App) Lives(tenant string) bool {
-	_, excepted := slices.BinarySearch(a.Except, tenant)
-	return a.Absent == excepted
-}
-
-func (a *App) stated(tenant string) Limits {
+func (a AppLimits) Of(tenant string) Limits {
 	switch {
 	case !a.Tenanted:
 		return Limits{Memory: a.Limits.Memory, Eviction: a.Limits.Eviction, Keep: a.ownKeep()}
@@ -102,7 +119,7 @@ func (a *App) stated(tenant string) Limits {
 	}
 }
 
-func (a *App) ownKeep() []string {
+func (a AppLimits) ownKeep() []string {
 	keep := slices.Clone(a.Limits.Keep)
 	for _, stream := range a.Streams {
 		keep = append(keep, glob.Escape(stream))
@@ -114,37 +131,25 @@ func (a *App) ownKeep() []string {
 }
 
 // Pool returns the memory that the app's tenants share, or 0.
-func (a *App) Pool() int64 {
+func (a AppLimits) Pool() int64 {
 	if a.Tenanted {
 		return a.Limits.Memory
 	}
 	return 0
 }
 
-// Any reports whether test holds for the limits of the app or of any tenant.
-func (a *App) Any(test func(Limits) bool) bool {
+// AnyTenant reports whether test holds for the limits that are stated for any tenant.
+func (a AppLimits) AnyTenant(test func(Limits) bool) bool {
 	for _, limits := range a.Overrides {
 		if test(limits) {
 			return true
 		}
 	}
-	return test(a.Limits) || test(a.Tenants)
+	return test(a.Tenants)
 }
+
+// Any is AnyTenant for the app's own limits too.
+func (a AppLimits) Any(test func(Limits) bool) bool { return test(a.Limits) || a.AnyTenant(test) }
 
 // BoundsMemory reports whether the app or any tenant has a memory limit.
-func (a *App) BoundsMemory() bool { return a.Any(func(l Limits) bool { return l.Memory > 0 }) }
-
-// Safest joins two gateways' views of one namespace's memory, so that no key is
-// evicted unless both allow it. Both must have an Eviction.
-func Safest(a, b Limits) Limits {
-	rank := []Eviction{AllKeys, Volatile, NoEviction}
-	safest := Limits{
-		Memory:   max(a.Memory, b.Memory),
-		Eviction: rank[max(slices.Index(rank, a.Eviction), slices.Index(rank, b.Eviction))],
-		Keep:     slices.Concat(a.Keep, b.Keep),
-	}
-	if min(a.Memory, b.Memory) == 0 && safest.Eviction != NoEviction {
-		safest.Memory = 0
-	}
-	return safest
-}
+func (a AppLimits) BoundsMemory() bool { return a.Any(func(l Limits) bool { return l.Memory > 0 }) }
