@@ -42,7 +42,7 @@ func New[K comparable, V any](client *Client, name string, options Options[K, V]
 	err := c.options.complete()
 	switch {
 	case err != nil:
-	case !keyspace.ValidTenant(name) || c.stem == keyspace.TenantMark || name == keyspace.LibraryContext:
+	case !keyspace.ValidTenant(name) || keyspace.Tenants().Overlaps(c.stem) || name == keyspace.LibraryContext:
 		err = errors.New("a name is 1 to 128 letters, digits, _, - or dots, and neither t nor " + keyspace.LibraryContext)
 	case client == nil:
 		err = errors.New("the client is nil")

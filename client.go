@@ -127,7 +127,7 @@ func (c *Client) identify(ctx context.Context, options rueidis.ClientOption) err
 	if strings.Contains(info, "\nsublet_placement:spread") {
 		return errSpread
 	}
-	c.tenants = (scope{mark: keyspace.TenantMark, colon: ":"})
+	c.tenants = scope{spelling: keyspace.Tenants()}
 	if strings.Contains(info, "\nsublet_version:") {
 		if c.login, err = keyspace.Parse(login); err != nil {
 			return errors.New("the gateway does not say who is logged in: take ACL off the app's deny list")
@@ -184,10 +184,13 @@ func (c *Client) pause(d time.Duration) {
 type scope struct {
 	tenant string
 	// What starts their names is split, so that a key is made with one allocation.
-	prefix, mark, name, colon string
+	prefix, name string
+	spelling     keyspace.Spelling
 }
 
-func (s scope) key(a, b string) string { return s.prefix + s.mark + s.name + s.colon + a + b }
+func (s scope) key(a, b string) string {
+	return s.prefix + s.spelling.Before() + s.name + s.spelling.After() + a + b
+}
 
 func (c *Client) tenantScope(ctx context.Context) (scope, error) {
 	switch tenant := Tenant(ctx); {

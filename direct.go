@@ -35,9 +35,9 @@ func (c *Client) joinCluster(ctx context.Context, options rueidis.ClientOption) 
 	}
 	c.prefix = c.login.In(keyspace.Pinned).Prefix(0).String()
 	if layout == keyspace.Pinned.String() {
-		c.tenants = scope{prefix: c.prefix, mark: keyspace.TenantMark, colon: ":"}
+		c.tenants = scope{prefix: c.prefix, spelling: keyspace.Tenants()}
 	} else {
-		c.tenants = scope{prefix: c.login.Prefix(0).String(), mark: keyspace.TenantMark + "{", colon: "}:"}
+		c.tenants = scope{prefix: c.login.Prefix(0).String(), spelling: keyspace.TaggedTenants()}
 	}
 	return nil
 }

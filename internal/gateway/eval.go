@@ -48,7 +48,7 @@ func (s *session) newRun() run {
 	}
 	pin := lua.Pin{Anchored: at.cluster()}
 	if s.w.owner != nil && (at != s.ns.home || !at.spread()) {
-		pin.Stem = keyspace.TenantMark + string(s.w.owner) + ":"
+		pin.Stem = keyspace.Tenants().Join(string(s.w.owner), "")
 	}
 	// A script may touch keys that it does not declare, so it must not run while some of
 	// its slot's keys are on another node. With the anchor declared, none will.

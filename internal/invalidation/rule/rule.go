@@ -51,7 +51,7 @@ func (t *Target) Stem() string {
 	if t.Tenant == "" {
 		return ""
 	}
-	return keyspace.TenantMark + t.Tenant + ":"
+	return keyspace.Tenants().Join(t.Tenant, "")
 }
 
 // Check reports what is wrong with a rule for the set's app.

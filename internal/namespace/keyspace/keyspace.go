@@ -3,7 +3,6 @@
 package keyspace
 
 import (
-	"bytes"
 	"errors"
 	"strings"
 
@@ -20,8 +19,6 @@ const (
 	LibraryContext = "_sublet"
 	// DeadLetters starts the keys in which an app's unusable events are kept.
 	DeadLetters = LibraryContext + ":dead-letters:"
-	// TenantMark starts a tenant's keys, as its app sees them.
-	TenantMark = "t:"
 
 	maxPart   = 64
 	maxTenant = 128
@@ -79,19 +76,6 @@ func (n Name) AppName() Name { return Name{Env: n.Env, App: n.App} }
 
 // Prefix is that of the Space in the plain layout.
 func (n Name) Prefix(db int) Prefix { return n.In(Plain).Prefix(db) }
-
-// CutTenant splits an app's key of the form t:<tenant>:<rest>.
-func CutTenant(key []byte) (tenant, rest []byte, ok bool) {
-	if len(key) < len(TenantMark) || string(key[:len(TenantMark)]) != TenantMark {
-		return nil, key, false
-	}
-	body := key[len(TenantMark):]
-	end := bytes.IndexByte(body[:min(len(body), maxTenant+1)], ':')
-	if end < 0 || !valid(body[:end], maxTenant, true) {
-		return nil, key, false
-	}
-	return body[:end], body[end+1:], true
-}
 
 // Record returns the key of one of the gateway's own records.
 func Record(parts ...string) string { return Reserved + ":" + strings.Join(parts, ":") }

@@ -57,15 +57,15 @@ func (s Space) Prefix(db int) Prefix {
 	case s.Layout == Plain && s.Tenant == "":
 		return Prefix{start: plain}
 	case s.Layout == Plain:
-		return Prefix{start: plain + TenantMark + s.Tenant + ":"}
+		return Prefix{start: plain + Tenants().Join(s.Tenant, "")}
 	case s.Layout == Pinned && s.Tenant == "":
 		return Prefix{start: pinned}
 	case s.Layout == Pinned:
-		return Prefix{start: pinned + TenantMark + s.Tenant + ":"}
+		return Prefix{start: pinned + Tenants().Join(s.Tenant, "")}
 	case s.Tenant == "":
-		return Prefix{start: pinned, tenants: plain + TenantMark + "{"}
+		return Prefix{start: pinned, tenants: plain}
 	}
-	return Prefix{start: plain + TenantMark + "{" + s.Tenant + "}:"}
+	return Prefix{start: plain + TaggedTenants().Join(s.Tenant, "")}
 }
 
 // Tag returns the hash tag of the namespace's own keys in a pinned layout.
@@ -82,26 +82,26 @@ func (s Space) Wide() bool { return s.Layout == Plain || (s.Layout == PinnedTena
 // Everything returns a pattern that matches the namespace's keys in all
 // databases. It may match other keys too: sift them with Locate.
 func (s Space) Everything() string {
-	start, tenant := s.Env+":"+s.App, s.Tenant
+	start, spelling := s.Env+":"+s.App, Tenants()
 	switch {
 	case s.Layout == Pinned:
 		start = s.Env + ":{" + s.App + "}"
-	case s.Layout == PinnedTenants && tenant == "":
+	case s.Layout == PinnedTenants && s.Tenant == "":
 		return s.Env + ":*" + s.App + "[}:@]*"
 	case s.Layout == PinnedTenants:
-		tenant = "{" + tenant + "}"
+		spelling = TaggedTenants()
 	}
-	if tenant == "" {
+	if s.Tenant == "" {
 		return start + "[:@]*"
 	}
-	return start + "[:@]*" + TenantMark + tenant + ":*"
+	return start + "[:@]*" + spelling.Join(s.Tenant, "*")
 }
 
 // Starts returns texts of which one starts each of the namespace's keys in
 // database 0, and none starts another.
 func (s Space) Starts() []string {
 	if p := s.Prefix(0); p.tenants != "" {
-		return []string{p.start, p.tenants}
+		return []string{p.start, p.tenants + TaggedTenants().Before()}
 	}
 	return []string{s.Prefix(0).start}
 }
@@ -156,22 +156,13 @@ func Split(stored []byte) (stem []byte, db int, rest []byte, ok bool) {
 func (l Layout) Cut(stem, rest []byte, tenanted bool) (tenant, key []byte, ok bool) {
 	pinned := bytes.HasSuffix(stem, []byte("}"))
 	if l == PinnedTenants && !pinned {
-		return cutPinnedTenant(rest)
+		return TaggedTenants().Cut(rest)
 	}
 	key = rest
 	if tenanted {
 		tenant, key, _ = CutTenant(rest)
 	}
 	return tenant, key, pinned == (l != Plain) && (l != PinnedTenants || tenant == nil)
-}
-
-func cutPinnedTenant(rest []byte) (tenant, key []byte, ok bool) {
-	body, marked := bytes.CutPrefix(rest, []byte(TenantMark+"{"))
-	end := bytes.IndexByte(body[:min(len(body), maxTenant+1)], '}')
-	if !marked || end < 0 || !valid(body[:end], maxTenant, true) || !bytes.HasPrefix(body[end:], []byte("}:")) {
-		return nil, rest, false
-	}
-	return body[:end], body[end+2:], true
 }
 
 // Owners returns the namespaces that may hold a stored key, in some layout: its
@@ -188,7 +179,7 @@ func Owners(stored []byte) []Name {
 	app := Name{Env: string(env), App: string(name)}
 	tenant, _, ok := CutTenant(rest)
 	if !ok {
-		tenant, _, ok = cutPinnedTenant(rest)
+		tenant, _, ok = TaggedTenants().Cut(rest)
 	}
 	if ok {
 		return []Name{app, {Env: app.Env, App: app.App, Tenant: string(tenant)}}

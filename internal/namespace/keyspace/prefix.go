@@ -1,12 +1,10 @@
 package keyspace
 
-import "slices"
-
 // A Prefix turns the names in one database of one namespace into stored names.
 type Prefix struct {
 	start string
-	// tenants, if set, is the start of a name t:<tenant>:..., whose tenant is then
-	// closed with a brace. That makes the name just as long as start would.
+	// tenants, if set, takes the place of start for a tenant's name, which is then
+	// spelled as in TaggedTenants. That makes the name just as long as start would.
 	tenants string
 }
 
@@ -20,7 +18,7 @@ func (p Prefix) Len() int { return len(p.start) }
 func (p Prefix) Append(dst, name []byte) []byte {
 	if p.tenants != "" {
 		if tenant, rest, ok := CutTenant(name); ok {
-			return append(append(append(append(dst, p.tenants...), tenant...), "}:"...), rest...)
+			return TaggedTenants().Append(append(dst, p.tenants...), tenant, rest)
 		}
 	}
 	return append(append(dst, p.start...), name...)
@@ -47,11 +45,11 @@ func (p Prefix) Strip(stored []byte) ([]byte, bool) {
 	if p.tenants == "" || !starts(stored, p.tenants) {
 		return nil, false
 	}
-	tenant, key, ok := cutPinnedTenant(stored[len(p.tenants)-len(TenantMark)-1:])
+	tenant, key, ok := TaggedTenants().Cut(stored[len(p.tenants):])
 	if !ok {
 		return nil, false
 	}
-	return slices.Concat([]byte(TenantMark), tenant, []byte(":"), key), true
+	return Tenants().Append(make([]byte, 0, len(stored)), tenant, key), true
 }
 
 func starts(name []byte, start string) bool {

@@ -19,6 +19,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/namespace/rewrite"
 	"github.com/sublet/sublet/internal/redis/command"
 )
@@ -47,6 +48,8 @@ var builtin = sync.OnceValue(func() *parts {
 		}
 	}
 	p.lua["options"] = strings.Replace(p.lua["options"], "__SCAN_STEP__", rewrite.ScanStep, 1)
+	pattern, length := keyspace.Tenants().Lua()
+	p.lua["enter"] = strings.NewReplacer("__TENANT_PATTERN__", pattern, "__TENANT_LENGTH__", length, "__TENANT_RULE__", keyspace.Tenants().Rule()).Replace(p.lua["enter"])
 	return p
 })
 

@@ -35,7 +35,7 @@ type App struct {
 // Tenants is the settings of an app's tenants.
 type Tenants struct {
 	Secret    string
-	Shared    []string // prefixes that the app login may use beside t:<tenant>:
+	Shared    []string // prefixes that the app login may use beside its tenants'
 	Limits    Limits   // of each by itself
 	Overrides map[string]Override
 }
@@ -125,8 +125,8 @@ func CheckContext(context string) error {
 
 // CheckShared reports what is wrong with an entry of Tenants.Shared.
 func CheckShared(prefix string) error {
-	if n := min(len(prefix), len(keyspace.TenantMark)); prefix[:n] == keyspace.TenantMark[:n] {
-		return errors.New("a shared prefix cannot be empty or overlap t:, which starts the tenants' own keys")
+	if tenants := keyspace.Tenants(); tenants.Overlaps(prefix) {
+		return fmt.Errorf("a shared prefix cannot be empty or overlap %s, which starts the tenants' own keys", tenants.Before())
 	}
 	if strings.HasSuffix(prefix, "*") {
 		return errors.New("a shared prefix is plain text and not a pattern: drop the *")

@@ -2,6 +2,7 @@ package settings
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -115,11 +116,11 @@ func (r *Rules) Tenant(name []byte) ([]byte, error) {
 	if tenant, _, ok := keyspace.CutTenant(name); ok {
 		return tenant, nil
 	}
-	allowed := keyspace.TenantMark + "<tenant>:"
+	rule := keyspace.Tenants().Rule()
 	if len(r.Shared) > 1 {
-		allowed += " or a shared prefix (" + strings.Join(r.Shared[:len(r.Shared)-1], ", ") + ")"
+		rule += " or a shared prefix (" + strings.Join(r.Shared[:len(r.Shared)-1], ", ") + ")"
 	}
-	return nil, fmt.Errorf("this app has tenants, so every key, channel and pattern must start with %s", allowed)
+	return nil, errors.New(rule)
 }
 
 // CheckContext checks the first segment of a key, as its tenant sees it. If

@@ -82,7 +82,7 @@ func (app *App) readSource(v value) error {
 
 func (v value) streamSource() (source.Spec, error) {
 	key, err := v.single()
-	if err == nil && (strings.HasPrefix(key, keyspace.TenantMark) || strings.HasPrefix(key, keyspace.DeadLetters) || len(key) > 256) {
+	if err == nil && (strings.HasPrefix(key, keyspace.Tenants().Before()) || strings.HasPrefix(key, keyspace.DeadLetters) || len(key) > 256) {
 		err = v.errorf("must be a key of the app itself, such as events: not a tenant's, and at most 256 bytes")
 	}
 	return stream.Spec{Key: key}, err

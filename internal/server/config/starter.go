@@ -11,6 +11,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/namespace/settings"
 )
 
@@ -51,7 +52,7 @@ backends:
     # deny: [KEYS, FLUSHDB, FLUSHALL]
 `
 	starterTenants = `    # Any %s.TENANT can log in, with a password derived from this secret.
-    # Under the app's own login, keys start with t:TENANT: or a shared prefix.
+    # Under the app's own login, keys start with %s or a shared prefix.
     tenants:
       secret: %q
       # shared: ["plans:"]
@@ -83,7 +84,7 @@ func (s Starter) Render(path string) ([]byte, error) {
 		policy := s.EvictionOf(app)
 		text = fmt.Appendf(text, starterApp, app, rand.Text(), evictionComment(policy), policy)
 		if slices.Contains(s.Tenants, app) {
-			text = fmt.Appendf(text, starterTenants, app, rand.Text())
+			text = fmt.Appendf(text, starterTenants, app, keyspace.Tenants().Join("TENANT", ""), rand.Text())
 		}
 	}
 	if _, err := Parse(path, text, os.LookupEnv); err != nil {

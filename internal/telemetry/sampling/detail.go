@@ -67,7 +67,7 @@ func (d *detail) note(s *counter.Sample, tenant string, seed maphash.Seed) {
 	}
 	if e := d.keys.add(s.Key, weight); e != nil {
 		if tenant != "" {
-			e.name = append(append(append(e.name, keyspace.TenantMark...), tenant...), ':')
+			e.name = keyspace.Tenants().Append(e.name, []byte(tenant), nil)
 		}
 		e.name = appendText(e.name, s)
 	}

@@ -36,9 +36,9 @@ if #prefix == 1 then
       end
       local own = name
       if owner ~= '*' then
-        local tenant, rest = string.match(name, '^t:([0-9A-Za-z_.-]+):()')
-        if not tenant or #tenant > 128 then
-          return nil, 'this app has tenants, so every key, channel and pattern must start with t:<tenant>: or a shared prefix'
+        local tenant, rest = string.match(name, '__TENANT_PATTERN__')
+        if not tenant or #tenant > __TENANT_LENGTH__ then
+          return nil, '__TENANT_RULE__ or a shared prefix'
         end
         if owner == '' and (string.find(denied, ' t:* ', 1, true) or string.find(denied, ' t:' .. tenant .. ' ', 1, true)) then
           return nil, "this tenant's keys are on another server: declare one of them, and no shared key"
