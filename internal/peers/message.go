@@ -18,27 +18,29 @@ const (
 	packed     = 'z' // starts a packed message, as { does a plain one
 )
 
-// channel is where all members listen. Each also has its own, with its ID at the
-// end, for answers. The 1 is the version of the messages, and of what they carry.
-func channel() string { return keyspace.Record("watch", "1") }
+// sharedChannel is where all peers listen. The 1 is the version of the messages, and of what they carry.
+func sharedChannel() string { return keyspace.Record("watch", "1") }
 
-// A message with nothing but From and Member says that its sender lives.
+// ownChannel is where one process gets its answers.
+func ownChannel(id string) string { return sharedChannel() + ":" + id }
+
+// A message with nothing but From and Peer says that its sender lives.
 type message struct {
-	From    string  `json:"from"`
-	Member  *Member `json:"member,omitempty"` // nil from a process that only asks
-	Leaving bool    `json:"leaving,omitempty"`
+	From    string `json:"from"`
+	Peer    *Peer  `json:"member,omitempty"` // nil from a process that only asks
+	Leaving bool   `json:"leaving,omitempty"`
 
 	Serial   uint64          `json:"serial,omitempty"` // the asker's, in both directions
 	Question json.RawMessage `json:"question,omitempty"`
 	Answers  bool            `json:"answers,omitempty"`
 	Answer   json.RawMessage `json:"answer,omitempty"`
-	Knows    []Member        `json:"knows,omitempty"`
+	Knows    []Peer          `json:"knows,omitempty"`
 }
 
-func (f *Fleet) encode(m *message) (string, error) {
-	m.From = f.self.ID
-	if f.answer != nil {
-		m.Member, m.Leaving = &f.self, f.leaving.Load()
+func (g *Group) encode(m *message) (string, error) {
+	m.From = g.self.ID
+	if g.answer != nil {
+		m.Peer, m.Leaving = &g.self, g.leaving.Load()
 	}
 	text, err := json.Marshal(m)
 	if err != nil || len(text) < packFrom {

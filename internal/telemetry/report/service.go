@@ -37,7 +37,7 @@ type Options struct {
 type Service struct {
 	options          Options
 	config           atomic.Pointer[Config]
-	fleet            *peers.Fleet
+	fleet            *peers.Group
 	symptoms         stats.Symptoms
 	surveys, scraped *survey.Cache
 	stop             context.CancelFunc
@@ -61,7 +61,7 @@ func Start(options Options) *Service {
 	var ctx context.Context
 	ctx, s.stop = context.WithCancel(context.Background())
 	host, _ := os.Hostname()
-	self := peers.Member{Host: host, PID: os.Getpid(), Version: options.Version, Gateway: options.Gateway, Worker: options.Worker, Started: time.Now().UTC()}
+	self := peers.Peer{Host: host, PID: os.Getpid(), Version: options.Version, Gateway: options.Gateway, Worker: options.Worker, Started: time.Now().UTC()}
 	if options.Watcher == nil {
 		s.fleet = peers.Join(self, nil)
 		return s
@@ -125,7 +125,7 @@ type answer struct {
 	Noisy     []advice.Advice             `json:"noisy,omitempty"`
 	Exposures map[string]string           `json:"exposures,omitempty"`
 
-	from peers.Member
+	from peers.Peer
 }
 
 func (s *Service) answer(text json.RawMessage) any {
@@ -171,7 +171,7 @@ type Scope struct {
 
 // A Process is a gateway or a worker.
 type Process struct {
-	peers.Member
+	peers.Peer
 
 	Answered bool `json:"answered"`
 }

@@ -18,13 +18,13 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// join starts a member that gives an answer, or for nil a process that only asks.
-func join(t *testing.T, name string, answer func() any, servers ...*redistest.Server) *peers.Fleet {
+// join starts a peer that gives an answer, or for nil a process that only asks.
+func join(t *testing.T, name string, answer func() any, servers ...*redistest.Server) *peers.Group {
 	var answering func(json.RawMessage) any
 	if answer != nil {
 		answering = func(json.RawMessage) any { return answer() }
 	}
-	f, dialers := peers.Join(peers.Member{Host: name}, answering), map[string]peers.Dialer{}
+	f, dialers := peers.Join(peers.Peer{Host: name}, answering), map[string]peers.Dialer{}
 	t.Cleanup(f.Leave)
 	for _, server := range servers {
 		dialers[server.Addr] = func(ctx context.Context) (*client.Conn, error) {
@@ -39,7 +39,7 @@ func saying(text string) func() any { return func() any { return text } }
 
 // await asks until the outcome is as wanted: who answered, with -name for the silent,
 // and cut. A want that starts with ... need only end it.
-func await(t *testing.T, f *peers.Fleet, want string) {
+func await(t *testing.T, f *peers.Group, want string) {
 	t.Helper()
 	redistest.Eventually(t, want, func() bool {
 		answers, err := f.Ask(t.Context(), "?")
@@ -59,7 +59,7 @@ func await(t *testing.T, f *peers.Fleet, want string) {
 	})
 }
 
-func TestMembersComeAndGo(t *testing.T) {
+func TestPeersComeAndGo(t *testing.T) {
 	t.Parallel()
 	redis := redistest.Start(t, redistest.Default(t))
 	a, b := join(t, "a", saying("a"), redis), join(t, "b", saying(strings.Repeat("long", 10_000)), redis)
@@ -102,7 +102,7 @@ func TestAnOversizedAnswerIsNotSent(t *testing.T) {
 	await(t, join(t, "a", saying("a"), redis), "-huge a")
 }
 
-func TestAMemberAnswersForItselfWithoutPubSub(t *testing.T) {
+func TestAPeerAnswersForItselfWithoutPubSub(t *testing.T) {
 	t.Parallel()
 	redis := redistest.Start(t, redistest.Default(t), "--rename-command", "SUBSCRIBE", "")
 	await(t, join(t, "a", saying("a"), redis), "a cut")
