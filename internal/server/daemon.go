@@ -162,9 +162,11 @@ func (d *daemon) start(ctx context.Context) error {
 }
 
 func (d *daemon) startDataPlane(ctx context.Context) (err error) {
-	options := gateway.Options{Loops: d.cfg.Loops, Logger: d.Logger, Version: d.Version, Meters: &d.meters, Accountant: accounting.Run}
-	if d.Role == OnlyWorker {
-		options.Loops, options.Accountant, options.Meters = 1, nil, nil
+	options := gateway.Options{Loops: 1, Logger: d.Logger, Version: d.Version}
+	if d.Role != OnlyWorker {
+		options.Loops = d.cfg.Loops
+		options.Meters = &d.meters
+		options.Accountant = accounting.Run
 	}
 	if d.cfg.Private != nil {
 		if d.located, err = d.findPrivate(ctx, d.cfg.Private); err != nil {

@@ -106,6 +106,15 @@ func (n *Node) Ranges() string {
 	return ""
 }
 
+// ClusterID returns the ID that a Cluster gives the server.
+func (n *Node) ClusterID() string { return n.ID }
+
+// RoundTrip returns the quickest that the server has answered.
+func (n *Node) RoundTrip() time.Duration { return n.Info().RoundTrip }
+
+// Timeout returns how long a reply is waited for.
+func (n *Node) Timeout() time.Duration { return n.backend.Timeout() }
+
 // Clustered reports whether the server is a node of a Cluster.
 func (n *Node) Clustered() bool { return n.clustered }
 

@@ -21,11 +21,12 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/sublet/sublet/internal/gateway/upstream"
 	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/limits/share"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/peers"
 	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/internal/retry"
 	"github.com/sublet/sublet/internal/telemetry/counter"
 )
 
@@ -74,33 +75,34 @@ type peer struct {
 	config  map[string]admission.App
 	version int
 	demands admission.Demands
-	missed  int
 }
 
 // An agent is one gateway's presence on one backend, for the life of its connections.
 type agent struct {
-	node   *upstream.Node
+	node   Node
 	book   *admission.Controller
 	meters *counter.Registry
 	logger *slog.Logger
 
-	channel string
-	tag     string // see localTag
-	name    string // also that of a channel that only it hears
-	console *client.Conn
-	inbox   *inbox
-	peers   map[string]*peer
-	leader  *leader
+	channel   string
+	tag       string // see localTag
+	name      string // also that of a channel that only it hears
+	conn      *client.Conn
+	transport *peers.Transport
+	peers     peers.Roster[peer] // by the clock of beats
+	leader    *leader
 	// able is false if the backend lacks what a ledger needs.
 	able     bool
-	hasClock bool   // it says when a key was last used
-	fault    string // the exposure that follows from what it lacks
+	hasClock bool // it says when a key was last used
+	// ttlOverhead is what a TTL takes there, beyond MEMORY USAGE.
+	ttlOverhead int64
+	fault       string // the exposure that follows from what it lacks
 
 	version   int  // of the config that the others have
 	introduce bool // they need it again
 	strangers int  // subscribers that have yet to give theirs
 	changes   int  // counts changes to anyone's config
-	beats     int
+	beats     int64
 	lastBeat  time.Time
 	renewed   time.Time
 	serial    int64
@@ -113,13 +115,14 @@ type agent struct {
 }
 
 // Run runs an agent until ctx ends. It calls ready once the first attempt to
-// join the others has succeeded or failed.
-func Run(ctx context.Context, node *upstream.Node, book *admission.Controller, meters *counter.Registry, logger *slog.Logger, ready func()) {
+// join the others has succeeded or failed. N lets it stand for a function of the caller's own type of node.
+func Run[N Node](ctx context.Context, node N, book *admission.Controller, meters *counter.Registry, logger *slog.Logger, ready func()) {
 	logger = logger.With(node.LogAttrs()...)
-	for last := ""; ctx.Err() == nil; {
-		a := &agent{node: node, book: book, meters: meters, logger: logger, channel: channel(), peers: map[string]*peer{}}
+	last := ""
+	retry.Loop(ctx, func() time.Duration {
+		a := &agent{node: node, book: book, meters: meters, logger: logger, channel: channel(), peers: peers.Roster[peer]{}}
 		if node.Clustered() && !book.Front() { // A Cluster passes every message to every node.
-			a.channel += ":" + node.ID
+			a.channel += ":" + node.ClusterID()
 		}
 		a.name = a.channel + ":" + rand.Text()
 		err := a.run(ctx, func() {
@@ -127,8 +130,8 @@ func Run(ctx context.Context, node *upstream.Node, book *admission.Controller, m
 			ready()
 		})
 		book.Reads.Enable(false)
-		if errors.Is(err, errStartOver) || ctx.Err() != nil {
-			continue
+		if errors.Is(err, errStartOver) || errors.Is(err, client.ErrFlushed) || errors.Is(err, client.ErrOverflow) || ctx.Err() != nil {
+			return 0
 		}
 		book.Down()
 		ready()
@@ -136,11 +139,8 @@ func Run(ctx context.Context, node *upstream.Node, book *admission.Controller, m
 			last = err.Error()
 			logger.Warn("memory cannot be accounted for", "error", err)
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(retryAfter(err)):
-		}
-	}
+		return retryAfter(err)
+	})
 }
 
 // errStartOver drops the connections, and with them the feed and the lease.
@@ -160,12 +160,12 @@ func (a *agent) run(ctx context.Context, joined func()) (err error) {
 	if a.tag, err = localTag(a.node); err != nil {
 		return err
 	}
-	if a.console, err = a.node.Open(ctx); err != nil {
+	if a.conn, err = a.node.Open(ctx); err != nil {
 		return err
 	}
-	defer a.console.Close()
+	defer a.conn.Close()
 	config, version := a.book.Config()
-	server, err := examine(a.console, a.tag)
+	server, err := examine(a.conn, a.tag)
 	if errors.Is(err, errTooFull) && !a.book.Front() {
 		a.expose(err.Error())
 	}
@@ -173,7 +173,9 @@ func (a *agent) run(ctx context.Context, joined func()) (err error) {
 		return err
 	}
 	unfit := server.lacks(config)
-	a.able, a.hasClock, a.fault = server.ledgerFault == "", server.clockFault == "", server.exposure()
+	a.able, a.hasClock = server.ledgerFault == "", server.clockFault == ""
+	a.fault = server.exposure()
+	a.ttlOverhead = share.TTLOverhead(server.info)
 	if a.fault != "" && !a.book.Front() {
 		a.expose(a.fault)
 	}
@@ -182,13 +184,21 @@ func (a *agent) run(ctx context.Context, joined func()) (err error) {
 		return errors.Join(unfit, &UnfitError{server.leaseFault})
 	}
 	server.warn(a.logger, config, unfit)
-	if a.inbox, err = listen(ctx, a.node, a.name, a.channel); err != nil {
+	subscriber, err := a.node.Open(ctx)
+	if err != nil {
 		return err
 	}
-	defer a.inbox.close()
+	a.transport, err = peers.Subscribe(a.conn, subscriber, peers.Channels{Shared: a.channel, Own: a.name, ChangeFeed: true})
+	if err != nil {
+		return err
+	}
+	defer a.transport.Close()
 	a.book.Expect(firstGrant(server.memory, server.memory.MaxMemory > 0 && a.able && !a.book.Front()))
 	a.version, a.introduce = version, true
+	return a.loop(ctx, joined)
+}
 
+func (a *agent) loop(ctx context.Context, joined func()) error {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for began := time.Now(); ; {
@@ -205,7 +215,7 @@ func (a *agent) run(ctx context.Context, joined func()) (err error) {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-a.inbox.mail:
+		case <-a.transport.Arrived():
 		case <-a.book.Kick():
 		case <-timer.C:
 		}
@@ -238,16 +248,16 @@ func (a *agent) step() (time.Duration, error) {
 }
 
 // patience returns how long a leader that is well may take to answer.
-func (a *agent) patience() time.Duration { return coastAfter + 16*a.node.Info().RoundTrip }
+func (a *agent) patience() time.Duration { return coastAfter + 16*a.node.RoundTrip() }
 
 // coast keeps writes going by what the backend says of itself, while the leader is silent.
 func (a *agent) coast() error {
 	if a.unanswered.IsZero() || time.Since(a.unanswered) < a.patience() || time.Since(a.grantedAt) < a.patience() || a.book.Front() {
 		return nil
 	}
-	info, err := a.console.Call("INFO", "memory")
+	info, err := a.conn.Info("memory")
 	if err == nil {
-		a.book.Coast(share.ReadInfo(client.ParseInfo(info.Text)).Used)
+		a.book.Coast(share.ReadInfo(info).Used)
 	}
 	return err
 }
@@ -272,13 +282,12 @@ func (a *agent) report() error {
 }
 
 func (a *agent) publish(m *message) (hearers int, err error) {
-	m.From, m.Client = a.name, a.inbox.client
+	m.From, m.Client = a.name, a.transport.Feed().ID()
 	text, err := json.Marshal(m)
 	if err != nil {
 		return 0, err
 	}
-	reply, err := a.console.Call("PUBLISH", a.channel, string(text))
-	return reply.Int(), err
+	return a.transport.Publish(a.channel, string(text))
 }
 
 func (a *agent) beatIfDue() error {
@@ -292,7 +301,7 @@ func (a *agent) beatIfDue() error {
 	}
 	var others []admission.Demands
 	for _, p := range a.peers {
-		others = append(others, p.demands)
+		others = append(others, p.State.demands)
 	}
 	m.Demands = a.book.Share(elapsed, others)
 	hearers, err := a.publish(m)
@@ -323,23 +332,18 @@ func (a *agent) tidy() {
 	if a.beats > deadAfter {
 		a.strangers = 0
 	}
-	for name, p := range a.peers {
-		p.missed++
-		if p.missed <= deadAfter {
-			continue
-		}
+	for _, p := range a.peers.Expire(a.beats - deadAfter) {
 		// A paused gateway's unread messages would pile up in the backend's memory.
 		if !a.book.Front() { // Its id may be from another node.
-			_, _ = a.console.Do("CLIENT", "KILL", "ID", strconv.Itoa(p.client))
+			_, _ = a.conn.Do("CLIENT", "KILL", "ID", strconv.Itoa(p.client))
 		}
-		delete(a.peers, name)
 		a.changes++
 	}
 }
 
 // read takes in the messages that have arrived.
 func (a *agent) read() error {
-	texts, err := a.inbox.takeMessages()
+	texts, err := a.transport.Take()
 	for _, text := range texts {
 		m := new(message)
 		if json.Unmarshal(text, m) == nil && m.From != a.name {
@@ -350,12 +354,11 @@ func (a *agent) read() error {
 }
 
 func (a *agent) hear(m *message) {
-	p := a.peers[m.From]
-	if p == nil {
-		p, a.introduce = &peer{client: m.Client}, true
-		a.peers[m.From] = p
+	p, isNew := a.peers.Heard(m.From, a.beats)
+	if isNew {
+		p.client = m.Client
+		a.introduce = true
 	}
-	p.missed = 0
 	if m.Beat {
 		p.demands = m.Demands
 	}

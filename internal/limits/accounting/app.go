@@ -107,8 +107,8 @@ func (l *leader) gatherConfigs() map[string][]admission.App {
 	}
 	add(own)
 	for name, p := range l.peers {
-		l.versions[name] = p.version
-		add(p.config)
+		l.versions[name] = p.State.version
+		add(p.State.config)
 	}
 	return configs
 }
@@ -127,7 +127,7 @@ func (l *leader) dropApp(a *app) {
 	stems := a.name.Stems()
 	delete(l.apps, stems[0])
 	delete(l.pinned, stems[1])
-	l.census.restart()
+	l.census = newCensus()
 	l.outside = outside{}
 }
 

@@ -1,14 +1,12 @@
 package accounting
 
 import (
-	"errors"
 	"math"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/sublet/sublet/internal/limits/share"
-	"github.com/sublet/sublet/internal/redis/resp"
+	"github.com/sublet/sublet/internal/redis/client"
 )
 
 const (
@@ -25,8 +23,7 @@ const (
 // meanwhile is not missed. Writes go on: what the ledger has so far is the least that each
 // account holds, and nobody is evicted or refused for more than that.
 type build struct {
-	cursor  []byte // nil while there is none
-	pattern string
+	scan    *client.Scan // nil while there is none
 	visited int64
 	scanned float64 // the part of the backend's keys that it has seen
 
@@ -38,7 +35,7 @@ type build struct {
 	total   int64
 }
 
-func (b *build) underWay() bool { return b.cursor != nil }
+func (b *build) underWay() bool { return b.scan != nil && !b.scan.Done() }
 
 // brimming reports whether a backend is fuller than any leader lets its apps make it.
 func brimming(info share.Info) bool {
@@ -77,6 +74,11 @@ type sample struct {
 	runCost      int64
 }
 
+func (s *sample) add(size float64) {
+	s.sum += size
+	s.squares += size * size
+}
+
 // toCome returns how much the scan is all but sure to add yet, once a part of the keys has been scanned.
 func (s *sample) toCome(scanned float64) int64 {
 	if scanned == 0 {
@@ -101,7 +103,7 @@ func (l *leader) startBuild() {
 		return
 	}
 	l.build = build{
-		cursor: []byte("0"), pattern: commonStart(starts) + "*",
+		scan: &client.Scan{Match: commonStart(starts) + "*"},
 		mark: blindMark(l.info), held: blind && !brimming(l.info), written: map[string]int64{},
 	}
 }
@@ -113,28 +115,6 @@ func commonStart(texts []string) string {
 		n++
 	}
 	return first[:n]
-}
-
-// scan takes one step, and gives each stored key to visit.
-func (l *leader) scan(cursor []byte, count int, pattern string, visit func(stored []byte)) (next []byte, err error) {
-	request := resp.AppendCommand(nil, "SCAN", string(cursor), "COUNT", strconv.Itoa(count), "MATCH", pattern)
-	var refusal error
-	err = l.console.Pipeline(request, 1, func(frame []byte) {
-		_, page := resp.Elements(frame)
-		cursor, page, ok := resp.CutBulk(page)
-		if !ok {
-			refusal = errors.New("SCAN: " + resp.Decode(frame).Text)
-		}
-		if string(cursor) != "0" {
-			next = slices.Clone(cursor)
-		}
-		for n, names := resp.Elements(page); n > 0; n-- {
-			var stored []byte
-			stored, names, _ = resp.CutBulk(names)
-			visit(stored)
-		}
-	})
-	return next, errors.Join(err, refusal)
 }
 
 // continueBuild enters more keys in the ledger.
@@ -166,9 +146,10 @@ func (l *leader) continueBuild() error {
 
 func (l *leader) buildStep() error {
 	b := &l.build
-	step := min(nearStep+int(l.node.Info().RoundTrip/time.Microsecond), farStep)
+	step := min(nearStep+int(l.node.RoundTrip()/time.Microsecond), farStep)
 	var found []id
-	cursor, err := l.scan(b.cursor, step, b.pattern, func(stored []byte) {
+	scan := *b.scan // The build is under way until its last keys have been measured.
+	err := scan.Step(l.conn, step, func(stored []byte) {
 		i, fresh := l.touch(stored, false)
 		if fresh { // It is measured here and now, whatever else its account has waiting.
 			acct := l.accounts[l.ledger.at(i).account]
@@ -191,16 +172,15 @@ func (l *leader) buildStep() error {
 			l.ledger.unpick(&l.accounts[e.account].queue, i)
 		}
 	}
-	b.cursor = cursor
+	*b.scan = scan
 	b.visited += int64(step)
 	if !l.node.Clustered() { // A Cluster's node may go slot by slot, which is no fair sample.
 		b.scanned = min(float64(b.visited)/float64(max(l.ownKeys, 1)), 1)
 	}
 	for _, i := range found {
 		if e := l.ledger.at(i); e.flags&known != 0 {
-			acct, size := l.accounts[e.account], float64(e.size)*sizeUnit
-			acct.sample.sum += size
-			acct.sample.squares += size * size
+			acct := l.accounts[e.account]
+			acct.sample.add(float64(e.size) * sizeUnit)
 			l.note(acct)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/limits/share"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/resp"
 )
 
@@ -20,41 +21,57 @@ const (
 
 // A census adds up the usage of the apps that the ledger does not track.
 type census struct {
-	cursor  []byte
+	scan    *client.Scan // nil between passes
 	totals  map[keyspace.Name]usage
 	started time.Time
 	// large are the large keys of this pass, and lastLarge those of the one before.
 	large, lastLarge []admission.LargeKey
-	// paidTo is the time up to which the census has used its share of the backend.
-	paidTo time.Time
+	throttle         client.Throttle
 }
 
 type usage struct{ bytes, keys int64 }
 
-// restart drops the pass that is under way.
-func (c *census) restart() { *c = census{} }
+func newCensus() census {
+	return census{throttle: client.Throttle{Share: 1.0 / censusRest, MaxSaved: censusBurst * censusRest}}
+}
+
+// due reports whether a pass is under way, or the next may begin.
+func (c *census) due() bool { return c.scan != nil || time.Since(c.started) >= censusEvery }
+
+func (c *census) begin() {
+	c.scan = new(client.Scan)
+	c.totals = map[keyspace.Name]usage{}
+	c.started = time.Now()
+}
+
+func (c *census) add(owner keyspace.Name, size int64) {
+	sum := c.totals[owner]
+	c.totals[owner] = usage{sum.bytes + size + share.KeyOverhead, sum.keys + 1}
+}
+
+func (c *census) end() {
+	c.scan, c.totals = nil, nil
+	c.large, c.lastLarge = nil, c.large
+}
 
 func (l *leader) continueCensus() error {
 	c, uncounted := &l.census, false
 	for _, a := range l.apps {
 		uncounted = uncounted || a.coverage == counted
 	}
-	if !uncounted || !l.able || (c.cursor == nil && time.Since(c.started) < censusEvery) {
+	if !uncounted || !l.able || !c.due() {
 		return nil
 	}
-	if earliest := time.Now().Add(-censusBurst * censusRest); c.paidTo.Before(earliest) {
-		c.paidTo = earliest
-	}
-	for slice := time.Now(); c.paidTo.Before(time.Now()) && time.Since(slice) < buildSlice/4; {
-		if c.cursor == nil {
-			c.cursor, c.totals, c.started = []byte("0"), map[keyspace.Name]usage{}, time.Now()
+	for slice := time.Now(); c.throttle.Pause() == 0 && time.Since(slice) < buildSlice/4; {
+		if c.scan == nil {
+			c.begin()
 		}
 		start := time.Now()
 		if err := l.countPage(); err != nil {
 			return err
 		}
-		c.paidTo = c.paidTo.Add(l.backendTime(start, 2) * censusRest)
-		if c.cursor == nil {
+		c.throttle.Worked(l.backendTime(start, 2))
+		if c.scan.Done() {
 			l.endCensus()
 			break
 		}
@@ -65,10 +82,10 @@ func (l *leader) continueCensus() error {
 // backendTime returns about how long some exchanges since start have kept the backend busy.
 func (l *leader) backendTime(start time.Time, exchanges int) time.Duration {
 	took := time.Since(start)
-	return max(took-time.Duration(exchanges)*l.node.Info().RoundTrip, took/32)
+	return max(took-time.Duration(exchanges)*l.node.RoundTrip(), took/32)
 }
 
-func (l *leader) countPage() (err error) {
+func (l *leader) countPage() error {
 	type found struct {
 		app   *app
 		owner keyspace.Name
@@ -77,7 +94,7 @@ func (l *leader) countPage() (err error) {
 	c := &l.census
 	var keys []found
 	l.request = l.request[:0]
-	c.cursor, err = l.scan(c.cursor, censusStep, "*", func(stored []byte) {
+	err := c.scan.Step(l.conn, censusStep, func(stored []byte) {
 		if a, tenant, _, key := l.owner(stored); a != nil && a.coverage == counted {
 			owner := keyspace.Name{Env: a.name.Env, App: a.name.App, Tenant: string(tenant)}
 			keys = append(keys, found{a, owner, admission.IDOf(a.name, tenant, key)})
@@ -100,8 +117,7 @@ func (l *leader) countPage() (err error) {
 		if ttl > 0 {
 			size += l.ttlOverhead
 		}
-		sum := c.totals[key.owner]
-		c.totals[key.owner] = usage{sum.bytes + size + share.KeyOverhead, sum.keys + 1}
+		c.add(key.owner, size)
 		key.app.nextSizes.add(size, 1)
 		if l.isLarge(size) {
 			c.large = append(c.large, admission.LargeKey{ID: key.id, Size: size})
@@ -134,5 +150,5 @@ func (l *leader) endCensus() {
 			a.surveyed, a.whole, l.unfinished = true, true, true
 		}
 	}
-	c.totals, c.large, c.lastLarge = nil, nil, c.large
+	c.end()
 }

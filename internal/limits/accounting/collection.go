@@ -23,9 +23,9 @@ const (
 	// A quick sample that has moved by 1/driftPart asks for a deep one, as does any change after settleEvery.
 	driftPart   = 20
 	settleEvery = time.Minute
-	// Deep samples take up to settleSlice in a round, and then sampleRest times as long goes without.
+	// Deep samples take up to settleSlice in a round, and sampleShare of all time.
 	settleSlice = 8 * time.Millisecond
-	sampleRest  = 3
+	sampleShare = 1.0 / 4
 	// packedExact is the size up to which a list or a stream has no more nodes than are sampled.
 	packedExact = deepSamples << 10
 )
@@ -76,7 +76,7 @@ func (l *leader) findCollections(keys []id) error {
 	for _, i := range keys {
 		l.request = l.appendKey(append(l.request, "*2\r\n$4\r\nTYPE\r\n"...), i)
 	}
-	return l.console.Pipeline(l.request, len(keys), func(frame []byte) {
+	return l.conn.Pipeline(l.request, len(keys), func(frame []byte) {
 		i := keys[0]
 		keys = keys[1:]
 		if string(frame) != "+string\r\n" {
@@ -117,17 +117,18 @@ func (l *leader) dropCollection(acct *account, i id) {
 	delete(l.larges.collections, i)
 	delete(acct.unsure, i)
 	delete(acct.unwalked, i)
-	if w := l.larges.walk; w != nil && w.key == i {
-		l.larges.walk = nil
+	if w := l.walker.walk; w != nil && w.key == i {
+		l.walker.walk = nil
 	}
 }
 
 // settle takes deep samples for the accounts whose figures must be sure.
 func (l *leader) settle() error {
 	start, exchanges := time.Now(), 0
+	resting := l.larges.sampling.Pause() > 0
 	for acct := range l.behind {
 		for len(acct.unsure) > 0 && l.mustBeSure(acct) {
-			if start.Before(l.larges.nextSample) || l.backendTime(start, exchanges) > settleSlice {
+			if resting || l.backendTime(start, exchanges) > settleSlice {
 				acct.urgent, l.unfinished = true, true
 				break
 			}
@@ -150,7 +151,7 @@ func (l *leader) settle() error {
 		}
 	}
 	if exchanges > 0 {
-		l.larges.nextSample = time.Now().Add(sampleRest * (l.backendTime(start, exchanges) - time.Millisecond/4))
+		l.larges.sampling.Worked(max(l.backendTime(start, exchanges)-time.Millisecond/4, 0))
 	}
 	return nil
 }
@@ -227,7 +228,7 @@ func (l *leader) takeSamples(acct *account, i id, reply []resp.Value) {
 // askValues sends l.request, and returns the replies. That for a key that is not this node's is empty.
 func (l *leader) askValues(count int) ([]resp.Value, error) {
 	replies := make([]resp.Value, 0, count)
-	err := l.console.Pipeline(l.request, count, func(frame []byte) { replies = append(replies, resp.Decode(frame)) })
+	err := l.conn.Pipeline(l.request, count, func(frame []byte) { replies = append(replies, resp.Decode(frame)) })
 	if err != nil {
 		return nil, err
 	}

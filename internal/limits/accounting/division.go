@@ -105,7 +105,7 @@ func (l *leader) divide() {
 			l.addElsewhere(a, &claim)
 			a.inPool = claim.Within(a.pool)
 		}
-		apps, claims = append(apps, a), append(claims, a.claims(wanting[a], l.wantOfBackend))
+		apps, claims = append(apps, a), append(claims, a.claims(wanting[a], l.division.wantOfBackend))
 	}
 	l.division.residents = share.Residents(claims)
 	if !l.sharing() {
@@ -113,8 +113,8 @@ func (l *leader) divide() {
 	}
 	server := l.division.Server
 	for _, acct := range l.changed {
-		if l.borrows(acct) {
-			lent := l.beyondSpare(acct) * 6 / 5 // The marks are a part of what is left.
+		if l.division.borrows(acct) {
+			lent := l.division.beyondSpare(acct) * 6 / 5 // The marks are a part of what is left.
 			server.Kept = l.held()
 			server.Overhead += lent
 			server.Buffers += lent
@@ -128,23 +128,23 @@ func (l *leader) divide() {
 }
 
 // wantOfBackend returns how much of its own share an account's wants need.
-func (l *leader) wantOfBackend(acct *account) int64 {
-	if l.borrows(acct) {
+func (d *division) wantOfBackend(acct *account) int64 {
+	if d.borrows(acct) {
 		return 0
 	}
-	return l.beyondSpare(acct)
+	return d.beyondSpare(acct)
 }
 
 // beyondSpare returns the room that must be made for an account's wants. Their buffers may use most of that above the soft mark.
-func (l *leader) beyondSpare(acct *account) int64 {
-	spare := (l.division.Size() - l.division.Marks().Soft) * 5 / 8
+func (d *division) beyondSpare(acct *account) int64 {
+	spare := (d.Size() - d.Marks().Soft) * 5 / 8
 	return acct.want.Need - min(acct.want.Buffer, spare)
 }
 
 // borrows reports whether an account wants only a buffer, and its app is within its equal
 // share. The room then comes from those who hold more than theirs, and from nobody else.
-func (l *leader) borrows(acct *account) bool {
-	return acct.want.Need > 0 && acct.want.Need == acct.want.Buffer && acct.app.claim.Size <= l.division.EqualShare(l.division.residents)
+func (d *division) borrows(acct *account) bool {
+	return acct.want.Need > 0 && acct.want.Need == acct.want.Buffer && acct.app.claim.Size <= d.EqualShare(d.residents)
 }
 
 // claims returns what an app holds, with what some of its accounts want.
@@ -217,7 +217,7 @@ func (l *leader) refuseWants() (refused bool) {
 		if acct.want.Need == 0 {
 			continue
 		}
-		stays, wanted, fixed := acct.claim.Fixed, l.wantOfBackend(acct), int64(0)
+		stays, wanted, fixed := acct.claim.Fixed, l.division.wantOfBackend(acct), int64(0)
 		if acct.want.Need == acct.want.Buffer { // It reads a value of that size.
 			stays = max(stays, min(acct.want.largest, acct.claim.Size))
 		} else if acct.wantIsFixed() {
@@ -237,7 +237,7 @@ func (l *leader) refuseWants() (refused bool) {
 // will be, one that is within its share goes to the backend, as it would without a gateway.
 func (l *leader) withholdWants() {
 	d := &l.division
-	outstanding := l.outstanding()
+	outstanding := l.passes.outstanding(l.at)
 	room := d.MaxMemory - d.Size()/32 - l.info.Used - outstanding
 	known := l.at.Sub(l.outside.since) > leastWindow && !l.build.holdsBack(l.info)
 	coming := d.excess+d.passing > d.Size()/64 || outstanding > 0 || !known
@@ -248,7 +248,7 @@ func (l *leader) withholdWants() {
 		a := acct.app
 		fitsBackend := !l.sharing() || (acct.want.Need <= room && !l.build.heavy(acct)) || !coming
 		fitsPool := a.pool == 0 || acct.want.Least == 0 || a.claim.Size+a.elsewhere+acct.want.Least <= share.PoolMarks(a.pool).Hard || !l.unfinished
-		if l.borrows(acct) && acct.want.Need > room && !coming && !d.Crowded(d.residents, l.info.Used) {
+		if l.division.borrows(acct) && acct.want.Need > room && !coming && !d.Crowded(d.residents, l.info.Used) {
 			acct.want = want{tooBig: acct.want.largest}
 			continue
 		}

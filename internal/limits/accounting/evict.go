@@ -19,7 +19,7 @@ const (
 	groupSize = 256
 )
 
-func (l *leader) freshFor() time.Duration { return freshFor + 16*l.node.Info().RoundTrip }
+func (l *leader) freshFor() time.Duration { return freshFor + 16*l.node.RoundTrip() }
 
 // What evictScript did with a key. Any other result is the key's new stamp: it
 // has been used since its last one, and gets another turn in the queue.
@@ -115,7 +115,7 @@ func (l *leader) postpone(cuts []cut) {
 
 // cutOf returns the size to which an account must keep.
 func (l *leader) cutOf(acct *account) cut {
-	c := cut{account: acct, to: min(acct.backendCeiling(0)-l.wantOfBackend(acct), acct.ceilingOf(acct.app.inPool)-acct.want.Least)}
+	c := cut{account: acct, to: min(acct.backendCeiling(0)-l.division.wantOfBackend(acct), acct.ceilingOf(acct.app.inPool)-acct.want.Least)}
 	if limit := acct.limits.Memory; limit > 0 && acct.held.Size > limit && limit-limit/64 < c.to {
 		c.to, c.forOwn = limit-limit/64, true
 	}
@@ -169,7 +169,7 @@ func (l *leader) addUpExcess() {
 	}
 	l.eachAtRisk(func(acct *account) {
 		size := acct.held.Size + acct.unseen(l.build.scanned)
-		over := size + l.wantOfBackend(acct) - acct.backendCeiling(0)
+		over := size + l.division.wantOfBackend(acct) - acct.backendCeiling(0)
 		if acct.limits.Eviction != settings.NoEviction && over > 0 {
 			excess += min(over, size-acct.held.Fixed)
 		}
@@ -332,7 +332,7 @@ func (l *leader) runEviction(victims []id) ([]int64, error) {
 	}
 	l.request = request
 	var replies []resp.Value
-	if err := l.console.Pipeline(request, count, func(frame []byte) { replies = append(replies, resp.Decode(frame)) }); err != nil {
+	if err := l.conn.Pipeline(request, count, func(frame []byte) { replies = append(replies, resp.Decode(frame)) }); err != nil {
 		return nil, err
 	}
 	for _, reply := range replies {

@@ -36,12 +36,12 @@ type server struct {
 	leaseFault, ledgerFault, clockFault string
 }
 
-func examine(console *client.Conn, tag string) (*server, error) {
-	info, err := console.Call("INFO")
+func examine(conn *client.Conn, tag string) (*server, error) {
+	info, err := conn.Info()
 	if err != nil {
 		return nil, err
 	}
-	s := &server{info: client.ParseInfo(info.Text)}
+	s := &server{info: info}
 	if s.info["loading"] == "1" {
 		return nil, errors.New("it is loading its data")
 	}
@@ -65,7 +65,7 @@ func examine(console *client.Conn, tag string) (*server, error) {
 		{&s.leaseFault, "SUBSCRIBE", []string{"SUBSCRIBE", absent + ":" + rand.Text()}},
 		{&s.leaseFault, "UNSUBSCRIBE", []string{"UNSUBSCRIBE"}},
 	} {
-		reply, err := console.Do(probe.command...)
+		reply, err := conn.Do(probe.command...)
 		if err != nil || strings.HasPrefix(reply.Text, "BUSY ") || strings.HasPrefix(reply.Text, "CLUSTERDOWN ") || redirected(reply.Text) {
 			return nil, errors.Join(err, errors.New("it does not answer"))
 		}
@@ -76,7 +76,7 @@ func examine(console *client.Conn, tag string) (*server, error) {
 			*probe.fault = "the backend refuses " + probe.needs
 		}
 	}
-	save, err := console.Do("CONFIG", "GET", "save")
+	save, err := conn.Do("CONFIG", "GET", "save")
 	s.snapshots = save.Field("save").Text != ""
 	return s, err
 }
@@ -148,16 +148,16 @@ func Check(ctx context.Context, endpoint client.Endpoint, limits map[string]sett
 	if err != nil {
 		return nil
 	}
-	console, err := endpoint.At(servers.Primaries[servers.Owner(0)].Address).Open(ctx, patience)
+	conn, err := endpoint.At(servers.Primaries[servers.Owner(0)].Address).Open(ctx, patience)
 	if err != nil {
 		return nil
 	}
-	defer console.Close()
+	defer conn.Close()
 	tag := ""
 	if servers.Cluster {
 		tag = ":" + hashslot.Tag(0)
 	}
-	if s, err := examine(console, tag); err == nil {
+	if s, err := examine(conn, tag); err == nil {
 		return s.lacks(apps)
 	}
 	return nil

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/redis/client"
 )
 
 // repeatEvery is how often the gateways are told of all large keys again. They forget one after ten seconds.
@@ -13,9 +14,7 @@ const repeatEvery = 4 * time.Second
 // larges is what the leader knows of large keys beyond their entries.
 type larges struct {
 	collections map[id]*collection
-	nextSample  time.Time
-	walk        *walk
-	nextWalk    time.Time
+	sampling    client.Throttle // of deep samples
 	// explained is the backend's memory beyond the ledger's, at its least since that was sure.
 	explained    int64
 	hasExplained bool

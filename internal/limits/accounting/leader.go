@@ -2,7 +2,6 @@ package accounting
 
 import (
 	"errors"
-	"strconv"
 	"strings"
 	"time"
 
@@ -37,6 +36,7 @@ type leader struct {
 	build   build
 	recheck recheck
 	larges  larges
+	walker  walker
 	// behind are the accounts with keys to measure, and suspects those with collections to walk.
 	behind, suspects map[*account]struct{}
 	postponed        []*account // whose eviction is not done
@@ -47,24 +47,23 @@ type leader struct {
 	versions   map[string]int
 	growth     growth // of the whole backend
 	reports    []*message
-	passes     map[string]pass // by gateway
+	passes     passes
 	changed    []*account
 	unfinished bool // the last round left work
 	backlog    bool // it left keys to measure, for which there is no hurry
 
 	// The backend, as of this round's start.
-	at          time.Time
-	clock       int64 // its own, in microseconds
-	info        share.Info
-	ownKeys     int64 // in database 0
-	ttlOverhead int64
-	evictions   int64 // its own, that have yet to be put down to anyone
-	evictedAt   time.Time
-	outside     outside
-	division    division
-	divideAt    time.Time // when the ceilings are next worked out
-	divided     bool      // they were in this round
-	notices     notices
+	at        time.Time
+	clock     int64 // its own, in microseconds
+	info      share.Info
+	ownKeys   int64 // in database 0
+	evictions int64 // its own, that have yet to be put down to anyone
+	evictedAt time.Time
+	outside   outside
+	division  division
+	divideAt  time.Time // when the ceilings are next worked out
+	divided   bool      // they were in this round
+	notices   notices
 
 	// Space that each round reuses.
 	spare   []byte
@@ -76,10 +75,11 @@ type leader struct {
 func newLeader(a *agent) *leader {
 	return &leader{
 		agent: a, ledger: newLedger(), configured: -1, began: time.Now(), ranges: a.node.Ranges(),
-		apps: map[string]*app{}, pinned: map[string]*app{}, followed: map[string]bool{}, passes: map[string]pass{},
+		apps: map[string]*app{}, pinned: map[string]*app{}, followed: map[string]bool{}, passes: passes{},
 		behind: map[*account]struct{}{}, suspects: map[*account]struct{}{},
 		notices: notices{logged: map[notice]time.Time{}},
-		larges:  larges{collections: map[id]*collection{}, named: map[id]int64{}},
+		larges:  larges{collections: map[id]*collection{}, named: map[id]int64{}, sampling: client.Throttle{Share: sampleShare}},
+		census:  newCensus(), walker: newWalker(),
 	}
 }
 
@@ -106,7 +106,7 @@ func (l *leader) roundIsDue() bool {
 		return true
 	}
 	since := time.Since(l.at)
-	stirred := l.inbox.hasChanges() || len(l.changed) > 0 || l.backlog || l.ledger.soonest <= l.now()
+	stirred := l.transport.Feed().Pending() || len(l.changed) > 0 || l.backlog || l.ledger.soonest <= l.now()
 	return since >= idleRound || (stirred && since >= reportEvery)
 }
 
@@ -164,7 +164,7 @@ func (l *leader) observe() error {
 	request := resp.AppendCommand(l.request[:0], "TIME")
 	request = resp.AppendCommand(request, "INFO", "memory", "stats", "keyspace")
 	var replies []resp.Value
-	err := l.console.Pipeline(resp.AppendCommand(request, "PUBLISH", l.name, ""), 3, func(frame []byte) { replies = append(replies, resp.Decode(frame)) })
+	err := l.conn.Pipeline(l.transport.AppendEcho(request), 3, func(frame []byte) { replies = append(replies, resp.Decode(frame)) })
 	if err != nil {
 		return err
 	}
@@ -175,7 +175,7 @@ func (l *leader) observe() error {
 	}
 	fields, before, first := client.ParseInfo(replies[1].Text), l.info, l.at.IsZero()
 	l.at, l.clock = time.Now(), int64(replies[0].Elems[0].Int())*1e6+int64(replies[0].Elems[1].Int())
-	l.info, l.ttlOverhead = share.ReadInfo(fields), share.TTLOverhead(l.node.Info().Fields)
+	l.info = share.ReadInfo(fields)
 	l.ownKeys, _ = share.KeyCounts(fields["db0"])
 	if !first && l.lfu() != strings.HasSuffix(before.Policy, "-lfu") {
 		return errStartOver // Stamps mean something else now.
@@ -187,15 +187,10 @@ func (l *leader) observe() error {
 		l.evictions += l.info.Evicted - before.Evicted
 		l.evictedAt = l.at
 	}
-	select {
-	case <-l.inbox.barrier:
-		return l.sampleOutside(fields)
-	case <-l.inbox.done:
-		_, err := l.inbox.takeMessages()
+	if err := l.transport.AwaitEcho(l.node.Timeout()); err != nil {
 		return err
-	case <-time.After(l.node.Backend().Timeout()):
-		return errors.New("the feed of changed keys has stopped")
 	}
+	return l.sampleOutside(fields)
 }
 
 func (l *leader) lfu() bool { return strings.HasSuffix(l.info.Policy, "-lfu") }
@@ -245,7 +240,8 @@ func (l *leader) cover(reports []*message) error {
 		fresh = append(fresh, a)
 		for _, start := range a.starts() {
 			if !l.followed[start] {
-				l.followed[start], prefixes = true, append(prefixes, "PREFIX", start)
+				l.followed[start] = true
+				prefixes = append(prefixes, start)
 			}
 		}
 	}
@@ -253,8 +249,7 @@ func (l *leader) cover(reports []*message) error {
 		return errStartOver // That is the only way to stop the feed.
 	}
 	if len(prefixes) > 0 {
-		command := []string{"CLIENT", "TRACKING", "ON", "REDIRECT", strconv.Itoa(l.inbox.client), "BCAST", "NOLOOP"}
-		if _, err := l.console.Call(append(command, prefixes...)...); err != nil {
+		if err := l.conn.Track(l.transport.Feed().ID(), prefixes); err != nil {
 			return err
 		}
 	}
@@ -269,7 +264,7 @@ func (l *leader) cover(reports []*message) error {
 		}
 	}
 	l.book.Reads.Enable(true)
-	l.census.restart()
+	l.census = newCensus()
 	l.startBuild()
 	return nil
 }

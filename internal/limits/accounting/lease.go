@@ -33,7 +33,7 @@ func (a *agent) contend() (err error) {
 	if a.leader == nil && time.Since(a.grantedAt) < 3*idleRound {
 		holder = a.grantedBy
 	}
-	held, err := a.console.Call("EVAL", leaseScript, "1", a.leaseKey(), a.name, holder)
+	held, err := a.conn.Call("EVAL", leaseScript, "1", a.leaseKey(), a.name, holder)
 	a.renewed = time.Now()
 	switch {
 	case redirected(held.Text) && held.IsError(): // The lease's slot is migrating, and another is chosen when it has gone.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/sublet/sublet/internal/limits/share"
 	"github.com/sublet/sublet/internal/namespace/settings"
+	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/glob"
 	"github.com/sublet/sublet/internal/redis/resp"
 )
@@ -27,7 +28,7 @@ const (
 
 // batchSize returns how many keys are worth a round trip.
 func (l *leader) batchSize() int {
-	return min(nearBatch+int(l.node.Info().RoundTrip/time.Microsecond), farBatch)
+	return min(nearBatch+int(l.node.RoundTrip()/time.Microsecond), farBatch)
 }
 
 // A recheck goes round the ledger, and has its keys measured again.
@@ -39,14 +40,9 @@ type recheck struct {
 
 // takeFeed has the keys measured that have changed or expired, and a few more.
 func (l *leader) takeFeed() {
-	l.spare = l.inbox.takeChanged(l.spare)
-	for names := l.spare; len(names) > 0; {
-		stored, rest, ok := resp.CutBulk(names)
-		if !ok {
-			break
-		}
+	l.spare = l.transport.Feed().Take(l.spare)
+	for stored := range client.Keys(l.spare) {
 		l.touch(stored, true)
-		names = rest
 	}
 	l.ledger.expired(l.now(), 4*l.batchSize(), l.enlist)
 
@@ -137,7 +133,7 @@ func (l *leader) appendUsage(dst []byte, i id, samples string) []byte {
 func (l *leader) ask(replies int) ([]int64, error) {
 	var refusal error
 	l.numbers = l.numbers[:0]
-	err := l.console.Pipeline(l.request, replies, func(frame []byte) {
+	err := l.conn.Pipeline(l.request, replies, func(frame []byte) {
 		n := resp.Integer(frame)
 		if resp.IsNull(frame) || (resp.IsError(frame) && redirected(string(frame[1:]))) { // It is gone, or not this node's.
 			n = -1
@@ -322,7 +318,7 @@ func (l *leader) blameEvictions() {
 	}
 	left := min(l.evictions, vanished)
 	l.evictions -= left
-	if vanished == 0 && !l.inbox.hasChanges() {
+	if vanished == 0 && !l.transport.Feed().Pending() {
 		l.evictions = 0 // They were no app's.
 	}
 	for _, acct := range l.changed {

@@ -76,7 +76,7 @@ func (l *leader) sampleOutside(fields map[string]string) error {
 		}
 	}
 	var bytes, count int64
-	err := l.console.Pipeline(l.request, len(databases), func(frame []byte) { // A refusal leaves the size unknown.
+	err := l.conn.Pipeline(l.request, len(databases), func(frame []byte) { // A refusal leaves the size unknown.
 		for _, key := range resp.Decode(frame).Elems {
 			a, _, _, _ := l.owner([]byte(key.Elems[0].Text))
 			ours := databases[0] == "0" && (a != nil || strings.HasPrefix(key.Elems[0].Text, keyspace.Reserved+":"))

@@ -16,6 +16,9 @@ type pass struct {
 	until time.Time
 }
 
+// passes are by gateway.
+type passes map[string]pass
+
 func (l *leader) notePasses(reports []*message) {
 	for _, m := range reports {
 		for _, w := range m.Report {
@@ -29,20 +32,20 @@ func (l *leader) notePasses(reports []*message) {
 	}
 }
 
-func (l *leader) usePass(gateway string, w admission.Written) {
-	p := l.passes[gateway]
+func (all passes) use(gateway string, w admission.Written) {
+	p := all[gateway]
 	p.bytes -= w.Bytes
 	if p.bytes > 0 && w.Runs == 0 && w.Need == 0 {
-		l.passes[gateway] = p
+		all[gateway] = p
 	} else {
-		delete(l.passes, gateway) // If it wants more, it allows for its own.
+		delete(all, gateway) // If it wants more, it allows for its own.
 	}
 }
 
-func (l *leader) outstanding() (bytes int64) {
-	for gateway, p := range l.passes {
-		if l.at.After(p.until) {
-			delete(l.passes, gateway)
+func (all passes) outstanding(now time.Time) (bytes int64) {
+	for gateway, p := range all {
+		if now.After(p.until) {
+			delete(all, gateway)
 		} else {
 			bytes += p.bytes
 		}

@@ -30,7 +30,7 @@ func (l *leader) takeReports(reports []*message, backendGrowth int64) map[*accou
 			sum := reported[acct]
 			reported[acct] = tally{sum.bytes + w.Bytes, sum.runs + w.Runs}
 			all = tally{all.bytes + w.Bytes, all.runs + w.Runs}
-			l.usePass(m.From, w)
+			l.passes.use(m.From, w)
 			acct.takeReport(m.From, w)
 			l.build.noteWrite(acct, w.Bytes+w.Runs*acct.sample.runCost)
 			l.note(acct)

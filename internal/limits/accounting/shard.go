@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sublet/sublet/internal/gateway/upstream"
 	"github.com/sublet/sublet/internal/limits/share"
 	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/redis/hashslot"
@@ -21,7 +20,7 @@ const recheckAfter = time.Second
 var errNoSlots = errors.New("the node has no slots yet")
 
 // localTag returns what puts a record on a node.
-func localTag(node *upstream.Node) (string, error) {
+func localTag(node Node) (string, error) {
 	if !node.Clustered() {
 		return "", nil
 	}

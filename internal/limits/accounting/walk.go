@@ -4,6 +4,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/resp"
 )
 
@@ -53,6 +54,14 @@ for i = 1, #items, stride do
   sums[at], sums[at + 1] = sums[at] + 1, sums[at + 1] + size
 end
 return sums`
+
+// A walker takes the leader's walks, one at a time.
+type walker struct {
+	walk     *walk // nil between two
+	throttle client.Throttle
+}
+
+func newWalker() walker { return walker{throttle: client.Throttle{Share: 1.0 / (1 + walkRest)}} }
 
 // A walk adds up the elements of one collection.
 type walk struct {
@@ -116,7 +125,7 @@ func (l *leader) suspect(heldBefore int64) {
 }
 
 func (l *leader) weighSuspect(acct *account, unexplained int64) int64 {
-	w := l.larges.walk
+	w := l.walker.walk
 	if len(acct.unwalked) == 0 && (w == nil || l.ledger.at(w.key).account != acct.index) {
 		acct.suspicion = suspicion{suspectedAt: acct.suspectedAt}
 		delete(l.suspects, acct)
@@ -158,7 +167,7 @@ func (l *leader) pickWalk() *walk {
 
 // continueWalk takes a step if one is due, and returns how long the next can wait.
 func (l *leader) continueWalk() (time.Duration, error) {
-	k := &l.larges
+	k := &l.walker
 	if k.walk != nil && l.accounts[l.ledger.at(k.walk.key).account].suspected == 0 {
 		for acct := range l.suspects {
 			if acct.suspected > 0 && len(acct.unwalked) > 0 { // Its writes must not wait for a walk that is in no hurry.
@@ -175,7 +184,9 @@ func (l *leader) continueWalk() (time.Duration, error) {
 		return reportEvery, nil
 	}
 	acct := l.accounts[l.ledger.at(k.walk.key).account]
-	if wait := time.Until(k.nextWalk); wait > 0 && acct.suspected == 0 {
+	if acct.suspected > 0 {
+		k.throttle = newWalker().throttle // Steps that a writer waits for run up no debt.
+	} else if wait := k.throttle.Pause(); wait > 0 {
 		return wait, nil
 	}
 	start := time.Now()
@@ -183,7 +194,7 @@ func (l *leader) continueWalk() (time.Duration, error) {
 		return 0, err
 	}
 	took := l.backendTime(start, 1)
-	k.nextWalk = time.Now().Add(walkRest * took)
+	k.throttle.Worked(took)
 	k.walk.took += took
 	if k.walk.cursor == "" {
 		l.endWalk(acct, k.walk)
@@ -201,10 +212,15 @@ func (l *leader) walkStep(w *walk) error {
 	if err != nil {
 		return err
 	}
-	sums := replies[0].Elems
+	w.add(replies[0].Elems)
+	return nil
+}
+
+// add takes in a reply of walkScript. Anything else ends the walk.
+func (w *walk) add(sums []resp.Value) {
 	if len(sums) != 5 {
 		*w = walk{key: w.key}
-		return nil
+		return
 	}
 	w.cursor = sums[0].Text
 	w.small += int64(sums[1].Int())
@@ -213,12 +229,11 @@ func (l *leader) walkStep(w *walk) error {
 	w.largeBytes += int64(sums[4].Int())
 	elements, bytes := int64(sums[1].Int()+sums[3].Int()), int64(sums[2].Int()+sums[4].Int())
 	w.step = min(max(stepBytes*(elements+1)/(bytes+1), 1), 2*w.step, stepElements)
-	return nil
 }
 
 func (l *leader) endWalk(acct *account, w *walk) {
 	c := l.larges.collections[w.key]
-	l.larges.walk, l.unfinished = nil, true
+	l.walker.walk, l.unfinished = nil, true
 	if c.exact() || w.small+w.large == 0 {
 		return
 	}
