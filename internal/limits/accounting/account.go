@@ -113,14 +113,16 @@ func (l *leader) account(a *app, tenant []byte) *account {
 	}
 	acct := &account{app: a, name: a.name, index: uint32(len(l.accounts)), place: len(a.list)}
 	acct.name.Tenant = string(tenant)
-	acct.prefix, acct.limits = acct.name.In(a.configs[0].Layout).Prefix(0), l.limitsOf(acct)
+	acct.prefix = acct.name.In(a.configs[0].Layout).Prefix(0)
+	acct.limits = l.limitsOf(acct)
 	if last := len(l.vacant) - 1; last >= 0 {
 		acct.index, l.vacant = l.vacant[last], l.vacant[:last]
 		l.accounts[acct.index] = acct
 	} else {
 		l.accounts = append(l.accounts, acct)
 	}
-	a.accounts[acct.name.Tenant], a.list = acct, append(a.list, acct)
+	a.accounts[acct.name.Tenant] = acct
+	a.list = append(a.list, acct)
 	return acct
 }
 
@@ -138,7 +140,8 @@ func (l *leader) closeIfEmpty(acct *account) {
 }
 
 func (l *leader) vacate(acct *account) {
-	l.accounts[acct.index], l.vacant = nil, append(l.vacant, acct.index)
+	l.accounts[acct.index] = nil
+	l.vacant = append(l.vacant, acct.index)
 	delete(l.behind, acct)
 	delete(l.suspects, acct)
 }
@@ -149,7 +152,8 @@ func (l *leader) note(acct *account) {
 	acct.totals = acct.sum(l.build.scanned)
 	acct.app.add(acct.totals, 1)
 	if !acct.changed {
-		acct.changed, l.changed = true, append(l.changed, acct)
+		acct.changed = true
+		l.changed = append(l.changed, acct)
 	}
 }
 

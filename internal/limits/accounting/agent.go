@@ -1,8 +1,8 @@
 // Package accounting keeps namespaces within their memory on a stock server. It knows
-// nothing of client connections: it meets the gateway only in a limit.Book.
+// nothing of client connections: it meets the gateway only in an admission.Controller.
 //
-// Each gateway runs an agent for each backend, and they talk on one channel
-// there. One holds a lease and leads. In each round the leader
+// Each gateway runs an agent for each backend, and they talk on one channel there,
+// through a peers.Transport. One holds a lease and leads. In each round the leader
 //
 //  1. waits until its feed of changed keys has caught up,
 //  2. measures those keys, and updates its ledger,
@@ -15,15 +15,12 @@ package accounting
 import (
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"log/slog"
-	"strconv"
 	"time"
 
 	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/limits/share"
-	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/peers"
 	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/retry"
@@ -46,43 +43,12 @@ const (
 	joinWithin = 300 * time.Millisecond
 )
 
-// channel is where agents talk. The 1 is the version of their messages and of the lease.
-func channel() string { return keyspace.Record("quota", "1") }
-
-// A message is what one agent tells all others.
-type message struct {
-	From   string `json:"from"`
-	Client int    `json:"client"` // the backend's id for its subscription
-
-	Beat    bool                     `json:"beat,omitempty"`
-	Config  map[string]admission.App `json:"config,omitzero"`
-	Version int                      `json:"version,omitempty"` // of Config
-	Demands admission.Demands        `json:"demands,omitempty"`
-	Hints   [][]byte                 `json:"hints,omitempty"`
-
-	Serial int64               `json:"serial,omitempty"`
-	Report []admission.Written `json:"report,omitempty"`
-
-	Grant    *admission.Grant `json:"grant,omitempty"`
-	Answers  map[string]int64 `json:"answers,omitempty"`  // the serial of each report that the grant counts
-	Versions map[string]int   `json:"versions,omitempty"` // of each config that it follows
-	Exposure string           `json:"exposure,omitempty"`
-	Building bool             `json:"building,omitempty"` // the ledger is not whole yet
-}
-
-type peer struct {
-	client  int
-	config  map[string]admission.App
-	version int
-	demands admission.Demands
-}
-
 // An agent is one gateway's presence on one backend, for the life of its connections.
 type agent struct {
-	node   Node
-	book   *admission.Controller
-	meters *counter.Registry
-	logger *slog.Logger
+	node       Node
+	controller *admission.Controller
+	registry   *counter.Registry
+	logger     *slog.Logger
 
 	channel   string
 	tag       string // see localTag
@@ -92,21 +58,21 @@ type agent struct {
 	peers     peers.Roster[peer] // by the clock of beats
 	leader    *leader
 	// able is false if the backend lacks what a ledger needs.
-	able     bool
-	hasClock bool // it says when a key was last used
+	canMeasure bool
+	hasClock   bool // it says when a key was last used
 	// ttlOverhead is what a TTL takes there, beyond MEMORY USAGE.
 	ttlOverhead int64
 	fault       string // the exposure that follows from what it lacks
 
-	version   int  // of the config that the others have
-	introduce bool // they need it again
-	strangers int  // subscribers that have yet to give theirs
-	changes   int  // counts changes to anyone's config
-	beats     int64
-	lastBeat  time.Time
-	renewed   time.Time
-	serial    int64
-	asked     time.Time // when the last report went out, if it has no answer
+	version      int  // of the config that the others have
+	resendConfig bool // they need it again
+	unintroduced int  // subscribers that have yet to give theirs
+	changes      int  // counts changes to anyone's config
+	beats        int64
+	lastBeat     time.Time
+	renewed      time.Time
+	serial       int64
+	asked        time.Time // when the last report went out, if it has no answer
 	// unanswered is when the first report went out that has had none since.
 	unanswered time.Time
 	grantedBy  string
@@ -116,12 +82,12 @@ type agent struct {
 
 // Run runs an agent until ctx ends. It calls ready once the first attempt to
 // join the others has succeeded or failed. N lets it stand for a function of the caller's own type of node.
-func Run[N Node](ctx context.Context, node N, book *admission.Controller, meters *counter.Registry, logger *slog.Logger, ready func()) {
+func Run[N Node](ctx context.Context, node N, controller *admission.Controller, registry *counter.Registry, logger *slog.Logger, ready func()) {
 	logger = logger.With(node.LogAttrs()...)
 	last := ""
 	retry.Loop(ctx, func() time.Duration {
-		a := &agent{node: node, book: book, meters: meters, logger: logger, channel: channel(), peers: peers.Roster[peer]{}}
-		if node.Clustered() && !book.Front() { // A Cluster passes every message to every node.
+		a := &agent{node: node, controller: controller, registry: registry, logger: logger, channel: channel(), peers: peers.Roster[peer]{}}
+		if node.Clustered() && !controller.Front() { // A Cluster passes every message to every node.
 			a.channel += ":" + node.ClusterID()
 		}
 		a.name = a.channel + ":" + rand.Text()
@@ -129,11 +95,11 @@ func Run[N Node](ctx context.Context, node N, book *admission.Controller, meters
 			last = ""
 			ready()
 		})
-		book.Reads.Enable(false)
+		controller.Reads.Enable(false)
 		if errors.Is(err, errStartOver) || errors.Is(err, client.ErrFlushed) || errors.Is(err, client.ErrOverflow) || ctx.Err() != nil {
 			return 0
 		}
-		book.Down()
+		controller.Down()
 		ready()
 		if err.Error() != last && node.Ready() == nil && !errors.Is(err, errNoSlots) {
 			last = err.Error()
@@ -164,23 +130,23 @@ func (a *agent) run(ctx context.Context, joined func()) (err error) {
 		return err
 	}
 	defer a.conn.Close()
-	config, version := a.book.Config()
+	config, version := a.controller.Config()
 	server, err := examine(a.conn, a.tag)
-	if errors.Is(err, errTooFull) && !a.book.Front() {
+	if errors.Is(err, errTooFull) && !a.controller.Front() {
 		a.expose(err.Error())
 	}
 	if err != nil {
 		return err
 	}
 	unfit := server.lacks(config)
-	a.able, a.hasClock = server.ledgerFault == "", server.clockFault == ""
+	a.canMeasure, a.hasClock = server.ledgerFault == "", server.clockFault == ""
 	a.fault = server.exposure()
 	a.ttlOverhead = share.TTLOverhead(server.info)
-	if a.fault != "" && !a.book.Front() {
+	if a.fault != "" && !a.controller.Front() {
 		a.expose(a.fault)
 	}
 	if server.leaseFault != "" {
-		a.book.Expect(firstGrant(server.memory, false))
+		a.controller.Expect(firstGrant(server.memory, false))
 		return errors.Join(unfit, &UnfitError{server.leaseFault})
 	}
 	server.warn(a.logger, config, unfit)
@@ -193,8 +159,8 @@ func (a *agent) run(ctx context.Context, joined func()) (err error) {
 		return err
 	}
 	defer a.transport.Close()
-	a.book.Expect(firstGrant(server.memory, server.memory.MaxMemory > 0 && a.able && !a.book.Front()))
-	a.version, a.introduce = version, true
+	a.controller.Expect(firstGrant(server.memory, server.memory.MaxMemory > 0 && a.canMeasure && !a.controller.Front()))
+	a.version, a.resendConfig = version, true
 	return a.loop(ctx, joined)
 }
 
@@ -207,7 +173,7 @@ func (a *agent) loop(ctx context.Context, joined func()) error {
 		if err != nil {
 			return err
 		}
-		if joined != nil && (a.informed || a.book.Front() || time.Since(began) > joinWithin) {
+		if joined != nil && (a.informed || a.controller.Front() || time.Since(began) > joinWithin) {
 			joined()
 			joined = nil
 		}
@@ -216,7 +182,7 @@ func (a *agent) loop(ctx context.Context, joined func()) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-a.transport.Arrived():
-		case <-a.book.Kick():
+		case <-a.controller.Kick():
 		case <-timer.C:
 		}
 		time.Sleep(restAtLeast - time.Since(start)) // Before the wait, it would wake an idle process twice.
@@ -228,8 +194,8 @@ func (a *agent) step() (time.Duration, error) {
 	if err := a.read(); err != nil {
 		return 0, err
 	}
-	if version := a.book.Version(); version != a.version {
-		a.version, a.introduce = version, true
+	if version := a.controller.Version(); version != a.version {
+		a.version, a.resendConfig = version, true
 		a.changes++
 	}
 	if err := a.beatIfDue(); err != nil {
@@ -252,23 +218,24 @@ func (a *agent) patience() time.Duration { return coastAfter + 16*a.node.RoundTr
 
 // coast keeps writes going by what the backend says of itself, while the leader is silent.
 func (a *agent) coast() error {
-	if a.unanswered.IsZero() || time.Since(a.unanswered) < a.patience() || time.Since(a.grantedAt) < a.patience() || a.book.Front() {
+	if a.unanswered.IsZero() || time.Since(a.unanswered) < a.patience() || time.Since(a.grantedAt) < a.patience() || a.controller.Front() {
 		return nil
 	}
 	info, err := a.conn.Info("memory")
 	if err == nil {
-		a.book.Coast(share.ReadInfo(info).Used)
+		a.controller.Coast(share.ReadInfo(info).Used)
 	}
 	return err
 }
 
 func (a *agent) report() error {
-	report := a.book.Report()
+	report := a.controller.Report()
 	if report == nil {
 		a.asked, a.unanswered = time.Time{}, time.Time{}
 		return nil
 	}
-	a.serial, a.asked = a.serial+1, time.Now()
+	a.serial++
+	a.asked = time.Now()
 	if a.unanswered.IsZero() {
 		a.unanswered = a.asked
 	}
@@ -279,117 +246,4 @@ func (a *agent) report() error {
 	}
 	_, err := a.publish(m)
 	return err
-}
-
-func (a *agent) publish(m *message) (hearers int, err error) {
-	m.From, m.Client = a.name, a.transport.Feed().ID()
-	text, err := json.Marshal(m)
-	if err != nil {
-		return 0, err
-	}
-	return a.transport.Publish(a.channel, string(text))
-}
-
-func (a *agent) beatIfDue() error {
-	elapsed := time.Since(a.lastBeat)
-	if elapsed < beatEvery && !a.introduce {
-		return nil
-	}
-	m := &message{Beat: true, Hints: a.book.Hints()}
-	if a.introduce {
-		m.Config, m.Version = a.book.Config()
-	}
-	var others []admission.Demands
-	for _, p := range a.peers {
-		others = append(others, p.State.demands)
-	}
-	m.Demands = a.book.Share(elapsed, others)
-	hearers, err := a.publish(m)
-	if err != nil {
-		return err
-	}
-	if a.leader != nil {
-		a.leader.touchAll(m.Hints)
-	}
-	if a.beats == 0 {
-		a.strangers = hearers - 1
-	}
-	a.introduce = false
-	if elapsed >= beatEvery {
-		a.tidy()
-	}
-	a.lastBeat = time.Now()
-	return a.contend()
-}
-
-// tidy does what is counted in beats, so that a pause of the backend, or of this
-// process, makes nobody else look dead.
-func (a *agent) tidy() {
-	a.beats++
-	if a.beats%sweepBeats == 0 {
-		a.book.Sweep()
-	}
-	if a.beats > deadAfter {
-		a.strangers = 0
-	}
-	for _, p := range a.peers.Expire(a.beats - deadAfter) {
-		// A paused gateway's unread messages would pile up in the backend's memory.
-		if !a.book.Front() { // Its id may be from another node.
-			_, _ = a.conn.Do("CLIENT", "KILL", "ID", strconv.Itoa(p.client))
-		}
-		a.changes++
-	}
-}
-
-// read takes in the messages that have arrived.
-func (a *agent) read() error {
-	texts, err := a.transport.Take()
-	for _, text := range texts {
-		m := new(message)
-		if json.Unmarshal(text, m) == nil && m.From != a.name {
-			a.hear(m)
-		}
-	}
-	return err
-}
-
-func (a *agent) hear(m *message) {
-	p, isNew := a.peers.Heard(m.From, a.beats)
-	if isNew {
-		p.client = m.Client
-		a.introduce = true
-	}
-	if m.Beat {
-		p.demands = m.Demands
-	}
-	if m.Config != nil {
-		if p.config == nil {
-			a.strangers--
-		}
-		p.config, p.version = m.Config, m.Version
-		a.changes++
-	}
-	switch {
-	case a.leader != nil:
-		a.leader.touchAll(m.Hints)
-		if m.Report != nil {
-			a.leader.reports = append(a.leader.reports, m)
-		}
-	case m.Grant != nil:
-		a.accept(m)
-	}
-}
-
-func (a *agent) accept(m *message) {
-	answers := m.Answers[a.name] == a.serial && !a.asked.IsZero()
-	if a.book.Apply(m.Grant, m.Versions[a.name], answers) && !m.Building {
-		a.informed = true
-	}
-	if answers {
-		a.asked, a.unanswered = time.Time{}, time.Time{}
-	}
-	a.grantedBy, a.grantedAt = m.From, time.Now()
-	if !a.book.Front() {
-		a.expose(m.Exposure)
-	}
 }

@@ -94,7 +94,7 @@ func (l *leader) configure() error {
 
 // gatherConfigs returns the gateways' configs by app, this one's first.
 func (l *leader) gatherConfigs() map[string][]admission.App {
-	own, version := l.book.Config()
+	own, version := l.controller.Config()
 	l.versions = map[string]int{l.name: version}
 	configs := map[string][]admission.App{}
 	add := func(apps map[string]admission.App) {

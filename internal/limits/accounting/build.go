@@ -138,8 +138,10 @@ func (l *leader) continueBuild() error {
 			}
 		}
 	}
-	l.build, l.outside, l.unfinished = build{}, outside{}, true
-	l.larges.forgetGrowth()
+	l.build = build{}
+	l.outside = outside{}
+	l.unfinished = true
+	l.largeKeys.forgetGrowth()
 	l.logger.Info("memory ledger built", "keys", l.ledger.count)
 	return nil
 }
@@ -153,7 +155,8 @@ func (l *leader) buildStep() error {
 		i, fresh := l.touch(stored, false)
 		if fresh { // It is measured here and now, whatever else its account has waiting.
 			acct := l.accounts[l.ledger.at(i).account]
-			found, acct.dirty = append(found, i), acct.dirty[:len(acct.dirty)-1]
+			found = append(found, i)
+			acct.dirty = acct.dirty[:len(acct.dirty)-1]
 		}
 	})
 	if err == nil {

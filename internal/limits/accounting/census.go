@@ -59,7 +59,7 @@ func (l *leader) continueCensus() error {
 	for _, a := range l.apps {
 		uncounted = uncounted || a.coverage == counted
 	}
-	if !uncounted || !l.able || !c.due() {
+	if !uncounted || !l.canMeasure || !c.due() {
 		return nil
 	}
 	for slice := time.Now(); c.throttle.Pause() == 0 && time.Since(slice) < buildSlice/4; {
@@ -121,7 +121,7 @@ func (l *leader) countPage() error {
 		key.app.nextSizes.add(size, 1)
 		if l.isLarge(size) {
 			c.large = append(c.large, admission.LargeKey{ID: key.id, Size: size})
-			l.larges.news = append(l.larges.news, c.large[len(c.large)-1])
+			l.largeKeys.news = append(l.largeKeys.news, c.large[len(c.large)-1])
 		}
 	}
 	return nil
@@ -145,7 +145,8 @@ func (l *leader) endCensus() {
 				l.unfinished = true
 			}
 		}
-		a.countedAt, a.changed = c.started, true
+		a.countedAt = c.started
+		a.changed = true
 		if !a.surveyed {
 			a.surveyed, a.whole, l.unfinished = true, true, true
 		}

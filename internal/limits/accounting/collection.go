@@ -81,7 +81,7 @@ func (l *leader) findCollections(keys []id) error {
 		keys = keys[1:]
 		if string(frame) != "+string\r\n" {
 			acct := l.accounts[l.ledger.at(i).account]
-			l.larges.collections[i] = new(collection)
+			l.largeKeys.collections[i] = new(collection)
 			l.doubt(acct, i)
 			acct.urgent = true
 		}
@@ -111,10 +111,10 @@ func (l *leader) doubt(acct *account, i id) {
 }
 
 func (l *leader) dropCollection(acct *account, i id) {
-	if len(l.larges.collections) == 0 || l.larges.collections[i] == nil {
+	if len(l.largeKeys.collections) == 0 || l.largeKeys.collections[i] == nil {
 		return
 	}
-	delete(l.larges.collections, i)
+	delete(l.largeKeys.collections, i)
 	delete(acct.unsure, i)
 	delete(acct.unwalked, i)
 	if w := l.walker.walk; w != nil && w.key == i {
@@ -125,11 +125,12 @@ func (l *leader) dropCollection(acct *account, i id) {
 // settle takes deep samples for the accounts whose figures must be sure.
 func (l *leader) settle() error {
 	start, exchanges := time.Now(), 0
-	resting := l.larges.sampling.Pause() > 0
+	resting := l.largeKeys.sampling.Pause() > 0
 	for acct := range l.behind {
 		for len(acct.unsure) > 0 && l.mustBeSure(acct) {
 			if resting || l.backendTime(start, exchanges) > settleSlice {
-				acct.urgent, l.unfinished = true, true
+				acct.urgent = true
+				l.unfinished = true
 				break
 			}
 			if err := l.sampleSome(acct); err != nil {
@@ -151,7 +152,7 @@ func (l *leader) settle() error {
 		}
 	}
 	if exchanges > 0 {
-		l.larges.sampling.Worked(max(l.backendTime(start, exchanges)-time.Millisecond/4, 0))
+		l.largeKeys.sampling.Worked(max(l.backendTime(start, exchanges)-time.Millisecond/4, 0))
 	}
 	return nil
 }
@@ -188,7 +189,7 @@ func (l *leader) sampleSome(acct *account) error {
 		l.request = l.appendKey(resp.AppendBulk(resp.AppendBulk(l.request, sampleScript), "1"), i)
 		l.request = resp.AppendBulk(resp.AppendBulk(l.request, quickSamples), strconv.Itoa(deepSamples))
 		batch = append(batch, i)
-		elements += min(int64(l.ledger.at(i).size)*sizeUnit/leastElement, max(l.larges.collections[i].length, deepSamples))
+		elements += min(int64(l.ledger.at(i).size)*sizeUnit/leastElement, max(l.largeKeys.collections[i].length, deepSamples))
 		if elements >= deepSamples {
 			break
 		}
@@ -208,7 +209,7 @@ func (l *leader) sampleSome(acct *account) error {
 }
 
 func (l *leader) takeSamples(acct *account, i id, reply []resp.Value) {
-	c := l.larges.collections[i]
+	c := l.largeKeys.collections[i]
 	if c.kind != reply[0].Text {
 		*c = collection{kind: reply[0].Text}
 	}

@@ -105,7 +105,8 @@ func (l *leader) divide() {
 			l.addElsewhere(a, &claim)
 			a.inPool = claim.Within(a.pool)
 		}
-		apps, claims = append(apps, a), append(claims, a.claims(wanting[a], l.division.wantOfBackend))
+		apps = append(apps, a)
+		claims = append(claims, a.claims(wanting[a], l.division.wantOfBackend))
 	}
 	l.division.residents = share.Residents(claims)
 	if !l.sharing() {
@@ -227,7 +228,8 @@ func (l *leader) refuseWants() (refused bool) {
 		overShare := wanted > 0 && stays+wanted > acct.ceilingOf(acct.app.allotment.Ceilings)
 		overFloors := fixed > 0 && acct.claim.Fixed+fixed > acct.ceilingOf(acct.app.allotment.Fixed)
 		if overPool || overShare || overFloors {
-			acct.want, refused = want{tooBig: acct.want.largest}, true
+			acct.want = want{tooBig: acct.want.largest}
+			refused = true
 		}
 	}
 	return refused

@@ -88,7 +88,7 @@ func (l *leader) makeRoom() error {
 	if l.divided && len(l.accounts) > manyAccounts {
 		l.divideAt = start.Add(min(levelRest*time.Since(start), idleRound))
 	}
-	if len(cuts) > 0 && l.strangers > 0 { // Another gateway's config might forbid it.
+	if len(cuts) > 0 && l.unintroduced > 0 { // Another gateway's config might forbid it.
 		l.postpone(cuts)
 		cuts = nil
 	}
@@ -109,7 +109,8 @@ func (l *leader) makeRoom() error {
 // postpone has the next round look at some accounts again, with fresh figures.
 func (l *leader) postpone(cuts []cut) {
 	for _, c := range cuts {
-		l.postponed, l.unfinished = append(l.postponed, c.account), true
+		l.postponed = append(l.postponed, c.account)
+		l.unfinished = true
 	}
 }
 
@@ -185,12 +186,13 @@ func (l *leader) pick(acct *account, size int64, victims []id, most int) []id {
 		l.ledger.unqueue(&acct.queue, i)
 		switch {
 		case e.flags&dirty != 0: // It is queued again once it has been measured.
-		case l.book.Reads.Take(acct.name, l.ledger.names.get(e.name)):
+		case l.controller.Reads.Take(acct.name, l.ledger.names.get(e.name)):
 			l.ledger.requeue(&acct.queue, i)
 			e.stamp = max(e.stamp, l.freshStamp())
 			reprieves--
 		default:
-			victims, size = append(victims, i), size-int64(e.size)*sizeUnit
+			victims = append(victims, i)
+			size -= int64(e.size) * sizeUnit
 		}
 	}
 	return victims
@@ -202,7 +204,8 @@ func (l *leader) evictSome(cuts []cut) ([]cut, error) {
 	causes, served, most := map[*account]bool{}, 0, l.batchSize()/2
 	for ; served < len(cuts) && len(victims) < most; served++ {
 		c := cuts[served]
-		victims, causes[c.account] = l.pick(c.account, c.over(), victims, most), c.forOwn
+		victims = l.pick(c.account, c.over(), victims, most)
+		causes[c.account] = c.forOwn
 	}
 	victims, err := l.spareUsed(victims)
 	if err != nil {
@@ -272,7 +275,8 @@ func (l *leader) spareUsed(victims []id) ([]id, error) {
 	l.request = l.request[:0]
 	for _, i := range victims {
 		if inDoubt(i) {
-			l.request, asked = l.appendKey(append(l.request, idleTimeCommand...), i), asked+1
+			l.request = l.appendKey(append(l.request, idleTimeCommand...), i)
+			asked++
 		}
 	}
 	if asked == 0 {
@@ -304,7 +308,7 @@ func (l *leader) spareUsed(victims []id) ([]id, error) {
 // cover what a script deletes.
 func (l *leader) runEviction(victims []id) ([]int64, error) {
 	results := slices.Repeat([]int64{notTried}, len(victims))
-	if len(victims) == 0 || l.book.Version() != l.versions[l.name] { // A reload may have changed the policies.
+	if len(victims) == 0 || l.controller.Version() != l.versions[l.name] { // A reload may have changed the policies.
 		return results, nil
 	}
 	var checked, unchecked []id
@@ -387,5 +391,5 @@ func (l *leader) appendEviction(request []byte, victims []id) []byte {
 }
 
 func (l *leader) counters(acct *account) *counter.Set {
-	return l.meters.App(acct.name).Tenant([]byte(acct.name.Tenant))
+	return l.registry.App(acct.name).Tenant([]byte(acct.name.Tenant))
 }

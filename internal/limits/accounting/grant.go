@@ -26,7 +26,7 @@ func (l *leader) grant() *admission.Grant {
 	g := &admission.Grant{Gateways: int64(len(l.peers) + 1), BackendGrant: l.backendGrant(), Large: l.announceLarge()}
 	wanted := map[*app]int64{}
 	for _, acct := range l.changed {
-		g.Accounts = append(g.Accounts, l.leafGrant(acct, g.Room))
+		g.Accounts = append(g.Accounts, l.accountGrant(acct, g.Room))
 		wanted[acct.app] += acct.want.Least
 		if acct.refused {
 			l.logRefusal(acct)
@@ -39,7 +39,7 @@ func (l *leader) grant() *admission.Grant {
 	l.changed = l.changed[:0]
 	for _, a := range l.apps {
 		grant := l.appGrant(a, wanted[a])
-		if !a.changed && !a.whole && grant == a.granted && !l.larges.repeating {
+		if !a.changed && !a.whole && grant == a.granted && !l.largeKeys.repeating {
 			continue
 		}
 		a.granted = grant
@@ -47,7 +47,9 @@ func (l *leader) grant() *admission.Grant {
 		if a.surveyed {
 			grant.Age = time.Since(a.countedAt)
 		}
-		g.Apps, a.changed, a.whole = append(g.Apps, grant), false, false
+		g.Apps = append(g.Apps, grant)
+		a.changed = false
+		a.whole = false
 	}
 	return g
 }
@@ -114,8 +116,8 @@ func (l *leader) appGrant(a *app, wanted int64) admission.AppGrant {
 		marks := share.PoolMarks(a.pool)
 		used := a.held.Size + a.elsewhere + a.pending + wanted
 		g.Capped = true
-		g.Room = marks.Room(used, marks.Ahead(a.allEvict)) / l.book.Shards()
-		g.Reserve = max(min(marks.Hard-marks.Firm, marks.Hard+a.pool/32-used)/2, 0) / l.book.Shards()
+		g.Room = marks.Room(used, marks.Ahead(a.allEvict)) / l.controller.Shards()
+		g.Reserve = max(min(marks.Hard-marks.Firm, marks.Hard+a.pool/32-used)/2, 0) / l.controller.Shards()
 	}
 	if a.allEvict || a.allotment.FixedTotal == share.Unbounded {
 		return g
@@ -141,7 +143,7 @@ func ceilingGrant(ceiling int64) int64 {
 	return max(ceiling, 1)
 }
 
-func (l *leader) leafGrant(acct *account, backendRoom int64) admission.AccountGrant {
+func (l *leader) accountGrant(acct *account, backendRoom int64) admission.AccountGrant {
 	g := admission.AccountGrant{
 		Login: acct.name.String(), Bytes: acct.held.Size, Keys: acct.keys, Partial: acct.app.coverage == building,
 		Limit: acct.limits.Memory, Stuck: acct.stuck(), Pass: acct.want.Need, TooBig: acct.want.tooBig, RunCost: acct.runCost,

@@ -12,7 +12,7 @@ import (
 const repeatEvery = 4 * time.Second
 
 // larges is what the leader knows of large keys beyond their entries.
-type larges struct {
+type largeKeys struct {
 	collections map[id]*collection
 	sampling    client.Throttle // of deep samples
 	// explained is the backend's memory beyond the ledger's, at its least since that was sure.
@@ -34,36 +34,36 @@ func (l *leader) isLarge(size int64) bool {
 func (l *leader) nameIfLarge(i id) {
 	size := int64(l.ledger.at(i).size) * sizeUnit
 	if !l.isLarge(size) {
-		if len(l.larges.named) > 0 {
-			delete(l.larges.named, i)
+		if len(l.largeKeys.named) > 0 {
+			delete(l.largeKeys.named, i)
 		}
 		return
 	}
-	if told := l.larges.named[i]; size > told+told/4 || size < told/2 {
-		l.larges.named[i] = size
-		l.larges.news = append(l.larges.news, l.largeKey(i))
+	if told := l.largeKeys.named[i]; size > told+told/4 || size < told/2 {
+		l.largeKeys.named[i] = size
+		l.largeKeys.news = append(l.largeKeys.news, l.largeKey(i))
 	}
 }
 
 func (l *leader) largeKey(i id) admission.LargeKey {
 	e := l.ledger.at(i)
 	owner := l.accounts[e.account].name
-	return admission.LargeKey{ID: admission.IDOf(owner, []byte(owner.Tenant), l.ledger.names.get(e.name)), Size: l.larges.named[i]}
+	return admission.LargeKey{ID: admission.IDOf(owner, []byte(owner.Tenant), l.ledger.names.get(e.name)), Size: l.largeKeys.named[i]}
 }
 
 // announceLarge returns the large keys for a grant: the new ones, or now and then all.
 func (l *leader) announceLarge() []admission.LargeKey {
-	keys := l.larges.news
-	l.larges.news = nil
-	l.larges.repeating = time.Since(l.larges.repeatedAt) >= repeatEvery
+	keys := l.largeKeys.news
+	l.largeKeys.news = nil
+	l.largeKeys.repeating = time.Since(l.largeKeys.repeatedAt) >= repeatEvery
 	for _, a := range l.apps {
-		l.larges.repeating = l.larges.repeating || a.whole
+		l.largeKeys.repeating = l.largeKeys.repeating || a.whole
 	}
-	if !l.larges.repeating {
+	if !l.largeKeys.repeating {
 		return keys
 	}
-	l.larges.repeatedAt = time.Now()
-	for i := range l.larges.named {
+	l.largeKeys.repeatedAt = time.Now()
+	for i := range l.largeKeys.named {
 		keys = append(keys, l.largeKey(i))
 	}
 	return append(append(keys, l.census.large...), l.census.lastLarge...)

@@ -32,11 +32,11 @@ type leader struct {
 	neededAt time.Time // when there was last cause to have a ledger
 
 	// Work that goes on over many rounds.
-	census  census
-	build   build
-	recheck recheck
-	larges  larges
-	walker  walker
+	census    census
+	build     build
+	recheck   recheck
+	largeKeys largeKeys
+	walker    walker
 	// behind are the accounts with keys to measure, and suspects those with collections to walk.
 	behind, suspects map[*account]struct{}
 	postponed        []*account // whose eviction is not done
@@ -77,9 +77,9 @@ func newLeader(a *agent) *leader {
 		agent: a, ledger: newLedger(), configured: -1, began: time.Now(), ranges: a.node.Ranges(),
 		apps: map[string]*app{}, pinned: map[string]*app{}, followed: map[string]bool{}, passes: passes{},
 		behind: map[*account]struct{}{}, suspects: map[*account]struct{}{},
-		notices: notices{logged: map[notice]time.Time{}},
-		larges:  larges{collections: map[id]*collection{}, named: map[id]int64{}, sampling: client.Throttle{Share: sampleShare}},
-		census:  newCensus(), walker: newWalker(),
+		notices:   notices{logged: map[notice]time.Time{}},
+		largeKeys: largeKeys{collections: map[id]*collection{}, named: map[id]int64{}, sampling: client.Throttle{Share: sampleShare}},
+		census:    newCensus(), walker: newWalker(),
 	}
 }
 
@@ -112,7 +112,8 @@ func (l *leader) roundIsDue() bool {
 
 func (l *leader) round() error {
 	reports, usedBefore := l.reports, l.info.Used
-	l.reports, l.unfinished = nil, false
+	l.reports = nil
+	l.unfinished = false
 	if err := l.observe(); err != nil {
 		return err
 	}
@@ -174,7 +175,8 @@ func (l *leader) observe() error {
 		}
 	}
 	fields, before, first := client.ParseInfo(replies[1].Text), l.info, l.at.IsZero()
-	l.at, l.clock = time.Now(), int64(replies[0].Elems[0].Int())*1e6+int64(replies[0].Elems[1].Int())
+	l.at = time.Now()
+	l.clock = int64(replies[0].Elems[0].Int())*1e6 + int64(replies[0].Elems[1].Int())
 	l.info = share.ReadInfo(fields)
 	l.ownKeys, _ = share.KeyCounts(fields["db0"])
 	if !first && l.lfu() != strings.HasSuffix(before.Policy, "-lfu") {
@@ -198,7 +200,7 @@ func (l *leader) lfu() bool { return strings.HasSuffix(l.info.Policy, "-lfu") }
 // sharing reports whether the backend's memory has to be divided. If its only namespace
 // and the backend both refuse writes when full, the backend can be left to do that.
 func (l *leader) sharing() bool {
-	if l.info.MaxMemory == 0 || !l.able {
+	if l.info.MaxMemory == 0 || !l.canMeasure {
 		return false
 	}
 	if len(l.apps) != 1 || settings.EvictionLike(l.info.Policy) != settings.NoEviction {
@@ -234,7 +236,7 @@ func (l *leader) cover(reports []*message) error {
 		if a.bounded() {
 			l.neededAt = l.at
 		}
-		if a.coverage != counted || !l.able || (!a.bounded() && !filling) {
+		if a.coverage != counted || !l.canMeasure || (!a.bounded() && !filling) {
 			continue
 		}
 		fresh = append(fresh, a)
@@ -263,7 +265,7 @@ func (l *leader) cover(reports []*message) error {
 			l.note(acct)
 		}
 	}
-	l.book.Reads.Enable(true)
+	l.controller.Reads.Enable(true)
 	l.census = newCensus()
 	l.startBuild()
 	return nil

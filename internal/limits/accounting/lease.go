@@ -23,7 +23,7 @@ redis.call('set', KEYS[1], ARGV[1], 'px', 2000)
 return 1`
 
 func (a *agent) contend() (err error) {
-	if a.book.Front() {
+	if a.controller.Front() {
 		return nil
 	}
 	if a.tag, err = localTag(a.node); err != nil {

@@ -50,7 +50,8 @@ func (l *leader) takeFeed() {
 	count := min(r.left, id(l.batchSize()))
 	r.left -= count
 	if time.Since(r.last) >= idleRound {
-		count, r.last = max(count, min(auditSize, l.ledger.top)), time.Now()
+		count = max(count, min(auditSize, l.ledger.top))
+		r.last = time.Now()
 	}
 	for range count {
 		r.at = r.at%l.ledger.top + 1
@@ -79,7 +80,7 @@ func (l *leader) touch(stored []byte, wasWritten bool) (i id, fresh bool) {
 	fresh = l.ledger.count > before
 	if fresh {
 		acct.entries++
-		l.book.Reads.Take(acct.name, key) // The miss that led to this write was no use of it.
+		l.controller.Reads.Take(acct.name, key) // The miss that led to this write was no use of it.
 	}
 	if wasWritten {
 		l.ledger.at(i).stamp = l.freshStamp()
@@ -189,7 +190,7 @@ func (l *leader) measureKeys(all []id) error {
 		l.request = l.request[:0]
 		for _, i := range batch {
 			samples := firstSamples
-			if l.larges.collections[i] != nil {
+			if l.largeKeys.collections[i] != nil {
 				samples = quickSamples
 			}
 			// PTTL comes first, as it removes a key that has expired.
@@ -227,7 +228,7 @@ func (l *leader) record(i id, ttl, size int64) (grown bool) {
 		return false
 	}
 	l.ledger.setDeadline(i, l.deadlineOf(ttl))
-	c := l.larges.collections[i]
+	c := l.largeKeys.collections[i]
 	if c != nil {
 		l.noteChange(acct, i, c, size, wasWritten)
 	} else {
@@ -302,7 +303,7 @@ func (l *leader) forget(i id) {
 	l.ledger.unqueue(&acct.queue, i)
 	l.count(acct, e, -1)
 	l.dropCollection(acct, i)
-	delete(l.larges.named, i)
+	delete(l.largeKeys.named, i)
 	acct.entries--
 	l.ledger.remove(i)
 	l.note(acct)
@@ -324,7 +325,9 @@ func (l *leader) blameEvictions() {
 	for _, acct := range l.changed {
 		if acct.vanished > 0 {
 			part := left * int64(acct.vanished) / vanished
-			left, vanished, acct.vanished = left-part, vanished-int64(acct.vanished), 0
+			left -= part
+			vanished -= int64(acct.vanished)
+			acct.vanished = 0
 			if part > 0 {
 				l.counters(acct).EvictedByRedis.Add(uint64(part))
 			}

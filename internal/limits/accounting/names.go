@@ -46,7 +46,8 @@ func (n *names) add(name []byte) (ref nameRef) {
 		for n.lastLong++; n.long[n.lastLong] != nil; {
 			n.lastLong++
 		}
-		n.long[n.lastLong], ref.length = append([]byte(nil), name...), longName
+		n.long[n.lastLong] = append([]byte(nil), name...)
+		ref.length = longName
 		binary.LittleEndian.PutUint32(ref.slot[:], n.lastLong)
 		return ref
 	}

@@ -105,7 +105,7 @@ func (l *leader) exposure() string {
 		return l.fault
 	}
 	if d.Partial && l.build.underWay() { // It is not known yet whose the memory is.
-		return l.book.Exposure()
+		return l.controller.Exposure()
 	}
 	marks, used := d.Marks(), l.info.Used-d.passing
 	if n.crowded || n.filled {
@@ -123,9 +123,9 @@ func (l *leader) exposure() string {
 	return ""
 }
 
-// expose has the book and the log say why a backend is not protected.
+// expose has the controller and the log say why a backend is not protected.
 func (a *agent) expose(why string) {
-	switch before := a.book.SetExposure(why); {
+	switch before := a.controller.SetExposure(why); {
 	case why == before:
 	case why == "":
 		a.logger.Info("namespaces are protected from each other's memory use again")

@@ -7,8 +7,8 @@ import (
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 )
 
-// A tally is what all gateways have reported of one account.
-type tally struct{ bytes, runs int64 }
+// A reportSum is what all gateways have reported of one account.
+type reportSum struct{ bytes, runs int64 }
 
 // A want is the commands of an account for which room must be made, and what comes of them.
 type want struct {
@@ -19,8 +19,8 @@ type want struct {
 }
 
 // takeReports puts the gateways' reports down to the accounts, and returns their sums.
-func (l *leader) takeReports(reports []*message, backendGrowth int64) map[*account]tally {
-	reported, all := map[*account]tally{}, tally{}
+func (l *leader) takeReports(reports []*message, backendGrowth int64) map[*account]reportSum {
+	reported, all := map[*account]reportSum{}, reportSum{}
 	for _, m := range reports {
 		for _, w := range m.Report {
 			acct := l.accountOf(w.Login)
@@ -28,8 +28,8 @@ func (l *leader) takeReports(reports []*message, backendGrowth int64) map[*accou
 				continue
 			}
 			sum := reported[acct]
-			reported[acct] = tally{sum.bytes + w.Bytes, sum.runs + w.Runs}
-			all = tally{all.bytes + w.Bytes, all.runs + w.Runs}
+			reported[acct] = reportSum{sum.bytes + w.Bytes, sum.runs + w.Runs}
+			all = reportSum{all.bytes + w.Bytes, all.runs + w.Runs}
 			l.passes.use(m.From, w)
 			acct.takeReport(m.From, w)
 			l.build.noteWrite(acct, w.Bytes+w.Runs*acct.sample.runCost)
@@ -79,7 +79,7 @@ func (a *account) takeReport(gateway string, w admission.Written) {
 	}
 }
 
-func (l *leader) learnCosts(reported map[*account]tally) {
+func (l *leader) learnCosts(reported map[*account]reportSum) {
 	for acct, sum := range reported {
 		if acct.app.coverage == tracked {
 			acct.runCost = max(acct.runCost, acct.growth.explain(sum))
@@ -104,7 +104,7 @@ func (g *growth) add(now time.Time, bytes int64) {
 }
 
 // explain sets a report against the growth, and returns what each of its runs took.
-func (g *growth) explain(sum tally) (runCost int64) {
+func (g *growth) explain(sum reportSum) (runCost int64) {
 	g.bytes = max(g.bytes-sum.bytes, 0)
 	if sum.runs > 0 {
 		runCost, g.bytes = g.bytes/sum.runs, 0

@@ -53,7 +53,7 @@ func (a *app) spans() bool { return a.pool > 0 || (a.spread && a.configs[0].Boun
 // othersChanged reports whether the other nodes hold more or less of such an app than in the last round.
 func (l *leader) othersChanged() bool {
 	for _, a := range l.apps {
-		if l.book.Shards() > 1 && a.spans() && l.book.BytesElsewhere(a.name) != a.elsewhere {
+		if l.controller.Shards() > 1 && a.spans() && l.controller.BytesElsewhere(a.name) != a.elsewhere {
 			return true
 		}
 	}
@@ -62,18 +62,19 @@ func (l *leader) othersChanged() bool {
 
 // weighOthers takes in what the other nodes hold.
 func (l *leader) weighOthers() {
-	shards := l.book.Shards()
+	shards := l.controller.Shards()
 	for _, a := range l.apps {
 		if shards == 1 || !a.spans() {
 			continue
 		}
-		elsewhere := l.book.BytesElsewhere(a.name)
-		a.changed, a.elsewhere = a.changed || elsewhere != a.elsewhere, elsewhere
+		elsewhere := l.controller.BytesElsewhere(a.name)
+		a.changed = a.changed || elsewhere != a.elsewhere
+		a.elsewhere = elsewhere
 		if !a.spread {
 			continue
 		}
 		held := map[string]int64{}
-		l.book.Elsewhere(a.name, func(tenant string, bytes int64, _ bool) { held[tenant] += bytes })
+		l.controller.Elsewhere(a.name, func(tenant string, bytes int64, _ bool) { held[tenant] += bytes })
 		for _, acct := range a.list {
 			if part := partOf(acct.whole, acct.held.Size, held[acct.name.Tenant], shards, acct.limits.Eviction); part != acct.limits.Memory {
 				acct.limits.Memory = part
@@ -89,7 +90,7 @@ func (l *leader) addElsewhere(a *app, claims *share.App) {
 		return
 	}
 	each := slices.Clone(claims.Each())
-	l.book.Elsewhere(a.name, func(tenant string, bytes int64, stuck bool) {
+	l.controller.Elsewhere(a.name, func(tenant string, bytes int64, stuck bool) {
 		claim := share.Claim{Size: bytes}
 		if stuck {
 			claim.Fixed = bytes
@@ -98,7 +99,8 @@ func (l *leader) addElsewhere(a *app, claims *share.App) {
 			claims.Own = claims.Own.Add(claim)
 			return
 		}
-		claims.Tenants, each = claims.Tenants.Add(claim), append(each, claim)
+		claims.Tenants = claims.Tenants.Add(claim)
+		each = append(each, claim)
 	})
 	claims.Each = func() []share.Claim { return each }
 }

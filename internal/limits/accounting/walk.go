@@ -94,12 +94,12 @@ func (l *leader) wantWalk(acct *account, i id) {
 	l.suspects[acct] = struct{}{}
 }
 
-func (k *larges) forgetGrowth() { k.hasExplained = false }
+func (k *largeKeys) forgetGrowth() { k.hasExplained = false }
 
 // suspect puts growth of the backend that no key shows down to the accounts whose figures are
 // behind. It may be an outside writer's, so it makes their writes wait, and evicts nothing of theirs.
 func (l *leader) suspect(heldBefore int64) {
-	k, held, used := &l.larges, l.held(), l.info.Used-l.info.Buffers
+	k, held, used := &l.largeKeys, l.held(), l.info.Used-l.info.Buffers
 	// INFO was read at some point between the two measurements.
 	atLeast, atMost := used-max(held, heldBefore), used-min(held, heldBefore)
 	if !k.hasExplained || len(l.behind)+len(l.suspects) == 0 {
@@ -114,7 +114,8 @@ func (l *leader) suspect(heldBefore int64) {
 		}
 		// What a script adds to a collection shows in no report, and maybe in no quick sample.
 		if len(acct.unsure) > 0 && unexplained > max(acct.bytes/driftPart, 256<<10) {
-			acct.urgent, l.unfinished = true, true
+			acct.urgent = true
+			l.unfinished = true
 		}
 	}
 	for acct := range l.suspects {
@@ -134,7 +135,8 @@ func (l *leader) weighSuspect(acct *account, unexplained int64) int64 {
 	if !acct.ran {
 		unexplained = min(unexplained, acct.unwalkedBytes)
 	}
-	acct.suspected, acct.hurried = 0, unexplained > max(acct.bytes/driftPart, 256<<10)
+	acct.suspected = 0
+	acct.hurried = unexplained > max(acct.bytes/driftPart, 256<<10)
 	if acct.hurried && l.at.Sub(acct.suspectedAt) > walkEvery {
 		acct.suspectedAt = l.at
 	}
@@ -150,7 +152,7 @@ func (l *leader) pickWalk() *walk {
 	var key id
 	for acct := range l.suspects {
 		for i := range acct.unwalked {
-			c := l.larges.collections[i]
+			c := l.largeKeys.collections[i]
 			misleading := c.hidden > 0 || c.size() < c.deep
 			due := acct.hurried || misleading || time.Since(c.walkedAt) > max(walkEvery, 2*walkRest*c.walkTook)
 			if due && (picked == nil || acct.suspected > picked.suspected) {
@@ -205,7 +207,7 @@ func (l *leader) continueWalk() (time.Duration, error) {
 func (l *leader) walkStep(w *walk) error {
 	l.request = append(l.request[:0], "*7\r\n$4\r\nEVAL\r\n"...)
 	l.request = l.appendKey(resp.AppendBulk(resp.AppendBulk(l.request, walkScript), "1"), w.key)
-	for _, arg := range []string{l.larges.collections[w.key].kind, w.cursor, strconv.FormatInt(w.step, 10)} {
+	for _, arg := range []string{l.largeKeys.collections[w.key].kind, w.cursor, strconv.FormatInt(w.step, 10)} {
 		l.request = resp.AppendBulk(l.request, arg)
 	}
 	replies, err := l.askValues(1)
@@ -232,8 +234,9 @@ func (w *walk) add(sums []resp.Value) {
 }
 
 func (l *leader) endWalk(acct *account, w *walk) {
-	c := l.larges.collections[w.key]
-	l.walker.walk, l.unfinished = nil, true
+	c := l.largeKeys.collections[w.key]
+	l.walker.walk = nil
+	l.unfinished = true
 	if c.exact() || w.small+w.large == 0 {
 		return
 	}
@@ -247,7 +250,7 @@ func (l *leader) endWalk(acct *account, w *walk) {
 	// Growth that the walk has not found may be in another collection, or have come behind its cursor.
 	if len(acct.unwalked) == 0 || found <= before/driftPart {
 		acct.unwalkedBytes, acct.ran = 0, false
-		l.larges.forgetGrowth()
+		l.largeKeys.forgetGrowth()
 	}
 }
 

@@ -15,16 +15,16 @@ func tenantOf(app string, n int) keyspace.Name {
 }
 
 func bookOf(tenants settings.Limits, backend BackendGrant) *Controller {
-	b, app := NewController(new(counter.Registry)), App{AppLimits: settings.AppLimits{Tenanted: true, Tenants: tenants}}
-	b.Configure(map[keyspace.Name]App{tenantOf("a", 0).AppName(): app, tenantOf("b", 0).AppName(): app})
-	b.Expect(backend)
-	return b
+	ctl, app := NewController(new(counter.Registry)), App{AppLimits: settings.AppLimits{Tenanted: true, Tenants: tenants}}
+	ctl.Configure(map[keyspace.Name]App{tenantOf("a", 0).AppName(): app, tenantOf("b", 0).AppName(): app})
+	ctl.Expect(backend)
+	return ctl
 }
 
-// spend writes until the gate must wait, and returns how much went.
-func spend(g *Account, size int64) (total int64) {
+// spend writes until the account must wait, and returns how much went.
+func spend(acct *Account, size int64) (total int64) {
 	for {
-		charge, verdict := g.Admit(Cost{Bytes: size, Least: size}, patient{})
+		charge, verdict := acct.Admit(Cost{Bytes: size, Least: size}, patient{})
 		if verdict != Allow {
 			return total
 		}
@@ -37,49 +37,49 @@ func TestFloodsStayWithinTheCreditAndLeaveSomeForOthers(t *testing.T) {
 	for seed := range 200 {
 		random := rand.New(rand.NewPCG(uint64(seed), 2))
 		grant := BackendGrant{Bounded: true, Room: random.Int64N(8 << 20), Reserve: 1<<20 + random.Int64N(1<<20)}
-		b, flooders := bookOf(settings.Limits{}, grant), 1+random.IntN(1<<random.IntN(10))
+		ctl, flooders := bookOf(settings.Limits{}, grant), 1+random.IntN(1<<random.IntN(10))
 		var total int64
 		for n := range flooders {
-			total += spend(b.Account(tenantOf("a", n)), 500+random.Int64N(20_000))
+			total += spend(ctl.Account(tenantOf("a", n)), 500+random.Int64N(20_000))
 		}
 		if total > grant.Room+grant.Reserve/2+21_000 || total < grant.Room-21_000 {
 			t.Fatalf("seed %d: %d bytes were admitted on %+v", seed, total, grant)
 		}
-		if other := spend(b.Account(tenantOf("b", 0)), 1000); other < grant.Reserve/20 {
+		if other := spend(ctl.Account(tenantOf("b", 0)), 1000); other < grant.Reserve/20 {
 			t.Fatalf("seed %d: beside %d flooders, another app could write %d bytes", seed, flooders, other)
 		}
-		if flooders == 1 && spend(b.Account(tenantOf("a", 1)), 1000) < grant.Reserve/20 {
+		if flooders == 1 && spend(ctl.Account(tenantOf("a", 1)), 1000) < grant.Reserve/20 {
 			t.Fatalf("seed %d: the flooder's fellow tenant had no credit", seed)
 		}
 	}
 }
 
 func TestANamespaceGoesOnFromItsLastKnownUsage(t *testing.T) {
-	b := bookOf(settings.Limits{Memory: 1000, Eviction: settings.NoEviction}, BackendGrant{})
-	if first := spend(b.Account(tenantOf("a", 0)), 10); first != 1000 {
+	ctl := bookOf(settings.Limits{Memory: 1000, Eviction: settings.NoEviction}, BackendGrant{})
+	if first := spend(ctl.Account(tenantOf("a", 0)), 10); first != 1000 {
 		t.Errorf("a new tenant could write %d bytes of 1000", first)
 	}
-	b.Report()
-	b.Apply(&Grant{Accounts: []AccountGrant{{Login: "prod.a.0", Bytes: 1000, Keys: 1, Limit: 1000, Stuck: true}}}, b.Version(), true)
-	admit(t, b.Account(tenantOf("a", 0)), Cost{Bytes: 10}, Deny)
-	b.Configure(map[keyspace.Name]App{tenantOf("a", 0).AppName(): {AppLimits: settings.AppLimits{Tenanted: true, Tenants: settings.Limits{Memory: 1500, Eviction: settings.NoEviction}}}})
-	if more := spend(b.Account(tenantOf("a", 0)), 10); more != 500 {
+	ctl.Report()
+	ctl.Apply(&Grant{Accounts: []AccountGrant{{Login: "prod.a.0", Bytes: 1000, Keys: 1, Limit: 1000, Stuck: true}}}, ctl.Version(), true)
+	admit(t, ctl.Account(tenantOf("a", 0)), Cost{Bytes: 10}, Deny)
+	ctl.Configure(map[keyspace.Name]App{tenantOf("a", 0).AppName(): {AppLimits: settings.AppLimits{Tenanted: true, Tenants: settings.Limits{Memory: 1500, Eviction: settings.NoEviction}}}})
+	if more := spend(ctl.Account(tenantOf("a", 0)), 10); more != 500 {
 		t.Errorf("with 500 bytes more of a limit, it could write %d", more)
 	}
 }
 
 func TestWithoutALeaderOnlyTheBackendsGrowthUsesUpCredit(t *testing.T) {
 	const used = 50_000
-	b := bookOf(settings.Limits{Memory: 1000, Eviction: settings.NoEviction}, BackendGrant{Bounded: true, Room: 5000, Used: used})
-	g := b.Account(tenantOf("a", 0))
+	ctl := bookOf(settings.Limits{Memory: 1000, Eviction: settings.NoEviction}, BackendGrant{Bounded: true, Room: 5000, Used: used})
+	acct := ctl.Account(tenantOf("a", 0))
 	for _, step := range []struct{ want, growth int64 }{{1000, 300}, {700, 300}, {700, 1000}, {0, 4500}} {
-		if got := spend(g, 10); got != step.want {
+		if got := spend(acct, 10); got != step.want {
 			t.Fatalf("it could write %d bytes, want %d", got, step.want)
 		}
-		b.Report()
-		b.Coast(used + step.growth)
+		ctl.Report()
+		ctl.Coast(used + step.growth)
 	}
-	if other := spend(b.Account(tenantOf("b", 0)), 10); other != 500 {
+	if other := spend(ctl.Account(tenantOf("b", 0)), 10); other != 500 {
 		t.Errorf("with 500 bytes of room left, another could write %d", other)
 	}
 }

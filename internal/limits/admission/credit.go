@@ -50,11 +50,11 @@ type runs struct {
 	kinds            uint64
 }
 
-func (b *Controller) firstWindow() int64 {
-	if !b.backend.capped {
+func (ctl *Controller) firstWindow() int64 {
+	if !ctl.backend.capped {
 		return firstRuns
 	}
-	return min(max(b.backend.left()/unknownRun, 1), firstRuns)
+	return min(max(ctl.backend.left()/unknownRun, 1), firstRuns)
 }
 
 func (r *runs) allow(more int64) bool {
@@ -66,6 +66,8 @@ func (r *runs) allow(more int64) bool {
 // slowly, since a round's runs seem free if the round before saw their growth.
 func (r *runs) learn(cost int64) {
 	if r.sent > 0 {
-		r.price, r.window, r.sent = max(cost, r.price*7/8), min(max(r.window, 4*r.sent), maxRuns), 0
+		r.price = max(cost, r.price*7/8)
+		r.window = min(max(r.window, 4*r.sent), maxRuns)
+		r.sent = 0
 	}
 }

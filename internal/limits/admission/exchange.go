@@ -10,198 +10,204 @@ import (
 const maxHints = 1024
 
 // Kick gets a value when a report should not wait.
-func (b *Controller) Kick() <-chan struct{} { return b.kick }
+func (ctl *Controller) Kick() <-chan struct{} { return ctl.kick }
 
-// Expect gives the book what holds of the backend until the first grant.
-func (b *Controller) Expect(backend BackendGrant) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.applyBackend(backend)
-	b.down = false
-	b.changed()
+// Expect gives the controller what holds of the backend until the first grant.
+func (ctl *Controller) Expect(backend BackendGrant) {
+	ctl.mu.Lock()
+	defer ctl.mu.Unlock()
+	ctl.applyBackend(backend)
+	ctl.down = false
+	ctl.changed()
 }
 
 // Down has writes that are out of credit fail and not wait, until Expect.
-func (b *Controller) Down() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.down = true
-	b.changed()
+func (ctl *Controller) Down() {
+	ctl.mu.Lock()
+	defer ctl.mu.Unlock()
+	ctl.down = true
+	ctl.changed()
 }
 
 // Report returns what has been written and not yet counted, or nil. A report
 // repeats the namespaces that no grant has answered, so one that is lost does no harm.
-func (b *Controller) Report() []Written {
-	b.mu.Lock()
-	defer b.mu.Unlock()
+func (ctl *Controller) Report() []Written {
+	ctl.mu.Lock()
+	defer ctl.mu.Unlock()
 	var report []Written
-	for _, g := range b.dirty {
-		r := &g.runs
+	for _, acct := range ctl.dirty {
+		r := &acct.runs
 		report = append(report, Written{
-			Login: g.name.String(), Bytes: g.done - r.priced, Runs: r.done, Want: g.want, Refused: g.refused,
-			Held: g.overhead.held.Load(), Stored: g.overhead.stored.Load(),
+			Login: acct.name.String(), Bytes: acct.done - r.priced, Runs: r.done, Want: acct.want, Refused: acct.refused,
+			Held: acct.overhead.held.Load(), Stored: acct.overhead.stored.Load(),
 		})
 		r.sent, r.done, r.priced = r.sent+r.done, 0, 0
-		g.want, g.refused, g.overhead.unsent = Want{}, false, false
-		g.send()
-		g.app.send()
+		acct.want, acct.refused, acct.overhead.unsent = Want{}, false, false
+		acct.send()
+		acct.app.send()
 	}
-	b.backend.send()
-	b.reported = len(b.dirty)
+	ctl.backend.send()
+	ctl.reported = len(ctl.dirty)
 	return report
 }
 
 // Apply takes in a grant, unless it was made for another version of the config.
 // answers says that it counts this gateway's last report.
-func (b *Controller) Apply(grant *Grant, version int, answers bool) (applied bool) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.Replies.learn(grant.Large)
-	if version != b.version {
+func (ctl *Controller) Apply(grant *Grant, version int, answers bool) (applied bool) {
+	ctl.mu.Lock()
+	defer ctl.mu.Unlock()
+	ctl.Replies.learn(grant.Large)
+	if version != ctl.version {
 		return false
 	}
-	b.gateways = max(grant.Gateways, 1)
-	b.applyBackend(grant.BackendGrant)
+	ctl.gateways = max(grant.Gateways, 1)
+	ctl.applyBackend(grant.BackendGrant)
 	for i := range grant.Apps {
-		b.openGrant(&grant.Apps[i])
+		ctl.openGrant(&grant.Apps[i])
 	}
 	if answers {
-		b.backend.sent = 0
-		for _, g := range b.dirty[:b.reported] {
-			g.app.sent, g.app.borrowed = 0, 0
+		ctl.backend.sent = 0
+		for _, acct := range ctl.dirty[:ctl.reported] {
+			acct.app.sent, acct.app.borrowed = 0, 0
 		}
 	}
-	for _, leaf := range grant.Accounts {
-		if name, err := keyspace.Parse(leaf.Login); err == nil && b.apps[name.AppName()] != nil {
-			b.gate(b.apps[name.AppName()], name).apply(leaf, answers)
+	for _, own := range grant.Accounts {
+		if name, err := keyspace.Parse(own.Login); err == nil && ctl.apps[name.AppName()] != nil {
+			ctl.account(ctl.apps[name.AppName()], name).apply(own, answers)
 		}
 	}
 	for i := range grant.Apps {
-		b.closeGrant(&grant.Apps[i])
+		ctl.closeGrant(&grant.Apps[i])
 	}
 	if answers {
-		b.unlist()
+		ctl.unlist()
 	}
-	b.changed()
+	ctl.changed()
 	return true
 }
 
 // own returns this gateway's share of some room.
-func (b *Controller) own(room int64) int64 { return (max(room, 0) + b.gateways - 1) / b.gateways }
+func (ctl *Controller) own(room int64) int64 { return (max(room, 0) + ctl.gateways - 1) / ctl.gateways }
 
-func (b *Controller) applyBackend(grant BackendGrant) {
-	b.granted, b.lastUsed = grant, grant.Used
-	b.backend.capped, b.backend.room, b.backend.reserve = grant.Bounded, b.own(grant.Room), b.own(grant.Reserve)
-	b.Replies.setBounds(grant, b.gateways)
+func (ctl *Controller) applyBackend(grant BackendGrant) {
+	ctl.granted, ctl.lastUsed = grant, grant.Used
+	ctl.backend.capped, ctl.backend.room, ctl.backend.reserve = grant.Bounded, ctl.own(grant.Room), ctl.own(grant.Reserve)
+	ctl.Replies.setBounds(grant, ctl.gateways)
 }
 
-func (b *Controller) openGrant(grant *AppGrant) {
+func (ctl *Controller) openGrant(grant *AppGrant) {
 	name, _ := keyspace.Parse(grant.Login)
-	a := b.apps[name]
+	a := ctl.apps[name]
 	if a == nil {
 		return
 	}
-	a.capped, a.room, a.reserve = grant.Capped, b.own(grant.Room), b.own(grant.Reserve)
+	a.capped, a.room, a.reserve = grant.Capped, ctl.own(grant.Room), ctl.own(grant.Reserve)
 	a.ceiling, a.sharedCeiling = grant.Ceiling, grant.SharedCeiling
-	replies := b.Replies.App(name)
+	replies := ctl.Replies.App(name)
 	replies.ordinary.note(grant.Ordinary)
 	replies.anyKey.note(grant.Largest)
 	if !grant.Whole {
 		return
 	}
-	for _, g := range a.gates {
-		g.omitted = true
-		if g.overhead.total() > 0 { // The leader may be a new one.
-			g.reportOverhead()
+	for _, acct := range a.accounts {
+		acct.omitted = true
+		if acct.overhead.total() > 0 { // The leader may be a new one.
+			acct.reportOverhead()
 		}
 	}
 }
 
-func (g *Account) apply(leaf AccountGrant, answers bool) {
-	b := g.book
-	g.capped, g.room, g.omitted = leaf.Limit > 0 || leaf.Capped, b.own(leaf.Room), false
+func (acct *Account) apply(grant AccountGrant, answers bool) {
+	ctl := acct.controller
+	acct.capped = grant.Limit > 0 || grant.Capped
+	acct.room = ctl.own(grant.Room)
+	acct.omitted = false
 	if answers {
-		g.sent = 0
-		g.runs.learn(leaf.RunCost)
+		acct.sent = 0
+		acct.runs.learn(grant.RunCost)
 	} else {
-		leaf.Pass, leaf.TooBig = 0, 0
+		grant.Pass, grant.TooBig = 0, 0
 	}
 	// The leader may not have seen a write that went on an earlier pass, and so has given its room again.
-	unseen := max(max(b.backend.overdrawn(), g.app.overdrawn())-b.held, 0)
-	leaf.Pass = max(leaf.Pass-unseen, 0)
-	g.show(leaf)
+	unseen := max(max(ctl.backend.overdrawn(), acct.app.overdrawn())-ctl.held, 0)
+	grant.Pass = max(grant.Pass-unseen, 0)
+	acct.show(grant)
 }
 
-// closeGrant follows the leaves, so that the meters never show as empty a gate that is not.
-func (b *Controller) closeGrant(grant *AppGrant) {
+// closeGrant follows the accounts' grants, so that the counters never show as empty an account that is not.
+func (ctl *Controller) closeGrant(grant *AppGrant) {
 	name, _ := keyspace.Parse(grant.Login)
-	a := b.apps[name]
+	a := ctl.apps[name]
 	if a == nil {
 		return
 	}
 	if grant.Whole {
-		for _, g := range a.gates {
-			if g.omitted {
-				g.show(AccountGrant{})
-				g.assumeRoom()
+		for _, acct := range a.accounts {
+			if acct.omitted {
+				acct.show(AccountGrant{})
+				acct.assumeRoom()
 			}
 		}
 	}
 	a.counted = grant.counted()
-	b.showCounted(name, a)
+	ctl.showCounted(name, a)
 }
 
 // Coast stands in for a grant while the leader does not answer, given the memory that
 // the backend uses now. Whatever has been reported has taken no more than the backend has grown.
-func (b *Controller) Coast(used int64) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	growth, step := max(used-b.granted.Used, 0), max(used-b.lastUsed, 0)
-	b.lastUsed = used
-	room := b.granted.Room - growth
+func (ctl *Controller) Coast(used int64) {
+	ctl.mu.Lock()
+	defer ctl.mu.Unlock()
+	growth, step := max(used-ctl.granted.Used, 0), max(used-ctl.lastUsed, 0)
+	ctl.lastUsed = used
+	room := ctl.granted.Room - growth
 	// The reserve must last until there is a leader again. Each gateway sees what all have taken of it.
-	reserve := max(b.granted.Reserve, (b.granted.MaxMemory-b.granted.Used-b.granted.Room)/2)
-	b.backend.room, b.backend.reserve, b.backend.sent = b.own(room), max(reserve+min(room, 0), 0), 0
+	reserve := max(ctl.granted.Reserve, (ctl.granted.MaxMemory-ctl.granted.Used-ctl.granted.Room)/2)
+	ctl.backend.room = ctl.own(room)
+	ctl.backend.reserve = max(reserve+min(room, 0), 0)
+	ctl.backend.sent = 0
 	var runs int64
-	for _, g := range b.dirty {
-		runs += g.runs.sent
+	for _, acct := range ctl.dirty {
+		runs += acct.runs.sent
 	}
-	for _, g := range b.dirty {
-		g.sent, g.app.sent, g.app.borrowed = min(g.sent, growth), min(g.app.sent, growth), min(g.app.borrowed, growth)
-		g.runs.learn(step / max(runs, 1))
+	for _, acct := range ctl.dirty {
+		acct.sent = min(acct.sent, growth)
+		acct.app.sent = min(acct.app.sent, growth)
+		acct.app.borrowed = min(acct.app.borrowed, growth)
+		acct.runs.learn(step / max(runs, 1))
 	}
-	b.changed()
+	ctl.changed()
 }
 
-// unlist drops the gates that have nothing more to report.
-func (b *Controller) unlist() {
-	reported := b.reported
-	b.dirty = slices.DeleteFunc(b.dirty, func(g *Account) bool {
+// unlist drops the accounts that have nothing more to report.
+func (ctl *Controller) unlist() {
+	reported := ctl.reported
+	ctl.dirty = slices.DeleteFunc(ctl.dirty, func(acct *Account) bool {
 		reported--
-		gone := b.apps[g.name.AppName()] != g.app
-		g.listed = !gone && (reported < 0 || g.done+g.sent+g.want.Need+g.last.Pass+g.last.TooBig > 0 || g.refused || g.overhead.unsent)
-		return !g.listed
+		gone := ctl.apps[acct.name.AppName()] != acct.app
+		acct.listed = !gone && (reported < 0 || acct.done+acct.sent+acct.want.Need+acct.last.Pass+acct.last.TooBig > 0 || acct.refused || acct.overhead.unsent)
+		return !acct.listed
 	})
-	b.reported = 0
+	ctl.reported = 0
 }
 
 // Hint names a stored key that may have grown without the backend saying so, as
 // a stream does through its consumer groups.
-func (b *Controller) Hint(stored string) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if len(b.hints) < maxHints && len(stored) <= 1<<10 {
-		b.hints[stored] = struct{}{}
+func (ctl *Controller) Hint(stored string) {
+	ctl.mu.Lock()
+	defer ctl.mu.Unlock()
+	if len(ctl.hints) < maxHints && len(stored) <= 1<<10 {
+		ctl.hints[stored] = struct{}{}
 	}
 }
 
 // Hints takes the keys that Hint was given.
-func (b *Controller) Hints() (keys [][]byte) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for key := range b.hints {
+func (ctl *Controller) Hints() (keys [][]byte) {
+	ctl.mu.Lock()
+	defer ctl.mu.Unlock()
+	for key := range ctl.hints {
 		keys = append(keys, []byte(key))
 	}
-	clear(b.hints)
+	clear(ctl.hints)
 	return keys
 }

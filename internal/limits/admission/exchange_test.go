@@ -13,23 +13,23 @@ type patient struct{}
 
 func (patient) Retry() {}
 
-// fullBackend returns a gate that has no room, and a function that answers its report with a pass.
-func fullBackend() (g *Account, pass func()) {
-	name, b := keyspace.Name{Env: "prod", App: "auth"}, NewController(new(counter.Registry))
-	b.Configure(map[keyspace.Name]App{name: {}})
-	b.Expect(BackendGrant{Bounded: true})
-	return b.Account(name), func() {
+// fullBackend returns an account that has no room, and a function that answers its report with a pass.
+func fullBackend() (acct *Account, pass func()) {
+	name, ctl := keyspace.Name{Env: "prod", App: "auth"}, NewController(new(counter.Registry))
+	ctl.Configure(map[keyspace.Name]App{name: {}})
+	ctl.Expect(BackendGrant{Bounded: true})
+	return ctl.Account(name), func() {
 		grant := &Grant{BackendGrant: BackendGrant{Bounded: true}}
-		for _, w := range b.Report() {
+		for _, w := range ctl.Report() {
 			grant.Accounts = append(grant.Accounts, AccountGrant{Login: w.Login, Pass: w.Need})
 		}
-		b.Apply(grant, b.Version(), true)
+		ctl.Apply(grant, ctl.Version(), true)
 	}
 }
 
-func admit(t *testing.T, g *Account, c Cost, want Verdict) Charge {
+func admit(t *testing.T, acct *Account, c Cost, want Verdict) Charge {
 	t.Helper()
-	charge, got := g.Admit(c, patient{})
+	charge, got := acct.Admit(c, patient{})
 	if got != want {
 		t.Fatalf("the verdict on %+v is %d, want %d", c, got, want)
 	}
@@ -37,43 +37,43 @@ func admit(t *testing.T, g *Account, c Cost, want Verdict) Charge {
 }
 
 func TestAPassWaitsUntilTheLastOneIsCounted(t *testing.T) {
-	g, pass := fullBackend()
+	acct, pass := fullBackend()
 	write := Cost{Bytes: large}
-	admit(t, g, write, Wait)
+	admit(t, acct, write, Wait)
 	pass()
-	first := admit(t, g, write, Allow)
-	admit(t, g, write, Wait)
+	first := admit(t, acct, write, Allow)
+	admit(t, acct, write, Wait)
 	pass()
-	admit(t, g, write, Wait)
+	admit(t, acct, write, Wait)
 	first.Settle()
 	pass()
-	admit(t, g, write, Allow)
+	admit(t, acct, write, Allow)
 }
 
 func TestWhatWaitingTransactionsHoldDoesNotSpoilAPass(t *testing.T) {
-	g, pass := fullBackend()
-	admit(t, g, Cost{Bytes: 2 * large}, Wait)
+	acct, pass := fullBackend()
+	admit(t, acct, Cost{Bytes: 2 * large}, Wait)
 	pass()
-	admit(t, g, Cost{Bytes: large}, Allow)
-	admit(t, g, Cost{Bytes: large}, Allow)
+	admit(t, acct, Cost{Bytes: large}, Allow)
+	admit(t, acct, Cost{Bytes: large}, Allow)
 	rest := Cost{Bytes: large, Held: large}
-	admit(t, g, rest, Wait)
-	admit(t, g, rest, Wait)
+	admit(t, acct, rest, Wait)
+	admit(t, acct, rest, Wait)
 	pass()
-	admit(t, g, rest, Allow)
+	admit(t, acct, rest, Allow)
 }
 
 // The leader may see the growth from some scripts before their report, which then seems to have cost nothing.
 func TestOneCheapRoundDoesNotLetTwiceTheScriptsIn(t *testing.T) {
 	const cost, fitting = 100 << 10, 40
-	g, _ := fullBackend()
+	acct, _ := fullBackend()
 	round := func(seen int64) (admitted int) {
 		grant := &Grant{BackendGrant: BackendGrant{Bounded: true, Room: fitting * cost}}
-		for _, w := range g.book.Report() {
+		for _, w := range acct.controller.Report() {
 			grant.Accounts = append(grant.Accounts, AccountGrant{Login: w.Login, RunCost: seen})
 		}
-		for g.book.Apply(grant, g.book.Version(), true); ; admitted++ {
-			charge, verdict := g.Admit(Cost{Runs: 1, Kinds: 1, Script: true}, patient{})
+		for acct.controller.Apply(grant, acct.controller.Version(), true); ; admitted++ {
+			charge, verdict := acct.Admit(Cost{Runs: 1, Kinds: 1, Script: true}, patient{})
 			if verdict != Allow {
 				return admitted
 			}

@@ -9,7 +9,7 @@ type Written struct {
 	Bytes int64  `json:"b,omitempty"` // without the price of runs
 	Runs  int64  `json:"r,omitempty"`
 	Want
-	// Held and Stored are its overhead now: see Gate.Hold and Gate.SetStored.
+	// Held and Stored are its overhead now: see Account.Hold and Account.SetStored.
 	Held   int64 `json:"h,omitempty"`
 	Stored int64 `json:"s,omitempty"`
 	// Refused means that a write got OOM for a fair share.
@@ -60,7 +60,7 @@ type AppGrant struct {
 	// Largest is about the size of its largest key, and Ordinary that of the largest below LargeFrom.
 	Largest  int64 `json:"z,omitempty"`
 	Ordinary int64 `json:"y,omitempty"`
-	// Whole means that the grant lists every gate of the app that holds anything.
+	// Whole means that the grant lists every account of the app that holds anything.
 	Whole bool `json:"w,omitempty"`
 	// Live means that the figures follow each write. Otherwise Age is how long ago
 	// the count that they come from began, or 0 if none has ended.
@@ -79,7 +79,7 @@ func (a *AppGrant) counted() time.Time {
 	return time.Time{}
 }
 
-// A AccountGrant is the state of one gate.
+// An AccountGrant is the state of one account.
 type AccountGrant struct {
 	Login string `json:"n"`
 	Bytes int64  `json:"b,omitempty"`

@@ -26,41 +26,41 @@ func (o *overhead) total() int64 { return o.held.Load() + o.stored.Load() }
 
 // Allowance returns how much overhead of one kind the backend may keep for the namespace:
 // a sixteenth of its limit, or of an app's equal share of the backend, and at least 1 MiB.
-func (g *Account) Allowance() int64 {
-	g.book.mu.Lock()
-	defer g.book.mu.Unlock()
+func (acct *Account) Allowance() int64 {
+	acct.controller.mu.Lock()
+	defer acct.controller.mu.Unlock()
 	const none = math.MaxInt64
-	bound := min(cmp.Or(g.limits.Memory, none), cmp.Or(g.app.config.Pool(), none), cmp.Or(g.book.granted.EqualShare, none))
+	bound := min(cmp.Or(acct.limits.Memory, none), cmp.Or(acct.app.config.Pool(), none), cmp.Or(acct.controller.granted.EqualShare, none))
 	return max(bound/allowancePart, minAllowance)
 }
 
 // Hold changes what the backend keeps for the namespace's clients of this gateway, such
 // as watched and tracked names. The gateways' figures add up.
-func (g *Account) Hold(change int64) {
-	g.overhead.held.Add(change)
-	g.noteOverhead()
+func (acct *Account) Hold(change int64) {
+	acct.overhead.held.Add(change)
+	acct.noteOverhead()
 }
 
 // SetStored says what the backend keeps for the namespace whichever gateway it uses, such
 // as its scripts. The largest of the gateways' figures counts.
-func (g *Account) SetStored(bytes int64) {
-	g.overhead.stored.Store(bytes)
-	g.noteOverhead()
+func (acct *Account) SetStored(bytes int64) {
+	acct.overhead.stored.Store(bytes)
+	acct.noteOverhead()
 }
 
-func (g *Account) noteOverhead() {
-	o := &g.overhead
+func (acct *Account) noteOverhead() {
+	o := &acct.overhead
 	now, reported := o.total(), o.reported.Load()
 	if max(now-reported, reported-now) < overheadStep && (now > 0 || reported == 0) {
 		return
 	}
 	o.reported.Store(now)
-	g.book.mu.Lock()
-	defer g.book.mu.Unlock()
-	g.reportOverhead()
+	acct.controller.mu.Lock()
+	defer acct.controller.mu.Unlock()
+	acct.reportOverhead()
 }
 
-func (g *Account) reportOverhead() {
-	g.overhead.unsent = true
-	g.book.list(g)
+func (acct *Account) reportOverhead() {
+	acct.overhead.unsent = true
+	acct.controller.list(acct)
 }

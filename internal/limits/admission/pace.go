@@ -40,7 +40,8 @@ func (p *pace) take(now time.Time) time.Duration {
 	if earliest := now.Add(-burst); p.next.Before(earliest) {
 		p.next = earliest
 	}
-	p.next, p.used = p.next.Add(p.gap), p.used+1
+	p.next = p.next.Add(p.gap)
+	p.used++
 	if delay := p.next.Sub(now); delay >= minDelay {
 		p.throttled = true
 		return delay
@@ -48,41 +49,41 @@ func (p *pace) take(now time.Time) time.Duration {
 	return 0
 }
 
-// Paced reports whether any limit on ops applies to the gate's app or its tenants.
-func (g *Account) Paced() bool {
-	g.book.mu.Lock()
-	defer g.book.mu.Unlock()
-	return g.app.pace.limit > 0 || g.app.boundsTenantOps
+// Paced reports whether any limit on ops applies to the account's app or its tenants.
+func (acct *Account) Paced() bool {
+	acct.controller.mu.Lock()
+	defer acct.controller.mu.Unlock()
+	return acct.app.pace.limit > 0 || acct.app.boundsTenantOps
 }
 
 // Pace counts a command, and returns how long its client must wait before the next.
 //
 // A login is not counted against the app: a tenant could otherwise run up a debt
 // for all by connecting and leaving. It does wait for the debt that there is.
-func (g *Account) Pace(now time.Time, login bool) time.Duration {
-	g.book.mu.Lock()
-	defer g.book.mu.Unlock()
+func (acct *Account) Pace(now time.Time, login bool) time.Duration {
+	acct.controller.mu.Lock()
+	defer acct.controller.mu.Unlock()
 	if login {
-		return max(g.pace.take(now), g.app.pace.next.Sub(now))
+		return max(acct.pace.take(now), acct.app.pace.next.Sub(now))
 	}
-	return max(g.pace.take(now), g.app.pace.take(now))
+	return max(acct.pace.take(now), acct.app.pace.take(now))
 }
 
 // Demands are the commands a second that a gateway wants for each login with a
 // limit on ops. It wants the whole limit for one that it has had to slow down.
 type Demands map[string]float64
 
-func (b *Controller) eachPace(visit func(login string, p *pace)) {
-	for name, a := range b.apps {
+func (ctl *Controller) eachPace(visit func(login string, p *pace)) {
+	for name, a := range ctl.apps {
 		if a.pace.limit > 0 {
 			visit(name.String(), &a.pace)
 		}
 		if !a.boundsTenantOps {
 			continue
 		}
-		for _, g := range a.gates {
-			if g.pace.limit > 0 && (g.pace.used > 0 || g.pace.shared) {
-				visit(g.name.String(), &g.pace)
+		for _, acct := range a.accounts {
+			if acct.pace.limit > 0 && (acct.pace.used > 0 || acct.pace.shared) {
+				visit(acct.name.String(), &acct.pace)
 			}
 		}
 	}
@@ -90,11 +91,11 @@ func (b *Controller) eachPace(visit func(login string, p *pace)) {
 
 // Share returns this gateway's demands over the time since the last call, and
 // sets its rates to what the other gateways' demands leave: at least an equal share.
-func (b *Controller) Share(elapsed time.Duration, others []Demands) Demands {
-	b.mu.Lock()
-	defer b.mu.Unlock()
+func (ctl *Controller) Share(elapsed time.Duration, others []Demands) Demands {
+	ctl.mu.Lock()
+	defer ctl.mu.Unlock()
 	own := Demands{}
-	b.eachPace(func(login string, p *pace) {
+	ctl.eachPace(func(login string, p *pace) {
 		limit, rivals := float64(p.limit), 0
 		switch {
 		case p.throttled || time.Until(p.next) > 0:

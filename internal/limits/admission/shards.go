@@ -7,30 +7,30 @@ import (
 	"github.com/sublet/sublet/internal/namespace/settings"
 )
 
-// Shard makes the book that of one node of a Cluster, among all the nodes' books.
-func (b *Controller) Shard(all []*Controller) {
-	others := slices.DeleteFunc(slices.Clone(all), func(other *Controller) bool { return other == b })
-	b.others.Store(&others)
+// Shard makes the controller that of one node of a Cluster, among all the nodes' controllers.
+func (ctl *Controller) Shard(all []*Controller) {
+	others := slices.DeleteFunc(slices.Clone(all), func(other *Controller) bool { return other == ctl })
+	ctl.others.Store(&others)
 }
 
-// Shards returns how many books share a limit with this one, itself included.
-func (b *Controller) Shards() int64 { return int64(1 + len(b.siblings())) }
+// Shards returns how many controllers share a limit with this one, itself included.
+func (ctl *Controller) Shards() int64 { return int64(1 + len(ctl.siblings())) }
 
-func (b *Controller) siblings() []*Controller {
-	if others := b.others.Load(); others != nil {
+func (ctl *Controller) siblings() []*Controller {
+	if others := ctl.others.Load(); others != nil {
 		return *others
 	}
 	return nil
 }
 
-// Retire ends the book of a node that is no longer a primary. Its waiting writes try again, elsewhere.
-func (b *Controller) Retire() {
-	b.Configure(nil)
-	b.Down()
+// Retire ends the controller of a node that is no longer a primary. Its waiting writes try again, elsewhere.
+func (ctl *Controller) Retire() {
+	ctl.Configure(nil)
+	ctl.Down()
 }
 
-// ConfigureFront is Configure for a book that counts only ops and connections.
-func (b *Controller) ConfigureFront(apps map[keyspace.Name]App) {
+// ConfigureFront is Configure for a controller that counts only ops and connections.
+func (ctl *Controller) ConfigureFront(apps map[keyspace.Name]App) {
 	front := map[keyspace.Name]App{}
 	rates := func(l settings.Limits) settings.Limits {
 		return settings.Limits{Ops: l.Ops, Connections: l.Connections}
@@ -42,16 +42,16 @@ func (b *Controller) ConfigureFront(apps map[keyspace.Name]App) {
 		}
 		front[name] = App{AppLimits: f}
 	}
-	b.front.Store(true)
-	b.Configure(front)
+	ctl.front.Store(true)
+	ctl.Configure(front)
 }
 
-// Front reports whether the book counts only ops and connections.
-func (b *Controller) Front() bool { return b.front.Load() }
+// Front reports whether the controller counts only ops and connections.
+func (ctl *Controller) Front() bool { return ctl.front.Load() }
 
 // BytesElsewhere returns what an app holds on the Cluster's other nodes.
-func (b *Controller) BytesElsewhere(app keyspace.Name) (bytes int64) {
-	for _, other := range b.siblings() {
+func (ctl *Controller) BytesElsewhere(app keyspace.Name) (bytes int64) {
+	for _, other := range ctl.siblings() {
 		other.mu.Lock()
 		if a := other.apps[app]; a != nil {
 			bytes += a.bytes
@@ -62,12 +62,12 @@ func (b *Controller) BytesElsewhere(app keyspace.Name) (bytes int64) {
 }
 
 // Elsewhere visits what each of an app's namespaces holds on each other node.
-func (b *Controller) Elsewhere(app keyspace.Name, visit func(tenant string, bytes int64, stuck bool)) {
-	for _, other := range b.siblings() {
+func (ctl *Controller) Elsewhere(app keyspace.Name, visit func(tenant string, bytes int64, stuck bool)) {
+	for _, other := range ctl.siblings() {
 		other.mu.Lock()
 		if a := other.apps[app]; a != nil {
-			for tenant, g := range a.gates {
-				visit(tenant, g.shown.Bytes, g.last.Stuck)
+			for tenant, acct := range a.accounts {
+				visit(tenant, acct.shown.Bytes, acct.last.Stuck)
 			}
 		}
 		other.mu.Unlock()
