@@ -12,122 +12,122 @@ import (
 	"github.com/sublet/sublet/internal/telemetry/prom"
 )
 
-// door is a listener for clients, and the terms on which it lets them in.
-type door struct {
-	listener net.Listener
-	terms    *gateway.Listener
+// A clientListener is a socket for clients, and how it lets them in.
+type clientListener struct {
+	socket net.Listener
+	config *gateway.Listener
 }
 
 type adminListener struct {
 	address config.Address
-	server  *http.Server
+	http    *http.Server
 }
 
-// newListeners are bound, but not yet accepting.
-type newListeners struct {
-	doors map[config.Address]net.Listener
-	admin net.Listener
+// boundSockets are bound, but not yet accepting.
+type boundSockets struct {
+	clients map[config.Address]net.Listener
+	admin   net.Listener
 }
 
-func (d *daemon) doorsOf(cfg *config.Config) map[config.Address]gateway.ListenerConfig {
-	if d.Role == OnlyWorker {
+func (s *server) listenersOf(cfg *config.Config) map[config.Address]gateway.ListenerConfig {
+	if s.Role == OnlyWorker {
 		return nil
 	}
-	doors := map[config.Address]gateway.ListenerConfig{cfg.Listen: {TLS: cfg.TLS}}
+	listeners := map[config.Address]gateway.ListenerConfig{cfg.Listen: {TLS: cfg.TLS}}
 	for _, app := range cfg.Apps {
 		if app.Listen != (config.Address{}) {
-			doors[app.Listen] = gateway.ListenerConfig{App: app.Name}
+			listeners[app.Listen] = gateway.ListenerConfig{App: app.Name}
 		}
 	}
-	return doors
+	return listeners
 }
 
 // bind binds every address of cfg that is not open already, or none of them.
-func (d *daemon) bind(cfg *config.Config) (newListeners, error) {
-	bound := newListeners{doors: map[config.Address]net.Listener{}}
-	for address := range d.doorsOf(cfg) {
-		if d.doors[address] != nil {
+func (s *server) bind(cfg *config.Config) (boundSockets, error) {
+	bound := boundSockets{clients: map[config.Address]net.Listener{}}
+	for address := range s.listenersOf(cfg) {
+		if s.listeners[address] != nil {
 			continue
 		}
 		ln, err := listen(address)
 		if err != nil {
-			bound.closeDoors()
-			return newListeners{}, err
+			bound.closeClients()
+			return boundSockets{}, err
 		}
-		bound.doors[address] = ln
+		bound.clients[address] = ln
 	}
-	if address := cfg.Admin.Listen; address != (config.Address{}) && !d.admin.isAt(address) {
+	if address := cfg.Admin.Listen; address != (config.Address{}) && !s.admin.isAt(address) {
 		ln, err := listen(address)
 		if err != nil {
-			bound.closeDoors()
-			return newListeners{}, err
+			bound.closeClients()
+			return boundSockets{}, err
 		}
 		bound.admin = ln
 	}
 	return bound, nil
 }
 
-func (n newListeners) closeDoors() {
-	for _, ln := range n.doors {
+func (n boundSockets) closeClients() {
+	for _, ln := range n.clients {
 		_ = ln.Close()
 	}
 }
 
-// updateDoors gives the open doors their terms under cfg, and closes those that
+// updateListeners gives the open listeners their settings in cfg, and closes those that
 // it no longer has.
-func (d *daemon) updateDoors(cfg *config.Config) {
-	wanted := d.doorsOf(cfg)
-	for address, door := range d.doors {
-		terms, kept := wanted[address]
+func (s *server) updateListeners(cfg *config.Config) {
+	wanted := s.listenersOf(cfg)
+	for address, listener := range s.listeners {
+		wants, kept := wanted[address]
 		if !kept {
 			// Closed first, or a TLS listener would take plain text for a moment.
-			_ = door.listener.Close()
-			delete(d.doors, address)
-			d.Logger.Info("stopped listening", "address", address.String())
+			_ = listener.socket.Close()
+			delete(s.listeners, address)
+			s.Logger.Info("stopped listening", "address", address.String())
 		}
-		door.terms.Set(terms)
+		listener.config.Set(wants)
 	}
 }
 
-func (d *daemon) openDoors(cfg *config.Config, listeners map[config.Address]net.Listener) {
-	wanted := d.doorsOf(cfg)
-	for address, ln := range listeners {
-		terms := wanted[address]
-		opened := &door{listener: ln, terms: gateway.NewListener(terms)}
-		d.doors[address] = opened
-		d.serving.Go(func() { d.gateway.Serve(ln, opened.terms) })
-		if terms.App == (keyspace.Name{}) {
-			d.Logger.Info("listening", "address", ln.Addr().String(), "tls", terms.TLS != nil)
+func (s *server) openListeners(cfg *config.Config, sockets map[config.Address]net.Listener) {
+	wanted := s.listenersOf(cfg)
+	for address, ln := range sockets {
+		wants := wanted[address]
+		opened := &clientListener{socket: ln, config: gateway.NewListener(wants)}
+		s.listeners[address] = opened
+		s.serving.Go(func() { s.gateway.Serve(ln, opened.config) })
+		if wants.App == (keyspace.Name{}) {
+			s.Logger.Info("listening", "address", ln.Addr().String(), "tls", wants.TLS != nil)
 		} else {
-			d.Logger.Info("listening", "address", ln.Addr().String(), "app", terms.App.String())
+			s.Logger.Info("listening", "address", ln.Addr().String(), "app", wants.App.String())
 		}
 	}
 }
 
 // switchAdmin moves the admin listener to where cfg wants it. ln is what bind
 // made for that.
-func (d *daemon) switchAdmin(cfg *config.Config, ln net.Listener) {
-	d.token.Store(cfg.Admin.Token)
-	if d.admin.isAt(cfg.Admin.Listen) {
+func (s *server) switchAdmin(cfg *config.Config, ln net.Listener) {
+	s.token.Store(cfg.Admin.Token)
+	if s.admin.isAt(cfg.Admin.Listen) {
 		return
 	}
-	d.admin.close()
-	d.admin = nil
+	s.admin.close()
+	s.admin = nil
 	if ln == nil {
 		return
 	}
-	server := admin.NewServer(admin.Options{
-		Ready: d.ready, Token: func() string { return d.token.Load().(string) },
-		Metrics: prom.Handler(prom.Options{Meters: &d.meters, Watcher: d.watcher, Views: d.views, Invalidation: d.worker.Status}),
-		Views:   d.views, Erase: d.erase, Logger: d.Logger,
+	httpServer := admin.NewServer(admin.Options{
+		Ready: s.ready, Token: func() string { return s.token.Load().(string) },
+		Metrics: prom.Handler(prom.Options{Meters: &s.counters, Watcher: s.aggregator, Views: s.reports, Invalidation: s.worker.Status}),
+		Views:   s.reports, Erase: s.invalidate, Logger: s.Logger,
 	})
-	d.admin = &adminListener{address: cfg.Admin.Listen, server: server}
-	d.serving.Go(func() {
-		if err := server.Serve(ln); !errors.Is(err, http.ErrServerClosed) {
-			d.Logger.Error("the admin listener failed", "error", err)
+	s.admin = &adminListener{address: cfg.Admin.Listen, http: httpServer}
+	s.serving.Go(func() {
+		if err := httpServer.Serve(ln); !errors.Is(err, http.ErrServerClosed) {
+			s.Logger.Error("the admin listener failed", "error", err)
 		}
 	})
-	d.Logger.Info("admin listening", "address", ln.Addr().String())
+	s.Logger.Info("admin listening", "address", ln.Addr().String())
 }
 
 func (a *adminListener) isAt(address config.Address) bool {
@@ -136,6 +136,6 @@ func (a *adminListener) isAt(address config.Address) bool {
 
 func (a *adminListener) close() {
 	if a != nil {
-		_ = a.server.Close()
+		_ = a.http.Close()
 	}
 }

@@ -15,23 +15,23 @@ import (
 	"github.com/sublet/sublet/internal/server/config"
 )
 
-// checkPromises refuses limits and needs that a backend cannot meet, and a layout
+// checkBackends refuses limits and needs that a backend cannot meet, and a layout
 // that is not that of the stored keys. A backend that is down is not waited for.
-func (d *daemon) checkPromises(ctx context.Context, cfg *config.Config) error {
-	endpoints := d.backends(cfg)
+func (s *server) checkBackends(ctx context.Context, cfg *config.Config) error {
+	endpoints := s.backends(cfg)
 	clients, copies := map[string]*client.Client{}, map[string]*placement.Copy{}
 	var mu sync.Mutex
 	var connecting sync.WaitGroup
 	for name, endpoint := range endpoints {
 		connecting.Go(func() {
-			client, err := client.Connect(ctx, endpoint, min(cfg.Timeouts.Backend, 3*time.Second))
+			backend, err := client.Connect(ctx, endpoint, min(cfg.Timeouts.Backend, 3*time.Second))
 			if err != nil {
 				return
 			}
-			records, err := placement.Read(placement.Through(client))
+			records, err := placement.Read(placement.Through(backend))
 			mu.Lock()
 			defer mu.Unlock()
-			clients[name] = client
+			clients[name] = backend
 			if err == nil {
 				copies[name] = records
 			}
@@ -39,7 +39,7 @@ func (d *daemon) checkPromises(ctx context.Context, cfg *config.Config) error {
 	}
 	connecting.Wait()
 	var errs []error
-	for backend, apps := range d.residents(cfg, placement.Merge(nil, copies)) {
+	for backend, apps := range s.residents(cfg, placement.Merge(nil, copies)) {
 		client, limits := clients[backend], map[string]settings.AppLimits{}
 		if client == nil {
 			continue
@@ -62,7 +62,7 @@ func (d *daemon) checkPromises(ctx context.Context, cfg *config.Config) error {
 }
 
 // residents returns the apps that have a namespace on each backend.
-func (d *daemon) residents(cfg *config.Config, view *placement.View) map[string]map[keyspace.Name]bool {
+func (s *server) residents(cfg *config.Config, view *placement.View) map[string]map[keyspace.Name]bool {
 	names := cfg.Directory.Apps()
 	for _, app := range names {
 		for _, tenant := range cfg.Directory.Policy(app).Elsewhere() {
@@ -74,8 +74,8 @@ func (d *daemon) residents(cfg *config.Config, view *placement.View) map[string]
 			continue
 		}
 		names = append(names, name)
-		if own := view.Own(name, cfg.Directory.Configured); own != cfg.Directory.Configured(name) && d.Role != OnlyWorker {
-			d.Logger.Warn("a namespace has moved, and the config does not say so yet", "login", name.String(), "backend", view.Home(name, cfg.Directory.Configured))
+		if own := view.Own(name, cfg.Directory.Configured); own != cfg.Directory.Configured(name) && s.Role != OnlyWorker {
+			s.Logger.Warn("a namespace has moved, and the config does not say so yet", "login", name.String(), "backend", view.Home(name, cfg.Directory.Configured))
 		}
 	}
 	residents := map[string]map[keyspace.Name]bool{}

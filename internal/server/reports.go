@@ -10,29 +10,29 @@ import (
 	"github.com/sublet/sublet/internal/telemetry/sampling"
 )
 
-func (d *daemon) startViews() {
-	d.watcher = sampling.New(&d.meters)
-	d.views = report.Start(report.Options{
-		Open: d.operate, Watcher: d.watcher, Sources: d.worker.Status,
-		Version: d.Version, Gateway: d.Role != OnlyWorker, Worker: d.Role != OnlyGateway,
+func (s *server) startReports() {
+	s.aggregator = sampling.New(&s.counters)
+	s.reports = report.Start(report.Options{
+		Open: s.operate, Watcher: s.aggregator, Sources: s.worker.Status,
+		Version: s.Version, Gateway: s.Role != OnlyWorker, Worker: s.Role != OnlyGateway,
 	})
 }
 
-// applyToViews follows applyToGateway. It gives the backends as long as wait to carry a first message.
-func (d *daemon) applyToViews(ctx context.Context, cfg *config.Config, wait time.Duration) {
-	next := report.Config{Backends: d.gateway.Backends(), Homes: d.gateway.Homes, Exposures: d.gateway.Exposures}
+// applyToReports follows applyToGateway. It gives the backends as long as wait to carry a first message.
+func (s *server) applyToReports(ctx context.Context, cfg *config.Config, wait time.Duration) {
+	next := report.Config{Backends: s.gateway.Backends(), Homes: s.gateway.Homes, Exposures: s.gateway.Exposures}
 	for _, app := range cfg.Apps {
 		limits := cfg.Directory.Policy(app.Name).Limits()
 		next.Apps = append(next.Apps, advice.App{Login: app.Name.String(), Limits: limits, Ephemeral: app.Ephemeral})
 	}
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	d.views.Apply(ctx, next)
+	s.reports.Apply(ctx, next)
 }
 
 // Observe lets a command ask the running gateways and workers for their figures. Close it before Detach.
 func (a *Attachment) Observe(ctx context.Context) *report.Service {
-	a.d.views = report.Start(report.Options{Open: a.Open})
-	a.d.applyToViews(ctx, a.d.cfg, 3*time.Second)
-	return a.d.views
+	a.s.reports = report.Start(report.Options{Open: a.Open})
+	a.s.applyToReports(ctx, a.s.cfg, 3*time.Second)
+	return a.s.reports
 }
