@@ -165,7 +165,7 @@ func (l *leader) mustBeSure(acct *account) bool {
 // crowded reports whether what an account has unmeasured may soon make a write wait.
 func (l *leader) crowded(acct *account) bool {
 	a := acct.app
-	room := min(acct.backendCeiling(0), acct.ceilingOf(a.inPool))
+	room := min(acct.backendCeiling(), acct.ceilingOf(a.inPool))
 	if room != share.Unbounded && !acct.stuck() {
 		room += room / 64
 	}

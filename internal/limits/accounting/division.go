@@ -195,11 +195,11 @@ func (a *account) ceilingOf(c share.Ceilings) int64 {
 	return c.Tenant
 }
 
-// backendCeiling returns the most that the account may hold of the backend, given some more
-// that is fixed. Once its fixed bytes reach their own bound it gives up all others, as Redis would.
-func (a *account) backendCeiling(more int64) int64 {
+// backendCeiling returns the most that the account may hold of the backend. Once its
+// fixed bytes reach their own bound it gives up all others, as Redis would.
+func (a *account) backendCeiling() int64 {
 	ceiling := a.ceilingOf(a.app.allotment.Ceilings)
-	if bound := a.ceilingOf(a.app.allotment.Fixed); a.claim.Fixed+more >= bound {
+	if bound := a.ceilingOf(a.app.allotment.Fixed); a.claim.Fixed >= bound {
 		return min(ceiling, bound)
 	}
 	return ceiling

@@ -116,7 +116,7 @@ func (l *leader) postpone(cuts []cut) {
 
 // cutOf returns the size to which an account must keep.
 func (l *leader) cutOf(acct *account) cut {
-	c := cut{account: acct, to: min(acct.backendCeiling(0)-l.division.wantOfBackend(acct), acct.ceilingOf(acct.app.inPool)-acct.want.Least)}
+	c := cut{account: acct, to: min(acct.backendCeiling()-l.division.wantOfBackend(acct), acct.ceilingOf(acct.app.inPool)-acct.want.Least)}
 	if limit := acct.limits.Memory; limit > 0 && acct.held.Size > limit && limit-limit/64 < c.to {
 		c.to, c.forOwn = limit-limit/64, true
 	}
@@ -170,7 +170,7 @@ func (l *leader) addUpExcess() {
 	}
 	l.eachAtRisk(func(acct *account) {
 		size := acct.held.Size + acct.unseen(l.build.scanned)
-		over := size + l.division.wantOfBackend(acct) - acct.backendCeiling(0)
+		over := size + l.division.wantOfBackend(acct) - acct.backendCeiling()
 		if acct.limits.Eviction != settings.NoEviction && over > 0 {
 			excess += min(over, size-acct.held.Fixed)
 		}

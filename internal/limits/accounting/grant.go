@@ -155,7 +155,7 @@ func (l *leader) accountGrant(acct *account, backendRoom int64) admission.Accoun
 	if g.Limit > 0 && g.Stuck { // What it writes too much cannot be taken back.
 		room -= acct.unseen(l.build.scanned)
 	}
-	if ceiling := min(acct.backendCeiling(0), acct.ceilingOf(acct.app.inPool)); acct.suspected > 0 && ceiling != share.Unbounded {
+	if ceiling := min(acct.backendCeiling(), acct.ceilingOf(acct.app.inPool)); acct.suspected > 0 && ceiling != share.Unbounded {
 		room = min(room, ceiling+ceiling/16-acct.claim.Size)
 	}
 	if l.sharing() && l.build.holdsBack(l.info) && l.build.heavy(acct) { // The reserve is not for it.

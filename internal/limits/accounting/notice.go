@@ -68,7 +68,7 @@ func (l *leader) logRefusal(acct *account) {
 // shortage says which memory an account has run out of.
 func (l *leader) shortage(acct *account) (why, fix string) {
 	a, d := acct.app, &l.division
-	inPool, inBackend := acct.ceilingOf(a.inPool), acct.backendCeiling(0)
+	inPool, inBackend := acct.ceilingOf(a.inPool), acct.backendCeiling()
 	if a.pool > 0 && (inPool < inBackend || !l.sharing()) {
 		why = fmt.Sprintf("%s holds %s of its limit of %s", a.name, units.Bytes(a.held.Size+a.elsewhere), units.Bytes(a.pool))
 		return why + shareOf(inPool), "raise the app's `limits.memory`"
@@ -125,9 +125,10 @@ func (l *leader) exposure() string {
 
 // expose has the controller and the log say why a backend is not protected.
 func (a *agent) expose(why string) {
-	switch before := a.controller.SetExposure(why); {
-	case why == before:
-	case why == "":
+	before := a.controller.SetExposure(why)
+	switch why {
+	case before:
+	case "":
 		a.logger.Info("namespaces are protected from each other's memory use again")
 	default:
 		a.logger.Warn("namespaces are not protected from each other's memory use", "error", why)

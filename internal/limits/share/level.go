@@ -3,7 +3,10 @@
 // arithmetic alone, and knows nothing of servers' commands or of single keys.
 package share
 
-import "math"
+import (
+	"math"
+	"slices"
+)
 
 // Unbounded is the level of those who need not give way.
 const Unbounded = math.MaxInt64
@@ -36,7 +39,7 @@ func level(claims []Claim, capacity int64) int64 { return highest(claims, capaci
 // sparingLevel is level with one more claim, which takes all that it may. So whoever
 // grows to this level leaves as much again, and nobody can take the last of the room.
 func sparingLevel(claims []Claim, capacity int64) int64 {
-	return level(append(claims[:len(claims):len(claims)], Claim{Size: max(capacity, 0) + 1}), capacity)
+	return level(append(slices.Clip(claims), Claim{Size: max(capacity, 0) + 1}), capacity)
 }
 
 func highest(claims []Claim, capacity int64, held func(c Claim, level int64) int64) int64 {
