@@ -222,6 +222,6 @@ func (ns *namespace) usage() admission.Usage {
 	if usage.Limit == 0 {
 		usage.Limit, _ = strconv.ParseInt(backend["maxmemory"], 10, 64)
 	}
-	usage.Eviction = cmp.Or(usage.Eviction, admission.Eviction(backend["maxmemory_policy"]), admission.NoEviction)
+	usage.Eviction = cmp.Or(usage.Eviction, settings.Eviction(backend["maxmemory_policy"]), settings.NoEviction)
 	return usage
 }

@@ -154,7 +154,7 @@ func (snap *snapshot) limitsOn(b *backend) map[keyspace.Name]admission.App {
 			r := snap.placement.Moves[name]
 			return home == b, home == b || snap.backends[r.From] == b || snap.backends[r.To] == b
 		}
-		limits := snap.directory.Policy(app).Limits()
+		limits := admission.App{AppLimits: snap.directory.Policy(app).Limits()}
 		here, present := lives(app)
 		limits.Absent, limits.Layout = !here, snap.directory.Policy(app).Layout(cluster)
 		for _, tenant := range state.apart {

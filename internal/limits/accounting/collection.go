@@ -23,9 +23,9 @@ const (
 	// A quick sample that has moved by 1/driftPart asks for a deep one, as does any change after settleEvery.
 	driftPart   = 20
 	settleEvery = time.Minute
-	// Deep samples take up to settleSlice in a round, and then sampleRest times as long goes without.
+	// Deep samples take up to settleSlice in a round, and sampleShare of all time.
 	settleSlice = 8 * time.Millisecond
-	sampleRest  = 3
+	sampleShare = 1.0 / 4
 	// packedExact is the size up to which a list or a stream has no more nodes than are sampled.
 	packedExact = deepSamples << 10
 )
@@ -76,12 +76,12 @@ func (l *leader) findCollections(keys []id) error {
 	for _, i := range keys {
 		l.request = l.appendKey(append(l.request, "*2\r\n$4\r\nTYPE\r\n"...), i)
 	}
-	return l.console.Pipeline(l.request, len(keys), func(frame []byte) {
+	return l.conn.Pipeline(l.request, len(keys), func(frame []byte) {
 		i := keys[0]
 		keys = keys[1:]
 		if string(frame) != "+string\r\n" {
 			acct := l.accounts[l.ledger.at(i).account]
-			l.larges.collections[i] = new(collection)
+			l.largeKeys.collections[i] = new(collection)
 			l.doubt(acct, i)
 			acct.urgent = true
 		}
@@ -111,24 +111,26 @@ func (l *leader) doubt(acct *account, i id) {
 }
 
 func (l *leader) dropCollection(acct *account, i id) {
-	if len(l.larges.collections) == 0 || l.larges.collections[i] == nil {
+	if len(l.largeKeys.collections) == 0 || l.largeKeys.collections[i] == nil {
 		return
 	}
-	delete(l.larges.collections, i)
+	delete(l.largeKeys.collections, i)
 	delete(acct.unsure, i)
 	delete(acct.unwalked, i)
-	if w := l.larges.walk; w != nil && w.key == i {
-		l.larges.walk = nil
+	if w := l.walker.walk; w != nil && w.key == i {
+		l.walker.walk = nil
 	}
 }
 
 // settle takes deep samples for the accounts whose figures must be sure.
 func (l *leader) settle() error {
 	start, exchanges := time.Now(), 0
+	resting := l.largeKeys.sampling.Pause() > 0
 	for acct := range l.behind {
 		for len(acct.unsure) > 0 && l.mustBeSure(acct) {
-			if start.Before(l.larges.nextSample) || l.backendTime(start, exchanges) > settleSlice {
-				acct.urgent, l.unfinished = true, true
+			if resting || l.backendTime(start, exchanges) > settleSlice {
+				acct.urgent = true
+				l.unfinished = true
 				break
 			}
 			if err := l.sampleSome(acct); err != nil {
@@ -150,7 +152,7 @@ func (l *leader) settle() error {
 		}
 	}
 	if exchanges > 0 {
-		l.larges.nextSample = time.Now().Add(sampleRest * (l.backendTime(start, exchanges) - time.Millisecond/4))
+		l.largeKeys.sampling.Worked(max(l.backendTime(start, exchanges)-time.Millisecond/4, 0))
 	}
 	return nil
 }
@@ -163,7 +165,7 @@ func (l *leader) mustBeSure(acct *account) bool {
 // crowded reports whether what an account has unmeasured may soon make a write wait.
 func (l *leader) crowded(acct *account) bool {
 	a := acct.app
-	room := min(acct.backendCeiling(0), acct.ceilingOf(a.inPool))
+	room := min(acct.backendCeiling(), acct.ceilingOf(a.inPool))
 	if room != share.Unbounded && !acct.stuck() {
 		room += room / 64
 	}
@@ -187,7 +189,7 @@ func (l *leader) sampleSome(acct *account) error {
 		l.request = l.appendKey(resp.AppendBulk(resp.AppendBulk(l.request, sampleScript), "1"), i)
 		l.request = resp.AppendBulk(resp.AppendBulk(l.request, quickSamples), strconv.Itoa(deepSamples))
 		batch = append(batch, i)
-		elements += min(int64(l.ledger.at(i).size)*sizeUnit/leastElement, max(l.larges.collections[i].length, deepSamples))
+		elements += min(int64(l.ledger.at(i).size)*sizeUnit/leastElement, max(l.largeKeys.collections[i].length, deepSamples))
 		if elements >= deepSamples {
 			break
 		}
@@ -207,7 +209,7 @@ func (l *leader) sampleSome(acct *account) error {
 }
 
 func (l *leader) takeSamples(acct *account, i id, reply []resp.Value) {
-	c := l.larges.collections[i]
+	c := l.largeKeys.collections[i]
 	if c.kind != reply[0].Text {
 		*c = collection{kind: reply[0].Text}
 	}
@@ -227,7 +229,7 @@ func (l *leader) takeSamples(acct *account, i id, reply []resp.Value) {
 // askValues sends l.request, and returns the replies. That for a key that is not this node's is empty.
 func (l *leader) askValues(count int) ([]resp.Value, error) {
 	replies := make([]resp.Value, 0, count)
-	err := l.console.Pipeline(l.request, count, func(frame []byte) { replies = append(replies, resp.Decode(frame)) })
+	err := l.conn.Pipeline(l.request, count, func(frame []byte) { replies = append(replies, resp.Decode(frame)) })
 	if err != nil {
 		return nil, err
 	}

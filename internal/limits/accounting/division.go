@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/limits/share"
+	"github.com/sublet/sublet/internal/namespace/settings"
 )
 
 // A division is how the backend's memory is shared in one round.
@@ -105,7 +105,8 @@ func (l *leader) divide() {
 			l.addElsewhere(a, &claim)
 			a.inPool = claim.Within(a.pool)
 		}
-		apps, claims = append(apps, a), append(claims, a.claims(wanting[a], l.wantOfBackend))
+		apps = append(apps, a)
+		claims = append(claims, a.claims(wanting[a], l.division.wantOfBackend))
 	}
 	l.division.residents = share.Residents(claims)
 	if !l.sharing() {
@@ -113,8 +114,8 @@ func (l *leader) divide() {
 	}
 	server := l.division.Server
 	for _, acct := range l.changed {
-		if l.borrows(acct) {
-			lent := l.beyondSpare(acct) * 6 / 5 // The marks are a part of what is left.
+		if l.division.borrows(acct) {
+			lent := l.division.beyondSpare(acct) * 6 / 5 // The marks are a part of what is left.
 			server.Kept = l.held()
 			server.Overhead += lent
 			server.Buffers += lent
@@ -128,23 +129,23 @@ func (l *leader) divide() {
 }
 
 // wantOfBackend returns how much of its own share an account's wants need.
-func (l *leader) wantOfBackend(acct *account) int64 {
-	if l.borrows(acct) {
+func (d *division) wantOfBackend(acct *account) int64 {
+	if d.borrows(acct) {
 		return 0
 	}
-	return l.beyondSpare(acct)
+	return d.beyondSpare(acct)
 }
 
 // beyondSpare returns the room that must be made for an account's wants. Their buffers may use most of that above the soft mark.
-func (l *leader) beyondSpare(acct *account) int64 {
-	spare := (l.division.Size() - l.division.Marks().Soft) * 5 / 8
+func (d *division) beyondSpare(acct *account) int64 {
+	spare := (d.Size() - d.Marks().Soft) * 5 / 8
 	return acct.want.Need - min(acct.want.Buffer, spare)
 }
 
 // borrows reports whether an account wants only a buffer, and its app is within its equal
 // share. The room then comes from those who hold more than theirs, and from nobody else.
-func (l *leader) borrows(acct *account) bool {
-	return acct.want.Need > 0 && acct.want.Need == acct.want.Buffer && acct.app.claim.Size <= l.division.EqualShare(l.division.residents)
+func (d *division) borrows(acct *account) bool {
+	return acct.want.Need > 0 && acct.want.Need == acct.want.Buffer && acct.app.claim.Size <= d.EqualShare(d.residents)
 }
 
 // claims returns what an app holds, with what some of its accounts want.
@@ -184,7 +185,7 @@ func (a *app) claims(wanting []*account, wantOf func(*account) int64) share.App 
 
 // wantIsFixed reports whether what the account waits to write is likely never to be evicted.
 func (a *account) wantIsFixed() bool {
-	return a.limits.Eviction == admission.NoEviction || (a.stuck() && a.bytes > 0)
+	return a.limits.Eviction == settings.NoEviction || (a.stuck() && a.bytes > 0)
 }
 
 func (a *account) ceilingOf(c share.Ceilings) int64 {
@@ -194,11 +195,11 @@ func (a *account) ceilingOf(c share.Ceilings) int64 {
 	return c.Tenant
 }
 
-// backendCeiling returns the most that the account may hold of the backend, given some more
-// that is fixed. Once its fixed bytes reach their own bound it gives up all others, as Redis would.
-func (a *account) backendCeiling(more int64) int64 {
+// backendCeiling returns the most that the account may hold of the backend. Once its
+// fixed bytes reach their own bound it gives up all others, as Redis would.
+func (a *account) backendCeiling() int64 {
 	ceiling := a.ceilingOf(a.app.allotment.Ceilings)
-	if bound := a.ceilingOf(a.app.allotment.Fixed); a.claim.Fixed+more >= bound {
+	if bound := a.ceilingOf(a.app.allotment.Fixed); a.claim.Fixed >= bound {
 		return min(ceiling, bound)
 	}
 	return ceiling
@@ -217,7 +218,7 @@ func (l *leader) refuseWants() (refused bool) {
 		if acct.want.Need == 0 {
 			continue
 		}
-		stays, wanted, fixed := acct.claim.Fixed, l.wantOfBackend(acct), int64(0)
+		stays, wanted, fixed := acct.claim.Fixed, l.division.wantOfBackend(acct), int64(0)
 		if acct.want.Need == acct.want.Buffer { // It reads a value of that size.
 			stays = max(stays, min(acct.want.largest, acct.claim.Size))
 		} else if acct.wantIsFixed() {
@@ -227,7 +228,8 @@ func (l *leader) refuseWants() (refused bool) {
 		overShare := wanted > 0 && stays+wanted > acct.ceilingOf(acct.app.allotment.Ceilings)
 		overFloors := fixed > 0 && acct.claim.Fixed+fixed > acct.ceilingOf(acct.app.allotment.Fixed)
 		if overPool || overShare || overFloors {
-			acct.want, refused = want{tooBig: acct.want.largest}, true
+			acct.want = want{tooBig: acct.want.largest}
+			refused = true
 		}
 	}
 	return refused
@@ -237,7 +239,7 @@ func (l *leader) refuseWants() (refused bool) {
 // will be, one that is within its share goes to the backend, as it would without a gateway.
 func (l *leader) withholdWants() {
 	d := &l.division
-	outstanding := l.outstanding()
+	outstanding := l.passes.outstanding(l.at)
 	room := d.MaxMemory - d.Size()/32 - l.info.Used - outstanding
 	known := l.at.Sub(l.outside.since) > leastWindow && !l.build.holdsBack(l.info)
 	coming := d.excess+d.passing > d.Size()/64 || outstanding > 0 || !known
@@ -248,7 +250,7 @@ func (l *leader) withholdWants() {
 		a := acct.app
 		fitsBackend := !l.sharing() || (acct.want.Need <= room && !l.build.heavy(acct)) || !coming
 		fitsPool := a.pool == 0 || acct.want.Least == 0 || a.claim.Size+a.elsewhere+acct.want.Least <= share.PoolMarks(a.pool).Hard || !l.unfinished
-		if l.borrows(acct) && acct.want.Need > room && !coming && !d.Crowded(d.residents, l.info.Used) {
+		if l.division.borrows(acct) && acct.want.Need > room && !coming && !d.Crowded(d.residents, l.info.Used) {
 			acct.want = want{tooBig: acct.want.largest}
 			continue
 		}

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/redis/resp"
 	"github.com/sublet/sublet/internal/telemetry/counter"
 )
@@ -19,7 +19,7 @@ const (
 	groupSize = 256
 )
 
-func (l *leader) freshFor() time.Duration { return freshFor + 16*l.node.Info().RoundTrip }
+func (l *leader) freshFor() time.Duration { return freshFor + 16*l.node.RoundTrip() }
 
 // What evictScript did with a key. Any other result is the key's new stamp: it
 // has been used since its last one, and gets another turn in the queue.
@@ -88,7 +88,7 @@ func (l *leader) makeRoom() error {
 	if l.divided && len(l.accounts) > manyAccounts {
 		l.divideAt = start.Add(min(levelRest*time.Since(start), idleRound))
 	}
-	if len(cuts) > 0 && l.strangers > 0 { // Another gateway's config might forbid it.
+	if len(cuts) > 0 && l.unintroduced > 0 { // Another gateway's config might forbid it.
 		l.postpone(cuts)
 		cuts = nil
 	}
@@ -109,13 +109,14 @@ func (l *leader) makeRoom() error {
 // postpone has the next round look at some accounts again, with fresh figures.
 func (l *leader) postpone(cuts []cut) {
 	for _, c := range cuts {
-		l.postponed, l.unfinished = append(l.postponed, c.account), true
+		l.postponed = append(l.postponed, c.account)
+		l.unfinished = true
 	}
 }
 
 // cutOf returns the size to which an account must keep.
 func (l *leader) cutOf(acct *account) cut {
-	c := cut{account: acct, to: min(acct.backendCeiling(0)-l.wantOfBackend(acct), acct.ceilingOf(acct.app.inPool)-acct.want.Least)}
+	c := cut{account: acct, to: min(acct.backendCeiling()-l.division.wantOfBackend(acct), acct.ceilingOf(acct.app.inPool)-acct.want.Least)}
 	if limit := acct.limits.Memory; limit > 0 && acct.held.Size > limit && limit-limit/64 < c.to {
 		c.to, c.forOwn = limit-limit/64, true
 	}
@@ -169,8 +170,8 @@ func (l *leader) addUpExcess() {
 	}
 	l.eachAtRisk(func(acct *account) {
 		size := acct.held.Size + acct.unseen(l.build.scanned)
-		over := size + l.wantOfBackend(acct) - acct.backendCeiling(0)
-		if acct.limits.Eviction != admission.NoEviction && over > 0 {
+		over := size + l.division.wantOfBackend(acct) - acct.backendCeiling()
+		if acct.limits.Eviction != settings.NoEviction && over > 0 {
 			excess += min(over, size-acct.held.Fixed)
 		}
 	})
@@ -185,12 +186,13 @@ func (l *leader) pick(acct *account, size int64, victims []id, most int) []id {
 		l.ledger.unqueue(&acct.queue, i)
 		switch {
 		case e.flags&dirty != 0: // It is queued again once it has been measured.
-		case l.book.Reads.Take(acct.name, l.ledger.names.get(e.name)):
+		case l.controller.Reads.Take(acct.name, l.ledger.names.get(e.name)):
 			l.ledger.requeue(&acct.queue, i)
 			e.stamp = max(e.stamp, l.freshStamp())
 			reprieves--
 		default:
-			victims, size = append(victims, i), size-int64(e.size)*sizeUnit
+			victims = append(victims, i)
+			size -= int64(e.size) * sizeUnit
 		}
 	}
 	return victims
@@ -202,7 +204,8 @@ func (l *leader) evictSome(cuts []cut) ([]cut, error) {
 	causes, served, most := map[*account]bool{}, 0, l.batchSize()/2
 	for ; served < len(cuts) && len(victims) < most; served++ {
 		c := cuts[served]
-		victims, causes[c.account] = l.pick(c.account, c.over(), victims, most), c.forOwn
+		victims = l.pick(c.account, c.over(), victims, most)
+		causes[c.account] = c.forOwn
 	}
 	victims, err := l.spareUsed(victims)
 	if err != nil {
@@ -259,7 +262,7 @@ func (l *leader) takeResult(acct *account, i id, result int64, forOwn bool) {
 // needsScript reports whether a key must be evicted by evictScript, and not by a plain UNLINK.
 func (l *leader) needsScript(e *entry) bool {
 	full := l.info.MaxMemory > 0 && brimming(l.info) // A full server queues no transaction.
-	return l.lfu() || full || l.node.Clustered() || l.accounts[e.account].limits.Eviction == admission.Volatile
+	return l.lfu() || full || l.node.Clustered() || l.accounts[e.account].limits.Eviction == settings.Volatile
 }
 
 // spareUsed gives another turn to the victims that have been used since their stamp,
@@ -272,7 +275,8 @@ func (l *leader) spareUsed(victims []id) ([]id, error) {
 	l.request = l.request[:0]
 	for _, i := range victims {
 		if inDoubt(i) {
-			l.request, asked = l.appendKey(append(l.request, idleTimeCommand...), i), asked+1
+			l.request = l.appendKey(append(l.request, idleTimeCommand...), i)
+			asked++
 		}
 	}
 	if asked == 0 {
@@ -304,7 +308,7 @@ func (l *leader) spareUsed(victims []id) ([]id, error) {
 // cover what a script deletes.
 func (l *leader) runEviction(victims []id) ([]int64, error) {
 	results := slices.Repeat([]int64{notTried}, len(victims))
-	if len(victims) == 0 || l.book.Version() != l.versions[l.name] { // A reload may have changed the policies.
+	if len(victims) == 0 || l.controller.Version() != l.versions[l.name] { // A reload may have changed the policies.
 		return results, nil
 	}
 	var checked, unchecked []id
@@ -332,7 +336,7 @@ func (l *leader) runEviction(victims []id) ([]int64, error) {
 	}
 	l.request = request
 	var replies []resp.Value
-	if err := l.console.Pipeline(request, count, func(frame []byte) { replies = append(replies, resp.Decode(frame)) }); err != nil {
+	if err := l.conn.Pipeline(request, count, func(frame []byte) { replies = append(replies, resp.Decode(frame)) }); err != nil {
 		return nil, err
 	}
 	for _, reply := range replies {
@@ -377,7 +381,7 @@ func (l *leader) appendEviction(request []byte, victims []id) []byte {
 		request = l.appendKey(request, i)
 		e := l.ledger.at(i)
 		stamp := int64(max(e.stamp, 1))
-		if l.accounts[e.account].limits.Eviction == admission.Volatile {
+		if l.accounts[e.account].limits.Eviction == settings.Volatile {
 			stamp = -stamp
 		}
 		var digits [20]byte
@@ -387,5 +391,5 @@ func (l *leader) appendEviction(request []byte, victims []id) []byte {
 }
 
 func (l *leader) counters(acct *account) *counter.Set {
-	return l.meters.App(acct.name).Tenant([]byte(acct.name.Tenant))
+	return l.registry.App(acct.name).Tenant([]byte(acct.name.Tenant))
 }

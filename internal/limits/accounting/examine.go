@@ -15,6 +15,7 @@ import (
 	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/limits/share"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/hashslot"
 )
@@ -35,12 +36,12 @@ type server struct {
 	leaseFault, ledgerFault, clockFault string
 }
 
-func examine(console *client.Conn, tag string) (*server, error) {
-	info, err := console.Call("INFO")
+func examine(conn *client.Conn, tag string) (*server, error) {
+	info, err := conn.Info()
 	if err != nil {
 		return nil, err
 	}
-	s := &server{info: client.ParseInfo(info.Text)}
+	s := &server{info: info}
 	if s.info["loading"] == "1" {
 		return nil, errors.New("it is loading its data")
 	}
@@ -64,7 +65,7 @@ func examine(console *client.Conn, tag string) (*server, error) {
 		{&s.leaseFault, "SUBSCRIBE", []string{"SUBSCRIBE", absent + ":" + rand.Text()}},
 		{&s.leaseFault, "UNSUBSCRIBE", []string{"UNSUBSCRIBE"}},
 	} {
-		reply, err := console.Do(probe.command...)
+		reply, err := conn.Do(probe.command...)
 		if err != nil || strings.HasPrefix(reply.Text, "BUSY ") || strings.HasPrefix(reply.Text, "CLUSTERDOWN ") || redirected(reply.Text) {
 			return nil, errors.Join(err, errors.New("it does not answer"))
 		}
@@ -75,7 +76,7 @@ func examine(console *client.Conn, tag string) (*server, error) {
 			*probe.fault = "the backend refuses " + probe.needs
 		}
 	}
-	save, err := console.Do("CONFIG", "GET", "save")
+	save, err := conn.Do("CONFIG", "GET", "save")
 	s.snapshots = save.Field("save").Text != ""
 	return s, err
 }
@@ -93,9 +94,9 @@ func (s *server) lacks(apps map[string]admission.App) error {
 		const fix = ": allow that for the gateway's user, or use another backend, or remove the limit"
 		fault := cmp.Or(s.leaseFault, s.ledgerFault)
 		add(fault != "" && app.BoundsMemory(), "has a memory limit, but %s"+fix, fault)
-		add(s.clockFault != "" && app.Any(func(l admission.Limits) bool { return l.Memory > 0 && l.Eviction != admission.NoEviction }),
+		add(s.clockFault != "" && app.Any(func(l settings.Limits) bool { return l.Memory > 0 && l.Eviction != settings.NoEviction }),
 			"evicts its coldest keys, but %s"+fix, s.clockFault)
-		add(s.leaseFault != "" && app.Any(func(l admission.Limits) bool { return l.Ops > 0 }), "has a limit on ops, which gateways share, but %s"+fix, s.leaseFault)
+		add(s.leaseFault != "" && app.Any(func(l settings.Limits) bool { return l.Ops > 0 }), "has a limit on ops, which gateways share, but %s"+fix, s.leaseFault)
 		add(app.Needs.Persistence && s.info["aof_enabled"] != "1" && !s.snapshots,
 			"needs persistence, but the backend shows neither an append-only file nor snapshots: set `appendonly yes` there")
 		add(client.Older(s.info, app.Needs.Version),
@@ -124,8 +125,8 @@ func (s *server) warn(logger *slog.Logger, apps map[string]admission.App, unfit 
 		return
 	}
 	for name, app := range apps {
-		guarded := app.Any(func(l admission.Limits) bool { return l.Eviction == admission.NoEviction || len(l.Keep) > 0 })
-		if policy := s.info["maxmemory_policy"]; guarded && policy != string(admission.NoEviction) {
+		guarded := app.Any(func(l settings.Limits) bool { return l.Eviction == settings.NoEviction || len(l.Keep) > 0 })
+		if policy := s.info["maxmemory_policy"]; guarded && policy != string(settings.NoEviction) {
 			logger.Warn("the backend itself may evict protected keys if it is filled other than through a gateway; set its maxmemory-policy to noeviction",
 				"app", name, "policy", policy)
 		}
@@ -133,8 +134,12 @@ func (s *server) warn(logger *slog.Logger, apps map[string]admission.App, unfit 
 }
 
 // Check returns what a backend cannot do that the apps' limits and needs
-// require. A backend that cannot be reached is checked when it can, by Keep.
-func Check(ctx context.Context, endpoint client.Endpoint, apps map[string]admission.App) error {
+// require. A backend that cannot be reached is checked when it can, by Run.
+func Check(ctx context.Context, endpoint client.Endpoint, limits map[string]settings.AppLimits) error {
+	apps := map[string]admission.App{}
+	for name, app := range limits {
+		apps[name] = admission.App{AppLimits: app}
+	}
 	if (&server{leaseFault: "?", clockFault: "?"}).lacks(apps) == nil {
 		return nil // Nothing is promised.
 	}
@@ -143,16 +148,16 @@ func Check(ctx context.Context, endpoint client.Endpoint, apps map[string]admiss
 	if err != nil {
 		return nil
 	}
-	console, err := endpoint.At(servers.Primaries[servers.Owner(0)].Address).Open(ctx, patience)
+	conn, err := endpoint.At(servers.Primaries[servers.Owner(0)].Address).Open(ctx, patience)
 	if err != nil {
 		return nil
 	}
-	defer console.Close()
+	defer conn.Close()
 	tag := ""
 	if servers.Cluster {
 		tag = ":" + hashslot.Tag(0)
 	}
-	if s, err := examine(console, tag); err == nil {
+	if s, err := examine(conn, tag); err == nil {
 		return s.lacks(apps)
 	}
 	return nil

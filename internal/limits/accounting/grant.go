@@ -5,6 +5,7 @@ import (
 
 	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/limits/share"
+	"github.com/sublet/sublet/internal/namespace/settings"
 )
 
 // The least room, and reserve, that a backend's writers have while nothing waits to be evicted.
@@ -25,7 +26,7 @@ func (l *leader) grant() *admission.Grant {
 	g := &admission.Grant{Gateways: int64(len(l.peers) + 1), BackendGrant: l.backendGrant(), Large: l.announceLarge()}
 	wanted := map[*app]int64{}
 	for _, acct := range l.changed {
-		g.Accounts = append(g.Accounts, l.leafGrant(acct, g.Room))
+		g.Accounts = append(g.Accounts, l.accountGrant(acct, g.Room))
 		wanted[acct.app] += acct.want.Least
 		if acct.refused {
 			l.logRefusal(acct)
@@ -38,7 +39,7 @@ func (l *leader) grant() *admission.Grant {
 	l.changed = l.changed[:0]
 	for _, a := range l.apps {
 		grant := l.appGrant(a, wanted[a])
-		if !a.changed && !a.whole && grant == a.granted && !l.larges.repeating {
+		if !a.changed && !a.whole && grant == a.granted && !l.largeKeys.repeating {
 			continue
 		}
 		a.granted = grant
@@ -46,7 +47,9 @@ func (l *leader) grant() *admission.Grant {
 		if a.surveyed {
 			grant.Age = time.Since(a.countedAt)
 		}
-		g.Apps, a.changed, a.whole = append(g.Apps, grant), false, false
+		g.Apps = append(g.Apps, grant)
+		a.changed = false
+		a.whole = false
 	}
 	return g
 }
@@ -54,7 +57,7 @@ func (l *leader) grant() *admission.Grant {
 // firstGrant returns what holds of a backend about whose keys nothing is known yet.
 func firstGrant(info share.Info, sharing bool) admission.BackendGrant {
 	g := admission.BackendGrant{Bounded: sharing, MaxMemory: info.MaxMemory, Used: info.Used}
-	g.Evicts = admission.EvictionLike(info.Policy) != admission.NoEviction
+	g.Evicts = settings.EvictionLike(info.Policy) != settings.NoEviction
 	marks := share.ServerMarks(info.MaxMemory)
 	g.Room = max(blindMark(info)-info.Used, 0)
 	g.Reserve = max(min(info.MaxMemory-marks.Hard, info.MaxMemory-info.Used)/2, minReserve)
@@ -113,8 +116,8 @@ func (l *leader) appGrant(a *app, wanted int64) admission.AppGrant {
 		marks := share.PoolMarks(a.pool)
 		used := a.held.Size + a.elsewhere + a.pending + wanted
 		g.Capped = true
-		g.Room = marks.Room(used, marks.Ahead(a.allEvict)) / l.book.Shards()
-		g.Reserve = max(min(marks.Hard-marks.Firm, marks.Hard+a.pool/32-used)/2, 0) / l.book.Shards()
+		g.Room = marks.Room(used, marks.Ahead(a.allEvict)) / l.controller.Shards()
+		g.Reserve = max(min(marks.Hard-marks.Firm, marks.Hard+a.pool/32-used)/2, 0) / l.controller.Shards()
 	}
 	if a.allEvict || a.allotment.FixedTotal == share.Unbounded {
 		return g
@@ -140,7 +143,7 @@ func ceilingGrant(ceiling int64) int64 {
 	return max(ceiling, 1)
 }
 
-func (l *leader) leafGrant(acct *account, backendRoom int64) admission.AccountGrant {
+func (l *leader) accountGrant(acct *account, backendRoom int64) admission.AccountGrant {
 	g := admission.AccountGrant{
 		Login: acct.name.String(), Bytes: acct.held.Size, Keys: acct.keys, Partial: acct.app.coverage == building,
 		Limit: acct.limits.Memory, Stuck: acct.stuck(), Pass: acct.want.Need, TooBig: acct.want.tooBig, RunCost: acct.runCost,
@@ -152,7 +155,7 @@ func (l *leader) leafGrant(acct *account, backendRoom int64) admission.AccountGr
 	if g.Limit > 0 && g.Stuck { // What it writes too much cannot be taken back.
 		room -= acct.unseen(l.build.scanned)
 	}
-	if ceiling := min(acct.backendCeiling(0), acct.ceilingOf(acct.app.inPool)); acct.suspected > 0 && ceiling != share.Unbounded {
+	if ceiling := min(acct.backendCeiling(), acct.ceilingOf(acct.app.inPool)); acct.suspected > 0 && ceiling != share.Unbounded {
 		room = min(room, ceiling+ceiling/16-acct.claim.Size)
 	}
 	if l.sharing() && l.build.holdsBack(l.info) && l.build.heavy(acct) { // The reserve is not for it.
@@ -166,7 +169,7 @@ func (l *leader) leafGrant(acct *account, backendRoom int64) admission.AccountGr
 
 // hardLimit is how far writes may run ahead of eviction.
 func (a *account) hardLimit() int64 {
-	if a.limits.Eviction == admission.NoEviction {
+	if a.limits.Eviction == settings.NoEviction {
 		return a.limits.Memory
 	}
 	return a.limits.Memory + a.limits.Memory/16

@@ -5,8 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/limits/share"
+	"github.com/sublet/sublet/internal/namespace/settings"
+	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/glob"
 	"github.com/sublet/sublet/internal/redis/resp"
 )
@@ -27,7 +28,7 @@ const (
 
 // batchSize returns how many keys are worth a round trip.
 func (l *leader) batchSize() int {
-	return min(nearBatch+int(l.node.Info().RoundTrip/time.Microsecond), farBatch)
+	return min(nearBatch+int(l.node.RoundTrip()/time.Microsecond), farBatch)
 }
 
 // A recheck goes round the ledger, and has its keys measured again.
@@ -39,14 +40,9 @@ type recheck struct {
 
 // takeFeed has the keys measured that have changed or expired, and a few more.
 func (l *leader) takeFeed() {
-	l.spare = l.inbox.takeChanged(l.spare)
-	for names := l.spare; len(names) > 0; {
-		stored, rest, ok := resp.CutBulk(names)
-		if !ok {
-			break
-		}
+	l.spare = l.transport.Feed().Take(l.spare)
+	for stored := range client.Keys(l.spare) {
 		l.touch(stored, true)
-		names = rest
 	}
 	l.ledger.expired(l.now(), 4*l.batchSize(), l.enlist)
 
@@ -54,7 +50,8 @@ func (l *leader) takeFeed() {
 	count := min(r.left, id(l.batchSize()))
 	r.left -= count
 	if time.Since(r.last) >= idleRound {
-		count, r.last = max(count, min(auditSize, l.ledger.top)), time.Now()
+		count = max(count, min(auditSize, l.ledger.top))
+		r.last = time.Now()
 	}
 	for range count {
 		r.at = r.at%l.ledger.top + 1
@@ -83,7 +80,7 @@ func (l *leader) touch(stored []byte, wasWritten bool) (i id, fresh bool) {
 	fresh = l.ledger.count > before
 	if fresh {
 		acct.entries++
-		l.book.Reads.Take(acct.name, key) // The miss that led to this write was no use of it.
+		l.controller.Reads.Take(acct.name, key) // The miss that led to this write was no use of it.
 	}
 	if wasWritten {
 		l.ledger.at(i).stamp = l.freshStamp()
@@ -137,7 +134,7 @@ func (l *leader) appendUsage(dst []byte, i id, samples string) []byte {
 func (l *leader) ask(replies int) ([]int64, error) {
 	var refusal error
 	l.numbers = l.numbers[:0]
-	err := l.console.Pipeline(l.request, replies, func(frame []byte) {
+	err := l.conn.Pipeline(l.request, replies, func(frame []byte) {
 		n := resp.Integer(frame)
 		if resp.IsNull(frame) || (resp.IsError(frame) && redirected(string(frame[1:]))) { // It is gone, or not this node's.
 			n = -1
@@ -193,7 +190,7 @@ func (l *leader) measureKeys(all []id) error {
 		l.request = l.request[:0]
 		for _, i := range batch {
 			samples := firstSamples
-			if l.larges.collections[i] != nil {
+			if l.largeKeys.collections[i] != nil {
 				samples = quickSamples
 			}
 			// PTTL comes first, as it removes a key that has expired.
@@ -231,7 +228,7 @@ func (l *leader) record(i id, ttl, size int64) (grown bool) {
 		return false
 	}
 	l.ledger.setDeadline(i, l.deadlineOf(ttl))
-	c := l.larges.collections[i]
+	c := l.largeKeys.collections[i]
 	if c != nil {
 		l.noteChange(acct, i, c, size, wasWritten)
 	} else {
@@ -281,7 +278,7 @@ func (l *leader) count(acct *account, e *entry, sign int64) {
 func (l *leader) classify(i id) {
 	e := l.ledger.at(i)
 	acct := l.accounts[e.account]
-	stays := acct.limits.Eviction == admission.NoEviction || (acct.limits.Eviction == admission.Volatile && e.deadline == 0)
+	stays := acct.limits.Eviction == settings.NoEviction || (acct.limits.Eviction == settings.Volatile && e.deadline == 0)
 	for _, pattern := range acct.limits.Keep {
 		stays = stays || glob.Match(pattern, string(l.ledger.names.get(e.name)))
 	}
@@ -306,7 +303,7 @@ func (l *leader) forget(i id) {
 	l.ledger.unqueue(&acct.queue, i)
 	l.count(acct, e, -1)
 	l.dropCollection(acct, i)
-	delete(l.larges.named, i)
+	delete(l.largeKeys.named, i)
 	acct.entries--
 	l.ledger.remove(i)
 	l.note(acct)
@@ -322,13 +319,15 @@ func (l *leader) blameEvictions() {
 	}
 	left := min(l.evictions, vanished)
 	l.evictions -= left
-	if vanished == 0 && !l.inbox.hasChanges() {
+	if vanished == 0 && !l.transport.Feed().Pending() {
 		l.evictions = 0 // They were no app's.
 	}
 	for _, acct := range l.changed {
 		if acct.vanished > 0 {
 			part := left * int64(acct.vanished) / vanished
-			left, vanished, acct.vanished = left-part, vanished-int64(acct.vanished), 0
+			left -= part
+			vanished -= int64(acct.vanished)
+			acct.vanished = 0
 			if part > 0 {
 				l.counters(acct).EvictedByRedis.Add(uint64(part))
 			}

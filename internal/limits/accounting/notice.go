@@ -5,9 +5,9 @@ import (
 	"maps"
 	"time"
 
-	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/limits/share"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
@@ -59,7 +59,7 @@ func (l *leader) logRefusal(acct *account) {
 		return
 	}
 	why, fix := l.shortage(acct)
-	if acct.limits.Eviction != admission.AllKeys {
+	if acct.limits.Eviction != settings.AllKeys {
 		fix += "; or, if it is a cache, give it `eviction: allkeys-lru`"
 	}
 	l.logger.Warn("refusing writes for a fair share", "login", acct.name.String(), "holds", units.Bytes(acct.held.Size), "why", why, "fix", fix)
@@ -68,7 +68,7 @@ func (l *leader) logRefusal(acct *account) {
 // shortage says which memory an account has run out of.
 func (l *leader) shortage(acct *account) (why, fix string) {
 	a, d := acct.app, &l.division
-	inPool, inBackend := acct.ceilingOf(a.inPool), acct.backendCeiling(0)
+	inPool, inBackend := acct.ceilingOf(a.inPool), acct.backendCeiling()
 	if a.pool > 0 && (inPool < inBackend || !l.sharing()) {
 		why = fmt.Sprintf("%s holds %s of its limit of %s", a.name, units.Bytes(a.held.Size+a.elsewhere), units.Bytes(a.pool))
 		return why + shareOf(inPool), "raise the app's `limits.memory`"
@@ -105,7 +105,7 @@ func (l *leader) exposure() string {
 		return l.fault
 	}
 	if d.Partial && l.build.underWay() { // It is not known yet whose the memory is.
-		return l.book.Exposure()
+		return l.controller.Exposure()
 	}
 	marks, used := d.Marks(), l.info.Used-d.passing
 	if n.crowded || n.filled {
@@ -123,11 +123,12 @@ func (l *leader) exposure() string {
 	return ""
 }
 
-// expose has the book and the log say why a backend is not protected.
+// expose has the controller and the log say why a backend is not protected.
 func (a *agent) expose(why string) {
-	switch before := a.book.SetExposure(why); {
-	case why == before:
-	case why == "":
+	before := a.controller.SetExposure(why)
+	switch why {
+	case before:
+	case "":
 		a.logger.Info("namespaces are protected from each other's memory use again")
 	default:
 		a.logger.Warn("namespaces are not protected from each other's memory use", "error", why)

@@ -5,9 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sublet/sublet/internal/gateway/upstream"
-	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/limits/share"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/redis/hashslot"
 )
 
@@ -21,7 +20,7 @@ const recheckAfter = time.Second
 var errNoSlots = errors.New("the node has no slots yet")
 
 // localTag returns what puts a record on a node.
-func localTag(node *upstream.Node) (string, error) {
+func localTag(node Node) (string, error) {
 	if !node.Clustered() {
 		return "", nil
 	}
@@ -54,7 +53,7 @@ func (a *app) spans() bool { return a.pool > 0 || (a.spread && a.configs[0].Boun
 // othersChanged reports whether the other nodes hold more or less of such an app than in the last round.
 func (l *leader) othersChanged() bool {
 	for _, a := range l.apps {
-		if l.book.Shards() > 1 && a.spans() && l.book.BytesElsewhere(a.name) != a.elsewhere {
+		if l.controller.Shards() > 1 && a.spans() && l.controller.BytesElsewhere(a.name) != a.elsewhere {
 			return true
 		}
 	}
@@ -63,18 +62,19 @@ func (l *leader) othersChanged() bool {
 
 // weighOthers takes in what the other nodes hold.
 func (l *leader) weighOthers() {
-	shards := l.book.Shards()
+	shards := l.controller.Shards()
 	for _, a := range l.apps {
 		if shards == 1 || !a.spans() {
 			continue
 		}
-		elsewhere := l.book.BytesElsewhere(a.name)
-		a.changed, a.elsewhere = a.changed || elsewhere != a.elsewhere, elsewhere
+		elsewhere := l.controller.BytesElsewhere(a.name)
+		a.changed = a.changed || elsewhere != a.elsewhere
+		a.elsewhere = elsewhere
 		if !a.spread {
 			continue
 		}
 		held := map[string]int64{}
-		l.book.Elsewhere(a.name, func(tenant string, bytes int64, _ bool) { held[tenant] += bytes })
+		l.controller.Elsewhere(a.name, func(tenant string, bytes int64, _ bool) { held[tenant] += bytes })
 		for _, acct := range a.list {
 			if part := partOf(acct.whole, acct.held.Size, held[acct.name.Tenant], shards, acct.limits.Eviction); part != acct.limits.Memory {
 				acct.limits.Memory = part
@@ -90,7 +90,7 @@ func (l *leader) addElsewhere(a *app, claims *share.App) {
 		return
 	}
 	each := slices.Clone(claims.Each())
-	l.book.Elsewhere(a.name, func(tenant string, bytes int64, stuck bool) {
+	l.controller.Elsewhere(a.name, func(tenant string, bytes int64, stuck bool) {
 		claim := share.Claim{Size: bytes}
 		if stuck {
 			claim.Fixed = bytes
@@ -99,7 +99,8 @@ func (l *leader) addElsewhere(a *app, claims *share.App) {
 			claims.Own = claims.Own.Add(claim)
 			return
 		}
-		claims.Tenants, each = claims.Tenants.Add(claim), append(each, claim)
+		claims.Tenants = claims.Tenants.Add(claim)
+		each = append(each, claim)
 	})
 	claims.Each = func() []share.Claim { return each }
 }
@@ -107,7 +108,7 @@ func (l *leader) addElsewhere(a *app, claims *share.App) {
 // partOf returns one node's part of a spread namespace's limit. Each node may fill
 // only its share of the room that is left, since all may at once. Where keys can be
 // evicted, each may also have an equal part, for which the others then give way.
-func partOf(whole, here, elsewhere, shards int64, eviction admission.Eviction) int64 {
+func partOf(whole, here, elsewhere, shards int64, eviction settings.Eviction) int64 {
 	if whole == 0 {
 		return 0
 	}
@@ -115,7 +116,7 @@ func partOf(whole, here, elsewhere, shards int64, eviction admission.Eviction) i
 	if room := part - here; room > 0 {
 		part = here + (room+shards-1)/shards
 	}
-	if eviction != admission.NoEviction {
+	if eviction != settings.NoEviction {
 		part = max(part, whole/shards)
 	}
 	return max(part, 2)

@@ -4,6 +4,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/resp"
 )
 
@@ -54,6 +55,14 @@ for i = 1, #items, stride do
 end
 return sums`
 
+// A walker takes the leader's walks, one at a time.
+type walker struct {
+	walk     *walk // nil between two
+	throttle client.Throttle
+}
+
+func newWalker() walker { return walker{throttle: client.Throttle{Share: 1.0 / (1 + walkRest)}} }
+
 // A walk adds up the elements of one collection.
 type walk struct {
 	key    id
@@ -85,12 +94,12 @@ func (l *leader) wantWalk(acct *account, i id) {
 	l.suspects[acct] = struct{}{}
 }
 
-func (k *larges) forgetGrowth() { k.hasExplained = false }
+func (k *largeKeys) forgetGrowth() { k.hasExplained = false }
 
 // suspect puts growth of the backend that no key shows down to the accounts whose figures are
 // behind. It may be an outside writer's, so it makes their writes wait, and evicts nothing of theirs.
 func (l *leader) suspect(heldBefore int64) {
-	k, held, used := &l.larges, l.held(), l.info.Used-l.info.Buffers
+	k, held, used := &l.largeKeys, l.held(), l.info.Used-l.info.Buffers
 	// INFO was read at some point between the two measurements.
 	atLeast, atMost := used-max(held, heldBefore), used-min(held, heldBefore)
 	if !k.hasExplained || len(l.behind)+len(l.suspects) == 0 {
@@ -105,7 +114,8 @@ func (l *leader) suspect(heldBefore int64) {
 		}
 		// What a script adds to a collection shows in no report, and maybe in no quick sample.
 		if len(acct.unsure) > 0 && unexplained > max(acct.bytes/driftPart, 256<<10) {
-			acct.urgent, l.unfinished = true, true
+			acct.urgent = true
+			l.unfinished = true
 		}
 	}
 	for acct := range l.suspects {
@@ -116,7 +126,7 @@ func (l *leader) suspect(heldBefore int64) {
 }
 
 func (l *leader) weighSuspect(acct *account, unexplained int64) int64 {
-	w := l.larges.walk
+	w := l.walker.walk
 	if len(acct.unwalked) == 0 && (w == nil || l.ledger.at(w.key).account != acct.index) {
 		acct.suspicion = suspicion{suspectedAt: acct.suspectedAt}
 		delete(l.suspects, acct)
@@ -125,7 +135,8 @@ func (l *leader) weighSuspect(acct *account, unexplained int64) int64 {
 	if !acct.ran {
 		unexplained = min(unexplained, acct.unwalkedBytes)
 	}
-	acct.suspected, acct.hurried = 0, unexplained > max(acct.bytes/driftPart, 256<<10)
+	acct.suspected = 0
+	acct.hurried = unexplained > max(acct.bytes/driftPart, 256<<10)
 	if acct.hurried && l.at.Sub(acct.suspectedAt) > walkEvery {
 		acct.suspectedAt = l.at
 	}
@@ -141,7 +152,7 @@ func (l *leader) pickWalk() *walk {
 	var key id
 	for acct := range l.suspects {
 		for i := range acct.unwalked {
-			c := l.larges.collections[i]
+			c := l.largeKeys.collections[i]
 			misleading := c.hidden > 0 || c.size() < c.deep
 			due := acct.hurried || misleading || time.Since(c.walkedAt) > max(walkEvery, 2*walkRest*c.walkTook)
 			if due && (picked == nil || acct.suspected > picked.suspected) {
@@ -158,7 +169,7 @@ func (l *leader) pickWalk() *walk {
 
 // continueWalk takes a step if one is due, and returns how long the next can wait.
 func (l *leader) continueWalk() (time.Duration, error) {
-	k := &l.larges
+	k := &l.walker
 	if k.walk != nil && l.accounts[l.ledger.at(k.walk.key).account].suspected == 0 {
 		for acct := range l.suspects {
 			if acct.suspected > 0 && len(acct.unwalked) > 0 { // Its writes must not wait for a walk that is in no hurry.
@@ -175,7 +186,9 @@ func (l *leader) continueWalk() (time.Duration, error) {
 		return reportEvery, nil
 	}
 	acct := l.accounts[l.ledger.at(k.walk.key).account]
-	if wait := time.Until(k.nextWalk); wait > 0 && acct.suspected == 0 {
+	if acct.suspected > 0 {
+		k.throttle = newWalker().throttle // Steps that a writer waits for run up no debt.
+	} else if wait := k.throttle.Pause(); wait > 0 {
 		return wait, nil
 	}
 	start := time.Now()
@@ -183,7 +196,7 @@ func (l *leader) continueWalk() (time.Duration, error) {
 		return 0, err
 	}
 	took := l.backendTime(start, 1)
-	k.nextWalk = time.Now().Add(walkRest * took)
+	k.throttle.Worked(took)
 	k.walk.took += took
 	if k.walk.cursor == "" {
 		l.endWalk(acct, k.walk)
@@ -194,17 +207,22 @@ func (l *leader) continueWalk() (time.Duration, error) {
 func (l *leader) walkStep(w *walk) error {
 	l.request = append(l.request[:0], "*7\r\n$4\r\nEVAL\r\n"...)
 	l.request = l.appendKey(resp.AppendBulk(resp.AppendBulk(l.request, walkScript), "1"), w.key)
-	for _, arg := range []string{l.larges.collections[w.key].kind, w.cursor, strconv.FormatInt(w.step, 10)} {
+	for _, arg := range []string{l.largeKeys.collections[w.key].kind, w.cursor, strconv.FormatInt(w.step, 10)} {
 		l.request = resp.AppendBulk(l.request, arg)
 	}
 	replies, err := l.askValues(1)
 	if err != nil {
 		return err
 	}
-	sums := replies[0].Elems
+	w.add(replies[0].Elems)
+	return nil
+}
+
+// add takes in a reply of walkScript. Anything else ends the walk.
+func (w *walk) add(sums []resp.Value) {
 	if len(sums) != 5 {
 		*w = walk{key: w.key}
-		return nil
+		return
 	}
 	w.cursor = sums[0].Text
 	w.small += int64(sums[1].Int())
@@ -213,12 +231,12 @@ func (l *leader) walkStep(w *walk) error {
 	w.largeBytes += int64(sums[4].Int())
 	elements, bytes := int64(sums[1].Int()+sums[3].Int()), int64(sums[2].Int()+sums[4].Int())
 	w.step = min(max(stepBytes*(elements+1)/(bytes+1), 1), 2*w.step, stepElements)
-	return nil
 }
 
 func (l *leader) endWalk(acct *account, w *walk) {
-	c := l.larges.collections[w.key]
-	l.larges.walk, l.unfinished = nil, true
+	c := l.largeKeys.collections[w.key]
+	l.walker.walk = nil
+	l.unfinished = true
 	if c.exact() || w.small+w.large == 0 {
 		return
 	}
@@ -232,7 +250,7 @@ func (l *leader) endWalk(acct *account, w *walk) {
 	// Growth that the walk has not found may be in another collection, or have come behind its cursor.
 	if len(acct.unwalked) == 0 || found <= before/driftPart {
 		acct.unwalkedBytes, acct.ran = 0, false
-		l.larges.forgetGrowth()
+		l.largeKeys.forgetGrowth()
 	}
 }
 

@@ -11,7 +11,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/settings"
 )
 
 const (
@@ -51,7 +52,7 @@ backends:
     # deny: [KEYS, FLUSHDB, FLUSHALL]
 `
 	starterTenants = `    # Any %s.TENANT can log in, with a password derived from this secret.
-    # Under the app's own login, keys start with t:TENANT: or a shared prefix.
+    # Under the app's own login, keys start with %s or a shared prefix.
     tenants:
       secret: %q
       # shared: ["plans:"]
@@ -62,11 +63,11 @@ backends:
 // Starter describes a first configuration file.
 type Starter struct {
 	Apps        []string
-	Tenants     []string           // those of Apps that have tenants
-	Caches      []string           // those of Apps that get allkeys-lru
-	Eviction    admission.Eviction // of the other apps; noeviction if empty
-	Redis       string             // a URL; empty for a private Redis
-	DataDir     string             // of the private Redis; may be empty
+	Tenants     []string          // those of Apps that have tenants
+	Caches      []string          // those of Apps that get allkeys-lru
+	Eviction    settings.Eviction // of the other apps; noeviction if empty
+	Redis       string            // a URL; empty for a private Redis
+	DataDir     string            // of the private Redis; may be empty
 	Listen      string
 	AdminListen string
 }
@@ -83,7 +84,7 @@ func (s Starter) Render(path string) ([]byte, error) {
 		policy := s.EvictionOf(app)
 		text = fmt.Appendf(text, starterApp, app, rand.Text(), evictionComment(policy), policy)
 		if slices.Contains(s.Tenants, app) {
-			text = fmt.Appendf(text, starterTenants, app, rand.Text())
+			text = fmt.Appendf(text, starterTenants, app, keyspace.Tenants().Join("TENANT", ""), rand.Text())
 		}
 	}
 	if _, err := Parse(path, text, os.LookupEnv); err != nil {
@@ -93,18 +94,18 @@ func (s Starter) Render(path string) ([]byte, error) {
 }
 
 // EvictionOf returns the policy that the file gives an app.
-func (s Starter) EvictionOf(app string) admission.Eviction {
+func (s Starter) EvictionOf(app string) settings.Eviction {
 	if slices.Contains(s.Caches, app) {
-		return admission.AllKeys
+		return settings.AllKeys
 	}
-	return cmp.Or(s.Eviction, admission.NoEviction)
+	return cmp.Or(s.Eviction, settings.NoEviction)
 }
 
-func evictionComment(policy admission.Eviction) string {
+func evictionComment(policy settings.Eviction) string {
 	switch policy {
-	case admission.AllKeys:
+	case settings.AllKeys:
 		return "its coldest keys go. For queues or sessions, write noeviction."
-	case admission.Volatile:
+	case settings.Volatile:
 		return "its coldest keys with a TTL go. For a cache, write allkeys-lru."
 	default:
 		return "no key goes and writes get OOM. For a cache, write allkeys-lru."

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/sublet/sublet/internal/invalidation/worker"
-	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/ops/operator"
 	"github.com/sublet/sublet/internal/ops/survey"
 	"github.com/sublet/sublet/internal/peers"
@@ -37,7 +37,7 @@ type Options struct {
 type Service struct {
 	options          Options
 	config           atomic.Pointer[Config]
-	fleet            *peers.Fleet
+	fleet            *peers.Group
 	symptoms         stats.Symptoms
 	surveys, scraped *survey.Cache
 	stop             context.CancelFunc
@@ -61,7 +61,7 @@ func Start(options Options) *Service {
 	var ctx context.Context
 	ctx, s.stop = context.WithCancel(context.Background())
 	host, _ := os.Hostname()
-	self := peers.Member{Host: host, PID: os.Getpid(), Version: options.Version, Gateway: options.Gateway, Worker: options.Worker, Started: time.Now().UTC()}
+	self := peers.Peer{Host: host, PID: os.Getpid(), Version: options.Version, Gateway: options.Gateway, Worker: options.Worker, Started: time.Now().UTC()}
 	if options.Watcher == nil {
 		s.fleet = peers.Join(self, nil)
 		return s
@@ -76,7 +76,7 @@ func Start(options Options) *Service {
 // asked, or cannot be reached, or ctx has ended.
 func (s *Service) Apply(ctx context.Context, config Config) {
 	if w := s.options.Watcher; w != nil {
-		limits := map[keyspace.Name]admission.App{}
+		limits := map[keyspace.Name]settings.AppLimits{}
 		for _, app := range config.Apps {
 			name, _ := keyspace.Parse(app.Login)
 			limits[name] = app.Limits
@@ -125,7 +125,7 @@ type answer struct {
 	Noisy     []advice.Advice             `json:"noisy,omitempty"`
 	Exposures map[string]string           `json:"exposures,omitempty"`
 
-	from peers.Member
+	from peers.Peer
 }
 
 func (s *Service) answer(text json.RawMessage) any {
@@ -171,7 +171,7 @@ type Scope struct {
 
 // A Process is a gateway or a worker.
 type Process struct {
-	peers.Member
+	peers.Peer
 
 	Answered bool `json:"answered"`
 }
