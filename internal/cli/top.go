@@ -12,6 +12,7 @@ import (
 
 	"github.com/sublet/sublet/internal/ops/operator"
 	"github.com/sublet/sublet/internal/telemetry/advice"
+	"github.com/sublet/sublet/internal/telemetry/counter"
 	"github.com/sublet/sublet/internal/telemetry/report"
 	"github.com/sublet/sublet/internal/telemetry/sampling"
 	"github.com/sublet/sublet/internal/telemetry/units"
@@ -122,7 +123,7 @@ func (s *snapshot) table(width int) *grid {
 	for _, r := range s.Namespaces {
 		trouble, colour := worstTrouble(&r)
 		g.add(colour, r.Login, spellRate(r.Ops), spellShare(r.HitRate), spellTime(r.P99), spellSize(r.Memory, units.Bytes),
-			spellRate(r.PerSecond.Evictions()), spellRate(r.PerSecond.Refusals), spellTime(r.InvalidationLag), spellRecovery(&r.Stampedes), trouble)
+			spellRate(r.PerSecond.Evictions()), spellRate(r.PerSecond[counter.Refusals]), spellTime(r.InvalidationLag), spellRecovery(&r.Stampedes), trouble)
 	}
 	if width > 0 && width < wide {
 		g.align = "lrrrrl"

@@ -13,6 +13,7 @@ import (
 	"github.com/sublet/sublet/internal/ops/operator"
 	"github.com/sublet/sublet/internal/ops/survey"
 	"github.com/sublet/sublet/internal/telemetry/advice"
+	"github.com/sublet/sublet/internal/telemetry/counter"
 	"github.com/sublet/sublet/internal/telemetry/report"
 	"github.com/sublet/sublet/internal/telemetry/sampling"
 	"github.com/sublet/sublet/internal/telemetry/stats"
@@ -85,7 +86,7 @@ func (p page) printUsage(list *report.List) {
 	for _, r := range list.Namespaces {
 		trouble, colour := worstTrouble(&r)
 		g.add(colour, r.Login, spellSize(r.Memory, units.Bytes), spellLimit(&r), spellSize(r.Keys, units.Number), units.Number(r.Clients),
-			spellRate(r.PerSecond.Commands), spellShare(r.HitRate), units.Number(int64(r.Totals.Evictions())), trouble)
+			spellRate(r.PerSecond[counter.Commands]), spellShare(r.HitRate), units.Number(int64(r.Totals.Evictions())), trouble)
 	}
 	p.grid(g)
 	if more := list.Matched - len(list.Namespaces); more > 0 {
@@ -207,13 +208,13 @@ func (p page) printFacts(r *report.Row, traffic bool) {
 	}
 	rate, sum := &r.PerSecond, &r.Totals
 	fact("Traffic", "%s commands/s, %s/s in, %s/s out; %s; %s commands in all",
-		spellRate(rate.Commands), units.Bytes(int64(rate.BytesIn)), units.Bytes(int64(rate.BytesOut)), units.Count(r.Clients, "client"), total(sum.Commands))
-	fact("Hit rate", "%s; %s hits and %s misses in all", spellShare(r.HitRate), total(sum.Hits), total(sum.Misses))
+		spellRate(rate[counter.Commands]), units.Bytes(int64(rate[counter.BytesIn])), units.Bytes(int64(rate[counter.BytesOut])), units.Count(r.Clients, "client"), total(sum[counter.Commands]))
+	fact("Hit rate", "%s; %s hits and %s misses in all", spellShare(r.HitRate), total(sum[counter.Hits]), total(sum[counter.Misses]))
 	fact("Latency", "p50 %s, p99 %s", spellTime(r.P50), spellTime(r.P99))
 	fact("Evictions", "%s/s; in all, %s by quota, %s by fair share, %s by Redis",
-		spellRate(rate.Evictions()), total(sum.Evicted.Quota), total(sum.Evicted.FairShare), total(sum.Evicted.Redis))
-	fact("Refusals", "%s/s; %s in all, and %s for memory", spellRate(rate.Refusals), total(sum.Refusals), total(sum.Throttled.OOM))
-	fact("Invalidation", "lag %s; %s in all", spellTime(r.InvalidationLag), units.Count(int64(sum.Invalidations), "event"))
+		spellRate(rate.Evictions()), total(sum[counter.EvictedByQuota]), total(sum[counter.EvictedByShare]), total(sum[counter.EvictedByRedis]))
+	fact("Refusals", "%s/s; %s in all, and %s for memory", spellRate(rate[counter.Refusals]), total(sum[counter.Refusals]), total(sum[counter.OutOfMemory]))
+	fact("Invalidation", "lag %s; %s in all", spellTime(r.InvalidationLag), units.Count(int64(sum[counter.Invalidations]), "event"))
 	if last := r.Stampedes.Last; last != nil {
 		fact("Stampedes", "%s; the last began at %s, recovery: %s", total(r.Stampedes.Count), last.Began.Format(time.RFC3339), spellRecovery(&stats.Stampedes{Last: last}))
 	} else {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sublet/sublet/internal/redis/resp"
+	"github.com/sublet/sublet/internal/telemetry/counter"
 	"github.com/sublet/sublet/internal/telemetry/prom"
 	"github.com/sublet/sublet/internal/telemetry/report"
 	"github.com/sublet/sublet/test/harness/redistest"
@@ -38,7 +39,7 @@ func TestBulkAHundredThousandTenants(t *testing.T) {
 	list := awaitAPI(a, "namespaces?limit=5", func(l report.List) bool { return l.Matched == tenants+1 && l.Troubled == 1 })
 	equal(t, list.Namespaces[0].Tenant, "n099999")
 	for _, i := range []int{0, 54_321, tenants - 2} {
-		equal(t, api[report.Page](a, fmt.Sprintf("namespaces/prod.billing.n%06d", i)).Namespace.Totals.Hits, 1)
+		equal(t, api[report.Page](a, fmt.Sprintf("namespaces/prod.billing.n%06d", i)).Namespace.Totals[counter.Hits], 1)
 	}
 	page := api[report.List](a, "namespaces?sort=name&limit=500&after=prod.billing.n099000")
 	equal(t, page.Next, "prod.billing.n099500")

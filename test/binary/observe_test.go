@@ -12,6 +12,7 @@ import (
 
 	"github.com/sublet/sublet/internal/ops/survey"
 	"github.com/sublet/sublet/internal/redis/resp"
+	"github.com/sublet/sublet/internal/telemetry/counter"
 	"github.com/sublet/sublet/internal/telemetry/report"
 	"github.com/sublet/sublet/internal/telemetry/stats"
 	"github.com/sublet/sublet/test/harness/redistest"
@@ -84,7 +85,7 @@ func TestViewsAddUpGatewaysAndWorkers(t *testing.T) {
 	s.must(worker.Start())
 	defer func() { _, _ = worker.Process.Signal(syscall.SIGTERM), worker.Wait() }()
 	page := awaitAPI(a, "namespaces/prod.billing.acme", func(p report.Page) bool {
-		return p.Namespace.Totals.Hits == 500 && p.Namespace.Totals.Invalidations == 1 && keysOf(p) == 1 && p.Scope.Complete
+		return p.Namespace.Totals[counter.Hits] == 500 && p.Namespace.Totals[counter.Invalidations] == 1 && keysOf(p) == 1 && p.Scope.Complete
 	})
 	equal(t, page.Scope.Text, "All gateways (2 gateways and 1 worker)")
 	equal(t, page.HotKeys[0].Name, `\x1b[2J\u202e\xff:<b>`)
@@ -111,7 +112,7 @@ func TestViewsAddUpGatewaysAndWorkers(t *testing.T) {
 
 	b.signal(syscall.SIGSTOP)
 	defer b.signal(syscall.SIGCONT)
-	page = awaitAPI(a, "namespaces/prod.billing.acme", func(p report.Page) bool { return p.Namespace.Totals.Hits == 300 })
+	page = awaitAPI(a, "namespaces/prod.billing.acme", func(p report.Page) bool { return p.Namespace.Totals[counter.Hits] == 300 })
 	contains(t, page.Scope.Text, "1 gateway and 1 worker")
 }
 
@@ -240,7 +241,7 @@ func TestMemoryThatIsNotCountedIsNotZero(t *testing.T) {
 	s.configure(anyPort, anyAdmin, backends, billing("{}"))
 	p := s.serve()
 	p.tenant("acme").Want("SET k v", "+OK")
-	page := awaitAPI(p, "namespaces/prod.billing.acme", func(p report.Page) bool { return p.Namespace.Totals.Commands == 2 })
+	page := awaitAPI(p, "namespaces/prod.billing.acme", func(p report.Page) bool { return p.Namespace.Totals[counter.Commands] == 2 })
 	equal(t, page.Namespace.Memory, nil)
 	equal(t, page.History.Memory[0], nil)
 	equal(t, keysOf(api[report.Page](p, "namespaces/prod.billing.unseen")), -1)

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sublet/sublet/internal/telemetry/counter"
 	"github.com/sublet/sublet/internal/telemetry/stats"
 	"github.com/sublet/sublet/internal/telemetry/units"
 )
@@ -34,12 +35,12 @@ func loads() []load {
 		return load{of, func(own, all *stats.Point) float32 { return of(own) / max(of(all), 1) }, spell, whole}
 	}
 	return []load{
-		plain(func(p *stats.Point) float32 { return p.Rates[stats.Commands] },
+		plain(func(p *stats.Point) float32 { return p.Rates[counter.Commands] },
 			func(rate float64) string { return units.Count(int64(rate), "command") }, "commands"),
 		plain(func(p *stats.Point) float32 { return p.Rates.Bytes() },
 			func(rate float64) string { return units.Bytes(int64(rate)) }, "bytes"),
 		{
-			func(p *stats.Point) float32 { return p.Rates[stats.Costly] },
+			func(p *stats.Point) float32 { return p.Rates[counter.Costly] },
 			func(own, all *stats.Point) float32 { return own.Busy / max(all.Busy, leastBusy/heavyShare) },
 			func(rate float64) string { return units.Count(int64(rate+0.5), "costly command") }, "time in scripts and other costly commands",
 		},

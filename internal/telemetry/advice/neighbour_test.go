@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sublet/sublet/internal/telemetry/counter"
 	"github.com/sublet/sublet/internal/telemetry/stats"
 )
 
@@ -22,7 +23,7 @@ func history(random *rand.Rand, at func(second int) traffic) (h stats.History) {
 			continue
 		}
 		p := stats.Point{Second: int64(second), Busy: t.costly * float32(t.latency.Seconds())}
-		p.Rates[stats.Commands], p.Rates[stats.BytesOut], p.Rates[stats.Costly] = t.commands*jitter, max(t.bytes, 50*t.commands)*jitter, t.costly*jitter
+		p.Rates[counter.Commands], p.Rates[counter.BytesOut], p.Rates[counter.Costly] = t.commands*jitter, max(t.bytes, 50*t.commands)*jitter, t.costly*jitter
 		p.Latency[stats.BucketOf(time.Duration(float64(t.latency)*(0.6+0.8*random.Float64())))] = t.commands * jitter
 		h = append(h, p)
 	}

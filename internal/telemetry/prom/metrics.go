@@ -3,6 +3,7 @@
 package prom
 
 import (
+	"cmp"
 	"math"
 	"net/http"
 
@@ -47,12 +48,12 @@ func Handler(opts Options) http.Handler {
 type reading struct {
 	sampling.Sampled
 
-	totals                stats.Totals
+	totals                counter.Totals
 	memory, keys, clients int64
 }
 
-func (r *reading) add(c *counter.Set) {
-	totals := stats.Read(c)
+func (r *reading) add(table counter.Table, c *counter.Set) {
+	totals := table.Read(c)
 	r.totals.Add(&totals)
 	r.memory, r.keys, r.clients = r.memory+c.Memory.Load(), r.keys+c.Keys.Load(), r.clients+c.Clients.Load()
 }
@@ -75,6 +76,7 @@ type series struct {
 type collector struct {
 	meters  *counter.Registry
 	watcher *sampling.Watcher
+	table   counter.Table
 	series  []series
 
 	duration, troubled, tenants *prometheus.Desc
@@ -82,7 +84,7 @@ type collector struct {
 
 func newCollector(meters *counter.Registry, watcher *sampling.Watcher) *collector {
 	c := &collector{
-		meters: meters, watcher: watcher,
+		meters: meters, watcher: watcher, table: counter.NewTable(),
 		duration: prometheus.NewDesc("sublet_command_duration_seconds", "Time from sending a command to the backend until its whole reply, from weighted samples."+thisGateway, []string{"app"}, nil),
 		troubled: prometheus.NewDesc("sublet_tenants_in_trouble", "Tenants that show a trouble, with or without a label of their own. An app's own keys count as one."+thisGateway, []string{"app", "reason"}, nil),
 		tenants:  prometheus.NewDesc("sublet_tenants", "Tenants that have been seen."+thisGateway, []string{"app"}, nil),
@@ -92,9 +94,6 @@ func newCollector(meters *counter.Registry, watcher *sampling.Watcher) *collecto
 	}
 	add := func(kind prometheus.ValueType, desc *prometheus.Desc, read func(*reading) float64, label ...string) {
 		c.series = append(c.series, series{desc, kind, label, read})
-	}
-	counter := func(desc *prometheus.Desc, total int, label ...string) {
-		add(prometheus.CounterValue, desc, func(r *reading) float64 { return float64(r.totals[total]) }, label...)
 	}
 	gauge := func(name, help string, read func(*reading) float64) {
 		add(prometheus.GaugeValue, describe(name, help), read)
@@ -113,33 +112,15 @@ func newCollector(meters *counter.Registry, watcher *sampling.Watcher) *collecto
 			return r.Stampedes.Last.Seconds
 		})
 	add(prometheus.CounterValue, describe("stampedes_total", "Bursts of misses that have ended."+thisGateway), func(r *reading) float64 { return float64(r.Stampedes.Count) })
-	add(prometheus.CounterValue, describe("invalidation_delay_seconds_total", "The lags of the events that were applied to the namespace, added up."+thisGateway),
-		func(r *reading) float64 { return float64(r.totals[stats.InvalidationLag]) / 1e6 })
 
-	counter(describe("invalidations_total", "Events that were applied to the namespace."+thisGateway), stats.Invalidations)
-	counter(describe("commands_total", "Commands received."+thisGateway), stats.Commands)
-	counter(describe("refused_commands_total", "Commands that the gateway refused."+thisGateway), stats.Refusals)
-	counter(describe("script_overruns_total", "Scripts that blocked the backend."+thisGateway), stats.Overruns)
-	counter(describe("shield_waits_total", "Reads that waited for another client's load."+thisGateway), stats.ShieldWaits)
-
-	traffic := describe("traffic_bytes_total", "Bytes from and to clients."+thisGateway, "direction")
-	counter(traffic, stats.BytesIn, "in")
-	counter(traffic, stats.BytesOut, "out")
-
-	lookups := describe("lookups_total", "Keys read."+thisGateway, "result")
-	counter(lookups, stats.Hits, "hit")
-	counter(lookups, stats.Misses, "miss")
-
-	evicted := describe("evicted_keys_total", "Keys evicted. Only the gateway that leads counts them."+thisGateway, "cause")
-	counter(evicted, stats.EvictedByQuota, "quota")
-	counter(evicted, stats.EvictedByShare, "fair_share")
-	counter(evicted, stats.EvictedByRedis, "redis")
-
-	throttled := describe("throttled_total", "Times that a limit held a client back."+thisGateway, "reason")
-	counter(throttled, stats.Slowed, "ops")
-	counter(throttled, stats.Delayed, "memory")
-	counter(throttled, stats.OutOfMemory, "oom")
-	counter(throttled, stats.TurnedAway, "connections")
+	for _, row := range c.table {
+		var names, values []string
+		if row.Metric.Label != "" {
+			names, values = []string{row.Metric.Label}, []string{row.LabelValue}
+		}
+		desc, divisor := describe(row.Metric.Name, row.Metric.Help+thisGateway, names...), cmp.Or(row.Metric.Divisor, 1)
+		add(prometheus.CounterValue, desc, func(r *reading) float64 { return float64(r.totals[row.ID]) / divisor }, values...)
+	}
 	return c
 }
 
@@ -160,7 +141,7 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 		emit := func(tenant string, sampled sampling.Sampled, counters ...*counter.Set) {
 			r := reading{Sampled: sampled}
 			for _, m := range counters {
-				r.add(m)
+				r.add(c.table, m)
 			}
 			for _, s := range c.series {
 				if value := s.read(&r); !math.IsNaN(value) {

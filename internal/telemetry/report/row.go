@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/telemetry/counter"
 	"github.com/sublet/sublet/internal/telemetry/stats"
 	"github.com/sublet/sublet/internal/telemetry/units"
 )
@@ -38,47 +39,9 @@ type Measures struct {
 	Keys    *int64 `json:"keys"`
 	Clients int64  `json:"clients"`
 
-	Stampedes stats.Stampedes `json:"stampedes"`
-	PerSecond Events[float64] `json:"per_second"`
-	Totals    Events[uint64]  `json:"totals"` // since each process started
-}
-
-// Events are counts or rates.
-type Events[T uint64 | float64] struct {
-	Commands      T `json:"commands"`
-	BytesIn       T `json:"bytes_in"`
-	BytesOut      T `json:"bytes_out"`
-	Hits          T `json:"hits"`
-	Misses        T `json:"misses"`
-	Refusals      T `json:"refusals"`
-	Invalidations T `json:"invalidations"`
-	ShieldWaits   T `json:"shield_waits"`
-	Overruns      T `json:"script_overruns"`
-	Evicted       struct {
-		Quota     T `json:"quota"`
-		FairShare T `json:"fair_share"`
-		Redis     T `json:"redis"`
-	} `json:"evicted"`
-	Throttled struct {
-		Ops         T `json:"ops"`
-		Memory      T `json:"memory"`
-		OOM         T `json:"oom"`
-		Connections T `json:"connections"`
-	} `json:"throttled"`
-}
-
-// Evictions returns those of every cause.
-func (e *Events[T]) Evictions() T { return e.Evicted.Quota + e.Evicted.FairShare + e.Evicted.Redis }
-
-func events[T uint64 | float64](of func(kind int) T) Events[T] {
-	e := Events[T]{
-		Commands: of(stats.Commands), BytesIn: of(stats.BytesIn), BytesOut: of(stats.BytesOut), Hits: of(stats.Hits), Misses: of(stats.Misses),
-		Refusals: of(stats.Refusals), Invalidations: of(stats.Invalidations), ShieldWaits: of(stats.ShieldWaits), Overruns: of(stats.Overruns),
-	}
-	e.Evicted.Quota, e.Evicted.FairShare, e.Evicted.Redis = of(stats.EvictedByQuota), of(stats.EvictedByShare), of(stats.EvictedByRedis)
-	e.Throttled.Ops, e.Throttled.Memory = of(stats.Slowed), of(stats.Delayed)
-	e.Throttled.OOM, e.Throttled.Connections = of(stats.OutOfMemory), of(stats.TurnedAway)
-	return e
+	Stampedes stats.Stampedes         `json:"stampedes"`
+	PerSecond counter.Values[float64] `json:"per_second"`
+	Totals    counter.Values[uint64]  `json:"totals"` // since each process started
 }
 
 // round keeps four digits, which is more than any sample deserves.
@@ -109,12 +72,14 @@ func quantile(h *stats.Histogram, q float64) *float64 {
 
 func measure(f *stats.Figures) Measures {
 	m := Measures{
-		Ops: round(f.Pace), HitRate: ratio(f.Recent[stats.Hits], f.Recent.Lookups()),
+		Ops: round(f.Pace), HitRate: ratio(f.Recent[counter.Hits], f.Recent.Lookups()),
 		P50: quantile(&f.Latency, 0.5), P99: quantile(&f.Latency, 0.99),
-		InvalidationLag: ratio(f.Recent[stats.InvalidationLag]/1e6, f.Recent[stats.Invalidations]),
+		InvalidationLag: ratio(f.Recent[counter.InvalidationLag]/1e6, f.Recent[counter.Invalidations]),
 		Clients:         f.Clients, Stampedes: f.Stampedes,
-		PerSecond: events(func(kind int) float64 { return round(f.Rates[kind]) }),
-		Totals:    events(func(kind int) uint64 { return f.Totals[kind] }),
+		Totals: counter.Values[uint64](f.Totals),
+	}
+	for id, rate := range f.Rates {
+		m.PerSecond[id] = round(rate)
 	}
 	if f.Sized() {
 		m.Memory, m.Keys = new(f.Memory), new(f.Keys)
@@ -190,7 +155,7 @@ func newSeries(h stats.History, since, end, memory int64) Series {
 	}
 	for second := s.Start; second < end; second++ {
 		p := h.At(second)
-		if p.Memory != 0 || p.Rates != (stats.Counts{}) {
+		if p.Memory != 0 || p.Rates != (counter.Counts{}) {
 			memory = p.Memory
 		}
 		r := &p.Rates
@@ -198,14 +163,14 @@ func newSeries(h stats.History, since, end, memory int64) Series {
 		if memory >= 0 {
 			known = new(memory)
 		}
-		s.Ops, s.Memory = append(s.Ops, round(r[stats.Commands])), append(s.Memory, known)
-		s.BytesIn, s.BytesOut = append(s.BytesIn, round(r[stats.BytesIn])), append(s.BytesOut, round(r[stats.BytesOut]))
-		s.HitRate = append(s.HitRate, ratio(r[stats.Hits], r.Lookups()))
+		s.Ops, s.Memory = append(s.Ops, round(r[counter.Commands])), append(s.Memory, known)
+		s.BytesIn, s.BytesOut = append(s.BytesIn, round(r[counter.BytesIn])), append(s.BytesOut, round(r[counter.BytesOut]))
+		s.HitRate = append(s.HitRate, ratio(r[counter.Hits], r.Lookups()))
 		s.P50, s.P99 = append(s.P50, quantile(&p.Latency, 0.5)), append(s.P99, quantile(&p.Latency, 0.99))
-		s.Refusals, s.Throttled = append(s.Refusals, round(r[stats.Refusals])), append(s.Throttled, round(r[stats.Slowed]+r[stats.Delayed]))
-		s.Quota, s.FairShare = append(s.Quota, round(r[stats.EvictedByQuota])), append(s.FairShare, round(r[stats.EvictedByShare]))
-		s.Redis = append(s.Redis, round(r[stats.EvictedByRedis]))
-		s.InvalidationLag = append(s.InvalidationLag, ratio(r[stats.InvalidationLag]/1e6, r[stats.Invalidations]))
+		s.Refusals, s.Throttled = append(s.Refusals, round(r[counter.Refusals])), append(s.Throttled, round(r[counter.Slowed]+r[counter.Delayed]))
+		s.Quota, s.FairShare = append(s.Quota, round(r[counter.EvictedByQuota])), append(s.FairShare, round(r[counter.EvictedByShare]))
+		s.Redis = append(s.Redis, round(r[counter.EvictedByRedis]))
+		s.InvalidationLag = append(s.InvalidationLag, ratio(r[counter.InvalidationLag]/1e6, r[counter.Invalidations]))
 	}
 	return s
 }

@@ -31,9 +31,9 @@ type detail struct {
 	seconds                  float32 // that the sketches cover, faded as they are
 }
 
-func (d *detail) advance(counts *stats.Counts, memory int64, s *step) {
+func (d *detail) advance(counts *counter.Counts, memory int64, s *step) {
 	p := &d.point
-	if last := len(d.history) - 1; *counts != (stats.Counts{}) || (last >= 0 && d.history[last].Memory != memory) {
+	if last := len(d.history) - 1; *counts != (counter.Counts{}) || (last >= 0 && d.history[last].Memory != memory) {
 		p.Second, p.Memory = s.second, memory
 		p.Rates.Add(counts, 1/s.seconds)
 		if last < 0 || d.history[last].Second < s.second { // The clock may have been set back.
@@ -100,8 +100,8 @@ func (w *Watcher) worth(t *track) float32 {
 	now, before := &t.window.halves[0], &t.window.halves[1]
 	recent := now.counts
 	recent.Add(&before.counts, 1)
-	hurt := recent[stats.Refusals] + recent.Evictions() + recent.Throttles() + max(recent[stats.Misses]-recent[stats.Hits], 0)
-	return (recent[stats.Commands] + recent.Bytes()/1024 + 100*(recent[stats.Costly]+hurt)) / max(now.seconds+before.seconds, 1)
+	hurt := recent[counter.Refusals] + recent.Evictions() + recent.Throttles() + max(recent[counter.Misses]-recent[counter.Hits], 0)
+	return (recent[counter.Commands] + recent.Bytes()/1024 + 100*(recent[counter.Costly]+hurt)) / max(now.seconds+before.seconds, 1)
 }
 
 type claim struct {

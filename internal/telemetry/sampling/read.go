@@ -55,21 +55,21 @@ func Sorts() []string {
 func Score(sort string, symptoms stats.Symptoms, f *stats.Figures, limits *admission.Limits) float64 {
 	switch sort {
 	case "trouble":
-		return float64(symptoms.Severity(f, limits))*1e9 + float64(f.Rates[stats.Commands])
+		return float64(symptoms.Severity(f, limits))*1e9 + float64(f.Rates[counter.Commands])
 	case "ops":
 		return float64(f.Pace)
 	case "memory":
 		return float64(f.Memory)
 	case "hit_rate":
 		if lookups := f.Recent.Lookups(); lookups > 0 {
-			return 1 + float64(f.Recent[stats.Misses]/lookups)
+			return 1 + float64(f.Recent[counter.Misses]/lookups)
 		}
 	case "latency":
 		return f.Latency.Quantile(0.99)
 	case "evictions":
 		return float64(f.Rates.Evictions())
 	case "refusals":
-		return float64(f.Rates[stats.Refusals])
+		return float64(f.Rates[counter.Refusals])
 	}
 	return 0
 }
@@ -243,7 +243,7 @@ func (w *Watcher) Leaders(g Group) (leaders []Match) {
 			for len(rest) > 1 && rest[0].Second < p.Second {
 				rest = rest[1:]
 			}
-			if len(rest) > 0 && (2*p.Rates[stats.Commands] > rest[0].Rates[stats.Commands] || 2*p.Rates.Bytes() > rest[0].Rates.Bytes() || 2*p.Busy > rest[0].Busy) {
+			if len(rest) > 0 && (2*p.Rates[counter.Commands] > rest[0].Rates[counter.Commands] || 2*p.Rates.Bytes() > rest[0].Rates.Bytes() || 2*p.Busy > rest[0].Busy) {
 				seconds++
 			}
 		}

@@ -24,7 +24,7 @@ type track struct {
 	counters *counter.Set // nil for an app as a whole
 	app      *app
 
-	totals               stats.Totals // as of the last sweep
+	totals               counter.Totals // as of the last sweep
 	pastHits, pastMisses float32
 	clients              int64
 	memory, keys         int64
@@ -47,7 +47,7 @@ type window struct {
 }
 
 type half struct {
-	counts  stats.Counts
+	counts  counter.Counts
 	latency stats.Histogram
 	seconds float32
 }
@@ -77,9 +77,9 @@ func newStep(wall time.Time, elapsed time.Duration) step {
 }
 
 // advance takes the namespace's totals as they are now.
-func (t *track) advance(totals *stats.Totals, s *step) {
+func (t *track) advance(totals *counter.Totals, s *step) {
 	t.pastHits, t.pastMisses = t.pastHits*s.keepPast, t.pastMisses*s.keepPast
-	var counts stats.Counts
+	var counts counter.Counts
 	if *totals != t.totals {
 		counts, t.totals = totals.Since(&t.totals), *totals
 		t.wake()
@@ -88,13 +88,13 @@ func (t *track) advance(totals *stats.Totals, s *step) {
 		if w.halves[0].seconds+w.halves[1].seconds == 0 {
 			t.woke = s.at
 		}
-		counts[stats.Costly], w.costly = w.costly, 0
-		t.pastHits, t.pastMisses = t.pastHits+counts[stats.Hits], t.pastMisses+counts[stats.Misses]
+		counts[counter.Costly], w.costly = w.costly, 0
+		t.pastHits, t.pastMisses = t.pastHits+counts[counter.Hits], t.pastMisses+counts[counter.Misses]
 		if !w.advance(&counts, s) {
 			t.window = nil
 		}
 		if t.counters != nil {
-			if want := uint32(bits.Len(uint(counts[stats.Commands] / s.seconds / samplesPerSecond))); t.counters.Thinning.Load() != want {
+			if want := uint32(bits.Len(uint(counts[counter.Commands] / s.seconds / samplesPerSecond))); t.counters.Thinning.Load() != want {
 				t.counters.Thinning.Store(want)
 			}
 		}
@@ -109,12 +109,12 @@ func (t *track) advance(totals *stats.Totals, s *step) {
 }
 
 // advance reports whether anything has happened in the window.
-func (w *window) advance(counts *stats.Counts, s *step) bool {
+func (w *window) advance(counts *counter.Counts, s *step) bool {
 	now, keep := &w.halves[0], s.keepPace
 	if now.seconds+w.halves[1].seconds == 0 {
 		keep = 0
 	}
-	w.pace = w.pace*keep + counts[stats.Commands]/s.seconds*(1-keep)
+	w.pace = w.pace*keep + counts[counter.Commands]/s.seconds*(1-keep)
 	if w.pace < 0.01 {
 		w.pace = 0
 	}
@@ -124,7 +124,7 @@ func (w *window) advance(counts *stats.Counts, s *step) bool {
 		return true
 	}
 	w.halves = [2]half{1: *now}
-	return w.halves[1].counts != stats.Counts{}
+	return w.halves[1].counts != counter.Counts{}
 }
 
 // read fills in the namespace's figures as of the last sweep.

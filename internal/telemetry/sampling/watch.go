@@ -28,6 +28,7 @@ const (
 type Watcher struct {
 	meters   *counter.Registry
 	tap      *counter.Sampler
+	table    counter.Table
 	seed     maphash.Seed
 	symptoms stats.Symptoms
 
@@ -69,7 +70,7 @@ type Lack struct {
 // New starts the sampling of the commands that meters count.
 func New(meters *counter.Registry) *Watcher {
 	return &Watcher{
-		meters: meters, tap: meters.OpenTap(), seed: maphash.MakeSeed(), symptoms: stats.AllSymptoms(),
+		meters: meters, tap: meters.OpenTap(), table: counter.NewTable(), seed: maphash.MakeSeed(), symptoms: stats.AllSymptoms(),
 		apps: map[keyspace.Name]*app{}, tracks: map[*counter.Set]*track{}, second: time.Now().Unix(),
 	}
 }
@@ -260,7 +261,7 @@ func (w *Watcher) sweep(s step) {
 			w.track(c)
 			a.known++
 		}
-		var sum stats.Totals
+		var sum counter.Totals
 		whole := &a.whole
 		whole.clients, whole.memory, whole.keys, whole.stampedes, whole.uncounted = 0, 0, 0, stats.Stampedes{}, false
 		s.counted = math.MaxInt64 // A worker leaves it to the gateways.
@@ -268,7 +269,7 @@ func (w *Watcher) sweep(s step) {
 			s.counted = counted.UnixMilli()
 		}
 		for _, t := range a.tracks {
-			totals := stats.Read(t.counters)
+			totals := w.table.Read(t.counters)
 			t.clients, t.memory, t.keys = t.counters.Clients.Load(), t.counters.Memory.Load(), t.counters.Keys.Load()
 			t.advance(&totals, &s)
 			if t.window == nil && t.detector != nil {

@@ -81,7 +81,7 @@ func TestSamplesOfAFloodStillGiveTrueRates(t *testing.T) {
 	})
 	f := b.Figures([]string{"prod.billing.acme"})["prod.billing.acme"]
 	near(t, "the pace", float64(f.Pace), 50_000, 0.01)
-	near(t, "the hit rate", float64(f.Recent[stats.Hits]/f.Recent.Lookups()), 0.9, 0.001)
+	near(t, "the hit rate", float64(f.Recent[counter.Hits]/f.Recent.Lookups()), 0.9, 0.001)
 	near(t, "the weight of the latencies", f.Latency.Weight(), 400_000, 0.15)
 	near(t, "p99", f.Latency.Quantile(0.99), 0.001, 0.2)
 	for login, want := range map[string]stats.Frequent{
@@ -96,7 +96,7 @@ func TestSamplesOfAFloodStillGiveTrueRates(t *testing.T) {
 
 	b.pass(7*time.Minute, func() {})
 	f = b.Figures([]string{"prod.billing.acme"})["prod.billing.acme"]
-	if f.Pace != 0 || f.Recent != (stats.Counts{}) || f.Totals[stats.Commands] != 400_000 || len(b.detailed) > 0 {
+	if f.Pace != 0 || f.Recent != (counter.Counts{}) || f.Totals[counter.Commands] != 400_000 || len(b.detailed) > 0 {
 		t.Errorf("after a rest: %+v, and %d details", f, len(b.detailed))
 	}
 }

@@ -7,15 +7,17 @@ import (
 	"strings"
 	"time"
 	"unicode/utf8"
+
+	"github.com/sublet/sublet/internal/telemetry/counter"
 )
 
 // Figures are how one namespace stands.
 type Figures struct {
-	Totals Totals `json:"t"`
+	Totals counter.Totals `json:"t"`
 	// Recent, Rates and Latency are of the last 30 to 60 seconds.
-	Recent  Counts    `json:"c,omitzero"`
-	Rates   Counts    `json:"r,omitzero"`
-	Latency Histogram `json:"l,omitzero"`
+	Recent  counter.Counts `json:"c,omitzero"`
+	Rates   counter.Counts `json:"r,omitzero"`
+	Latency Histogram      `json:"l,omitzero"`
 	// Pace is commands a second, over the last few seconds.
 	Pace float32 `json:"p,omitempty"`
 	// PastHits and PastMisses fade over a quarter of an hour, for namespaces that read little.
@@ -99,9 +101,9 @@ const HistorySeconds = 300
 
 // A Point is one second of a namespace.
 type Point struct {
-	Second  int64     `json:"s"` // Unix time
-	Rates   Counts    `json:"r"`
-	Latency Histogram `json:"l,omitzero"`
+	Second  int64          `json:"s"` // Unix time
+	Rates   counter.Counts `json:"r"`
+	Latency Histogram      `json:"l,omitzero"`
 	// Busy is the latencies of the Costly commands added up, in seconds.
 	Busy   float32 `json:"u,omitempty"`
 	Memory int64   `json:"b,omitempty"`

@@ -2,6 +2,7 @@ package stats
 
 import (
 	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/telemetry/counter"
 	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
@@ -60,8 +61,8 @@ func (f *Figures) HitRate() (rate float32, sure bool) {
 	recent, past := f.Recent.Lookups(), f.PastHits+f.PastMisses
 	switch {
 	case recent >= enough:
-		return f.Recent[Hits] / recent, true
-	case past >= enough && f.Recent[Misses] > f.Recent[Hits]:
+		return f.Recent[counter.Hits] / recent, true
+	case past >= enough && f.Recent[counter.Misses] > f.Recent[counter.Hits]:
 		return f.PastHits / past, true
 	}
 	return 0, false
@@ -73,7 +74,7 @@ func hitsBelow(f *Figures, share float32) bool {
 }
 
 func often(f *Figures, events, share float32) bool {
-	return events >= 5 && events >= share*f.Recent[Commands]
+	return events >= 5 && events >= share*f.Recent[counter.Commands]
 }
 
 func percent(part, whole float32) string {
@@ -90,28 +91,32 @@ func AllSymptoms() Symptoms {
 	)
 	return Symptoms{{
 		"oom", true,
-		func(f figures, _ limits) bool { return f.Recent[OutOfMemory] > 0 },
+		func(f figures, _ limits) bool { return f.Recent[counter.OutOfMemory] > 0 },
 		func(f figures, _ limits) string {
-			return counted(f.Recent[OutOfMemory], "write") + " refused for memory"
+			return counted(f.Recent[counter.OutOfMemory], "write") + " refused for memory"
 		},
 		"Raise its memory limit or the backend's, delete keys, or let it evict.",
 	}, {
 		"overrun", true,
-		func(f figures, _ limits) bool { return f.Recent[Overruns] > 0 },
+		func(f figures, _ limits) bool { return f.Recent[counter.Overruns] > 0 },
 		func(f figures, _ limits) string {
-			return counted(f.Recent[Overruns], "script") + " blocked the backend"
+			return counted(f.Recent[counter.Overruns], "script") + " blocked the backend"
 		},
 		"Split the script's work into short calls.",
 	}, {
 		"connections", true,
-		func(f figures, _ limits) bool { return f.Recent[TurnedAway] > 0 },
-		func(f figures, _ limits) string { return counted(f.Recent[TurnedAway], "login") + " turned away" },
+		func(f figures, _ limits) bool { return f.Recent[counter.TurnedAway] > 0 },
+		func(f figures, _ limits) string {
+			return counted(f.Recent[counter.TurnedAway], "login") + " turned away"
+		},
 		"Look for a leak of connections, or raise limits.connections.",
 	}, {
 		"refused", true,
-		func(f figures, _ limits) bool { return often(f, f.Recent[Refusals]-f.Recent[OutOfMemory], 0.05) },
+		func(f figures, _ limits) bool {
+			return often(f, f.Recent[counter.Refusals]-f.Recent[counter.OutOfMemory], 0.05)
+		},
 		func(f figures, _ limits) string {
-			return percent(f.Recent[Refusals], f.Recent[Commands]) + " of commands refused"
+			return percent(f.Recent[counter.Refusals], f.Recent[counter.Commands]) + " of commands refused"
 		},
 		"Each refusal names the rule that it breaks: change the client or the rule.",
 	}, {
@@ -133,7 +138,7 @@ func AllSymptoms() Symptoms {
 		"evicted", false,
 		// A cache that is at its own limit and still hits is working as meant.
 		func(f figures, _ limits) bool {
-			return f.Recent[EvictedByShare]+f.Recent[EvictedByRedis] > 0 || (f.Recent[EvictedByQuota] > 0 && hitsBelow(f, 0.8))
+			return f.Recent[counter.EvictedByShare]+f.Recent[counter.EvictedByRedis] > 0 || (f.Recent[counter.EvictedByQuota] > 0 && hitsBelow(f, 0.8))
 		},
 		func(f figures, _ limits) string { return counted(f.Recent.Evictions(), "key") + " evicted" },
 		"For quota, raise its memory limit. For fair share or Redis, the app or the backend is full.",
@@ -149,24 +154,26 @@ func AllSymptoms() Symptoms {
 	}, {
 		"invalidation_lag", false,
 		func(f figures, _ limits) bool {
-			return f.Recent[InvalidationLag] > lateInvalidation*1e6*f.Recent[Invalidations] && f.Recent[Invalidations] > 0
+			return f.Recent[counter.InvalidationLag] > lateInvalidation*1e6*f.Recent[counter.Invalidations] && f.Recent[counter.Invalidations] > 0
 		},
 		func(f figures, _ limits) string {
-			return "invalidations " + Duration(float64(f.Recent[InvalidationLag]/f.Recent[Invalidations])/1e6) + " late"
+			return "invalidations " + Duration(float64(f.Recent[counter.InvalidationLag]/f.Recent[counter.Invalidations])/1e6) + " late"
 		},
 		"Look at the backlog of its sources, and run more workers.",
 	}, {
 		"slow", false,
 		func(f figures, _ limits) bool {
-			return f.Recent[Commands] >= enough && f.Latency.Quantile(0.99) > slowP99
+			return f.Recent[counter.Commands] >= enough && f.Latency.Quantile(0.99) > slowP99
 		},
 		func(f figures, _ limits) string { return "p99 is " + Duration(f.Latency.Quantile(0.99)) },
 		"Look at its big keys and its commands, and at the advice for a noisy neighbour.",
 	}, {
 		"throttled", false,
-		func(f figures, _ limits) bool { return often(f, f.Recent[Slowed]+f.Recent[Delayed], 0.05) },
+		func(f figures, _ limits) bool {
+			return often(f, f.Recent[counter.Slowed]+f.Recent[counter.Delayed], 0.05)
+		},
 		func(f figures, _ limits) string {
-			return percent(f.Recent[Slowed]+f.Recent[Delayed], f.Recent[Commands]) + " of commands held back"
+			return percent(f.Recent[counter.Slowed]+f.Recent[counter.Delayed], f.Recent[counter.Commands]) + " of commands held back"
 		},
 		"Raise limits.ops or limits.memory, if this load is wanted.",
 	}}

@@ -1,5 +1,3 @@
-// Package counter counts what each namespace does. It does no I/O, and knows
-// nothing of how the counts are shown.
 package counter
 
 import (
@@ -18,45 +16,6 @@ const MaxTenants = 250_000
 
 // Other is the tenant name of the counters shared past MaxTenants.
 const Other = "(other)"
-
-// Set are one namespace's totals since the gateway started.
-type Set struct {
-	Name keyspace.Name
-
-	// Thinning is how often the chance that a command is sampled has been halved, and
-	// AwaitsFill is set by a sampled miss. The Tap's reader lowers both. Every command
-	// reads them, so they lie next to what it counts.
-	Thinning   atomic.Uint32
-	AwaitsFill atomic.Bool
-
-	Commands    atomic.Uint64
-	BytesIn     atomic.Uint64
-	BytesOut    atomic.Uint64
-	Hits        atomic.Uint64
-	Misses      atomic.Uint64
-	Refusals    atomic.Uint64
-	Overruns    atomic.Uint64 // scripts that blocked the backend
-	Connections atomic.Uint64
-
-	// Keys evicted for its own limit, for a fair share, and by the backend itself.
-	EvictedByQuota, EvictedByShare, EvictedByRedis atomic.Uint64
-	// Commands that waited for the limit on ops, and writes that waited for memory or were refused it.
-	Slowed, Delayed, OutOfMemory atomic.Uint64
-	ShieldWaits                  atomic.Uint64 // reads that waited for another client's load
-	TurnedAway                   atomic.Uint64 // logins past the limit on connections
-
-	// Events that were applied to it, and their lags added up, in microseconds.
-	Invalidations, InvalidationLag atomic.Uint64
-
-	// How things stand now.
-	Clients, Memory, Keys atomic.Int64
-}
-
-// NoteInvalidation counts an event that took lag from publication to deletion.
-func (c *Set) NoteInvalidation(lag time.Duration) {
-	c.Invalidations.Add(1)
-	c.InvalidationLag.Add(uint64(lag.Microseconds()))
-}
 
 // A Registry holds the counters of all apps. The zero value is ready.
 type Registry struct {
