@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sublet/sublet/internal/telemetry/stats"
+	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
 // Main runs the command line args, and returns the exit status.
@@ -83,7 +83,7 @@ func printable(s string) string {
 }
 
 // cell is printable for a user's text that must stay on its line and in its column.
-func cell(s string) string { return stats.Text(s) }
+func cell(s string) string { return units.Escape(s) }
 
 // count returns "1 key" or "2 keys".
 func count(n int, noun string) string {

@@ -12,7 +12,6 @@ import (
 	"github.com/sublet/sublet/internal/server"
 	"github.com/sublet/sublet/internal/server/config"
 	"github.com/sublet/sublet/internal/telemetry/report"
-	"github.com/sublet/sublet/internal/telemetry/sampling"
 	"github.com/sublet/sublet/internal/telemetry/stats"
 	"github.com/sublet/sublet/internal/telemetry/units"
 )
@@ -50,12 +49,12 @@ func unanswered(views *report.Service, scope *report.Scope) error {
 }
 
 // searchFlags adds the flags that choose namespaces.
-func searchFlags(cmd *cobra.Command, sort string, limit int) *sampling.Search {
-	s := new(sampling.Search)
-	cmd.Flags().StringVar(&s.Sort, "sort", sort, "put first by `order`: "+strings.Join(sampling.Sorts(), ", "))
+func searchFlags(cmd *cobra.Command, sort string, limit int) *stats.Search {
+	s := new(stats.Search)
+	cmd.Flags().StringVar(&s.Sort, "sort", sort, "put first by `order`: "+strings.Join(stats.Sorts(), ", "))
 	cmd.Flags().IntVarP(&s.Limit, "limit", "n", limit, fmt.Sprintf("show at most this many namespaces, up to %d", report.MaxRows))
 	cmd.Flags().StringVar(&s.Text, "match", "", "show only logins that hold this `text`")
-	_ = cmd.RegisterFlagCompletionFunc("sort", cobra.FixedCompletions(sampling.Sorts(), cobra.ShellCompDirectiveNoFileComp))
+	_ = cmd.RegisterFlagCompletionFunc("sort", cobra.FixedCompletions(stats.Sorts(), cobra.ShellCompDirectiveNoFileComp))
 	return s
 }
 
@@ -82,7 +81,7 @@ func spellTime(seconds *float64) string {
 	if seconds == nil {
 		return nothing
 	}
-	return stats.Duration(*seconds)
+	return units.Duration(*seconds)
 }
 
 // spellSize spells memory or keys, which may not have been counted yet.
@@ -116,7 +115,7 @@ func spellRecovery(s *stats.Stampedes) string {
 	case !s.Last.Recovered:
 		return "never"
 	}
-	return stats.Duration(s.Last.Seconds)
+	return units.Duration(s.Last.Seconds)
 }
 
 // worstTrouble returns a row's first trouble, and the colour of the row.

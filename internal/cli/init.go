@@ -15,7 +15,7 @@ import (
 	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/server/config"
-	"github.com/sublet/sublet/internal/telemetry/stats"
+	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
 func initCommand(configPath *string) *cobra.Command {
@@ -73,9 +73,9 @@ func defaultEviction(ctx context.Context, url string) (_ admission.Eviction, rea
 	policy, err := askPolicy(ctx, url)
 	if err != nil {
 		return admission.NoEviction, fmt.Sprintf("The Redis could not be asked for its maxmemory-policy (%s).\n"+
-			"So apps not named by --cache keep every key, even if they are caches there today.", stats.Text(err.Error()))
+			"So apps not named by --cache keep every key, even if they are caches there today.", units.Escape(err.Error()))
 	}
-	return admission.EvictionLike(policy), fmt.Sprintf("Apps not named by --cache follow the Redis, whose maxmemory-policy is %s.", stats.Text(policy))
+	return admission.EvictionLike(policy), fmt.Sprintf("Apps not named by --cache follow the Redis, whose maxmemory-policy is %s.", units.Escape(policy))
 }
 
 func askPolicy(ctx context.Context, url string) (string, error) {

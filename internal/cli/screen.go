@@ -13,7 +13,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/sublet/sublet/internal/telemetry/report"
-	"github.com/sublet/sublet/internal/telemetry/sampling"
+	"github.com/sublet/sublet/internal/telemetry/stats"
 )
 
 const (
@@ -30,7 +30,7 @@ const (
 type screen struct {
 	out      *os.File
 	views    *report.Service
-	search   sampling.Search
+	search   stats.Search
 	typing   bool // into the search
 	snapshot snapshot
 	failure  error
@@ -54,7 +54,7 @@ func (s *screen) run(ctx context.Context, every time.Duration) error {
 
 	due, refreshed := time.NewTimer(every), make(chan refresh, 1)
 	defer due.Stop()
-	var asked *sampling.Search // while a refresh is under way
+	var asked *stats.Search // while a refresh is under way
 	for {
 		if err := s.draw(); err != nil {
 			return err
@@ -71,7 +71,7 @@ func (s *screen) run(ctx context.Context, every time.Duration) error {
 			}
 		case <-due.C:
 			asked = new(s.search)
-			go func(search sampling.Search) {
+			go func(search stats.Search) {
 				next, err := takeSnapshot(ctx, s.views, search)
 				refreshed <- refresh{next, err}
 			}(*asked)
@@ -110,7 +110,7 @@ func (s *screen) press(typed []byte) bool {
 		return true
 	}
 	for _, key := range typed {
-		switch text, sorts := &s.search.Text, sampling.Sorts(); {
+		switch text, sorts := &s.search.Text, stats.Sorts(); {
 		case key == keyInterrupt || (key == 'q' && !s.typing):
 			return false
 		case key == keyEscape:

@@ -11,10 +11,9 @@ import (
 	"golang.org/x/term"
 
 	"github.com/sublet/sublet/internal/ops/operator"
-	"github.com/sublet/sublet/internal/telemetry/advice"
 	"github.com/sublet/sublet/internal/telemetry/counter"
 	"github.com/sublet/sublet/internal/telemetry/report"
-	"github.com/sublet/sublet/internal/telemetry/sampling"
+	"github.com/sublet/sublet/internal/telemetry/stats"
 	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
@@ -61,10 +60,10 @@ type snapshot struct {
 	Total        report.Measures  `json:"total"`
 	Backends     []report.Backend `json:"backends"`
 	Invalidation []report.Source  `json:"invalidation"`
-	Advice       []advice.Advice  `json:"advice"`
+	Advice       []report.Advice  `json:"advice"`
 }
 
-func takeSnapshot(ctx context.Context, views *report.Service, search sampling.Search) (s snapshot, err error) {
+func takeSnapshot(ctx context.Context, views *report.Service, search stats.Search) (s snapshot, err error) {
 	if s.List, err = views.List(ctx, search); err != nil {
 		return s, err
 	}

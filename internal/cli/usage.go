@@ -12,10 +12,8 @@ import (
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/ops/operator"
 	"github.com/sublet/sublet/internal/ops/survey"
-	"github.com/sublet/sublet/internal/telemetry/advice"
 	"github.com/sublet/sublet/internal/telemetry/counter"
 	"github.com/sublet/sublet/internal/telemetry/report"
-	"github.com/sublet/sublet/internal/telemetry/sampling"
 	"github.com/sublet/sublet/internal/telemetry/stats"
 	"github.com/sublet/sublet/internal/telemetry/units"
 )
@@ -60,10 +58,10 @@ func usageCommand(configPath *string) *cobra.Command {
 type allUsage struct {
 	report.List
 
-	Advice []advice.Advice `json:"advice"`
+	Advice []report.Advice `json:"advice"`
 }
 
-func usageOfAll(cmd *cobra.Command, views *report.Service, search sampling.Search) (u allUsage, err error) {
+func usageOfAll(cmd *cobra.Command, views *report.Service, search stats.Search) (u allUsage, err error) {
 	if u.List, err = views.List(cmd.Context(), search); err != nil {
 		return u, err
 	}
@@ -94,7 +92,7 @@ func (p page) printUsage(list *report.List) {
 	}
 }
 
-func (p page) printAdvice(all []advice.Advice) {
+func (p page) printAdvice(all []report.Advice) {
 	for _, a := range all {
 		p.line("", "")
 		p.line(sgrBlue, "Advice for "+a.Login+": "+a.Summary)
@@ -110,16 +108,16 @@ type oneUsage struct {
 
 	Memory  *survey.Result  `json:"memory,omitempty"`
 	Tenants *report.List    `json:"tenants,omitempty"`
-	Advice  []advice.Advice `json:"advice"`
+	Advice  []report.Advice `json:"advice"`
 }
 
 // usageOfOne surveys the namespace's keys unless open is nil. That needs no gateway.
-func usageOfOne(cmd *cobra.Command, views *report.Service, open operator.Opener, login string, search sampling.Search) (u oneUsage, err error) {
+func usageOfOne(cmd *cobra.Command, views *report.Service, open operator.Opener, login string, search stats.Search) (u oneUsage, err error) {
 	ctx := cmd.Context()
 	if u.Page, err = views.Page(ctx, login); err != nil {
 		return u, err
 	}
-	u.History, u.Advice = report.Series{}, []advice.Advice{}
+	u.History, u.Advice = report.Series{}, []report.Advice{}
 	silence := unanswered(views, &u.Scope)
 	if silence != nil && open == nil {
 		return u, silence

@@ -16,7 +16,7 @@ import (
 
 func newSampledWorld(t *testing.T) (*world, *counter.Sampler) {
 	meters := new(counter.Registry)
-	tap := meters.OpenTap()
+	tap := meters.StartSampling()
 	return newWorld(t, redistest.Start(t, redistest.Default(t)), func(s *setup) { s.Meters = meters }), tap
 }
 

@@ -24,7 +24,7 @@ import (
 	"github.com/sublet/sublet/internal/server/config"
 	"github.com/sublet/sublet/internal/telemetry/counter"
 	"github.com/sublet/sublet/internal/telemetry/report"
-	"github.com/sublet/sublet/internal/telemetry/sampling"
+	"github.com/sublet/sublet/internal/telemetry/stats"
 )
 
 // A Role is what a process does.
@@ -75,7 +75,7 @@ type daemon struct {
 	doors    map[config.Address]*door
 	admin    *adminListener
 	meters   counter.Registry
-	watcher  *sampling.Watcher
+	watcher  *stats.Aggregator
 	views    *report.Service
 	token    atomic.Value // a string
 	phase    atomic.Int32

@@ -118,8 +118,8 @@ func (d *daemon) switchAdmin(cfg *config.Config, ln net.Listener) {
 	}
 	server := admin.NewServer(admin.Options{
 		Ready: d.ready, Token: func() string { return d.token.Load().(string) },
-		Metrics: prom.Handler(prom.Options{Meters: &d.meters, Watcher: d.watcher, Views: d.views, Invalidation: d.worker.Status}),
-		Views:   d.views, Erase: d.erase, Logger: d.Logger,
+		Metrics: prom.Handler(prom.Options{Counters: &d.meters, Aggregator: d.watcher, Reports: d.views, Invalidation: d.worker.Status}),
+		Reports: d.views, Invalidate: d.erase, Logger: d.Logger,
 	})
 	d.admin = &adminListener{address: cfg.Admin.Listen, server: server}
 	d.serving.Go(func() {

@@ -5,15 +5,14 @@ import (
 	"time"
 
 	"github.com/sublet/sublet/internal/server/config"
-	"github.com/sublet/sublet/internal/telemetry/advice"
 	"github.com/sublet/sublet/internal/telemetry/report"
-	"github.com/sublet/sublet/internal/telemetry/sampling"
+	"github.com/sublet/sublet/internal/telemetry/stats"
 )
 
 func (d *daemon) startViews() {
-	d.watcher = sampling.New(&d.meters)
+	d.watcher = stats.NewAggregator(&d.meters)
 	d.views = report.Start(report.Options{
-		Open: d.operate, Watcher: d.watcher, Sources: d.worker.Status,
+		Open: d.operate, Aggregator: d.watcher, Sources: d.worker.Status,
 		Version: d.Version, Gateway: d.Role != OnlyWorker, Worker: d.Role != OnlyGateway,
 	})
 }
@@ -23,7 +22,7 @@ func (d *daemon) applyToViews(ctx context.Context, cfg *config.Config, wait time
 	next := report.Config{Backends: d.gateway.Backends(), Homes: d.gateway.Homes, Exposures: d.gateway.Exposures}
 	for _, app := range cfg.Apps {
 		limits := cfg.Directory.Policy(app.Name).Limits()
-		next.Apps = append(next.Apps, advice.App{Login: app.Name.String(), Limits: limits, Ephemeral: app.Ephemeral})
+		next.Apps = append(next.Apps, report.App{Login: app.Name.String(), Limits: limits, Ephemeral: app.Ephemeral})
 	}
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()

@@ -93,7 +93,7 @@ func TestBulkOnlyANoisyNeighbourGetsAdvice(t *testing.T) {
 	b.keepSending("initech", &noisy, "EVAL", slow, "0")
 
 	awaitAPI(a, "overview", func(o report.Overview) bool { return len(o.History.Ops) >= 12 })
-	equal(t, len(api[report.Advised](a, "advice").Advice), 0)
+	equal(t, len(api[report.AdviceList](a, "advice").Advice), 0)
 	noisy.Store(true)
 	contains(t, advised(a, "prod.billing.initech noisy_neighbour").Advice[0].Evidence[0], "time in scripts")
 	noisy.Store(false)

@@ -182,9 +182,9 @@ func TestRecoveryFromAKnownColdStart(t *testing.T) {
 	equal(t, p.metric(`sublet_stampede_recovery_seconds{app="prod.billing",tenant="acme"}`), got.Last.Seconds)
 }
 
-func advised(p *process, want string) (all report.Advised) {
+func advised(p *process, want string) (all report.AdviceList) {
 	p.t.Helper()
-	return awaitAPI(p, "advice", func(all report.Advised) bool {
+	return awaitAPI(p, "advice", func(all report.AdviceList) bool {
 		var got []string
 		for _, a := range all.Advice {
 			got = append(got, a.Login+" "+a.Kind)

@@ -14,7 +14,7 @@ import (
 	"github.com/sublet/sublet/internal/ops/operator"
 	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/resp"
-	"github.com/sublet/sublet/internal/telemetry/stats"
+	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
 const (
@@ -155,7 +155,7 @@ func (s *surveyor) count(key operator.Key, bytes int64) {
 	}
 	c := s.contexts[name]
 	if c == nil {
-		c = &Context{Name: stats.Text(name)}
+		c = &Context{Name: units.Escape(name)}
 		s.contexts[strings.Clone(name)] = c
 	}
 	c.Keys, c.Bytes = c.Keys+1, c.Bytes+bytes
@@ -195,7 +195,7 @@ func (s *surveyor) result() Result {
 		if len(name) > maxName {
 			name = name[:maxName] + "…"
 		}
-		r.BigKeys = append(r.BigKeys, BigKey{DB: b.key.DB, Name: stats.Text(name), TTL: -1, Bytes: b.bytes})
+		r.BigKeys = append(r.BigKeys, BigKey{DB: b.key.DB, Name: units.Escape(name), TTL: -1, Bytes: b.bytes})
 	}
 	return r
 }

@@ -21,11 +21,11 @@ type Options struct {
 	Ready func() error
 	// Token returns the bearer token, which a reload may change. Without one, only
 	// the health checks and the dashboard's files are served.
-	Token   func() string
-	Metrics http.Handler
-	Views   *report.Service
-	Erase   Eraser
-	Logger  *slog.Logger
+	Token      func() string
+	Metrics    http.Handler
+	Reports    *report.Service
+	Invalidate Invalidator
+	Logger     *slog.Logger
 }
 
 // NewServer returns the server for the admin listener.
@@ -33,10 +33,10 @@ func NewServer(opts Options) *http.Server {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { answerProbe(w, nil) })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) { answerProbe(w, opts.Ready()) })
-	mux.Handle("GET /metrics", guard(opts.Token, opts.Metrics))
-	mux.Handle("POST /api/v1/invalidate", guard(opts.Token, opts.Erase))
-	for path, read := range views(opts.Views) {
-		mux.Handle("GET "+path, guard(opts.Token, read))
+	mux.Handle("GET /metrics", requireToken(opts.Token, opts.Metrics))
+	mux.Handle("POST /api/v1/invalidate", requireToken(opts.Token, opts.Invalidate))
+	for path, read := range reportRoutes(opts.Reports) {
+		mux.Handle("GET "+path, requireToken(opts.Token, read))
 	}
 	for pattern, file := range dashboard.Routes() {
 		mux.Handle(pattern, file)
@@ -60,7 +60,7 @@ func answerProbe(w http.ResponseWriter, problem error) {
 	_, _ = io.WriteString(w, "ok\n")
 }
 
-func guard(token func() string, next http.Handler) http.Handler {
+func requireToken(token func() string, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		scheme, given, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 		want := token()

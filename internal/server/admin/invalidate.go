@@ -13,10 +13,10 @@ import (
 
 const maxBody = 8 << 20
 
-// An Eraser carries out a synchronous invalidation.
-type Eraser func(context.Context, immediate.Request) (immediate.Result, error)
+// An Invalidator carries out a synchronous invalidation.
+type Invalidator func(context.Context, immediate.Request) (immediate.Result, error)
 
-type failure struct {
+type errorBody struct {
 	Error string `json:"error"`
 }
 
@@ -28,7 +28,7 @@ func writeJSON(w http.ResponseWriter, status int, body any) {
 	_ = json.NewEncoder(w).Encode(body)
 }
 
-func (run Eraser) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (run Invalidator) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	var request immediate.Request
 	decoder := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxBody))
 	decoder.DisallowUnknownFields()
@@ -37,7 +37,7 @@ func (run Eraser) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		err = errors.New("something follows it")
 	}
 	if err != nil {
-		writeJSON(w, http.StatusBadRequest, failure{"the body must be one JSON object of at most 8 MiB, with app, and any of tenant, keys, tags, db and all: " + err.Error()})
+		writeJSON(w, http.StatusBadRequest, errorBody{"the body must be one JSON object of at most 8 MiB, with app, and any of tenant, keys, tags, db and all: " + err.Error()})
 		return
 	}
 	// A pass over many keys takes as long as it takes.
@@ -45,12 +45,12 @@ func (run Eraser) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_ = http.NewResponseController(w).SetReadDeadline(time.Time{})
 	switch result, err := run(r.Context(), request); {
 	case errors.As(err, new(immediate.RequestError)):
-		writeJSON(w, http.StatusBadRequest, failure{err.Error()})
+		writeJSON(w, http.StatusBadRequest, errorBody{err.Error()})
 	case err != nil:
 		writeJSON(w, http.StatusServiceUnavailable, struct {
-			failure
+			errorBody
 			immediate.Result
-		}{failure{"not everything was deleted; try again: " + err.Error()}, result})
+		}{errorBody{"not everything was deleted; try again: " + err.Error()}, result})
 	default:
 		writeJSON(w, http.StatusOK, result)
 	}

@@ -1,5 +1,5 @@
 // Package dashboard serves the files of the operator's web page. They hold no
-// figures: the page gets those from the API, with the admin token.
+// data: the page gets that from the API, with the admin token.
 //
 // The files are served as they are written. web/lib holds unchanged copies of
 // Preact and uPlot, at the versions in package.json; `npm run copy` renews them.

@@ -19,9 +19,9 @@ const Other = "(other)"
 
 // A Registry holds the counters of all apps. The zero value is ready.
 type Registry struct {
-	mu   sync.Mutex
-	apps map[keyspace.Name]*App
-	tap  atomic.Pointer[Sampler]
+	mu      sync.Mutex
+	apps    map[keyspace.Name]*App
+	sampler atomic.Pointer[Sampler]
 }
 
 // App returns the counters of the app that name is, or is a tenant of.
@@ -102,7 +102,8 @@ func (a *App) Tenant(tenant []byte) *Set {
 	}
 	counters = &Set{Name: a.own.Name}
 	counters.Name.Tenant = string(tenant)
-	a.tenants[counters.Name.Tenant], a.order = counters, append(a.order, counters)
+	a.tenants[counters.Name.Tenant] = counters
+	a.order = append(a.order, counters)
 	return counters
 }
 

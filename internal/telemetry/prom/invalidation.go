@@ -6,18 +6,18 @@ import (
 	"github.com/sublet/sublet/internal/invalidation/worker"
 )
 
-// sources shows how each source of events stands.
-type sources struct {
+// sourceCollector shows how each source of events stands.
+type sourceCollector struct {
 	status func() []worker.Status
 
 	lag, backlog, oldest, failing, events, dropped *prometheus.Desc
 }
 
-func newSources(status func() []worker.Status) *sources {
+func newSourceCollector(status func() []worker.Status) *sourceCollector {
 	describe := func(name, help string, labels ...string) *prometheus.Desc {
 		return prometheus.NewDesc("sublet_invalidation_"+name, help, append([]string{"app", "source"}, labels...), nil)
 	}
-	return &sources{
+	return &sourceCollector{
 		status:  status,
 		lag:     describe("lag_seconds", "Time from an event's publication to the deletion of its keys, for the events that this process applied."),
 		backlog: describe("backlog", "Events that no worker has finished. Every process gives the same figure."),
@@ -28,13 +28,13 @@ func newSources(status func() []worker.Status) *sources {
 	}
 }
 
-func (c *sources) Describe(descs chan<- *prometheus.Desc) {
+func (c *sourceCollector) Describe(descs chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{c.lag, c.backlog, c.oldest, c.failing, c.events, c.dropped} {
 		descs <- desc
 	}
 }
 
-func (c *sources) Collect(metrics chan<- prometheus.Metric) {
+func (c *sourceCollector) Collect(metrics chan<- prometheus.Metric) {
 	for _, s := range c.status() {
 		emit := func(desc *prometheus.Desc, kind prometheus.ValueType, value float64, labels ...string) {
 			metrics <- prometheus.MustNewConstMetric(desc, kind, value, append([]string{s.App, s.Source}, labels...)...)

@@ -9,8 +9,7 @@ import (
 	"time"
 
 	"github.com/sublet/sublet/internal/gateway/upstream"
-	"github.com/sublet/sublet/internal/telemetry/advice"
-	"github.com/sublet/sublet/internal/telemetry/sampling"
+	"github.com/sublet/sublet/internal/telemetry/stats"
 )
 
 const (
@@ -23,15 +22,15 @@ const (
 	rememberFor = time.Hour
 )
 
-// Advised is the advice for all namespaces.
-type Advised struct {
-	Scope  Scope           `json:"scope"`
-	Advice []advice.Advice `json:"advice"`
+// An AdviceList is the advice for all namespaces.
+type AdviceList struct {
+	Scope  Scope    `json:"scope"`
+	Advice []Advice `json:"advice"`
 }
 
 // For returns the advice that bears on a login: its own, its app's and its tenants'.
-func (a Advised) For(login string) []advice.Advice {
-	return slices.DeleteFunc(slices.Clone(a.Advice), func(a advice.Advice) bool {
+func (a AdviceList) For(login string) []Advice {
+	return slices.DeleteFunc(slices.Clone(a.Advice), func(a Advice) bool {
 		return a.Login != login && !isTenantOf(a.Login, login) && !isTenantOf(login, a.Login)
 	})
 }
@@ -41,54 +40,55 @@ func isTenantOf(login, app string) bool {
 }
 
 // Advice says which namespaces have outgrown sharing.
-func (s *Service) Advice(ctx context.Context) (Advised, error) {
+func (s *Service) Advice(ctx context.Context) (AdviceList, error) {
 	s.advising.Lock()
 	defer s.advising.Unlock()
-	if time.Since(s.asOf) < adviceFresh {
-		return s.advised, nil
+	if time.Since(s.advisedAt) < adviceFresh {
+		return s.lastAdvice, nil
 	}
 	config := s.layout()
-	r, err := s.ask(ctx, question{Leaders: config.servers(), Findings: true})
+	r, err := s.ask(ctx, question{Heaviest: config.groupsByServer(), Findings: true})
 	if err == nil {
 		err = s.findNoise(ctx, config, r)
 	}
 	if err != nil {
-		return Advised{}, err
+		return AdviceList{}, err
 	}
-	all := append([]advice.Advice{}, s.remembered()...)
+	all := append([]Advice{}, s.remembered()...)
 	for name, home := range config.homes {
-		p, err := config.find(name.String())
+		ns, err := config.find(name.String())
 		if backend := config.Backends[home]; err == nil && backend != nil {
-			app := *p.app
+			app := *ns.app
 			app.Login = name.String()
-			all = slices.Concat(all, needs(&app, home, backend), advice.Commands(&app, home, backend.Facts(), r.lacks(app.Login)))
+			all = slices.Concat(all, adviseOnBackend(&app, home, backend), adviseOnCommands(&app, home, backend.Facts(), r.missingCommands(app.Login)))
 		}
 	}
-	slices.SortStableFunc(all, func(a, b advice.Advice) int { return cmp.Compare(a.Login, b.Login) })
-	s.advised, s.asOf = Advised{Scope: r.scope, Advice: append([]advice.Advice{}, all...)}, time.Now()
-	return s.advised, nil
+	slices.SortStableFunc(all, func(a, b Advice) int { return cmp.Compare(a.Login, b.Login) })
+	s.lastAdvice = AdviceList{Scope: r.scope, Advice: append([]Advice{}, all...)}
+	s.advisedAt = time.Now()
+	return s.lastAdvice, nil
 }
 
-// needs returns the advice for the first of a backend's primaries that calls for any.
-func needs(app *advice.App, name string, backend *upstream.Backend) []advice.Advice {
+// adviseOnBackend returns the advice for the first of a backend's primaries that calls for any.
+func adviseOnBackend(app *App, name string, backend *upstream.Backend) []Advice {
 	for _, node := range backend.Shape().Nodes {
-		if all := advice.Needs(app, name, node.Info()); all != nil {
+		if all := adviseOnNeeds(app, name, node.Info()); all != nil {
 			return all
 		}
 	}
 	return nil
 }
 
-func (r *answers) lacks(login string) []sampling.Lack {
-	sums := map[string]sampling.Lack{}
+func (r *answers) missingCommands(login string) []stats.MissingCommand {
+	sums := map[string]stats.MissingCommand{}
 	for _, a := range r.all {
-		for _, lack := range a.Lacks {
-			if sum := sums[lack.Command]; lack.Login == login {
-				lack.Calls += sum.Calls
-				if sum.Last.After(lack.Last) {
-					lack.Last = sum.Last
+		for _, missing := range a.Missing {
+			if sum := sums[missing.Command]; missing.Login == login {
+				missing.Calls += sum.Calls
+				if sum.Last.After(missing.Last) {
+					missing.Last = sum.Last
 				}
-				sums[lack.Command] = lack
+				sums[missing.Command] = missing
 			}
 		}
 	}
@@ -97,24 +97,25 @@ func (r *answers) lacks(login string) []sampling.Lack {
 
 // findNoise tests the namespaces that have led a backend's load on any gateway, and remembers what it finds.
 func (s *Service) findNoise(ctx context.Context, config *layout, r *answers) error {
-	var found []advice.Advice
+	var found []Advice
 	leading := map[string]bool{}
 	for _, a := range r.all {
 		found = append(found, a.Noisy...)
 	}
-	for server, group := range config.servers() {
-		var nominated [][]sampling.Match
+	for server, group := range config.groupsByServer() {
+		var nominated [][]stats.Match
 		for _, a := range r.all {
-			nominated = append(nominated, a.Leaders[server])
+			nominated = append(nominated, a.Heaviest[server])
 		}
 		suspects := shortlist(nominated, maxSuspects)
 		if len(suspects) == 0 {
 			continue
 		}
-		q := question{Histories: map[string]sampling.Group{"": group}}
+		q := question{Histories: map[string]stats.Group{"": group}}
 		for _, login := range suspects {
 			away := slices.DeleteFunc(slices.Clone(group.Without), func(tenant string) bool { return !isTenantOf(tenant, login) })
-			q.Histories[login], leading[login] = sampling.Group{With: []string{login}, Without: away}, true
+			q.Histories[login] = stats.Group{With: []string{login}, Without: away}
+			leading[login] = true
 		}
 		histories, err := s.ask(ctx, q)
 		if err != nil {
@@ -122,8 +123,8 @@ func (s *Service) findNoise(ctx context.Context, config *layout, r *answers) err
 		}
 		all := histories.history("")
 		for _, login := range suspects {
-			if p, err := config.find(login); err == nil {
-				if a, noisy := advice.Neighbour(login, p.backend, histories.history(login), all); noisy {
+			if ns, err := config.find(login); err == nil {
+				if a, noisy := adviseOnNoise(login, ns.backend, histories.history(login), all); noisy {
 					found = append(found, a)
 				}
 			}
@@ -133,7 +134,7 @@ func (s *Service) findNoise(ctx context.Context, config *layout, r *answers) err
 	return nil
 }
 
-func (s *Service) remember(config *layout, found []advice.Advice, leading map[string]bool) {
+func (s *Service) remember(config *layout, found []Advice, leading map[string]bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, a := range found {
@@ -142,16 +143,16 @@ func (s *Service) remember(config *layout, found []advice.Advice, leading map[st
 		}
 	}
 	for login, a := range s.noisy {
-		p, err := config.find(login)
-		if err != nil || p.backend != a.Backend || (time.Since(a.Seen) > rememberFor && !leading[login]) {
+		ns, err := config.find(login)
+		if err != nil || ns.backend != a.Backend || (time.Since(a.Seen) > rememberFor && !leading[login]) {
 			delete(s.noisy, login)
-		} else if app := s.noisy[p.app.Login]; login != p.app.Login && app.Seen.Sub(a.Seen) < adviseEvery {
-			delete(s.noisy, p.app.Login) // The tenant explains it.
+		} else if app := s.noisy[ns.app.Login]; login != ns.app.Login && app.Seen.Sub(a.Seen) < adviseEvery {
+			delete(s.noisy, ns.app.Login) // The tenant explains it.
 		}
 	}
 }
 
-func (s *Service) remembered() []advice.Advice {
+func (s *Service) remembered() []Advice {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Collect(maps.Values(s.noisy))
@@ -166,8 +167,8 @@ func (s *Service) keepAdvising(ctx context.Context) {
 			return
 		case <-ticker.C:
 		}
-		for _, group := range s.layout().servers() {
-			if len(s.options.Watcher.Leaders(group)) > 0 {
+		for _, group := range s.layout().groupsByServer() {
+			if len(s.options.Aggregator.Heaviest(group)) > 0 {
 				_, _ = s.Advice(ctx)
 				break
 			}

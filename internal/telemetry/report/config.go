@@ -9,8 +9,7 @@ import (
 	"github.com/sublet/sublet/internal/gateway/upstream"
 	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
-	"github.com/sublet/sublet/internal/telemetry/advice"
-	"github.com/sublet/sublet/internal/telemetry/sampling"
+	"github.com/sublet/sublet/internal/telemetry/stats"
 )
 
 // ErrUnknown is wrapped by the error for a login that the configuration does not have.
@@ -18,7 +17,7 @@ var ErrUnknown = errors.New("no such namespace")
 
 // A Config is what a reload replaces.
 type Config struct {
-	Apps     []advice.App
+	Apps     []App
 	Backends map[string]*upstream.Backend
 	// Homes returns the backend of every app, and of each tenant that does not live with its app.
 	Homes func() map[keyspace.Name]string
@@ -38,51 +37,51 @@ func (s *Service) layout() *layout {
 	return &layout{config, config.Homes()}
 }
 
-func (c *layout) app(login string) *advice.App {
-	if i := slices.IndexFunc(c.Apps, func(a advice.App) bool { return a.Login == login }); i >= 0 {
+func (c *layout) app(login string) *App {
+	if i := slices.IndexFunc(c.Apps, func(a App) bool { return a.Login == login }); i >= 0 {
 		return &c.Apps[i]
 	}
 	return nil
 }
 
-// servers returns who lives on each backend, by the first of its names.
-func (c *layout) servers() map[string]sampling.Group {
+// groupsByServer returns who lives on each backend, by the first of its names.
+func (c *layout) groupsByServer() map[string]stats.Group {
 	first := map[*upstream.Backend]string{}
 	for name, backend := range c.Backends {
 		first[backend] = min(cmp.Or(first[backend], name), name)
 	}
-	groups := map[string]sampling.Group{}
+	groups := map[string]stats.Group{}
 	for name, home := range c.homes {
 		here, apps := first[c.Backends[home]], first[c.Backends[c.homes[name.AppName()]]]
 		if name.Tenant == "" || here != apps {
-			groups[here] = sampling.Group{With: append(groups[here].With, name.String()), Without: groups[here].Without}
+			groups[here] = stats.Group{With: append(groups[here].With, name.String()), Without: groups[here].Without}
 		}
 		if here != apps {
-			groups[apps] = sampling.Group{With: groups[apps].With, Without: append(groups[apps].Without, name.String())}
+			groups[apps] = stats.Group{With: groups[apps].With, Without: append(groups[apps].Without, name.String())}
 		}
 	}
 	return groups
 }
 
-// A place is a login that the configuration has.
-type place struct {
+// A namespace is a login that the configuration has.
+type namespace struct {
 	name    keyspace.Name
-	app     *advice.App
+	app     *App
 	backend string
 	limits  admission.Limits
 }
 
-func (c *layout) find(login string) (place, error) {
-	name, err := sampling.ParseLogin(login)
+func (c *layout) find(login string) (namespace, error) {
+	name, err := stats.ParseLogin(login)
 	if err != nil {
-		return place{}, fmt.Errorf("%w: %w", ErrUnknown, err)
+		return namespace{}, fmt.Errorf("%w: %w", ErrUnknown, err)
 	}
 	switch app := c.app(name.AppName().String()); {
 	case app == nil:
-		return place{}, fmt.Errorf("%w: the config has no app %s", ErrUnknown, name.AppName())
+		return namespace{}, fmt.Errorf("%w: the config has no app %s", ErrUnknown, name.AppName())
 	case name.Tenant != "" && !app.Limits.Tenanted:
-		return place{}, fmt.Errorf("%w: %s has no tenants", ErrUnknown, app.Login)
+		return namespace{}, fmt.Errorf("%w: %s has no tenants", ErrUnknown, app.Login)
 	default:
-		return place{name, app, cmp.Or(c.homes[name], c.homes[name.AppName()]), sampling.LimitsOf(&app.Limits, name.Tenant)}, nil
+		return namespace{name, app, cmp.Or(c.homes[name], c.homes[name.AppName()]), stats.LimitsOf(&app.Limits, name.Tenant)}, nil
 	}
 }

@@ -12,15 +12,14 @@ import (
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/ops/survey"
 	"github.com/sublet/sublet/internal/telemetry/counter"
-	"github.com/sublet/sublet/internal/telemetry/sampling"
 	"github.com/sublet/sublet/internal/telemetry/stats"
 )
 
 const (
 	// MaxRows is the most that one List has.
 	MaxRows = 500
-	// frequent is how many hot keys, commands and refusals a Page has.
-	frequent = 10
+	// maxFrequent is how many hot keys, commands and refusals a Page has.
+	maxFrequent = 10
 )
 
 // ErrSearch is wrapped by the error for a search that makes no sense.
@@ -37,11 +36,11 @@ type List struct {
 	Next string `json:"next,omitempty"`
 }
 
-func (c *layout) check(s *sampling.Search) error {
+func (c *layout) check(s *stats.Search) error {
 	s.Sort = cmp.Or(s.Sort, "trouble")
 	switch {
-	case !slices.Contains(sampling.Sorts(), s.Sort):
-		return fmt.Errorf("%w: sort must be one of %s", ErrSearch, strings.Join(sampling.Sorts(), ", "))
+	case !slices.Contains(stats.Sorts(), s.Sort):
+		return fmt.Errorf("%w: sort must be one of %s", ErrSearch, strings.Join(stats.Sorts(), ", "))
 	case s.Limit < 1 || s.Limit > MaxRows:
 		return fmt.Errorf("%w: limit must be from 1 to %d", ErrSearch, MaxRows)
 	case s.After != "" && s.Sort != "name":
@@ -55,9 +54,9 @@ func (c *layout) check(s *sampling.Search) error {
 }
 
 // List searches all namespaces. Each process names its own first, and then all give
-// their figures for those. So every figure is whole, and the order is exact unless a
+// their snapshots of those. So every number is whole, and the order is exact unless a
 // namespace is among the first on no one process.
-func (s *Service) List(ctx context.Context, search sampling.Search) (List, error) {
+func (s *Service) List(ctx context.Context, search stats.Search) (List, error) {
 	config := s.layout()
 	if err := config.check(&search); err != nil {
 		return List{}, err
@@ -67,7 +66,7 @@ func (s *Service) List(ctx context.Context, search sampling.Search) (List, error
 		return List{}, err
 	}
 	list := List{Scope: found.scope, Namespaces: []Row{}}
-	var nominated [][]sampling.Match
+	var nominated [][]stats.Match
 	for _, a := range found.all {
 		list.Matched, list.Troubled = max(list.Matched, a.Found.Matched), max(list.Troubled, a.Found.Troubled)
 		nominated = append(nominated, a.Found.Best)
@@ -76,22 +75,22 @@ func (s *Service) List(ctx context.Context, search sampling.Search) (List, error
 	if len(logins) == 0 {
 		return list, nil
 	}
-	if found, err = s.ask(ctx, question{Figures: logins}); err != nil {
+	if found, err = s.ask(ctx, question{Snapshots: logins}); err != nil {
 		return List{}, err
 	}
 	rows, troubled := map[string]Row{}, 0
-	var ranked []sampling.Match
+	var ranked []stats.Match
 	for _, login := range logins {
-		if p, err := config.find(login); err == nil { // Another process's config may have other apps.
-			f, _ := found.figures(login)
-			rows[login] = s.row(&p, f)
-			ranked = append(ranked, sampling.Match{Login: login, Score: sampling.Score(search.Sort, s.symptoms, f, &p.limits)})
-			if len(rows[login].Troubles) > 0 && (p.name.Tenant != "" || !p.app.Limits.Tenanted) {
+		if ns, err := config.find(login); err == nil { // Another process's config may have other apps.
+			f, _ := found.snapshot(login)
+			rows[login] = s.row(&ns, f)
+			ranked = append(ranked, stats.Match{Login: login, Score: stats.Score(search.Sort, s.symptoms, f, &ns.limits)})
+			if len(rows[login].Troubles) > 0 && (ns.name.Tenant != "" || !ns.app.Limits.Tenanted) {
 				troubled++
 			}
 		}
 	}
-	for _, m := range sampling.Best(ranked, search.Limit) {
+	for _, m := range stats.Best(ranked, search.Limit) {
 		list.Namespaces = append(list.Namespaces, rows[m.Login])
 	}
 	list.Scope = found.scope
@@ -106,16 +105,16 @@ func (s *Service) List(ctx context.Context, search sampling.Search) (List, error
 }
 
 // shortlist returns the n logins whose scores add up highest.
-func shortlist(nominated [][]sampling.Match, n int) (logins []string) {
+func shortlist(nominated [][]stats.Match, n int) (logins []string) {
 	scores := map[string]float64{}
 	for _, m := range slices.Concat(nominated...) {
 		scores[m.Login] += m.Score
 	}
-	var all []sampling.Match
+	var all []stats.Match
 	for login, score := range scores {
-		all = append(all, sampling.Match{Login: login, Score: score})
+		all = append(all, stats.Match{Login: login, Score: score})
 	}
-	for _, m := range sampling.Best(all, n) {
+	for _, m := range stats.Best(all, n) {
 		logins = append(logins, m.Login)
 	}
 	return logins
@@ -127,7 +126,7 @@ type Page struct {
 	Namespace Row   `json:"namespace"`
 	// Exposure says why memory protection does not hold on its backend, if it does not.
 	Exposure string `json:"exposure,omitempty"`
-	// Seen is false for a tenant that no process has figures for.
+	// Seen is false for a tenant that no process has seen.
 	Seen     bool             `json:"seen"`
 	HotKeys  []stats.Frequent `json:"hot_keys"`
 	Commands []stats.Frequent `json:"commands"`
@@ -137,46 +136,49 @@ type Page struct {
 
 // Page returns the page of a login.
 func (s *Service) Page(ctx context.Context, login string) (Page, error) {
-	p, err := s.layout().find(login)
+	ns, err := s.layout().find(login)
 	if err != nil {
 		return Page{}, err
 	}
-	r, err := s.ask(ctx, question{Figures: []string{login}, Detail: login, Exposures: true})
+	r, err := s.ask(ctx, question{Snapshots: []string{login}, Detail: login, Exposures: true})
 	if err != nil {
 		return Page{}, err
 	}
-	sum := sampling.Detail{Since: r.second}
+	sum := stats.Detail{Since: r.second}
 	for _, a := range r.all {
 		if d := a.Detail; d != nil {
-			sum.History, sum.Since = sum.History.Merge(d.History), min(sum.Since, d.Since)
-			sum.Keys, sum.Commands, sum.Refusals = append(sum.Keys, d.Keys...), append(sum.Commands, d.Commands...), append(sum.Refusals, d.Refusals...)
+			sum.History = sum.History.Merge(d.History)
+			sum.Since = min(sum.Since, d.Since)
+			sum.Keys = append(sum.Keys, d.Keys...)
+			sum.Commands = append(sum.Commands, d.Commands...)
+			sum.Refusals = append(sum.Refusals, d.Refusals...)
 		}
 	}
 	most := func(all []stats.Frequent) []stats.Frequent {
-		all = stats.MostFrequent(all, frequent)
+		all = stats.MostFrequent(all, maxFrequent)
 		for i := range all {
 			all[i].Rate = round(all[i].Rate)
 		}
 		return all
 	}
-	f, seen := r.figures(login)
+	f, seen := r.snapshot(login)
 	return Page{
-		Scope: r.scope, Namespace: s.row(&p, f), Seen: seen, History: newSeries(sum.History, sum.Since, r.second, f.KnownMemory()),
-		HotKeys: most(sum.Keys), Commands: most(sum.Commands), Refusals: most(sum.Refusals), Exposure: r.exposure(p.backend),
+		Scope: r.scope, Namespace: s.row(&ns, f), Seen: seen, History: newSeries(sum.History, sum.Since, r.second, f.KnownMemory()),
+		HotKeys: most(sum.Keys), Commands: most(sum.Commands), Refusals: most(sum.Refusals), Exposure: r.exposure(ns.backend),
 	}, nil
 }
 
 // Memory returns a survey of a login's keys. It waits a moment for one that is
 // under way, and then gives the last, or the part that there is.
 func (s *Service) Memory(login string) (survey.Result, error) {
-	p, err := s.layout().find(login)
-	if err == nil && p.name.Tenant == counter.Other {
+	ns, err := s.layout().find(login)
+	if err == nil && ns.name.Tenant == counter.Other {
 		err = fmt.Errorf("%w: %s stands for many tenants", ErrUnknown, counter.Other)
 	}
 	if err != nil {
 		return survey.Result{}, err
 	}
-	return s.surveys.Get(p.name, p.app.Limits.Tenanted, time.Second), nil
+	return s.surveys.Get(ns.name, ns.app.Limits.Tenanted, time.Second), nil
 }
 
 // Contexts returns the last whole survey of each app, and has old ones renewed at a slow pace.

@@ -8,9 +8,8 @@ import (
 	"strconv"
 
 	"github.com/sublet/sublet/internal/invalidation/worker"
-	"github.com/sublet/sublet/internal/telemetry/advice"
-	"github.com/sublet/sublet/internal/telemetry/sampling"
 	"github.com/sublet/sublet/internal/telemetry/stats"
+	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
 // stuckAfter is the age, in seconds, of an event that shows its source to be held up.
@@ -69,18 +68,18 @@ func (s *Service) Overview(ctx context.Context, history bool) (Overview, error) 
 	config := s.layout()
 	q := question{Sources: true, Exposures: true}
 	for _, app := range config.Apps {
-		q.Figures = append(q.Figures, app.Login)
+		q.Snapshots = append(q.Snapshots, app.Login)
 	}
 	if history {
-		q.Histories = map[string]sampling.Group{"": {With: q.Figures}}
+		q.Histories = map[string]stats.Group{"": {With: q.Snapshots}}
 	}
 	r, err := s.ask(ctx, q)
 	if err != nil {
 		return Overview{}, err
 	}
-	var total stats.Figures
-	for _, login := range q.Figures {
-		f, _ := r.figures(login)
+	var total stats.Snapshot
+	for _, login := range q.Snapshots {
+		f, _ := r.snapshot(login)
 		total.Add(f)
 	}
 	o := Overview{Scope: r.scope, Total: measure(&total), Backends: s.Backends(), Invalidation: r.sources(config)}
@@ -104,12 +103,12 @@ func (s *Service) Backends() []Backend {
 	config, all := s.config.Load(), []Backend{}
 	backends, exposures := config.Backends, config.Exposures()
 	for _, name := range slices.Sorted(maps.Keys(backends)) {
-		facts := backends[name].Facts()
-		b := Backend{Name: name, Policy: facts.Fields["maxmemory_policy"], Persists: advice.Persists(facts)}
+		info := backends[name].Facts()
+		b := Backend{Name: name, Policy: info.Fields["maxmemory_policy"], Persists: persists(info)}
 		if err := backends[name].Ready(); err != nil {
 			b.Error = err.Error()
 		} else {
-			b.Server, b.Version = facts.Server()
+			b.Server, b.Version = info.Server()
 		}
 		for _, node := range backends[name].Shape().Nodes {
 			used, _ := strconv.ParseInt(node.Info().Fields["used_memory"], 10, 64)
@@ -117,7 +116,7 @@ func (s *Service) Backends() []Backend {
 			b.Memory, b.MaxMemory = b.Memory+used, b.MaxMemory+most
 		}
 		if s.options.Gateway {
-			b.setExposure(stats.Text(exposures[name]))
+			b.setExposure(units.Escape(exposures[name]))
 		}
 		all = append(all, b)
 	}
@@ -135,8 +134,12 @@ func (r *answers) sources(config *layout) []Source {
 		for _, status := range a.Sources {
 			id := [2]string{status.App, status.Source}
 			s := sums[id]
-			s.Backlog, s.Oldest, s.Error = max(s.Backlog, status.Backlog), max(s.Oldest, status.Oldest), cmp.Or(s.Error, status.Error)
-			s.Applied, s.Ignored, s.Dead = s.Applied+status.Applied, s.Ignored+status.Ignored, s.Dead+status.Dead
+			s.Backlog = max(s.Backlog, status.Backlog)
+			s.Oldest = max(s.Oldest, status.Oldest)
+			s.Error = cmp.Or(s.Error, status.Error)
+			s.Applied += status.Applied
+			s.Ignored += status.Ignored
+			s.Dead += status.Dead
 			for i, n := range status.Lag {
 				s.Lag[i] += n
 			}
@@ -152,15 +155,15 @@ func (r *answers) sources(config *layout) []Source {
 	for id, s := range sums {
 		source := Source{
 			App: id[0], Source: id[1], Workers: s.workers, Backlog: s.Backlog, Oldest: round(s.Oldest),
-			Applied: s.Applied, Ignored: s.Ignored, Dead: s.Dead, P50: lag(&s.Status, 0.5), P99: lag(&s.Status, 0.99),
+			Applied: s.Applied, Ignored: s.Ignored, Dead: s.Dead, P50: lagQuantile(&s.Status, 0.5), P99: lagQuantile(&s.Status, 0.99),
 		}
 		switch {
 		case s.Error != "":
-			source.Trouble = stats.Text(s.Error)
+			source.Trouble = units.Escape(s.Error)
 		case s.workers == 0:
 			source.Trouble = "no worker is running"
 		case s.Oldest > stuckAfter:
-			source.Trouble = "an event has waited for " + stats.Duration(s.Oldest)
+			source.Trouble = "an event has waited for " + units.Duration(s.Oldest)
 		}
 		all = append(all, source)
 	}
@@ -168,8 +171,8 @@ func (r *answers) sources(config *layout) []Source {
 	return all
 }
 
-// lag returns a quantile of a source's lags, as Prometheus would estimate it.
-func lag(s *worker.Status, q float64) *float64 {
+// lagQuantile returns a quantile of a source's lags, as Prometheus would estimate it.
+func lagQuantile(s *worker.Status, q float64) *float64 {
 	if s.Applied == 0 {
 		return nil
 	}

@@ -1,15 +1,11 @@
 package report
 
 import (
-	"cmp"
-	"fmt"
 	"math"
-	"slices"
 
 	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/telemetry/counter"
 	"github.com/sublet/sublet/internal/telemetry/stats"
-	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
 // A Row is how one namespace stands. An app's includes its tenants.
@@ -70,7 +66,7 @@ func quantile(h *stats.Histogram, q float64) *float64 {
 	return nil
 }
 
-func measure(f *stats.Figures) Measures {
+func measure(f *stats.Snapshot) Measures {
 	m := Measures{
 		Ops: round(f.Pace), HitRate: ratio(f.Recent[counter.Hits], f.Recent.Lookups()),
 		P50: quantile(&f.Latency, 0.5), P99: quantile(&f.Latency, 0.99),
@@ -81,96 +77,15 @@ func measure(f *stats.Figures) Measures {
 	for id, rate := range f.Rates {
 		m.PerSecond[id] = round(rate)
 	}
-	if f.Sized() {
+	if f.SizeKnown() {
 		m.Memory, m.Keys = new(f.Memory), new(f.Keys)
 	}
 	return m
 }
 
-func (s *Service) row(p *place, f *stats.Figures) Row {
+func (s *Service) row(ns *namespace, f *stats.Snapshot) Row {
 	return Row{
-		Login: p.name.String(), App: p.app.Login, Tenant: p.name.Tenant, Backend: p.backend, Tenanted: p.app.Limits.Tenanted,
-		Measures: measure(f), MemoryLimit: p.limits.Memory, Eviction: p.limits.Eviction, Troubles: s.symptoms.Diagnose(f, &p.limits),
+		Login: ns.name.String(), App: ns.app.Login, Tenant: ns.name.Tenant, Backend: ns.backend, Tenanted: ns.app.Limits.Tenanted,
+		Measures: measure(f), MemoryLimit: ns.limits.Memory, Eviction: ns.limits.Eviction, Troubles: s.symptoms.Diagnose(f, &ns.limits),
 	}
-}
-
-func (s *Scope) describe(cut bool) {
-	slices.SortFunc(s.Processes, func(a, b Process) int { return cmp.Or(cmp.Compare(a.Host, b.Host), a.Started.Compare(b.Started)) })
-	var silent, alone int
-	for _, p := range s.Processes {
-		switch {
-		case !p.Answered:
-			silent++
-			continue
-		case p.Gateway:
-			s.Gateways++
-		default:
-			alone++
-		}
-		if p.Worker {
-			s.Workers++
-		}
-	}
-	who := units.Count(s.Gateways, "gateway")
-	if alone > 0 {
-		who += " and " + units.Count(alone, "worker")
-	}
-	s.Complete = silent == 0 && !cut && len(s.Processes) > 0
-	switch {
-	case s.Complete:
-		s.Text = "All gateways (" + who + ")"
-	case len(s.Processes) == 0 && !cut:
-		s.Text = "No gateway answered"
-	case silent > 0:
-		s.Text = fmt.Sprintf("Only %s: %d more did not answer", who, silent)
-	default:
-		s.Text = "Only " + who + ": a backend cannot carry questions to any others"
-	}
-}
-
-// A Series is a history as columns, with a value for each second.
-type Series struct {
-	Start int64 `json:"start"` // Unix time
-
-	Ops             []float64  `json:"ops"`
-	BytesIn         []float64  `json:"bytes_in"`
-	BytesOut        []float64  `json:"bytes_out"`
-	HitRate         []*float64 `json:"hit_rate"`
-	P50             []*float64 `json:"p50_seconds"`
-	P99             []*float64 `json:"p99_seconds"`
-	Refusals        []float64  `json:"refusals"`
-	Throttled       []float64  `json:"throttled"`
-	Quota           []float64  `json:"evicted_quota"`
-	FairShare       []float64  `json:"evicted_fair_share"`
-	Redis           []float64  `json:"evicted_redis"`
-	InvalidationLag []*float64 `json:"invalidation_lag_seconds"`
-	Memory          []*int64   `json:"memory_bytes"`
-}
-
-// newSeries covers the seconds from since until before end. memory is as it is now, or figure.Unknown.
-func newSeries(h stats.History, since, end, memory int64) Series {
-	s := Series{Start: min(max(since, end-stats.HistorySeconds+1), end-1)}
-	if len(h) > 0 {
-		memory = h[0].Memory
-	}
-	for second := s.Start; second < end; second++ {
-		p := h.At(second)
-		if p.Memory != 0 || p.Rates != (counter.Counts{}) {
-			memory = p.Memory
-		}
-		r := &p.Rates
-		var known *int64
-		if memory >= 0 {
-			known = new(memory)
-		}
-		s.Ops, s.Memory = append(s.Ops, round(r[counter.Commands])), append(s.Memory, known)
-		s.BytesIn, s.BytesOut = append(s.BytesIn, round(r[counter.BytesIn])), append(s.BytesOut, round(r[counter.BytesOut]))
-		s.HitRate = append(s.HitRate, ratio(r[counter.Hits], r.Lookups()))
-		s.P50, s.P99 = append(s.P50, quantile(&p.Latency, 0.5)), append(s.P99, quantile(&p.Latency, 0.99))
-		s.Refusals, s.Throttled = append(s.Refusals, round(r[counter.Refusals])), append(s.Throttled, round(r[counter.Slowed]+r[counter.Delayed]))
-		s.Quota, s.FairShare = append(s.Quota, round(r[counter.EvictedByQuota])), append(s.FairShare, round(r[counter.EvictedByShare]))
-		s.Redis = append(s.Redis, round(r[counter.EvictedByRedis]))
-		s.InvalidationLag = append(s.InvalidationLag, ratio(r[counter.InvalidationLag]/1e6, r[counter.Invalidations]))
-	}
-	return s
 }

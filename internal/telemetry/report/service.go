@@ -18,16 +18,15 @@ import (
 	"github.com/sublet/sublet/internal/ops/operator"
 	"github.com/sublet/sublet/internal/ops/survey"
 	"github.com/sublet/sublet/internal/peers"
-	"github.com/sublet/sublet/internal/telemetry/advice"
-	"github.com/sublet/sublet/internal/telemetry/sampling"
 	"github.com/sublet/sublet/internal/telemetry/stats"
+	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
 // Options are fixed for a service's life.
 type Options struct {
 	Open operator.Opener
 	// The rest is left zero by a process that only asks.
-	Watcher         *sampling.Watcher
+	Aggregator      *stats.Aggregator
 	Sources         func() []worker.Status
 	Version         string
 	Gateway, Worker bool
@@ -43,18 +42,18 @@ type Service struct {
 	stop             context.CancelFunc
 	tasks            sync.WaitGroup
 
-	advising sync.Mutex
-	advised  Advised
-	asOf     time.Time
+	advising   sync.Mutex
+	lastAdvice AdviceList
+	advisedAt  time.Time
 
 	mu    sync.Mutex
-	noisy map[string]advice.Advice // by login
+	noisy map[string]Advice // by login
 }
 
 // Start starts a service that has no apps until Apply.
 func Start(options Options) *Service {
 	s := &Service{
-		options: options, symptoms: stats.AllSymptoms(), noisy: map[string]advice.Advice{},
+		options: options, symptoms: stats.AllSymptoms(), noisy: map[string]Advice{},
 		surveys: survey.NewCache(options.Open, survey.ForPeople()), scraped: survey.NewCache(options.Open, survey.ForScrapes()),
 	}
 	s.config.Store(&Config{Homes: func() map[keyspace.Name]string { return nil }, Exposures: func() map[string]string { return nil }})
@@ -62,12 +61,12 @@ func Start(options Options) *Service {
 	ctx, s.stop = context.WithCancel(context.Background())
 	host, _ := os.Hostname()
 	self := peers.Member{Host: host, PID: os.Getpid(), Version: options.Version, Gateway: options.Gateway, Worker: options.Worker, Started: time.Now().UTC()}
-	if options.Watcher == nil {
+	if options.Aggregator == nil {
 		s.fleet = peers.Join(self, nil)
 		return s
 	}
 	s.fleet = peers.Join(self, s.answer)
-	s.tasks.Go(func() { options.Watcher.Run(ctx) })
+	s.tasks.Go(func() { options.Aggregator.Run(ctx) })
 	s.tasks.Go(func() { s.keepAdvising(ctx) })
 	return s
 }
@@ -75,13 +74,13 @@ func Start(options Options) *Service {
 // Apply puts a configuration in force. It returns when the other processes can be
 // asked, or cannot be reached, or ctx has ended.
 func (s *Service) Apply(ctx context.Context, config Config) {
-	if w := s.options.Watcher; w != nil {
+	if agg := s.options.Aggregator; agg != nil {
 		limits := map[keyspace.Name]admission.App{}
 		for _, app := range config.Apps {
 			name, _ := keyspace.Parse(app.Login)
 			limits[name] = app.Limits
 		}
-		w.Configure(limits)
+		agg.Configure(limits)
 	}
 	s.config.Store(&config)
 	dialers := map[string]peers.Dialer{}
@@ -102,28 +101,28 @@ func (s *Service) Close() {
 
 // A question has any number of parts, and its answer has the same.
 type question struct {
-	Search    *sampling.Search          `json:"search,omitempty"`
-	Figures   []string                  `json:"figures,omitempty"`
-	Detail    string                    `json:"detail,omitempty"`
-	Histories map[string]sampling.Group `json:"histories,omitempty"`
-	Leaders   map[string]sampling.Group `json:"leaders,omitempty"`
-	Sources   bool                      `json:"sources,omitempty"`
-	Findings  bool                      `json:"findings,omitempty"`
-	Exposures bool                      `json:"exposures,omitempty"`
+	Search    *stats.Search          `json:"search,omitempty"`
+	Snapshots []string               `json:"figures,omitempty"`
+	Detail    string                 `json:"detail,omitempty"`
+	Histories map[string]stats.Group `json:"histories,omitempty"`
+	Heaviest  map[string]stats.Group `json:"leaders,omitempty"`
+	Sources   bool                   `json:"sources,omitempty"`
+	Findings  bool                   `json:"findings,omitempty"`
+	Exposures bool                   `json:"exposures,omitempty"`
 }
 
 type answer struct {
-	Second    int64                       `json:"second"` // that is under way, by its clock
-	Found     sampling.Found              `json:"found,omitzero"`
-	Figures   map[string]*stats.Figures   `json:"figures,omitempty"`
-	Detail    *sampling.Detail            `json:"detail,omitempty"`
-	Uncounted bool                        `json:"uncounted,omitempty"` // of Detail, which may have no Figures to say so
-	Histories map[string]stats.History    `json:"histories,omitempty"`
-	Leaders   map[string][]sampling.Match `json:"leaders,omitempty"`
-	Sources   []worker.Status             `json:"sources,omitempty"`
-	Lacks     []sampling.Lack             `json:"lacks,omitempty"`
-	Noisy     []advice.Advice             `json:"noisy,omitempty"`
-	Exposures map[string]string           `json:"exposures,omitempty"`
+	Second    int64                      `json:"second"` // that is under way, by its clock
+	Found     stats.SearchResult         `json:"found,omitzero"`
+	Snapshots map[string]*stats.Snapshot `json:"figures,omitempty"`
+	Detail    *stats.Detail              `json:"detail,omitempty"`
+	Uncounted bool                       `json:"uncounted,omitempty"` // of Detail, which may have no Snapshot to say so
+	Histories map[string]stats.History   `json:"histories,omitempty"`
+	Heaviest  map[string][]stats.Match   `json:"leaders,omitempty"`
+	Sources   []worker.Status            `json:"sources,omitempty"`
+	Missing   []stats.MissingCommand     `json:"lacks,omitempty"`
+	Noisy     []Advice                   `json:"noisy,omitempty"`
+	Exposures map[string]string          `json:"exposures,omitempty"`
 
 	from peers.Member
 }
@@ -133,19 +132,20 @@ func (s *Service) answer(text json.RawMessage) any {
 	if json.Unmarshal(text, &q) != nil {
 		return nil
 	}
-	w := s.options.Watcher
-	a := answer{Second: w.Second(), Figures: w.Figures(q.Figures), Histories: map[string]stats.History{}, Leaders: map[string][]sampling.Match{}}
+	agg := s.options.Aggregator
+	a := answer{Second: agg.Second(), Snapshots: agg.Snapshots(q.Snapshots), Histories: map[string]stats.History{}, Heaviest: map[string][]stats.Match{}}
 	if q.Search != nil {
-		a.Found = w.Find(*q.Search)
+		a.Found = agg.Find(*q.Search)
 	}
 	if q.Detail != "" {
-		a.Detail, a.Uncounted = w.Detail(q.Detail), w.Uncounted(q.Detail)
+		a.Detail = agg.Detail(q.Detail)
+		a.Uncounted = agg.Uncounted(q.Detail)
 	}
 	for name, group := range q.Histories {
-		a.Histories[name] = w.History(group)
+		a.Histories[name] = agg.History(group)
 	}
-	for backend, group := range q.Leaders {
-		a.Leaders[backend] = sampling.Best(w.Leaders(group), maxSuspects)
+	for backend, group := range q.Heaviest {
+		a.Heaviest[backend] = stats.Best(agg.Heaviest(group), maxSuspects)
 	}
 	if q.Sources {
 		a.Sources = s.options.Sources()
@@ -154,26 +154,10 @@ func (s *Service) answer(text json.RawMessage) any {
 		a.Exposures = s.config.Load().Exposures()
 	}
 	if q.Findings {
-		a.Lacks, a.Noisy = w.Lacks(), s.remembered()
+		a.Missing = agg.MissingCommands()
+		a.Noisy = s.remembered()
 	}
 	return a
-}
-
-// A Scope says whose figures a view has.
-type Scope struct {
-	// Complete is set if every gateway and worker answered.
-	Complete  bool      `json:"complete"`
-	Text      string    `json:"text"`
-	Gateways  int       `json:"gateways"`
-	Workers   int       `json:"workers"` // within gateways too
-	Processes []Process `json:"processes"`
-}
-
-// A Process is a gateway or a worker.
-type Process struct {
-	peers.Member
-
-	Answered bool `json:"answered"`
 }
 
 // answers are those to one question. Their histories are by this process's clock, and whole before second.
@@ -199,7 +183,8 @@ func (s *Service) ask(ctx context.Context, q question) (*answers, error) {
 		if skew := now - a.Second; skew < -2 || skew > 2 {
 			a.shift(skew)
 		}
-		r.all, r.second = append(r.all, a), min(r.second, a.Second)
+		r.all = append(r.all, a)
+		r.second = min(r.second, a.Second)
 		r.scope.Processes = append(r.scope.Processes, Process{g.From, true})
 	}
 	for _, member := range given.Silent {
@@ -237,14 +222,14 @@ func (r *answers) exposure(backend string) (why string) {
 	for _, a := range r.all {
 		why = max(why, a.Exposures[backend]) // The same one, in whatever order they answer.
 	}
-	return stats.Text(why)
+	return units.Escape(why)
 }
 
-func (r *answers) figures(login string) (sum *stats.Figures, known bool) {
-	sum = &stats.Figures{Uncounted: r.scope.Gateways == 0}
+func (r *answers) snapshot(login string) (sum *stats.Snapshot, known bool) {
+	sum = &stats.Snapshot{Uncounted: r.scope.Gateways == 0}
 	for _, a := range r.all {
 		sum.Uncounted = sum.Uncounted || a.Uncounted
-		if f := a.Figures[login]; f != nil {
+		if f := a.Snapshots[login]; f != nil {
 			sum.Merge(f)
 			known = true
 		}

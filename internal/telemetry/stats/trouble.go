@@ -7,8 +7,8 @@ import (
 )
 
 const (
-	// enough is how many commands or lookups it takes to judge a share of them.
-	enough = 20
+	// enoughToJudge is how many commands or lookups it takes to judge a share of them.
+	enoughToJudge = 20
 	// slowP99 and lateInvalidation are in seconds.
 	slowP99          = 0.05
 	lateInvalidation = 5
@@ -26,8 +26,8 @@ type Trouble struct {
 type Symptom struct {
 	Reason   string
 	Critical bool
-	Shows    func(f *Figures, l *admission.Limits) bool
-	describe func(f *Figures, l *admission.Limits) string
+	Shows    func(f *Snapshot, l *admission.Limits) bool
+	describe func(f *Snapshot, l *admission.Limits) string
 	fix      string
 }
 
@@ -35,7 +35,7 @@ type Symptom struct {
 type Symptoms []Symptom
 
 // Severity is 0 for a namespace that is well, and higher the worse it is.
-func (all Symptoms) Severity(f *Figures, l *admission.Limits) (severity int) {
+func (all Symptoms) Severity(f *Snapshot, l *admission.Limits) (severity int) {
 	for i := range all {
 		if all[i].Shows(f, l) {
 			severity += 1 << (len(all) - i)
@@ -45,7 +45,7 @@ func (all Symptoms) Severity(f *Figures, l *admission.Limits) (severity int) {
 }
 
 // Diagnose returns a namespace's troubles, the worst first.
-func (all Symptoms) Diagnose(f *Figures, l *admission.Limits) []Trouble {
+func (all Symptoms) Diagnose(f *Snapshot, l *admission.Limits) []Trouble {
 	troubles := []Trouble{}
 	for _, s := range all {
 		if s.Shows(f, l) {
@@ -57,23 +57,23 @@ func (all Symptoms) Diagnose(f *Figures, l *admission.Limits) []Trouble {
 
 // HitRate returns the share of recent lookups that hit, and whether there were
 // enough to go by. With few, it goes further back.
-func (f *Figures) HitRate() (rate float32, sure bool) {
+func (f *Snapshot) HitRate() (rate float32, sure bool) {
 	recent, past := f.Recent.Lookups(), f.PastHits+f.PastMisses
 	switch {
-	case recent >= enough:
+	case recent >= enoughToJudge:
 		return f.Recent[counter.Hits] / recent, true
-	case past >= enough && f.Recent[counter.Misses] > f.Recent[counter.Hits]:
+	case past >= enoughToJudge && f.Recent[counter.Misses] > f.Recent[counter.Hits]:
 		return f.PastHits / past, true
 	}
 	return 0, false
 }
 
-func hitsBelow(f *Figures, share float32) bool {
+func hitsBelow(f *Snapshot, share float32) bool {
 	rate, sure := f.HitRate()
 	return sure && rate < share
 }
 
-func often(f *Figures, events, share float32) bool {
+func often(f *Snapshot, events, share float32) bool {
 	return events >= 5 && events >= share*f.Recent[counter.Commands]
 }
 
@@ -81,53 +81,51 @@ func percent(part, whole float32) string {
 	return units.Percent(int64(min(part, whole)*1000), int64(whole*1000))
 }
 
-func counted(n float32, noun string) string { return units.Count(int64(n), noun) }
-
 // AllSymptoms returns every kind of trouble.
 func AllSymptoms() Symptoms {
 	type (
-		figures = *Figures
-		limits  = *admission.Limits
+		snapshot = *Snapshot
+		limits   = *admission.Limits
 	)
 	return Symptoms{{
 		"oom", true,
-		func(f figures, _ limits) bool { return f.Recent[counter.OutOfMemory] > 0 },
-		func(f figures, _ limits) string {
-			return counted(f.Recent[counter.OutOfMemory], "write") + " refused for memory"
+		func(f snapshot, _ limits) bool { return f.Recent[counter.OutOfMemory] > 0 },
+		func(f snapshot, _ limits) string {
+			return units.Count(f.Recent[counter.OutOfMemory], "write") + " refused for memory"
 		},
 		"Raise its memory limit or the backend's, delete keys, or let it evict.",
 	}, {
 		"overrun", true,
-		func(f figures, _ limits) bool { return f.Recent[counter.Overruns] > 0 },
-		func(f figures, _ limits) string {
-			return counted(f.Recent[counter.Overruns], "script") + " blocked the backend"
+		func(f snapshot, _ limits) bool { return f.Recent[counter.Overruns] > 0 },
+		func(f snapshot, _ limits) string {
+			return units.Count(f.Recent[counter.Overruns], "script") + " blocked the backend"
 		},
 		"Split the script's work into short calls.",
 	}, {
 		"connections", true,
-		func(f figures, _ limits) bool { return f.Recent[counter.TurnedAway] > 0 },
-		func(f figures, _ limits) string {
-			return counted(f.Recent[counter.TurnedAway], "login") + " turned away"
+		func(f snapshot, _ limits) bool { return f.Recent[counter.TurnedAway] > 0 },
+		func(f snapshot, _ limits) string {
+			return units.Count(f.Recent[counter.TurnedAway], "login") + " turned away"
 		},
 		"Look for a leak of connections, or raise limits.connections.",
 	}, {
 		"refused", true,
-		func(f figures, _ limits) bool {
+		func(f snapshot, _ limits) bool {
 			return often(f, f.Recent[counter.Refusals]-f.Recent[counter.OutOfMemory], 0.05)
 		},
-		func(f figures, _ limits) string {
+		func(f snapshot, _ limits) string {
 			return percent(f.Recent[counter.Refusals], f.Recent[counter.Commands]) + " of commands refused"
 		},
 		"Each refusal names the rule that it breaks: change the client or the rule.",
 	}, {
 		"stampede", false,
-		func(f figures, _ limits) bool { return f.Stampedes.Ongoing > 0 },
-		func(f figures, _ limits) string { return "in a stampede for " + Duration(f.Stampedes.Ongoing) },
+		func(f snapshot, _ limits) bool { return f.Stampedes.Ongoing > 0 },
+		func(f snapshot, _ limits) string { return "in a stampede for " + units.Duration(f.Stampedes.Ongoing) },
 		"Shield the hot keys, or read them through the library, so that each is loaded once.",
 	}, {
 		"hit_rate", false,
-		func(f figures, _ limits) bool { return hitsBelow(f, 0.5) },
-		func(f figures, _ limits) string {
+		func(f snapshot, _ limits) bool { return hitsBelow(f, 0.5) },
+		func(f snapshot, _ limits) string {
 			if rate, _ := f.HitRate(); rate > 0 {
 				return "only " + percent(rate, 1) + " of reads hit"
 			}
@@ -137,42 +135,42 @@ func AllSymptoms() Symptoms {
 	}, {
 		"evicted", false,
 		// A cache that is at its own limit and still hits is working as meant.
-		func(f figures, _ limits) bool {
+		func(f snapshot, _ limits) bool {
 			return f.Recent[counter.EvictedByShare]+f.Recent[counter.EvictedByRedis] > 0 || (f.Recent[counter.EvictedByQuota] > 0 && hitsBelow(f, 0.8))
 		},
-		func(f figures, _ limits) string { return counted(f.Recent.Evictions(), "key") + " evicted" },
+		func(f snapshot, _ limits) string { return units.Count(f.Recent.Evictions(), "key") + " evicted" },
 		"For quota, raise its memory limit. For fair share or Redis, the app or the backend is full.",
 	}, {
 		"memory", false,
-		func(f figures, l limits) bool {
+		func(f snapshot, l limits) bool {
 			return l.Memory > 0 && l.Eviction == admission.NoEviction && f.Memory >= l.Memory/10*9
 		},
-		func(f figures, l limits) string {
+		func(f snapshot, l limits) string {
 			return "at " + units.Percent(min(f.Memory, l.Memory), l.Memory) + " of its memory, and cannot evict"
 		},
 		"Raise its memory limit, or delete keys, before its writes are refused.",
 	}, {
 		"invalidation_lag", false,
-		func(f figures, _ limits) bool {
+		func(f snapshot, _ limits) bool {
 			return f.Recent[counter.InvalidationLag] > lateInvalidation*1e6*f.Recent[counter.Invalidations] && f.Recent[counter.Invalidations] > 0
 		},
-		func(f figures, _ limits) string {
-			return "invalidations " + Duration(float64(f.Recent[counter.InvalidationLag]/f.Recent[counter.Invalidations])/1e6) + " late"
+		func(f snapshot, _ limits) string {
+			return "invalidations " + units.Duration(float64(f.Recent[counter.InvalidationLag]/f.Recent[counter.Invalidations])/1e6) + " late"
 		},
 		"Look at the backlog of its sources, and run more workers.",
 	}, {
 		"slow", false,
-		func(f figures, _ limits) bool {
-			return f.Recent[counter.Commands] >= enough && f.Latency.Quantile(0.99) > slowP99
+		func(f snapshot, _ limits) bool {
+			return f.Recent[counter.Commands] >= enoughToJudge && f.Latency.Quantile(0.99) > slowP99
 		},
-		func(f figures, _ limits) string { return "p99 is " + Duration(f.Latency.Quantile(0.99)) },
+		func(f snapshot, _ limits) string { return "p99 is " + units.Duration(f.Latency.Quantile(0.99)) },
 		"Look at its big keys and its commands, and at the advice for a noisy neighbour.",
 	}, {
 		"throttled", false,
-		func(f figures, _ limits) bool {
+		func(f snapshot, _ limits) bool {
 			return often(f, f.Recent[counter.Slowed]+f.Recent[counter.Delayed], 0.05)
 		},
-		func(f figures, _ limits) string {
+		func(f snapshot, _ limits) string {
 			return percent(f.Recent[counter.Slowed]+f.Recent[counter.Delayed], f.Recent[counter.Commands]) + " of commands held back"
 		},
 		"Raise limits.ops or limits.memory, if this load is wanted.",

@@ -1,14 +1,16 @@
-// Package units spells numbers for people. It does no I/O.
+// Package units formats numbers and names for people. It does no I/O.
 package units
 
 import (
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
+	"unicode/utf8"
 )
 
 // Number returns n, which is not negative, with commas between its thousands.
-func Number[T int | int64](n T) string {
+func Number[T int | int64 | uint64](n T) string {
 	s := strconv.FormatInt(int64(n), 10)
 	for at := len(s) - 3; at > 0; at -= 3 {
 		s = s[:at] + "," + s[at:]
@@ -16,12 +18,12 @@ func Number[T int | int64](n T) string {
 	return s
 }
 
-// Count returns "1 key" or "2,000 keys".
-func Count[T int | int64](n T, noun string) string {
-	if n == 1 {
+// Count returns "1 key" or "2,000 keys". It drops a fraction.
+func Count[T int | int64 | uint64 | float32](n T, noun string) string {
+	if int64(n) == 1 {
 		return "1 " + noun
 	}
-	return Number(n) + " " + noun + "s"
+	return Number(int64(n)) + " " + noun + "s"
 }
 
 // Bytes returns a size such as "512 B" or "1.5 MiB".
@@ -68,4 +70,34 @@ func Elapsed(d time.Duration) string {
 		return fmt.Sprintf("%.1fs", d.Seconds())
 	}
 	return Seconds(int64(d.Seconds()))
+}
+
+// Escape makes a user's text safe to show on one line: it escapes the bytes that are not
+// text, or that a terminal would act on.
+func Escape(name string) string {
+	var b strings.Builder
+	for len(name) > 0 {
+		r, size := utf8.DecodeRuneInString(name)
+		if strconv.IsGraphic(r) && (r != utf8.RuneError || size > 1) {
+			b.WriteRune(r)
+		} else {
+			b.WriteString(strings.Trim(strconv.Quote(name[:size]), `"`))
+		}
+		name = name[size:]
+	}
+	return b.String()
+}
+
+// Duration formats seconds to two or three digits, as in 85 µs, 1.2 ms or 340 ms.
+func Duration(seconds float64) string {
+	unit, value := "s", seconds
+	if seconds < 0.0009995 {
+		unit, value = "µs", seconds*1e6
+	} else if seconds < 0.9995 {
+		unit, value = "ms", seconds*1e3
+	}
+	if value < 9.95 {
+		return strconv.FormatFloat(value, 'f', 1, 64) + " " + unit
+	}
+	return strconv.FormatFloat(value, 'f', 0, 64) + " " + unit
 }

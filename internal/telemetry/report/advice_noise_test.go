@@ -1,4 +1,4 @@
-package advice
+package report
 
 import (
 	"math/rand/v2"
@@ -62,7 +62,7 @@ func TestNeighbour(t *testing.T) {
 			for seed := range uint64(20) {
 				random := rand.New(rand.NewPCG(seed, 0))
 				own := history(random, test.own)
-				a, noisy := Neighbour("prod.reports", "main", own, own.Add(history(random, test.others), 1))
+				a, noisy := adviseOnNoise("prod.reports", "main", own, own.Add(history(random, test.others), 1))
 				if noisy != (test.evidence != "") || (noisy && !strings.Contains(a.Evidence[0], test.evidence)) {
 					t.Fatalf("seed %d: got %+v", seed, a)
 				}

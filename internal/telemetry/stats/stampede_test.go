@@ -1,4 +1,4 @@
-package sampling
+package stats
 
 import (
 	"math"
@@ -14,7 +14,7 @@ type rig struct {
 	now     time.Duration
 	random  *rand.Rand
 	fills   map[time.Duration][]uint64
-	endings []ending
+	endings []outcome
 }
 
 func newRig() *rig {
@@ -23,7 +23,7 @@ func newRig() *rig {
 
 // play sends some reads in each tick. Each miss is of a new key, and is filled after load, or for 0 never.
 func (r *rig) play(span time.Duration, reads int, hitRate float64, load time.Duration) {
-	note := func(e *ending) {
+	note := func(e *outcome) {
 		if e != nil {
 			r.endings = append(r.endings, *e)
 		}

@@ -1,4 +1,4 @@
-// Package prom shows the namespaces' figures to Prometheus. It knows nothing
+// Package prom shows the namespaces' statistics to Prometheus. It knows nothing
 // of client connections.
 package prom
 
@@ -14,7 +14,6 @@ import (
 	"github.com/sublet/sublet/internal/invalidation/worker"
 	"github.com/sublet/sublet/internal/telemetry/counter"
 	"github.com/sublet/sublet/internal/telemetry/report"
-	"github.com/sublet/sublet/internal/telemetry/sampling"
 	"github.com/sublet/sublet/internal/telemetry/stats"
 )
 
@@ -30,23 +29,23 @@ const (
 
 // Options are where the metrics come from.
 type Options struct {
-	Meters       *counter.Registry
-	Watcher      *sampling.Watcher
-	Views        *report.Service
+	Counters     *counter.Registry
+	Aggregator   *stats.Aggregator
+	Reports      *report.Service
 	Invalidation func() []worker.Status
 }
 
 // Handler serves the metrics.
 func Handler(opts Options) http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(newCollector(opts.Meters, opts.Watcher), newShared(opts.Views), newSources(opts.Invalidation),
+	registry.MustRegister(newNamespaceCollector(opts.Counters, opts.Aggregator), newReportCollector(opts.Reports), newSourceCollector(opts.Invalidation),
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
 }
 
 // A reading is what one value of the tenant label stands for.
 type reading struct {
-	sampling.Sampled
+	stats.Sampled
 
 	totals                counter.Totals
 	memory, keys, clients int64
@@ -55,7 +54,9 @@ type reading struct {
 func (r *reading) add(table counter.Table, c *counter.Set) {
 	totals := table.Read(c)
 	r.totals.Add(&totals)
-	r.memory, r.keys, r.clients = r.memory+c.Memory.Load(), r.keys+c.Keys.Load(), r.clients+c.Clients.Load()
+	r.memory += c.Memory.Load()
+	r.keys += c.Keys.Load()
+	r.clients += c.Clients.Load()
 }
 
 // size returns NaN for memory or keys that are not known.
@@ -73,18 +74,18 @@ type series struct {
 	read  func(*reading) float64 // NaN leaves the series out
 }
 
-type collector struct {
-	meters  *counter.Registry
-	watcher *sampling.Watcher
-	table   counter.Table
-	series  []series
+type namespaceCollector struct {
+	counters   *counter.Registry
+	aggregator *stats.Aggregator
+	table      counter.Table
+	series     []series
 
 	duration, troubled, tenants *prometheus.Desc
 }
 
-func newCollector(meters *counter.Registry, watcher *sampling.Watcher) *collector {
-	c := &collector{
-		meters: meters, watcher: watcher, table: counter.NewTable(),
+func newNamespaceCollector(counters *counter.Registry, aggregator *stats.Aggregator) *namespaceCollector {
+	c := &namespaceCollector{
+		counters: counters, aggregator: aggregator, table: counter.NewTable(),
 		duration: prometheus.NewDesc("sublet_command_duration_seconds", "Time from sending a command to the backend until its whole reply, from weighted samples."+thisGateway, []string{"app"}, nil),
 		troubled: prometheus.NewDesc("sublet_tenants_in_trouble", "Tenants that show a trouble, with or without a label of their own. An app's own keys count as one."+thisGateway, []string{"app", "reason"}, nil),
 		tenants:  prometheus.NewDesc("sublet_tenants", "Tenants that have been seen."+thisGateway, []string{"app"}, nil),
@@ -124,7 +125,7 @@ func newCollector(meters *counter.Registry, watcher *sampling.Watcher) *collecto
 	return c
 }
 
-func (c *collector) Describe(descs chan<- *prometheus.Desc) {
+func (c *namespaceCollector) Describe(descs chan<- *prometheus.Desc) {
 	for _, s := range c.series {
 		descs <- s.desc
 	}
@@ -133,12 +134,12 @@ func (c *collector) Describe(descs chan<- *prometheus.Desc) {
 	descs <- c.tenants
 }
 
-func (c *collector) Collect(metrics chan<- prometheus.Metric) {
-	for _, app := range c.meters.Apps() {
+func (c *namespaceCollector) Collect(metrics chan<- prometheus.Metric) {
+	for _, app := range c.counters.Apps() {
 		all := app.All()
 		named, rest := all[:min(len(all), 1+MaxTenants)], all[min(len(all), 1+MaxTenants):]
-		login, export := all[0].Name.String(), c.watcher.Export(all[0].Name, named)
-		emit := func(tenant string, sampled sampling.Sampled, counters ...*counter.Set) {
+		login, export := all[0].Name.String(), c.aggregator.Export(all[0].Name, named)
+		emit := func(tenant string, sampled stats.Sampled, counters ...*counter.Set) {
 			r := reading{Sampled: sampled}
 			for _, m := range counters {
 				r.add(c.table, m)

@@ -1,11 +1,9 @@
-package sampling
+package stats
 
 import (
 	"math"
 	"slices"
 	"time"
-
-	"github.com/sublet/sublet/internal/telemetry/stats"
 )
 
 // docs/observability.md defines a stampede in these terms.
@@ -33,10 +31,10 @@ const (
 )
 
 // A detector finds one namespace's stampedes. In each tick it is given the
-// lookups, then the samples, and then it judges. Times are those of the tap.
+// lookups, then the samples, and then it judges. Times are those of the sampler.
 type detector struct {
-	hits, lookups float64         // the baseline, which fades
-	latency       stats.Histogram // likewise
+	hits, lookups float64   // the baseline, which fades
+	latency       Histogram // likewise
 	faded         time.Duration
 
 	slice   slice
@@ -76,8 +74,8 @@ type episode struct {
 	first, before float64 // the hit rates of its first span and its last; negative if none
 }
 
-// An ending is what an episode came to.
-type ending struct {
+// An outcome is what an episode came to.
+type outcome struct {
 	began, took time.Duration
 	misses      float64
 	recovered   bool
@@ -101,7 +99,7 @@ func (s *slice) excess(hitRate, drop, deviations float64) float64 {
 }
 
 // look takes the lookups of the tick that began at from. A burst may end the episode before it.
-func (d *detector) look(from time.Duration, hits, misses float64) (ended *ending) {
+func (d *detector) look(from time.Duration, hits, misses float64) (ended *outcome) {
 	s := &d.slice
 	d.expire(from)
 	if d.episode == nil && from-s.began >= staleSlice {
@@ -139,11 +137,12 @@ func (d *detector) look(from time.Duration, hits, misses float64) (ended *ending
 func (d *detector) answered(at, took time.Duration, weight float32) {
 	e := d.episode
 	if e == nil || e.settled(at) {
-		d.latency[stats.BucketOf(took)] += weight
+		d.latency[BucketOf(took)] += weight
 	}
 	d.slice.answers += float64(weight)
 	if e != nil && took > e.slow {
-		d.slice.slow, d.slice.lastBad = d.slice.slow+float64(weight), max(d.slice.lastBad, at)
+		d.slice.slow += float64(weight)
+		d.slice.lastBad = max(d.slice.lastBad, at)
 	}
 }
 
@@ -170,7 +169,9 @@ func (d *detector) filled(key uint64, at time.Duration) {
 	miss := d.awaited[i]
 	d.awaited = slices.Delete(d.awaited, i, i+1)
 	if e := d.episode; e != nil && e.owns(miss) && at-miss.since > e.slow {
-		e.filled, e.calm, e.lastBad = true, false, max(e.lastBad, at)
+		e.filled = true
+		e.calm = false
+		e.lastBad = max(e.lastBad, at)
 		return
 	} else if e != nil {
 		e.filled = true
@@ -185,8 +186,8 @@ func (e *episode) owns(miss awaited) bool {
 
 func (e *episode) settled(now time.Duration) bool { return e.calm && now-e.calmFrom >= calmFor }
 
-func (e *episode) end(recovered bool) *ending {
-	return &ending{began: e.began, took: e.lastBad - e.began, misses: e.misses, recovered: recovered}
+func (e *episode) end(recovered bool) *outcome {
+	return &outcome{began: e.began, took: e.lastBad - e.began, misses: e.misses, recovered: recovered}
 }
 
 // expire gives up on the misses that have waited too long for a fill.
@@ -200,7 +201,7 @@ func (d *detector) expire(now time.Duration) {
 }
 
 // judge ends the tick that ran from from to now.
-func (d *detector) judge(from, now time.Duration) *ending {
+func (d *detector) judge(from, now time.Duration) *outcome {
 	e, s := d.episode, d.slice
 	if e == nil || e.settled(from) {
 		d.learn(from, now)
@@ -233,7 +234,9 @@ func (d *detector) learn(from, now time.Duration) {
 	if age := now - d.faded; age >= time.Second {
 		// A namespace that reads little keeps enough to have a baseline.
 		keep := min(max(math.Exp(-age.Seconds()/baselineFade.Seconds()), 2*baselineLookups/max(d.lookups, 1)), 1)
-		d.hits, d.lookups, d.faded = d.hits*keep, d.lookups*keep, now
+		d.hits *= keep
+		d.lookups *= keep
+		d.faded = now
 		d.latency.Add(&d.latency, float32(keep-1))
 	}
 	d.hits, d.lookups = d.hits+s.hits, d.lookups+s.hits+s.misses-carried
@@ -249,9 +252,12 @@ func (e *episode) take(s slice) {
 	e.answers, e.late = e.answers+s.answers, e.late+s.slow
 	switch {
 	case s.excess(e.hitRate, calmDrop, calmDeviations) >= 1 || (s.slow > 0 && e.late > 0.01*e.answers):
-		e.calm, e.lastBad, e.misses = false, max(e.lastBad, s.lastBad), e.misses+s.misses
+		e.calm = false
+		e.lastBad = max(e.lastBad, s.lastBad)
+		e.misses += s.misses
 	case !e.calm:
-		e.calm, e.calmFrom = true, max(s.began, e.lastBad)
+		e.calm = true
+		e.calmFrom = max(s.began, e.lastBad)
 		// With no fill in sight, readers that were silent until now were waiting for one.
 		if !e.filled && s.began-e.lastBad < fillPatience {
 			e.lastBad = e.calmFrom
@@ -259,8 +265,8 @@ func (e *episode) take(s slice) {
 	}
 }
 
-// conclude reports whether an episode is over, and its ending if it counts as a stampede.
-func (d *detector) conclude(e *episode, now time.Duration) (ended *ending, over bool) {
+// conclude reports whether an episode is over, and its outcome if it counts as a stampede.
+func (d *detector) conclude(e *episode, now time.Duration) (ended *outcome, over bool) {
 	switch {
 	case e.settled(now):
 		if slices.ContainsFunc(d.awaited, e.owns) {
@@ -270,7 +276,7 @@ func (d *detector) conclude(e *episode, now time.Duration) (ended *ending, over 
 	case now-e.lastRead > abandonAfter:
 		return nil, true
 	case now-e.began > giveUpAfter:
-		d.hits, d.lookups, d.latency = 0, 0, stats.Histogram{}
+		d.hits, d.lookups, d.latency = 0, 0, Histogram{}
 		d.adopt(e)
 		e.lastBad = now
 		return e.end(false), true
@@ -281,13 +287,14 @@ func (d *detector) conclude(e *episode, now time.Duration) (ended *ending, over 
 }
 
 // levelOff ends a cold start whose hit rate has stopped rising.
-func (d *detector) levelOff(e *episode, now time.Duration) (ended *ending, over bool) {
+func (d *detector) levelOff(e *episode, now time.Duration) (ended *outcome, over bool) {
 	rate := e.span.hits / (e.span.hits + e.span.misses)
 	if e.first < 0 {
 		e.first = rate
 	}
 	if e.before < 0 || rate > e.before+0.02 {
-		e.before, e.span = rate, slice{began: now}
+		e.before = rate
+		e.span = slice{began: now}
 		return nil, false
 	}
 	d.adopt(e)

@@ -1,4 +1,4 @@
-package sampling
+package stats
 
 import (
 	"cmp"
@@ -9,7 +9,6 @@ import (
 
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/telemetry/counter"
-	"github.com/sublet/sublet/internal/telemetry/stats"
 )
 
 const (
@@ -22,8 +21,8 @@ const (
 
 // A detail is a namespace's history, and what its samples have most often shown.
 type detail struct {
-	point   stats.Point // under way
-	history stats.History
+	point   Point // under way
+	history History
 	since   int64 // the second from which the history is whole
 	asked   int64 // and in which it was last asked for
 
@@ -31,7 +30,7 @@ type detail struct {
 	seconds                  float32 // that the sketches cover, faded as they are
 }
 
-func (d *detail) advance(counts *counter.Counts, memory int64, s *step) {
+func (d *detail) advance(counts *counter.Counts, memory int64, s *sweepStep) {
 	p := &d.point
 	if last := len(d.history) - 1; *counts != (counter.Counts{}) || (last >= 0 && d.history[last].Memory != memory) {
 		p.Second, p.Memory = s.second, memory
@@ -40,13 +39,13 @@ func (d *detail) advance(counts *counter.Counts, memory int64, s *step) {
 			d.history = append(d.history, *p)
 		}
 	}
-	*p = stats.Point{}
-	for len(d.history) > 0 && d.history[0].Second <= s.second-stats.HistorySeconds {
+	*p = Point{}
+	for len(d.history) > 0 && d.history[0].Second <= s.second-HistorySeconds {
 		d.history = d.history[1:]
 	}
-	d.seconds = (d.seconds + s.seconds) * s.hot
+	d.seconds = (d.seconds + s.seconds) * s.keepSketch
 	for _, sketch := range []sketch{d.keys, d.commands, d.refusals} {
-		sketch.fade(s.hot)
+		sketch.fade(s.keepSketch)
 	}
 }
 
@@ -82,59 +81,61 @@ func appendText(name []byte, s *counter.Sample) []byte {
 }
 
 // giveDetail gives a tenant a detail if there is room.
-func (w *Watcher) giveDetail(t *track) {
-	if t.detail == nil && len(w.detailed) < maxDetailed && t.counters != nil && t.counters.Name.Tenant != "" {
-		t.detail, w.detailed = &detail{since: w.second}, append(w.detailed, t)
+func (agg *Aggregator) giveDetail(ns *namespaceState) {
+	if ns.detail == nil && len(agg.detailed) < maxDetailed && ns.counters != nil && ns.counters.Name.Tenant != "" {
+		ns.detail = &detail{since: agg.second}
+		agg.detailed = append(agg.detailed, ns)
 	}
 }
 
-// worth says how much a tenant needs a detail: most if someone is looking at it,
+// priority says how much a tenant needs a detail: most if someone is looking at it,
 // then if it is in trouble, and then by its load.
-func (w *Watcher) worth(t *track) float32 {
-	if t.detail != nil && w.second-t.detail.asked < stats.HistorySeconds {
-		return math.MaxFloat32 / float32(1+max(w.second-t.detail.asked, 0))
+func (agg *Aggregator) priority(ns *namespaceState) float32 {
+	if ns.detail != nil && agg.second-ns.detail.asked < HistorySeconds {
+		return math.MaxFloat32 / float32(1+max(agg.second-ns.detail.asked, 0))
 	}
-	if t.window == nil {
+	if ns.window == nil {
 		return 0
 	}
-	now, before := &t.window.halves[0], &t.window.halves[1]
+	now, before := &ns.window.halves[0], &ns.window.halves[1]
 	recent := now.counts
 	recent.Add(&before.counts, 1)
 	hurt := recent[counter.Refusals] + recent.Evictions() + recent.Throttles() + max(recent[counter.Misses]-recent[counter.Hits], 0)
 	return (recent[counter.Commands] + recent.Bytes()/1024 + 100*(recent[counter.Costly]+hurt)) / max(now.seconds+before.seconds, 1)
 }
 
-type claim struct {
-	track *track
-	worth float32
+type candidate struct {
+	namespace *namespaceState
+	priority  float32
 }
 
-// propose keeps the strongest few claims, in order.
-func propose(claims []claim, c claim) []claim {
-	if len(claims) == swapsPerSweep && c.worth <= claims[swapsPerSweep-1].worth {
-		return claims
+// propose keeps the strongest few candidates, in order.
+func propose(candidates []candidate, c candidate) []candidate {
+	if len(candidates) == swapsPerSweep && c.priority <= candidates[swapsPerSweep-1].priority {
+		return candidates
 	}
-	at, _ := slices.BinarySearchFunc(claims, c.worth, func(c claim, worth float32) int { return cmp.Compare(worth, c.worth) })
-	claims = slices.Insert(claims, at, c)
-	return claims[:min(len(claims), swapsPerSweep)]
+	at, _ := slices.BinarySearchFunc(candidates, c.priority, func(c candidate, worth float32) int { return cmp.Compare(worth, c.priority) })
+	candidates = slices.Insert(candidates, at, c)
+	return candidates[:min(len(candidates), swapsPerSweep)]
 }
 
-// settleClaims moves details to the tenants that need them much more than their holders.
-func (w *Watcher) settleClaims(claims []claim) {
-	w.detailed = slices.DeleteFunc(w.detailed, func(t *track) bool {
-		if len(t.detail.history) == 0 && w.worth(t) == 0 {
-			t.detail = nil
+// assignDetails moves details to the tenants that need them much more than their holders.
+func (agg *Aggregator) assignDetails(candidates []candidate) {
+	agg.detailed = slices.DeleteFunc(agg.detailed, func(ns *namespaceState) bool {
+		if len(ns.detail.history) == 0 && agg.priority(ns) == 0 {
+			ns.detail = nil
 		}
-		return t.detail == nil
+		return ns.detail == nil
 	})
-	for _, c := range claims {
-		if len(w.detailed) == maxDetailed {
-			least := slices.MinFunc(w.detailed, func(a, b *track) int { return cmp.Compare(w.worth(a), w.worth(b)) })
-			if w.worth(least) >= c.worth/2 {
+	for _, c := range candidates {
+		if len(agg.detailed) == maxDetailed {
+			least := slices.MinFunc(agg.detailed, func(a, b *namespaceState) int { return cmp.Compare(agg.priority(a), agg.priority(b)) })
+			if agg.priority(least) >= c.priority/2 {
 				return
 			}
-			least.detail, w.detailed = nil, slices.DeleteFunc(w.detailed, func(t *track) bool { return t == least })
+			least.detail = nil
+			agg.detailed = slices.DeleteFunc(agg.detailed, func(ns *namespaceState) bool { return ns == least })
 		}
-		w.giveDetail(c.track)
+		agg.giveDetail(c.namespace)
 	}
 }

@@ -1,4 +1,4 @@
-package sampling
+package stats
 
 import (
 	"fmt"
@@ -13,12 +13,11 @@ import (
 	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/telemetry/counter"
-	"github.com/sublet/sublet/internal/telemetry/stats"
 )
 
-// A bench is a watcher on a clock of its own.
+// A bench is an aggregator on a clock of its own.
 type bench struct {
-	*Watcher
+	*Aggregator
 
 	app     *counter.App
 	elapsed time.Duration
@@ -27,8 +26,8 @@ type bench struct {
 }
 
 func newBench() *bench {
-	meters, name := new(counter.Registry), keyspace.Name{Env: "prod", App: "billing"}
-	b := &bench{Watcher: New(meters), app: meters.App(name), random: rand.New(rand.NewPCG(3, 4))}
+	counters, name := new(counter.Registry), keyspace.Name{Env: "prod", App: "billing"}
+	b := &bench{Aggregator: NewAggregator(counters), app: counters.App(name), random: rand.New(rand.NewPCG(3, 4))}
 	b.start = time.Unix(b.second, 0)
 	b.Configure(map[keyspace.Name]admission.App{name: {Tenanted: true}})
 	return b
@@ -43,12 +42,12 @@ func (b *bench) read(tenant, key string, hit bool) {
 	} else {
 		c.Misses.Add(1)
 	}
-	if weight := b.tap.Weigh(c, b.random.Uint32()); weight > 0 {
-		s := counter.Sample{Of: c, Kind: counter.Sent, Weight: weight, Command: "get", Key: b.tap.Hash(c, []byte(key)), At: b.elapsed}
+	if weight := b.sampler.Weigh(c, b.random.Uint32()); weight > 0 {
+		s := counter.Sample{Of: c, Kind: counter.Sent, Weight: weight, Command: "get", Key: b.sampler.Hash(c, []byte(key)), At: b.elapsed}
 		counter.SetText(&s, key)
-		b.tap.Put(&s)
+		b.sampler.Put(&s)
 		s.Kind, s.Took = counter.Answered, time.Millisecond
-		b.tap.Put(&s)
+		b.sampler.Put(&s)
 	}
 }
 
@@ -79,12 +78,12 @@ func TestSamplesOfAFloodStillGiveTrueRates(t *testing.T) {
 			b.read("acme", key, i%10 != 0)
 		}
 	})
-	f := b.Figures([]string{"prod.billing.acme"})["prod.billing.acme"]
+	f := b.Snapshots([]string{"prod.billing.acme"})["prod.billing.acme"]
 	near(t, "the pace", float64(f.Pace), 50_000, 0.01)
 	near(t, "the hit rate", float64(f.Recent[counter.Hits]/f.Recent.Lookups()), 0.9, 0.001)
 	near(t, "the weight of the latencies", f.Latency.Weight(), 400_000, 0.15)
 	near(t, "p99", f.Latency.Quantile(0.99), 0.001, 0.2)
-	for login, want := range map[string]stats.Frequent{
+	for login, want := range map[string]Frequent{
 		"prod.billing.acme": {Name: "hot", Rate: 10_000}, "prod.billing": {Name: "t:acme:hot", Rate: 10_000}, "prod.billing.globex": {Name: `k\x1b\xff`, Rate: 10},
 	} {
 		keys := b.Detail(login).Keys
@@ -95,7 +94,7 @@ func TestSamplesOfAFloodStillGiveTrueRates(t *testing.T) {
 	}
 
 	b.pass(7*time.Minute, func() {})
-	f = b.Figures([]string{"prod.billing.acme"})["prod.billing.acme"]
+	f = b.Snapshots([]string{"prod.billing.acme"})["prod.billing.acme"]
 	if f.Pace != 0 || f.Recent != (counter.Counts{}) || f.Totals[counter.Commands] != 400_000 || len(b.detailed) > 0 {
 		t.Errorf("after a rest: %+v, and %d details", f, len(b.detailed))
 	}
@@ -139,8 +138,8 @@ func TestAnyTenantGetsAHistoryOnceItIsLookedAt(t *testing.T) {
 		}
 	}
 	b.pass(time.Second, all)
-	tenants := b.lookup("prod.billing").app.tracks[1:]
-	last := tenants[slices.IndexFunc(tenants, func(t *track) bool { return t.detail == nil })].login
+	tenants := b.lookup("prod.billing").app.namespaces[1:]
+	last := tenants[slices.IndexFunc(tenants, func(t *namespaceState) bool { return t.detail == nil })].login
 	if d := b.Detail(last); len(d.History) != 0 || b.Detail("prod.billing.unseen") != nil {
 		t.Fatalf("got %+v", d)
 	}
@@ -155,33 +154,33 @@ func TestAZeroIsKnownOnlyOnceItHasBeenCounted(t *testing.T) {
 	want := func(login string, memory int64) {
 		t.Helper()
 		b.pass(time.Second, func() {})
-		if got := b.Figures([]string{login})[login].KnownMemory(); got != memory {
+		if got := b.Snapshots([]string{login})[login].KnownMemory(); got != memory {
 			t.Errorf("%s has %d bytes, want %d", login, got, memory)
 		}
 	}
 	b.app.SetCounted("one", time.Time{})
-	want("prod.billing", stats.Unknown)
+	want("prod.billing", UnknownMemory)
 	b.app.SetCounted("one", b.start.Add(b.elapsed))
 	want("prod.billing", 0)
 
 	b.read("acme", "k", true)
 	b.read("hooli", "k", true)
-	want("prod.billing.acme", stats.Unknown)
-	want("prod.billing", stats.Unknown)
+	want("prod.billing.acme", UnknownMemory)
+	want("prod.billing", UnknownMemory)
 	b.pass(2*time.Minute, func() {})
-	want("prod.billing.acme", stats.Unknown)
+	want("prod.billing.acme", UnknownMemory)
 
 	b.app.SetCounted("one", b.start.Add(b.elapsed))
 	b.app.SetCounted("two", b.start)
 	b.app.Tenant([]byte("hooli")).Keys.Store(1)
 	b.app.Tenant([]byte("hooli")).Memory.Store(80)
 	want("prod.billing.hooli", 80)
-	want("prod.billing.acme", stats.Unknown)
+	want("prod.billing.acme", UnknownMemory)
 	b.app.DropServer("two")
 	want("prod.billing.acme", 0)
 
 	b.read("acme", "k", true) // It wakes.
-	want("prod.billing.acme", stats.Unknown)
+	want("prod.billing.acme", UnknownMemory)
 }
 
 func TestATenantPastTheCapIsNotEmpty(t *testing.T) {

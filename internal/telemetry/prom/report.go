@@ -10,22 +10,22 @@ import (
 	"github.com/sublet/sublet/internal/telemetry/report"
 )
 
-// advicePatience keeps a process that does not answer from failing the scrape.
-const advicePatience = 3 * time.Second
+// adviceTimeout keeps a process that does not answer from failing the scrape.
+const adviceTimeout = 3 * time.Second
 
-// shared shows what is the same on every gateway.
-type shared struct {
-	views *report.Service
+// reportCollector shows what is the same on every gateway.
+type reportCollector struct {
+	reports *report.Service
 
 	advice, contextMemory, contextKeys, up, protected, memory, maxMemory *prometheus.Desc
 }
 
-func newShared(views *report.Service) *shared {
+func newReportCollector(views *report.Service) *reportCollector {
 	describe := func(name, help string, labels ...string) *prometheus.Desc {
 		return prometheus.NewDesc("sublet_"+name, help, labels, nil)
 	}
-	return &shared{
-		views:         views,
+	return &reportCollector{
+		reports:       views,
 		advice:        describe("advice", "1 while a namespace has outgrown sharing its backend."+allGateways, "app", "tenant", "kind"),
 		contextMemory: describe("context_memory_bytes", "Memory by bounded context, tenants included, as of the last survey."+allGateways, "app", "context"),
 		contextKeys:   describe("context_keys", "Keys by bounded context, tenants included, as of the last survey."+allGateways, "app", "context"),
@@ -36,17 +36,17 @@ func newShared(views *report.Service) *shared {
 	}
 }
 
-func (c *shared) Describe(descs chan<- *prometheus.Desc) {
+func (c *reportCollector) Describe(descs chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{c.advice, c.contextMemory, c.contextKeys, c.up, c.protected, c.memory, c.maxMemory} {
 		descs <- desc
 	}
 }
 
-func (c *shared) Collect(metrics chan<- prometheus.Metric) {
+func (c *reportCollector) Collect(metrics chan<- prometheus.Metric) {
 	emit := func(desc *prometheus.Desc, value int64, labels ...string) {
 		metrics <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
 	}
-	for _, b := range c.views.Backends() {
+	for _, b := range c.reports.Backends() {
 		if b.Error != "" {
 			emit(c.up, 0, b.Name)
 			continue
@@ -62,15 +62,15 @@ func (c *shared) Collect(metrics chan<- prometheus.Metric) {
 			emit(c.protected, 0, b.Name)
 		}
 	}
-	for app, contexts := range c.views.Contexts() {
+	for app, contexts := range c.reports.Contexts() {
 		for _, context := range contexts {
 			emit(c.contextMemory, context.Bytes, app, context.Name)
 			emit(c.contextKeys, context.Keys, app, context.Name)
 		}
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), advicePatience)
+	ctx, cancel := context.WithTimeout(context.Background(), adviceTimeout)
 	defer cancel()
-	advised, _ := c.views.Advice(ctx)
+	advised, _ := c.reports.Advice(ctx)
 	for _, a := range advised.Advice {
 		if name, err := keyspace.Parse(a.Login); err == nil {
 			emit(c.advice, 1, name.AppName().String(), name.Tenant, a.Kind)

@@ -1,0 +1,300 @@
+// Package stats turns one process's counters and samples into rates, latencies,
+// histories, hot keys, stampedes and troubles, in forms that add up across processes.
+// It does no I/O, and knows of no other process.
+package stats
+
+import (
+	"context"
+	"hash/maphash"
+	"math"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/telemetry/counter"
+	"github.com/sublet/sublet/internal/telemetry/units"
+)
+
+const (
+	// tick is how often samples are taken in, and so how finely a recovery is timed.
+	tick = 100 * time.Millisecond
+	// maxMissing bounds the names of missing commands that are kept for an app.
+	maxMissing = 32
+)
+
+// A Aggregator follows the namespaces of one process. It is safe for concurrent use.
+type Aggregator struct {
+	counters *counter.Registry
+	sampler  *counter.Sampler
+	table    counter.Table
+	seed     maphash.Seed
+	symptoms Symptoms
+
+	mu         sync.Mutex
+	limits     map[keyspace.Name]admission.App
+	apps       map[keyspace.Name]*appState
+	namespaces map[*counter.Set]*namespaceState
+	detailed   []*namespaceState
+	active     []*namespaceState // whose detectors are looked at in each tick
+
+	ticked, swept time.Duration // by the sampler's clock
+	second        int64         // that is under way
+}
+
+// An appState is its namespaces, and what is kept only for apps.
+type appState struct {
+	whole      namespaceState
+	counters   *counter.App
+	namespaces []*namespaceState // its own keys' first
+	known      int               // how many of the registry's tenants are in namespaces
+	latency    Latencies
+	missing    map[string]*MissingCommand
+}
+
+// Latencies are an app's since the process started, by BucketOf.
+type Latencies struct {
+	Counts  [Buckets]uint64
+	Seconds float64
+}
+
+// A MissingCommand is a command that clients have sent, and the backend does not have.
+type MissingCommand struct {
+	Login   string    `json:"login"`
+	Command string    `json:"command"`
+	Calls   uint64    `json:"calls"`
+	Last    time.Time `json:"last"`
+}
+
+// NewAggregator starts the sampling of the commands that counters count.
+func NewAggregator(counters *counter.Registry) *Aggregator {
+	return &Aggregator{
+		counters: counters, sampler: counters.StartSampling(), table: counter.NewTable(), seed: maphash.MakeSeed(), symptoms: AllSymptoms(),
+		apps: map[keyspace.Name]*appState{}, namespaces: map[*counter.Set]*namespaceState{}, second: time.Now().Unix(),
+	}
+}
+
+// Configure names the apps that are in force. Any others are left out of lists.
+func (agg *Aggregator) Configure(limits map[keyspace.Name]admission.App) {
+	agg.mu.Lock()
+	defer agg.mu.Unlock()
+	agg.limits = limits
+	for name := range limits {
+		agg.app(name)
+	}
+}
+
+// Run keeps the statistics up to date until ctx ends.
+func (agg *Aggregator) Run(ctx context.Context) {
+	ticker := time.NewTicker(tick)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			agg.tick(time.Now(), agg.sampler.Now())
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (agg *Aggregator) tick(wall time.Time, now time.Duration) {
+	agg.mu.Lock()
+	defer agg.mu.Unlock()
+	samples := agg.sampler.Take()
+	for i := range samples {
+		agg.activate(agg.namespace(samples[i].Of))
+	}
+	for _, ns := range agg.active {
+		hits, misses := ns.counters.Hits.Load(), ns.counters.Misses.Load()
+		ns.recordStampede(ns.detector.look(agg.ticked, float64(hits-ns.hits), float64(misses-ns.misses)), wall.Add(-now))
+		ns.hits, ns.misses = hits, misses
+	}
+	for i := range samples {
+		agg.addSample(&samples[i], wall)
+	}
+	busy := agg.active[:0]
+	for _, ns := range agg.active {
+		ns.recordStampede(ns.detector.judge(agg.ticked, now), wall.Add(-now))
+		ns.stampedes.Ongoing = ns.detector.ongoing(now).Seconds()
+		if ns.detector.awaited == nil && ns.counters.AwaitsFill.Load() {
+			ns.counters.AwaitsFill.Store(false)
+		}
+		ns.active = ns.detector.busy()
+		if ns.active {
+			busy = append(busy, ns)
+		}
+	}
+	agg.active = busy
+	agg.ticked = now
+	if second := wall.Unix(); second != agg.second {
+		agg.sweep(newSweepStep(wall, max(now-agg.swept, tick)))
+		agg.second, agg.swept = second, now
+	}
+}
+
+func (agg *Aggregator) app(name keyspace.Name) *appState {
+	a := agg.apps[name]
+	if a == nil {
+		a = &appState{counters: agg.counters.App(name), missing: map[string]*MissingCommand{}}
+		a.whole = namespaceState{login: name.String(), app: a, uncounted: true, detail: &detail{since: agg.second}}
+		agg.apps[name] = a
+		agg.namespace(a.counters.Tenant(nil))
+	}
+	return a
+}
+
+func (agg *Aggregator) namespace(c *counter.Set) *namespaceState {
+	if ns := agg.namespaces[c]; ns != nil {
+		return ns
+	}
+	a := agg.app(c.Name.AppName())
+	if agg.namespaces[c] == nil { // A new app comes with a namespace for its own keys.
+		ns := &namespaceState{login: c.Name.String(), counters: c, app: a, uncounted: true, woke: (agg.second + 1) * 1000}
+		agg.namespaces[c] = ns
+		a.namespaces = append(a.namespaces, ns)
+	}
+	return agg.namespaces[c]
+}
+
+func (agg *Aggregator) activate(ns *namespaceState) {
+	if ns.detector == nil {
+		ns.detector = new(detector)
+	}
+	if !ns.active {
+		ns.active = true
+		agg.active = append(agg.active, ns)
+	}
+}
+
+// recordStampede notes a stampede's end, if there is one. The sampler's clock started at epoch.
+func (ns *namespaceState) recordStampede(e *outcome, epoch time.Time) {
+	if e != nil {
+		ns.stampedes.Count++
+		ns.stampedes.Last = &Stampede{
+			Began: epoch.Add(e.began).UTC().Round(time.Millisecond), Seconds: e.took.Round(time.Millisecond).Seconds(),
+			Recovered: e.recovered, Misses: uint64(e.misses),
+		}
+	}
+}
+
+func (agg *Aggregator) addSample(s *counter.Sample, wall time.Time) {
+	ns, weight := agg.namespaces[s.Of], float32(s.Weight)
+	whole := &ns.app.whole
+	switch s.Kind {
+	case counter.Sent, counter.Refused:
+		agg.giveDetail(ns)
+		if ns.detail != nil {
+			ns.detail.note(s, "", agg.seed)
+		}
+		whole.detail.note(s, s.Of.Name.Tenant, agg.seed)
+	case counter.Answered, counter.Missed:
+		if s.Kind == counter.Missed {
+			ns.detector.missed(s.Key, s.At-s.Took, weight)
+		} else {
+			ns.detector.answered(s.At, s.Took, weight)
+		}
+		bucket, isCostly := BucketOf(s.Took), costly(s.Command)
+		ns.addLatency(s, bucket, isCostly)
+		whole.addLatency(s, bucket, isCostly)
+		ns.app.latency.Counts[bucket] += uint64(s.Weight)
+		ns.app.latency.Seconds += s.Took.Seconds() * float64(weight)
+	case counter.Filled:
+		ns.detector.filled(s.Key, s.At)
+	case counter.Lacking:
+		ns.app.noteMissing(s, wall)
+	}
+}
+
+func (ns *namespaceState) addLatency(s *counter.Sample, bucket int, costly bool) {
+	w, weight := ns.wake(), float32(s.Weight)
+	w.halves[0].latency[bucket] += weight
+	if costly {
+		w.costly += weight
+	}
+	if d := ns.detail; d != nil {
+		d.point.Latency[bucket] += weight
+		if costly {
+			d.point.Busy += weight * float32(s.Took.Seconds())
+		}
+	}
+}
+
+// costly reports whether a command's work can be far more than its bytes suggest.
+func costly(command string) bool {
+	switch command {
+	case "exec", "keys", "scan", "dbsize", "flushdb", "flushall", "lcs", "lpos", "lrem", "linsert", "lindex", "lset", "ltrim",
+		"bitop", "bitcount", "bitpos", "pfcount", "pfmerge", "copy", "restore", "del", "xtrim", "vsim", "vadd":
+		return true
+	}
+	for _, part := range []string{"eval", "fcall", "sort", "union", "inter", "diff", "range", "geosearch", "georadius"} {
+		if strings.Contains(command, part) {
+			return true
+		}
+	}
+	return false
+}
+
+func (a *appState) noteMissing(s *counter.Sample, wall time.Time) {
+	name := s.Command
+	if name == "" {
+		name = strings.ToLower(string(s.Text()))
+		// Of the commands that no supported server has, only a module's are not slips.
+		module, verb, _ := strings.Cut(name, ".")
+		if verb == "" || strings.Trim(verb, "abcdefghijklmnopqrstuvwxyz_") != "" || !slices.Contains([]string{"json", "ft", "ts", "bf", "cf", "cms", "topk", "tdigest", "graph"}, module) {
+			return
+		}
+	}
+	if a.missing[name] == nil {
+		if len(a.missing) == maxMissing {
+			return
+		}
+		a.missing[name] = &MissingCommand{Login: a.whole.login, Command: units.Escape(name)}
+	}
+	a.missing[name].Calls++
+	a.missing[name].Last = wall.UTC()
+}
+
+// sweep reads every namespace's counters.
+func (agg *Aggregator) sweep(s sweepStep) {
+	var candidates []candidate
+	for _, a := range agg.apps {
+		for _, c := range a.counters.After(a.known) {
+			agg.namespace(c)
+			a.known++
+		}
+		var sum counter.Totals
+		whole := &a.whole
+		whole.clients, whole.memory, whole.keys, whole.stampedes, whole.uncounted = 0, 0, 0, Stampedes{}, false
+		s.counted = math.MaxInt64 // A worker leaves it to the gateways.
+		if counted, accounts := a.counters.Counted(); accounts {
+			s.counted = counted.UnixMilli()
+		}
+		for _, ns := range a.namespaces {
+			totals := agg.table.Read(ns.counters)
+			ns.clients, ns.memory, ns.keys = ns.counters.Clients.Load(), ns.counters.Memory.Load(), ns.counters.Keys.Load()
+			ns.advance(&totals, &s)
+			if ns.window == nil && ns.detector != nil {
+				ns.detector.expire(agg.ticked)
+			}
+			whole.uncounted = whole.uncounted || ns.uncounted
+			sum.Add(&totals)
+			whole.clients += ns.clients
+			whole.memory += ns.memory
+			whole.keys += ns.keys
+			whole.stampedes.Add(&ns.stampedes)
+			if ns.window != nil && ns.detail == nil && ns != a.namespaces[0] {
+				candidates = propose(candidates, candidate{ns, agg.priority(ns)})
+			}
+		}
+		whole.advance(&sum, &s)
+		for name, missing := range a.missing {
+			if s.second-missing.Last.Unix() > int64(time.Hour.Seconds()) {
+				delete(a.missing, name)
+			}
+		}
+	}
+	agg.assignDetails(candidates)
+}

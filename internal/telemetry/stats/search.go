@@ -1,0 +1,126 @@
+package stats
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/sublet/sublet/internal/limits/admission"
+	"github.com/sublet/sublet/internal/telemetry/counter"
+)
+
+// LimitsOf returns the limits that bound an app as a whole, or one of its tenants.
+func LimitsOf(app *admission.App, tenant string) admission.Limits {
+	if tenant == "" {
+		return app.Limits
+	}
+	return app.Of(tenant)
+}
+
+// each visits the apps in force, and their tenants.
+func (agg *Aggregator) each(visit func(ns *namespaceState, limits *admission.Limits)) {
+	for name, config := range agg.limits {
+		a := agg.apps[name]
+		visit(&a.whole, &config.Limits)
+		usual := config.Of(counter.Other)
+		for _, ns := range a.namespaces[1:] {
+			if _, own := config.Overrides[ns.counters.Name.Tenant]; own {
+				visit(ns, new(config.Of(ns.counters.Name.Tenant)))
+			} else {
+				visit(ns, &usual)
+			}
+		}
+	}
+}
+
+// A Search chooses namespaces.
+type Search struct {
+	Text  string `json:"text,omitempty"` // part of the login, in any letter case
+	App   string `json:"app,omitempty"`  // only this app's tenants
+	Sort  string `json:"sort"`
+	After string `json:"after,omitempty"` // only logins that sort after this
+	Limit int    `json:"limit"`
+}
+
+// Sorts lists the orders of a Search.
+func Sorts() []string {
+	return []string{"trouble", "ops", "memory", "hit_rate", "latency", "evictions", "refusals", "name"}
+}
+
+// Score is highest for the namespace that a sort puts first.
+func Score(sort string, symptoms Symptoms, f *Snapshot, limits *admission.Limits) float64 {
+	switch sort {
+	case "trouble":
+		return float64(symptoms.Severity(f, limits))*1e9 + float64(f.Rates[counter.Commands])
+	case "ops":
+		return float64(f.Pace)
+	case "memory":
+		return float64(f.Memory)
+	case "hit_rate":
+		if lookups := f.Recent.Lookups(); lookups > 0 {
+			return 1 + float64(f.Recent[counter.Misses]/lookups)
+		}
+	case "latency":
+		return f.Latency.Quantile(0.99)
+	case "evictions":
+		return float64(f.Rates.Evictions())
+	case "refusals":
+		return float64(f.Rates[counter.Refusals])
+	}
+	return 0
+}
+
+// A Match is a namespace that a Search has found.
+type Match struct {
+	Login string  `json:"n"`
+	Score float64 `json:"s,omitempty"`
+}
+
+// Best returns the first n matches.
+func Best(matches []Match, n int) []Match {
+	slices.SortFunc(matches, Match.compare)
+	return matches[:min(len(matches), n)]
+}
+
+func (m Match) compare(other Match) int {
+	if m.Score != other.Score {
+		return cmp.Compare(other.Score, m.Score)
+	}
+	return strings.Compare(m.Login, other.Login)
+}
+
+// A SearchResult is what a Search has found.
+type SearchResult struct {
+	Best     []Match `json:"best"`
+	Matched  int     `json:"matched"`
+	Troubled int     `json:"troubled"` // tenants, and apps without any
+}
+
+// Find returns the namespaces that come first in a search.
+func (agg *Aggregator) Find(s Search) (found SearchResult) {
+	agg.mu.Lock()
+	defer agg.mu.Unlock()
+	text, worst := strings.ToLower(s.Text), Match{Score: math.Inf(-1)}
+	var f Snapshot
+	agg.each(func(ns *namespaceState, limits *admission.Limits) {
+		inApp := s.App == "" || (ns.app.whole.login == s.App && ns.counters != nil)
+		if !inApp || ns.login <= s.After || (text != "" && !strings.Contains(strings.ToLower(ns.login), text)) {
+			return
+		}
+		ns.read(&f)
+		found.Matched++
+		if (ns.counters != nil || len(ns.app.namespaces) == 1) && agg.symptoms.Severity(&f, limits) > 0 {
+			found.Troubled++
+		}
+		if m := (Match{ns.login, Score(s.Sort, agg.symptoms, &f, limits)}); m.compare(worst) < 0 {
+			found.Best = append(found.Best, m)
+			if len(found.Best) > 2*s.Limit {
+				found.Best = Best(found.Best, max(s.Limit, 1))
+				worst = found.Best[len(found.Best)-1]
+			}
+		}
+	})
+	found.Best = Best(found.Best, s.Limit)
+	return found
+}
