@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sublet/sublet/internal/cli/term"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/ops/migrate"
 	"github.com/sublet/sublet/internal/redis/client"
@@ -84,7 +85,7 @@ func runAdopt(cmd *cobra.Command, configPath, login string, adoption migrate.Ado
 		}
 	}()
 	report := adoptReport{Login: name.String(), DryRun: adoption.DryRun, Take: adoption.Take}
-	err = watched(cmd, n, 0, func(ctx context.Context) (err error) {
+	err = withProgress(cmd, n, 0, func(ctx context.Context) (err error) {
 		report.Intake, err = n.Adopt(ctx, adoption)
 		return err
 	})
@@ -99,7 +100,7 @@ func runAdopt(cmd *cobra.Command, configPath, login string, adoption migrate.Ado
 		err = printLine(cmd, "%s", describeIntake(report))
 	}
 	if left := report.Conflicts.Count + report.Changed.Count; left > 0 {
-		return errors.Join(err, verdict{fmt.Errorf("the namespace differs from the source in %s", units.Count(left, "key"))})
+		return errors.Join(err, findingsError{fmt.Errorf("the namespace differs from the source in %s", units.Count(left, "key"))})
 	}
 	return err
 }
@@ -125,7 +126,7 @@ func describeIntake(r adoptReport) string {
 	list := func(f migrate.Finding, what string) {
 		note(f.Count, what)
 		for _, key := range f.Keys[:min(len(f.Keys), shown)] {
-			lines = append(lines, "  "+shortCell(key))
+			lines = append(lines, "  "+term.Short(key))
 		}
 		if f.Count > shown {
 			lines = append(lines, "  and "+units.Number(f.Count-shown)+" more")

@@ -15,9 +15,9 @@ import (
 type target struct {
 	*server.Attachment
 
-	cfg     *config.Config
-	name    keyspace.Name
-	console *client.Conn // an operator's, to the namespace
+	cfg  *config.Config
+	name keyspace.Name
+	conn *client.Conn // an operator's, to the namespace
 }
 
 // mustBeLogin refuses a tenant of an app that has none. Such an app's t: keys are its own.
@@ -41,9 +41,9 @@ func inNamespace(cmd *cobra.Command, configPath, login string, job func(target) 
 		return err
 	}
 	defer t.Detach()
-	if t.console, err = t.Open(cmd.Context(), t.name); err != nil {
+	if t.conn, err = t.Open(cmd.Context(), t.name); err != nil {
 		return err
 	}
-	defer t.console.Close()
+	defer t.conn.Close()
 	return job(t)
 }

@@ -7,12 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/sublet/sublet/internal/telemetry/units"
+	"github.com/sublet/sublet/internal/cli/term"
 )
 
 // Main runs the command line args, and returns the exit status.
@@ -26,7 +25,7 @@ func Main(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	}
 	configPath := root.PersistentFlags().StringP("config", "c", "sublet.yaml", "the configuration `file`")
 	root.AddCommand(initCommand(configPath), serveCommand(configPath), checkCommand(configPath), urlCommand(configPath), versionCommand())
-	root.AddCommand(workerCommand(configPath), invalidateCommand(configPath), lettersCommand(configPath))
+	root.AddCommand(workerCommand(configPath), invalidateCommand(configPath), deadLettersCommand(configPath))
 	root.AddCommand(keysCommand(configPath), purgeCommand(configPath), doctorCommand(configPath), demoCommand())
 	root.AddCommand(outboxCommand())
 	root.AddCommand(usageCommand(configPath), topCommand(configPath))
@@ -39,8 +38,8 @@ func Main(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root.SetOut(stdout)
 	root.SetErr(stderr)
 	if err := root.ExecuteContext(ctx); err != nil {
-		fmt.Fprintln(stderr, "sublet:", printable(err.Error()))
-		if errors.As(err, new(verdict)) {
+		fmt.Fprintln(stderr, "sublet:", term.Printable(err.Error()))
+		if errors.As(err, new(findingsError)) {
 			return 2
 		}
 		return 1
@@ -63,34 +62,18 @@ func jsonFlag(cmd *cobra.Command) *bool {
 	return cmd.Flags().Bool("json", false, "print JSON")
 }
 
-// printLine writes to standard output, and reports a full disk or a closed pipe.
-func printLine(cmd *cobra.Command, format string, args ...any) error {
-	_, err := fmt.Fprintln(cmd.OutOrStdout(), printable(fmt.Sprintf(format, args...)))
+func printJSON(cmd *cobra.Command, v any) error {
+	text, err := term.JSON(v, "  ")
+	if err == nil {
+		_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s\n", text)
+	}
 	return err
 }
 
-// printable escapes what a terminal would act on rather than show.
-func printable(s string) string {
-	var b strings.Builder
-	for _, r := range s {
-		if strconv.IsGraphic(r) || r == '\n' || r == '\t' {
-			b.WriteRune(r)
-		} else {
-			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return b.String()
-}
-
-// cell is printable for a user's text that must stay on its line and in its column.
-func cell(s string) string { return units.Escape(s) }
-
-// count returns "1 key" or "2 keys".
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return strconv.Itoa(n) + " " + noun + "s"
+// printLine writes to standard output, and reports a full disk or a closed pipe.
+func printLine(cmd *cobra.Command, format string, args ...any) error {
+	_, err := fmt.Fprintln(cmd.OutOrStdout(), term.Printable(fmt.Sprintf(format, args...)))
+	return err
 }
 
 // shellWord quotes s, if it needs it, for a command that the user will paste.

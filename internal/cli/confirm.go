@@ -8,13 +8,15 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/sublet/sublet/internal/cli/term"
 )
 
 // prompt asks a question, and returns the next line of standard input, trimmed.
 func prompt(cmd *cobra.Command, question string) string {
 	fmt.Fprint(cmd.ErrOrStderr(), question)
 	line, err := bufio.NewReader(io.LimitReader(cmd.InOrStdin(), 1024)).ReadString('\n')
-	if err != nil || !interactive(cmd.InOrStdin()) { // No echo has ended the line.
+	if err != nil || !term.IsTerminal(cmd.InOrStdin()) { // No echo has ended the line.
 		fmt.Fprintln(cmd.ErrOrStderr())
 	}
 	return strings.TrimSpace(line)

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sublet/sublet/internal/cli/demo"
+	"github.com/sublet/sublet/internal/cli/term"
 	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
@@ -52,7 +53,7 @@ func demoCommand() *cobra.Command {
 		if *asJSON {
 			err = printJSON(cmd, report)
 		} else {
-			err = printEpilogue(newPage(cmd.OutOrStdout()), stage, report)
+			err = printEpilogue(term.NewPrinter(cmd.OutOrStdout()), stage, report)
 		}
 		if err != nil || *exit {
 			return err
@@ -65,13 +66,13 @@ func demoCommand() *cobra.Command {
 // runFailures prints each row as soon as it has been measured.
 func runFailures(ctx context.Context, cmd *cobra.Command, asJSON bool) (stage *demo.Stage, report demoReport, err error) {
 	const row = "%-17s  %s  %s  %s\n"
-	began, p := time.Now(), newPage(cmd.OutOrStdout())
+	began, p := time.Now(), term.NewPrinter(cmd.OutOrStdout())
 	if stage, err = demo.Start(ctx, version()); err != nil {
 		return nil, report, err
 	}
 	if !asJSON {
 		fmt.Fprint(p, "The same clients run twice, on throwaway servers that are set up alike. Only their URL differs.\n\n")
-		fmt.Fprintf(p, "%17s  %s\n", "", p.tint(sgrBold, "WITHOUT SUBLET  WITH SUBLET"))
+		fmt.Fprintf(p, "%17s  %s\n", "", p.Styled(term.Bold, "WITHOUT SUBLET  WITH SUBLET"))
 	}
 	for _, failure := range demo.Failures() {
 		if err := p.Flush(); err != nil {
@@ -83,11 +84,11 @@ func runFailures(ctx context.Context, cmd *cobra.Command, asJSON bool) (stage *d
 		}
 		report.Results = append(report.Results, r)
 		if !asJSON {
-			without, with := sgrBold, sgrBold
+			without, with := term.Bold, term.Bold
 			if r.With < r.Without {
-				without, with = sgrRed, sgrGreen
+				without, with = term.Red, term.Green
 			}
-			fmt.Fprintf(p, row, r.Title, p.tint(without, fmt.Sprintf("%14s", units.Number(r.Without))), p.tint(with, fmt.Sprintf("%11s", units.Number(r.With))),
+			fmt.Fprintf(p, row, r.Title, p.Styled(without, fmt.Sprintf("%14s", units.Number(r.Without))), p.Styled(with, fmt.Sprintf("%11s", units.Number(r.With))),
 				"of "+units.Number(r.Of)+" "+r.Measure)
 		}
 	}
@@ -95,7 +96,7 @@ func runFailures(ctx context.Context, cmd *cobra.Command, asJSON bool) (stage *d
 	return stage, report, p.Flush()
 }
 
-func printEpilogue(p page, stage *demo.Stage, report demoReport) error {
+func printEpilogue(p term.Printer, stage *demo.Stage, report demoReport) error {
 	fmt.Fprintf(p, "\nMeasured in %.1f s.\n", report.Seconds)
 	if report.Dashboard == "" {
 		return p.Flush()
@@ -106,10 +107,10 @@ func printEpilogue(p page, stage *demo.Stage, report demoReport) error {
 			fmt.Fprintf(p, "  %-22s %s\n", role.Login, role.Story)
 		}
 	}
-	fmt.Fprintf(p, "\nThe dashboard: %s\n\nIn another terminal:\n", p.tint(sgrBold, stage.Dashboard))
+	fmt.Fprintf(p, "\nThe dashboard: %s\n\nIn another terminal:\n", p.Styled(term.Bold, stage.Dashboard))
 	program, option := shellWord(os.Args[0]), " -c "+shellWord(stage.Config)
 	for _, command := range []string{"top" + option, "usage demo.billing.hooli" + option, "keys demo.billing.hooli" + option, "doctor --redis " + shellWord(stage.Plain)} {
-		fmt.Fprintln(p, cell("  "+program+" "+command))
+		fmt.Fprintln(p, units.Escape("  "+program+" "+command))
 	}
 	fmt.Fprintln(p, "\nCtrl-C stops it all, and removes its files.")
 	return p.Flush()

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sublet/sublet/internal/cli/term"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/ops/doctor"
 	"github.com/sublet/sublet/internal/redis/client"
@@ -18,11 +19,11 @@ import (
 	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
-// A verdict is the error of a command that did its job, and did not like what it saw.
-type verdict struct{ error }
+// A findingsError is the error of a command that did its job, and did not like what it saw.
+type findingsError struct{ error }
 
-// A patient is one Redis to audit.
-type patient struct {
+// An auditTarget is one Redis to audit.
+type auditTarget struct {
 	name     string // of the backend, if it comes from the config
 	endpoint client.Endpoint
 	options  doctor.Options
@@ -68,20 +69,20 @@ func doctorCommand(configPath *string) *cobra.Command {
 		if err := checkDoctorFlags(opts, *failOn); err != nil {
 			return err
 		}
-		patients, err := choosePatients(cmd, *url, *configPath, opts)
+		targets, err := chooseTargets(cmd, *url, *configPath, opts)
 		if err != nil {
 			return err
 		}
-		report, failure := examine(cmd, patients)
+		report, failure := runAudits(cmd, targets)
 		if *asJSON {
 			err = printJSON(cmd, report)
 		} else {
-			err = printAudits(cmd.OutOrStdout(), report.Backends, patients)
+			err = printAudits(cmd.OutOrStdout(), report.Backends, targets)
 		}
 		if err = errors.Join(failure, err); err != nil {
 			return err
 		}
-		return judge(report.Findings, doctor.Severity(*failOn))
+		return checkFindings(report.Findings, doctor.Severity(*failOn))
 	}
 	return cmd
 }
@@ -101,13 +102,13 @@ func checkDoctorFlags(opts doctor.Options, failOn string) error {
 	return nil
 }
 
-func choosePatients(cmd *cobra.Command, url, configPath string, opts doctor.Options) ([]patient, error) {
+func chooseTargets(cmd *cobra.Command, url, configPath string, opts doctor.Options) ([]auditTarget, error) {
 	if cmd.Flags().Changed("redis") {
 		endpoint, err := config.ParseURL(url)
 		if err != nil {
 			return nil, fmt.Errorf("--redis: %w", err)
 		}
-		return []patient{{endpoint: endpoint, options: opts}}, nil
+		return []auditTarget{{endpoint: endpoint, options: opts}}, nil
 	}
 	if _, err := os.Stat(configPath); errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("say which Redis to audit, with --redis redis://HOST:PORT; there is no %s to name one", configPath)
@@ -121,28 +122,28 @@ func choosePatients(cmd *cobra.Command, url, configPath string, opts doctor.Opti
 		return nil, fmt.Errorf("%w; or name another Redis with --redis", err)
 	}
 	opts.Private = cfg.Private != nil
-	var patients []patient
+	var targets []auditTarget
 	for _, name := range slices.Sorted(maps.Keys(backends)) {
-		p := patient{name: name, endpoint: backends[name], options: opts}
+		p := auditTarget{name: name, endpoint: backends[name], options: opts}
 		for _, app := range cfg.Apps {
 			if app.Backend == name {
 				app.Limits.Tenanted = app.Tenants != nil
 				p.options.Apps = append(p.options.Apps, app.App)
 			}
 		}
-		patients = append(patients, p)
+		targets = append(targets, p)
 	}
-	return patients, nil
+	return targets, nil
 }
 
-// examine goes on past a backend that fails, so that the others are still reported.
-func examine(cmd *cobra.Command, patients []patient) (report doctorReport, failure error) {
+// runAudits goes on past a backend that fails, so that the others are still reported.
+func runAudits(cmd *cobra.Command, targets []auditTarget) (report doctorReport, failure error) {
 	report.Findings = []backendFinding{}
-	line := startProgress(cmd.ErrOrStderr())
-	defer line.end()
-	for _, p := range patients {
+	line := term.StartProgress(cmd.ErrOrStderr())
+	defer line.End()
+	for _, p := range targets {
 		p.options.Progress = func(seen, total int64) {
-			line.set("scanning %s: %s of %s", p.endpoint.Address, units.Number(seen), units.Count(max(seen, total), "key"))
+			line.Set("scanning %s: %s of %s", p.endpoint.Address, units.Number(seen), units.Count(max(seen, total), "key"))
 		}
 		audit := backendAudit{Name: p.name}
 		var err error
@@ -161,7 +162,7 @@ func examine(cmd *cobra.Command, patients []patient) (report doctorReport, failu
 	return report, failure
 }
 
-func judge(findings []backendFinding, threshold doctor.Severity) error {
+func checkFindings(findings []backendFinding, threshold doctor.Severity) error {
 	serious := 0
 	for _, f := range findings {
 		if threshold.Rank() > 0 && f.Severity.Rank() >= threshold.Rank() {
@@ -172,7 +173,7 @@ func judge(findings []backendFinding, threshold doctor.Severity) error {
 	case serious == 0:
 		return nil
 	case threshold == doctor.Critical:
-		return verdict{errors.New(count(serious, "critical finding"))}
+		return findingsError{errors.New(units.Count(serious, "critical finding"))}
 	}
-	return verdict{fmt.Errorf("%s of severity %s or worse", count(serious, "finding"), threshold)}
+	return findingsError{fmt.Errorf("%s of severity %s or worse", units.Count(serious, "finding"), threshold)}
 }

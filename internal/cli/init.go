@@ -79,14 +79,14 @@ func defaultEviction(ctx context.Context, url string) (_ admission.Eviction, rea
 }
 
 func askPolicy(ctx context.Context, url string) (string, error) {
-	const patience = 3 * time.Second
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	const timeout = 3 * time.Second
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	endpoint, err := config.ParseURL(url)
 	if err != nil {
 		return "", err
 	}
-	backend, err := client.Connect(ctx, endpoint, patience)
+	backend, err := client.Connect(ctx, endpoint, timeout)
 	if err != nil {
 		return "", err
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sublet/sublet/internal/invalidation/immediate"
+	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
 func invalidateCommand(configPath *string) *cobra.Command {
@@ -35,16 +36,16 @@ func invalidateCommand(configPath *string) *cobra.Command {
 			case errors.As(err, new(immediate.RequestError)):
 				return err
 			case err != nil:
-				return fmt.Errorf("only %s removed%s; run it again: %w", count(result.Removed, "key"), andOldCopies(result.OldCopies), err)
+				return fmt.Errorf("only %s removed%s; run it again: %w", units.Count(result.Removed, "key"), andOldCopies(result.OldCopies), err)
 			case *asJSON:
 				return printJSON(cmd, result)
 			}
 			for _, key := range result.Keys {
-				if err := printLine(cmd, "db%d  %s", key.DB, cell(key.Name)); err != nil {
+				if err := printLine(cmd, "db%d  %s", key.DB, units.Escape(key.Name)); err != nil {
 					return err
 				}
 			}
-			return printLine(cmd, "removed %s from %s%s", count(result.Removed, "key"), t.name, andOldCopies(result.OldCopies))
+			return printLine(cmd, "removed %s from %s%s", units.Count(result.Removed, "key"), t.name, andOldCopies(result.OldCopies))
 		})
 	}
 	return cmd

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sublet/sublet/internal/cli/term"
 	"github.com/sublet/sublet/internal/ops/operator"
 	"github.com/sublet/sublet/internal/telemetry/units"
 )
@@ -37,8 +38,8 @@ func keysCommand(configPath *string) *cobra.Command {
 			if err := t.mustBeLogin(); err != nil {
 				return err
 			}
-			l := &keyList{out: bufio.NewWriter(cmd.OutOrStdout()), asJSON: *asJSON, aligned: interactive(cmd.OutOrStdout())}
-			if err := l.fill(t, pattern, startProgress(cmd.ErrOrStderr())); err != nil {
+			l := &keyList{out: bufio.NewWriter(cmd.OutOrStdout()), asJSON: *asJSON, aligned: term.IsTerminal(cmd.OutOrStdout())}
+			if err := l.fill(t, pattern, term.StartProgress(cmd.ErrOrStderr())); err != nil {
 				return err
 			}
 			return l.finish(t.name.String())
@@ -68,19 +69,19 @@ type keyList struct {
 	bytes           int64
 }
 
-func (l *keyList) fill(t target, pattern string, p *progress) error {
-	defer p.end()
-	return operator.WalkOnce(operator.Live{Console: t.console}, pattern, func(keys []operator.Key) error {
-		described, err := operator.Describe(t.console, keys)
+func (l *keyList) fill(t target, pattern string, p *term.Progress) error {
+	defer p.End()
+	return operator.WalkOnce(operator.Live{Console: t.conn}, pattern, func(keys []operator.Key) error {
+		described, err := operator.Describe(t.conn, keys)
 		if err != nil {
 			return err
 		}
 		l.held = append(l.held, described...)
-		p.set("searching %s: %s so far", t.name, units.Count(l.printed+len(l.held), "key"))
+		p.Set("searching %s: %s so far", t.name, units.Count(l.printed+len(l.held), "key"))
 		if len(l.held) == 0 || l.printed+len(l.held) <= sortedKeys {
 			return nil
 		}
-		return p.aside(l.flush)
+		return p.Aside(l.flush)
 	})
 }
 
@@ -90,7 +91,8 @@ func (l *keyList) flush() error {
 		if err := l.print(d); err != nil {
 			return err
 		}
-		l.printed, l.bytes = l.printed+1, l.bytes+d.Bytes
+		l.printed++
+		l.bytes += d.Bytes
 	}
 	l.held = l.held[:0]
 	return l.out.Flush()
@@ -104,7 +106,7 @@ func (l *keyList) print(d operator.Description) error {
 	}
 	switch {
 	case l.asJSON:
-		text, err := inertJSON(d, "")
+		text, err := term.JSON(d, "")
 		if err != nil {
 			return err
 		}
@@ -121,9 +123,9 @@ func (l *keyList) print(d operator.Description) error {
 		if d.TTL >= 0 {
 			ttl = units.Seconds(seconds)
 		}
-		fmt.Fprintf(l.out, row, strconv.Itoa(d.DB), cell(d.Type), ttl, measured(d.Bytes), cell(d.Name))
+		fmt.Fprintf(l.out, row, strconv.Itoa(d.DB), units.Escape(d.Type), ttl, formatMeasured(d.Bytes), units.Escape(d.Name))
 	default:
-		fmt.Fprintf(l.out, "%d\t%s\t%d\t%d\t%s\n", d.DB, cell(d.Type), seconds, d.Bytes, cell(d.Name))
+		fmt.Fprintf(l.out, "%d\t%s\t%d\t%d\t%s\n", d.DB, units.Escape(d.Type), seconds, d.Bytes, units.Escape(d.Name))
 	}
 	return nil
 }
@@ -143,8 +145,8 @@ func (l *keyList) finish(login string) error {
 	return l.out.Flush()
 }
 
-// measured spells a size that is 0 if it could not be measured.
-func measured(bytes int64) string {
+// formatMeasured formats a size that is 0 if it could not be measured.
+func formatMeasured(bytes int64) string {
 	if bytes == 0 {
 		return "?"
 	}

@@ -118,7 +118,7 @@ func (r *moveRun) run() (err error) {
 	case r.rollback:
 		err = r.rollBack()
 	case r.settle:
-		err = r.declare()
+		err = r.settleHome()
 	case r.to != "":
 		err = r.move()
 	default:
@@ -177,7 +177,7 @@ func (r *moveRun) proposeMove(plan *migrate.Plan) error {
 
 func (r *moveRun) move() error {
 	var plan *migrate.Plan
-	err := watched(r.cmd, r.n, 0, func(ctx context.Context) (err error) {
+	err := withProgress(r.cmd, r.n, 0, func(ctx context.Context) (err error) {
 		plan, err = r.n.Plan(ctx, r.to)
 		return err
 	})
@@ -186,8 +186,11 @@ func (r *moveRun) move() error {
 	}
 	if plan.From == plan.To {
 		r.say("%s already lives on %s.", r.name, r.to)
-	} else if r.report.Plan, err = plan, r.proposeMove(plan); err != nil {
-		return err
+	} else {
+		r.report.Plan = plan
+		if err := r.proposeMove(plan); err != nil {
+			return err
+		}
 	}
 	if r.dryRun {
 		r.say("The checks passed, and nothing was changed.")
@@ -195,7 +198,7 @@ func (r *moveRun) move() error {
 	}
 	var outcome migrate.Outcome
 	began := time.Now()
-	err = watched(r.cmd, r.n, plan.Keys, func(ctx context.Context) (err error) {
+	err = withProgress(r.cmd, r.n, plan.Keys, func(ctx context.Context) (err error) {
 		outcome, err = r.n.Move(ctx, plan, r.maxPause)
 		return err
 	})
@@ -273,9 +276,9 @@ func (r *moveRun) rollBack() error {
 	return nil
 }
 
-func (r *moveRun) declare() error {
+func (r *moveRun) settleHome() error {
 	var there migrate.Stock
-	err := watched(r.cmd, r.n, 0, func(ctx context.Context) (err error) {
+	err := withProgress(r.cmd, r.n, 0, func(ctx context.Context) (err error) {
 		there, err = r.n.PlanSettle(ctx, r.to)
 		return err
 	})
@@ -294,7 +297,7 @@ func (r *moveRun) declare() error {
 }
 
 func (r *moveRun) delete(backend, which string, ask bool) error {
-	err := watched(r.cmd, r.n, 0, func(ctx context.Context) (err error) {
+	err := withProgress(r.cmd, r.n, 0, func(ctx context.Context) (err error) {
 		r.report.Old, err = r.n.Remnant(ctx, backend)
 		return err
 	})
@@ -314,7 +317,7 @@ func (r *moveRun) delete(backend, which string, ask bool) error {
 			return err
 		}
 	}
-	err = watched(r.cmd, r.n, old.Keys, func(ctx context.Context) (err error) {
+	err = withProgress(r.cmd, r.n, old.Keys, func(ctx context.Context) (err error) {
 		r.report.Deleted, err = r.n.Delete(ctx, old)
 		return err
 	})

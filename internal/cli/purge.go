@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sublet/sublet/internal/cli/term"
 	"github.com/sublet/sublet/internal/ops/operator"
 	"github.com/sublet/sublet/internal/ops/purge"
 	"github.com/sublet/sublet/internal/telemetry/units"
@@ -51,7 +52,7 @@ func purgeCommand(configPath *string) *cobra.Command {
 				return err
 			}
 			job := &purge.Job{
-				Open: t.Open, Copies: t.Copies, Console: t.console,
+				Open: t.Open, Copies: t.Copies, Console: t.conn,
 				Name: t.name, Policy: t.cfg.Directory.Policy(t.name), Pattern: pattern, Whole: len(args) == 1,
 			}
 			return runPurge(cmd, job, opts)
@@ -65,9 +66,9 @@ func runPurge(cmd *cobra.Command, job *purge.Job, opts purgeOptions) (err error)
 	if !job.Whole {
 		report.Pattern = job.Pattern
 	}
-	p := startProgress(cmd.ErrOrStderr())
-	report.Found, err = job.Survey(cmd.Context(), func(found int) { p.set("searching %s: %s so far", job.Name, units.Count(found, "key")) })
-	p.end()
+	p := term.StartProgress(cmd.ErrOrStderr())
+	report.Found, err = job.Survey(cmd.Context(), func(found int) { p.Set("searching %s: %s so far", job.Name, units.Count(found, "key")) })
+	p.End()
 	if err != nil {
 		return fmt.Errorf("nothing was deleted: %w", err)
 	}
@@ -94,10 +95,10 @@ func runPurge(cmd *cobra.Command, job *purge.Job, opts purgeOptions) (err error)
 }
 
 func deleteWithProgress(cmd *cobra.Command, job *purge.Job, report *purgeReport) (err error) {
-	p := startProgress(cmd.ErrOrStderr())
-	defer p.end()
+	p := term.StartProgress(cmd.ErrOrStderr())
+	defer p.End()
 	report.Deleted, err = job.Run(cmd.Context(), func(deleted int) {
-		p.set("deleting: %s of %s", units.Number(deleted), units.Count(max(deleted, report.Found.Keys), "key"))
+		p.Set("deleting: %s of %s", units.Number(deleted), units.Count(max(deleted, report.Found.Keys), "key"))
 	})
 	if err == nil {
 		report.OldCopies, err = job.PurgeCopies(cmd.Context())
@@ -122,7 +123,7 @@ func printPlan(out io.Writer, job *purge.Job, plan purge.Plan) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	what := keysAndSize(plan.Keys, plan.Bytes)
 	if !job.Whole {
-		what += " matching " + cell(shellWord(job.Pattern))
+		what += " matching " + units.Escape(shellWord(job.Pattern))
 	}
 	fmt.Fprintf(table, "Purging %s deletes %s", job.Name, what)
 	if plan.Tenants > 0 {
@@ -134,7 +135,7 @@ func printPlan(out io.Writer, job *purge.Job, plan purge.Plan) error {
 	}
 	fmt.Fprintln(table, ".")
 	if plan.Obstacle != "" {
-		fmt.Fprintf(table, "It cannot be complete yet: %s.\n", cell(plan.Obstacle))
+		fmt.Fprintf(table, "It cannot be complete yet: %s.\n", units.Escape(plan.Obstacle))
 	}
 	if plan.Keys == 0 {
 		return table.Flush()
@@ -142,11 +143,11 @@ func printPlan(out io.Writer, job *purge.Job, plan purge.Plan) error {
 	fmt.Fprintln(table, "\n  DB\tCONTEXT\tKEYS\tWITHOUT TTL\tMEMORY\tFOR EXAMPLE")
 	left := plan.Keys
 	for _, g := range plan.Groups[:min(len(plan.Groups), shown)] {
-		context := shortCell(g.Context)
+		context := term.Short(g.Context)
 		if context == "" {
 			context = "(other)"
 		}
-		fmt.Fprintf(table, "  %d\t%s\t%s\t%s\t%s\t%s\n", g.DB, context, units.Number(g.Keys), units.Number(g.Lasting), measured(g.Bytes), shortCell(g.Example))
+		fmt.Fprintf(table, "  %d\t%s\t%s\t%s\t%s\t%s\n", g.DB, context, units.Number(g.Keys), units.Number(g.Lasting), formatMeasured(g.Bytes), term.Short(g.Example))
 		left -= g.Keys
 	}
 	if left > 0 {

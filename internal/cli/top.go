@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
+	"math"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
+	"github.com/sublet/sublet/internal/cli/term"
 	"github.com/sublet/sublet/internal/ops/operator"
 	"github.com/sublet/sublet/internal/telemetry/counter"
 	"github.com/sublet/sublet/internal/telemetry/report"
@@ -32,29 +32,34 @@ func topCommand(configPath *string) *cobra.Command {
 		if *every < 100*time.Millisecond {
 			return errors.New("--interval must be at least 100ms")
 		}
-		return observing(cmd, *configPath, func(views *report.Service, _ operator.Opener) error {
-			s, err := takeSnapshot(cmd.Context(), views, *search)
+		return withReports(cmd, *configPath, func(reports *report.Service, _ operator.Opener) error {
+			s, err := fetchTop(cmd.Context(), reports, *search)
 			if err != nil {
 				return err
 			}
 			if *asJSON {
 				return printJSON(cmd, s)
 			}
-			if out, ok := cmd.OutOrStdout().(*os.File); ok && !*once && interactive(out) && term.IsTerminal(int(out.Fd())) {
-				return (&screen{out: out, views: views, search: *search, snapshot: s}).run(cmd.Context(), *every)
+			if !*once && term.IsTerminal(cmd.OutOrStdout()) {
+				screen := term.Screen{Content: &s, Query: term.Query{Sort: search.Sort, Search: search.Text}, Sorts: stats.Sorts(), Interval: *every}
+				screen.Fetch = func(ctx context.Context, q term.Query) (term.Content, error) {
+					next, err := fetchTop(ctx, reports, stats.Search{Sort: q.Sort, Text: q.Search, Limit: search.Limit})
+					return &next, err
+				}
+				return screen.Run(cmd.Context(), cmd.InOrStdin(), cmd.OutOrStdout())
 			}
-			p := newPage(cmd.OutOrStdout())
-			s.summary().write(p)
-			p.line("", "")
-			p.grid(s.table(0))
+			p := term.NewPrinter(cmd.OutOrStdout())
+			p.Lines(s.Summary())
+			p.Blank()
+			p.Lines(s.Table(math.MaxInt).Lines())
 			return p.Flush()
 		})
 	}
 	return cmd
 }
 
-// A snapshot is one screen of top.
-type snapshot struct {
+// A topReport is one screen of top.
+type topReport struct {
 	report.List
 
 	Total        report.Measures  `json:"total"`
@@ -63,72 +68,60 @@ type snapshot struct {
 	Advice       []report.Advice  `json:"advice"`
 }
 
-func takeSnapshot(ctx context.Context, views *report.Service, search stats.Search) (s snapshot, err error) {
-	if s.List, err = views.List(ctx, search); err != nil {
+func fetchTop(ctx context.Context, reports *report.Service, search stats.Search) (s topReport, err error) {
+	if s.List, err = reports.List(ctx, search); err != nil {
 		return s, err
 	}
-	if err := unanswered(views, &s.Scope); err != nil {
+	if err := unanswered(reports, &s.Scope); err != nil {
 		return s, err
 	}
-	overview, err := views.Overview(ctx, false)
+	overview, err := reports.Overview(ctx, false)
 	if err != nil {
 		return s, err
 	}
-	advised, err := views.Advice(ctx)
+	advised, err := reports.Advice(ctx)
 	s.Total, s.Backends, s.Invalidation, s.Advice = overview.Total, overview.Backends, overview.Invalidation, advised.Advice
 	return s, err
 }
 
-// colouredLines are text that has yet to be fitted to a screen.
-type colouredLines [][2]string
-
-func (l *colouredLines) add(colour, format string, args ...any) {
-	*l = append(*l, [2]string{colour, fmt.Sprintf(format, args...)})
-}
-
-func (l colouredLines) write(p page) {
-	for _, line := range l {
-		p.line(line[0], line[1])
+func (s *topReport) Summary() (lines []term.Line) {
+	add := func(style term.Style, format string, args ...any) {
+		lines = append(lines, term.Line{Style: style, Text: fmt.Sprintf(format, args...)})
 	}
-}
-
-func (s *snapshot) summary() (lines colouredLines) {
-	lines.add(scopeColour(&s.Scope), "%s. %s, %s in trouble.", s.Scope.Text, units.Count(s.Matched, "namespace"), units.Number(s.Troubled))
-	lines.add("", "%s ops/s, hit rate %s, p99 %s, %s, %s", spellRate(s.Total.Ops), spellShare(s.Total.HitRate), spellTime(s.Total.P99),
-		spellMemory(&s.Total), units.Count(s.Total.Clients, "client"))
+	add(scopeStyle(&s.Scope), "%s. %s, %s in trouble.", s.Scope.Text, units.Count(s.Matched, "namespace"), units.Number(s.Troubled))
+	add(term.Plain, "%s ops/s, hit rate %s, p99 %s, %s, %s", formatRate(s.Total.Ops), formatShare(s.Total.HitRate), formatTime(s.Total.P99),
+		formatMemory(&s.Total), units.Count(s.Total.Clients, "client"))
 	for _, b := range s.Backends {
 		if b.Error != "" {
-			lines.add(sgrRed, "%s", b.Error)
+			add(term.Red, "%s", b.Error)
 		}
 		if b.Exposure != "" {
-			lines.add(sgrRed, "Backend %s is not protected: %s", b.Name, b.Exposure)
+			add(term.Red, "Backend %s is not protected: %s", b.Name, b.Exposure)
 		}
 	}
 	for _, source := range s.Invalidation {
 		if source.Trouble != "" {
-			lines.add(sgrRed, "Invalidation of %s by %s: %s", source.App, source.Source, source.Trouble)
+			add(term.Red, "Invalidation of %s by %s: %s", source.App, source.Source, source.Trouble)
 		}
 	}
 	for _, a := range s.Advice {
-		lines.add(sgrBlue, "Advice for %s: %s", a.Login, a.Summary)
+		add(term.Blue, "Advice for %s: %s", a.Login, a.Summary)
 	}
 	return lines
 }
 
-// table leaves out the lesser columns on a screen of a width that is not 0, and is too small for them.
-func (s *snapshot) table(width int) *grid {
+// Table leaves out the lesser columns on a screen that is too narrow for them.
+func (s *topReport) Table(width int) *term.Table {
 	const wide = 132
-	g := newGrid("lrrrrrrrrl", "NAMESPACE", "OPS/S", "HITS", "P99", "MEMORY", "EVICT/S", "REFUSE/S", "LAG", "RECOVERY", "TROUBLE")
+	align := "lrrrrrrrrl"
+	if width < wide {
+		align = "lrrrr----l"
+	}
+	table := term.NewTable(align, term.Bold, "NAMESPACE", "OPS/S", "HITS", "P99", "MEMORY", "EVICT/S", "REFUSE/S", "LAG", "RECOVERY", "TROUBLE")
 	for _, r := range s.Namespaces {
-		trouble, colour := worstTrouble(&r)
-		g.add(colour, r.Login, spellRate(r.Ops), spellShare(r.HitRate), spellTime(r.P99), spellSize(r.Memory, units.Bytes),
-			spellRate(r.PerSecond.Evictions()), spellRate(r.PerSecond[counter.Refusals]), spellTime(r.InvalidationLag), spellRecovery(&r.Stampedes), trouble)
+		trouble, style := worstTrouble(&r)
+		table.Add(style, r.Login, formatRate(r.Ops), formatShare(r.HitRate), formatTime(r.P99), formatSize(r.Memory, units.Bytes),
+			formatRate(r.PerSecond.Evictions()), formatRate(r.PerSecond[counter.Refusals]), formatTime(r.InvalidationLag), formatRecovery(&r.Stampedes), trouble)
 	}
-	if width > 0 && width < wide {
-		g.align = "lrrrrl"
-		for i, row := range g.rows {
-			g.rows[i] = append(row[:5], row[len(row)-1])
-		}
-	}
-	return g
+	return table
 }

@@ -1,6 +1,7 @@
 package binary_test
 
 import (
+	"io"
 	"os"
 	"strconv"
 	"strings"
@@ -8,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/charmbracelet/x/vt"
 	"golang.org/x/sys/unix"
 
 	"github.com/sublet/sublet/internal/telemetry/report"
@@ -29,6 +31,15 @@ func (s *site) openTerminal() (user, program *os.File) {
 	return user, program
 }
 
+// shownOn returns a screen's rows, each after the style of its first cell.
+func shownOn(screen *vt.Emulator) string {
+	var shown strings.Builder
+	for y, row := range strings.Split(screen.String(), "\n") {
+		shown.WriteString(screen.CellAt(0, y).Style.String() + row + "\n")
+	}
+	return shown.String()
+}
+
 func TestTopIsLiveOnATerminal(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
@@ -42,16 +53,21 @@ func TestTopIsLiveOnATerminal(t *testing.T) {
 	top := s.command(t.Context(), "top", "--interval", "100ms")
 	top.Stdin, top.Stdout, top.Stderr = terminal, terminal, terminal
 	s.must(top.Start())
+	// Only the cells that change are sent, so it takes a terminal to tell what is shown.
+	screen := vt.NewEmulator(90, 12)
+	defer screen.Close()
+	go func() { _, _ = io.Copy(io.Discard, screen) }() // its answers to queries
 	after := func(keys, want string) {
 		t.Helper()
 		_, err := user.WriteString(keys)
 		s.must(err)
 		s.must(user.SetReadDeadline(time.Now().Add(redistest.Patience)))
-		for shown, chunk := "", make([]byte, 4096); !strings.Contains(shown, want); {
+		for sent, chunk := "", make([]byte, 4096); !strings.Contains(shownOn(screen)+sent, want); {
 			n, err := user.Read(chunk)
-			shown += string(chunk[:n])
+			sent += string(chunk[:n])
+			_, _ = screen.Write(chunk[:n])
 			if err != nil {
-				t.Fatalf("%v; %q is missing from %q", err, want, shown[max(len(shown)-2000, 0):])
+				t.Fatalf("%v; %q is missing from %q", err, want, shownOn(screen))
 			}
 		}
 	}

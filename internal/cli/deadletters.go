@@ -8,9 +8,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sublet/sublet/internal/invalidation/worker"
+	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
-func lettersCommand(configPath *string) *cobra.Command {
+func deadLettersCommand(configPath *string) *cobra.Command {
 	cmd := &cobra.Command{Use: "dead-letters", Short: "List, replay or drop the events that could not be applied"}
 	add := func(use, short string, job func(cmd *cobra.Command, t target, ids []string, asJSON bool) error) *cobra.Command {
 		sub := &cobra.Command{Use: use, Short: short, Args: arity(1, 10_000)}
@@ -26,15 +27,15 @@ func lettersCommand(configPath *string) *cobra.Command {
 		cmd.AddCommand(sub)
 		return sub
 	}
-	add("list APP [ID...]", "Show dead letters, oldest first, with their reasons", listLetters)
-	add("replay APP [ID...]", "Apply dead letters by today's rules, and remove those that now work", replayLetters)
-	add("drop APP {ID... | --all}", "Remove dead letters without applying them", dropLetters).Flags().Bool("all", false, "drop every letter")
+	add("list APP [ID...]", "Show dead letters, oldest first, with their reasons", listDeadLetters)
+	add("replay APP [ID...]", "Apply dead letters by today's rules, and remove those that now work", replayDeadLetters)
+	add("drop APP {ID... | --all}", "Remove dead letters without applying them", dropDeadLetters).Flags().Bool("all", false, "drop every letter")
 	return cmd
 }
 
-func listLetters(cmd *cobra.Command, t target, ids []string, asJSON bool) error {
+func listDeadLetters(cmd *cobra.Command, t target, ids []string, asJSON bool) error {
 	all := []worker.Letter{}
-	err := worker.Choose(t.console, ids, func(letters []worker.Letter) error {
+	err := worker.Choose(t.conn, ids, func(letters []worker.Letter) error {
 		all = append(all, letters...)
 		return nil
 	})
@@ -44,47 +45,47 @@ func listLetters(cmd *cobra.Command, t target, ids []string, asJSON bool) error 
 	case asJSON:
 		return printJSON(cmd, map[string]any{"letters": all})
 	}
-	return errors.Join(printLetters(cmd, all), printLine(cmd, "%s has %s", t.name, count(len(all), "dead letter")))
+	return errors.Join(printDeadLetters(cmd, all), printLine(cmd, "%s has %s", t.name, units.Count(len(all), "dead letter")))
 }
 
-func printLetters(cmd *cobra.Command, letters []worker.Letter) error {
+func printDeadLetters(cmd *cobra.Command, letters []worker.Letter) error {
 	for _, l := range letters {
 		if len(l.Data) > 200 {
 			l.Data = l.Data[:200] + "..."
 		}
-		if err := printLine(cmd, "%s  %s  %s  %s\n  reason: %s\n  data:   %s", l.ID, l.Time.Format(time.RFC3339), cell(l.Source), cell(l.Type), cell(l.Reason), cell(l.Data)); err != nil {
+		if err := printLine(cmd, "%s  %s  %s  %s\n  reason: %s\n  data:   %s", l.ID, l.Time.Format(time.RFC3339), units.Escape(l.Source), units.Escape(l.Type), units.Escape(l.Reason), units.Escape(l.Data)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func replayLetters(cmd *cobra.Command, t target, ids []string, asJSON bool) error {
+func replayDeadLetters(cmd *cobra.Command, t target, ids []string, asJSON bool) error {
 	settings, ok := t.cfg.Invalidation()[t.name]
 	if !ok {
 		return fmt.Errorf("%s has no `invalidation` in the config", t.name)
 	}
 	applied, failed, err := worker.Replay(cmd.Context(), t.Open, t.name, &settings.Rules, ids)
 	if err == nil && len(failed) > 0 {
-		err = fmt.Errorf("%s still cannot be applied; mend the rules, or use `sublet dead-letters drop`", count(len(failed), "letter"))
+		err = fmt.Errorf("%s still cannot be applied; mend the rules, or use `sublet dead-letters drop`", units.Count(len(failed), "letter"))
 	}
 	if asJSON {
 		return errors.Join(printJSON(cmd, map[string]any{"applied": applied, "failed": append([]worker.Letter{}, failed...)}), err)
 	}
-	return errors.Join(printLetters(cmd, failed), printLine(cmd, "applied %s", count(applied, "letter")), err)
+	return errors.Join(printDeadLetters(cmd, failed), printLine(cmd, "applied %s", units.Count(applied, "letter")), err)
 }
 
-func dropLetters(cmd *cobra.Command, t target, ids []string, asJSON bool) error {
+func dropDeadLetters(cmd *cobra.Command, t target, ids []string, asJSON bool) error {
 	if all, _ := cmd.Flags().GetBool("all"); all == (len(ids) > 0) {
 		return errors.New("give either the letters' ids or --all")
 	}
 	dropped := 0
-	err := worker.Choose(t.console, ids, func(letters []worker.Letter) error {
+	err := worker.Choose(t.conn, ids, func(letters []worker.Letter) error {
 		chosen := make([]string, len(letters))
 		for i, l := range letters {
 			chosen[i] = l.ID
 		}
-		n, err := worker.Drop(t.console, chosen)
+		n, err := worker.Drop(t.conn, chosen)
 		dropped += n
 		return err
 	})
@@ -94,5 +95,5 @@ func dropLetters(cmd *cobra.Command, t target, ids []string, asJSON bool) error 
 	if asJSON {
 		return errors.Join(printJSON(cmd, map[string]int{"dropped": dropped}), err)
 	}
-	return errors.Join(printLine(cmd, "dropped %s", count(dropped, "letter")), err)
+	return errors.Join(printLine(cmd, "dropped %s", units.Count(dropped, "letter")), err)
 }
