@@ -124,14 +124,14 @@ func chooseTargets(cmd *cobra.Command, url, configPath string, opts doctor.Optio
 	opts.Private = cfg.Private != nil
 	var targets []auditTarget
 	for _, name := range slices.Sorted(maps.Keys(backends)) {
-		p := auditTarget{name: name, endpoint: backends[name], options: opts}
+		target := auditTarget{name: name, endpoint: backends[name], options: opts}
 		for _, app := range cfg.Apps {
 			if app.Backend == name {
 				app.Limits.Tenanted = app.Tenants != nil
-				p.options.Apps = append(p.options.Apps, app.App)
+				target.options.Apps = append(target.options.Apps, app.App)
 			}
 		}
-		targets = append(targets, p)
+		targets = append(targets, target)
 	}
 	return targets, nil
 }
@@ -141,20 +141,20 @@ func runAudits(cmd *cobra.Command, targets []auditTarget) (report doctorReport, 
 	report.Findings = []backendFinding{}
 	line := term.StartProgress(cmd.ErrOrStderr())
 	defer line.End()
-	for _, p := range targets {
-		p.options.Progress = func(seen, total int64) {
-			line.Set("scanning %s: %s of %s", p.endpoint.Address, units.Number(seen), units.Count(max(seen, total), "key"))
+	for _, target := range targets {
+		target.options.Progress = func(seen, total int64) {
+			line.Set("scanning %s: %s of %s", target.endpoint.Address, units.Number(seen), units.Count(max(seen, total), "key"))
 		}
-		audit := backendAudit{Name: p.name}
+		audit := backendAudit{Name: target.name}
 		var err error
-		if audit.Report, err = doctor.Run(cmd.Context(), p.endpoint, p.options); err != nil {
-			if p.name != "" {
-				err = fmt.Errorf("backend %s: %w", p.name, err)
+		if audit.Report, err = doctor.Run(cmd.Context(), target.endpoint, target.options); err != nil {
+			if target.name != "" {
+				err = fmt.Errorf("backend %s: %w", target.name, err)
 			}
 			audit.Error, failure = err.Error(), errors.Join(failure, err)
 		} else {
 			for _, finding := range audit.Findings {
-				report.Findings = append(report.Findings, backendFinding{finding, p.name})
+				report.Findings = append(report.Findings, backendFinding{finding, target.name})
 			}
 		}
 		report.Backends = append(report.Backends, audit)

@@ -33,15 +33,15 @@ func topCommand(configPath *string) *cobra.Command {
 			return errors.New("--interval must be at least 100ms")
 		}
 		return withReports(cmd, *configPath, func(reports *report.Service, _ operator.Opener) error {
-			s, err := fetchTop(cmd.Context(), reports, *search)
+			top, err := fetchTop(cmd.Context(), reports, *search)
 			if err != nil {
 				return err
 			}
 			if *asJSON {
-				return printJSON(cmd, s)
+				return printJSON(cmd, top)
 			}
 			if !*once && term.IsTerminal(cmd.OutOrStdout()) {
-				screen := term.Screen{Content: &s, Query: term.Query{Sort: search.Sort, Search: search.Text}, Sorts: stats.Sorts(), Interval: *every}
+				screen := term.Screen{Content: &top, Query: term.Query{Sort: search.Sort, Search: search.Text}, Sorts: stats.Sorts(), Interval: *every}
 				screen.Fetch = func(ctx context.Context, q term.Query) (term.Content, error) {
 					next, err := fetchTop(ctx, reports, stats.Search{Sort: q.Sort, Text: q.Search, Limit: search.Limit})
 					return &next, err
@@ -49,9 +49,9 @@ func topCommand(configPath *string) *cobra.Command {
 				return screen.Run(cmd.Context(), cmd.InOrStdin(), cmd.OutOrStdout())
 			}
 			p := term.NewPrinter(cmd.OutOrStdout())
-			p.Lines(s.Summary())
+			p.Lines(top.Summary())
 			p.Blank()
-			p.Lines(s.Table(math.MaxInt).Lines())
+			p.Lines(top.Table(math.MaxInt).Lines())
 			return p.Flush()
 		})
 	}
@@ -68,30 +68,30 @@ type topReport struct {
 	Advice       []report.Advice  `json:"advice"`
 }
 
-func fetchTop(ctx context.Context, reports *report.Service, search stats.Search) (s topReport, err error) {
-	if s.List, err = reports.List(ctx, search); err != nil {
-		return s, err
+func fetchTop(ctx context.Context, reports *report.Service, search stats.Search) (top topReport, err error) {
+	if top.List, err = reports.List(ctx, search); err != nil {
+		return top, err
 	}
-	if err := unanswered(reports, &s.Scope); err != nil {
-		return s, err
+	if err := unanswered(reports, &top.Scope); err != nil {
+		return top, err
 	}
 	overview, err := reports.Overview(ctx, false)
 	if err != nil {
-		return s, err
+		return top, err
 	}
 	advised, err := reports.Advice(ctx)
-	s.Total, s.Backends, s.Invalidation, s.Advice = overview.Total, overview.Backends, overview.Invalidation, advised.Advice
-	return s, err
+	top.Total, top.Backends, top.Invalidation, top.Advice = overview.Total, overview.Backends, overview.Invalidation, advised.Advice
+	return top, err
 }
 
-func (s *topReport) Summary() (lines []term.Line) {
+func (top *topReport) Summary() (lines []term.Line) {
 	add := func(style term.Style, format string, args ...any) {
 		lines = append(lines, term.Line{Style: style, Text: fmt.Sprintf(format, args...)})
 	}
-	add(scopeStyle(&s.Scope), "%s. %s, %s in trouble.", s.Scope.Text, units.Count(s.Matched, "namespace"), units.Number(s.Troubled))
-	add(term.Plain, "%s ops/s, hit rate %s, p99 %s, %s, %s", formatRate(s.Total.Ops), formatShare(s.Total.HitRate), formatTime(s.Total.P99),
-		formatMemory(&s.Total), units.Count(s.Total.Clients, "client"))
-	for _, b := range s.Backends {
+	add(scopeStyle(&top.Scope), "%s. %s, %s in trouble.", top.Scope.Text, units.Count(top.Matched, "namespace"), units.Number(top.Troubled))
+	add(term.Plain, "%s ops/s, hit rate %s, p99 %s, %s, %s", formatRate(top.Total.Ops), formatShare(top.Total.HitRate), formatTime(top.Total.P99),
+		formatMemory(&top.Total), units.Count(top.Total.Clients, "client"))
+	for _, b := range top.Backends {
 		if b.Error != "" {
 			add(term.Red, "%s", b.Error)
 		}
@@ -99,26 +99,26 @@ func (s *topReport) Summary() (lines []term.Line) {
 			add(term.Red, "Backend %s is not protected: %s", b.Name, b.Exposure)
 		}
 	}
-	for _, source := range s.Invalidation {
+	for _, source := range top.Invalidation {
 		if source.Trouble != "" {
 			add(term.Red, "Invalidation of %s by %s: %s", source.App, source.Source, source.Trouble)
 		}
 	}
-	for _, a := range s.Advice {
+	for _, a := range top.Advice {
 		add(term.Blue, "Advice for %s: %s", a.Login, a.Summary)
 	}
 	return lines
 }
 
 // Table leaves out the lesser columns on a screen that is too narrow for them.
-func (s *topReport) Table(width int) *term.Table {
+func (top *topReport) Table(width int) *term.Table {
 	const wide = 132
 	align := "lrrrrrrrrl"
 	if width < wide {
 		align = "lrrrr----l"
 	}
 	table := term.NewTable(align, term.Bold, "NAMESPACE", "OPS/S", "HITS", "P99", "MEMORY", "EVICT/S", "REFUSE/S", "LAG", "RECOVERY", "TROUBLE")
-	for _, r := range s.Namespaces {
+	for _, r := range top.Namespaces {
 		trouble, style := worstTrouble(&r)
 		table.Add(style, r.Login, formatRate(r.Ops), formatShare(r.HitRate), formatTime(r.P99), formatSize(r.Memory, units.Bytes),
 			formatRate(r.PerSecond.Evictions()), formatRate(r.PerSecond[counter.Refusals]), formatTime(r.InvalidationLag), formatRecovery(&r.Stampedes), trouble)

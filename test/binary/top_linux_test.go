@@ -55,7 +55,7 @@ func TestTopIsLiveOnATerminal(t *testing.T) {
 	s.must(top.Start())
 	// Only the cells that change are sent, so it takes a terminal to tell what is shown.
 	screen := vt.NewEmulator(90, 12)
-	defer screen.Close()
+	defer func() { _ = screen.Close() }()
 	go func() { _, _ = io.Copy(io.Discard, screen) }() // its answers to queries
 	after := func(keys, want string) {
 		t.Helper()

@@ -36,7 +36,7 @@ type Options struct {
 type Service struct {
 	options          Options
 	config           atomic.Pointer[Config]
-	fleet            *peers.Fleet
+	peers            *peers.Fleet
 	symptoms         stats.Symptoms
 	surveys, scraped *survey.Cache
 	stop             context.CancelFunc
@@ -62,10 +62,10 @@ func Start(options Options) *Service {
 	host, _ := os.Hostname()
 	self := peers.Member{Host: host, PID: os.Getpid(), Version: options.Version, Gateway: options.Gateway, Worker: options.Worker, Started: time.Now().UTC()}
 	if options.Aggregator == nil {
-		s.fleet = peers.Join(self, nil)
+		s.peers = peers.Join(self, nil)
 		return s
 	}
-	s.fleet = peers.Join(self, s.answer)
+	s.peers = peers.Join(self, s.answer)
 	s.tasks.Go(func() { options.Aggregator.Run(ctx) })
 	s.tasks.Go(func() { s.keepAdvising(ctx) })
 	return s
@@ -87,7 +87,7 @@ func (s *Service) Apply(ctx context.Context, config Config) {
 	for _, backend := range config.Backends {
 		dialers[fmt.Sprintf("%p", backend)] = backend.Open // A reload may give a name to another server.
 	}
-	s.fleet.Use(ctx, dialers)
+	s.peers.Use(ctx, dialers)
 }
 
 // Close stops the service.
@@ -96,7 +96,7 @@ func (s *Service) Close() {
 	s.surveys.Close()
 	s.scraped.Close()
 	s.tasks.Wait()
-	s.fleet.Leave()
+	s.peers.Leave()
 }
 
 // A question has any number of parts, and its answer has the same.
@@ -168,7 +168,7 @@ type answers struct {
 }
 
 func (s *Service) ask(ctx context.Context, q question) (*answers, error) {
-	given, err := s.fleet.Ask(ctx, q)
+	given, err := s.peers.Ask(ctx, q)
 	if err != nil {
 		return nil, err
 	}

@@ -25,7 +25,7 @@ const (
 	maxMissing = 32
 )
 
-// A Aggregator follows the namespaces of one process. It is safe for concurrent use.
+// An Aggregator follows the namespaces of one process. It is safe for concurrent use.
 type Aggregator struct {
 	counters *counter.Registry
 	sampler  *counter.Sampler
