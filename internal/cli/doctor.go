@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sublet/sublet/internal/cli/term"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/ops/doctor"
 	"github.com/sublet/sublet/internal/redis/client"
@@ -18,11 +19,11 @@ import (
 	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
-// A verdict is the error of a command that did its job, and did not like what it saw.
-type verdict struct{ error }
+// A findingsError is the error of a command that did its job, and did not like what it saw.
+type findingsError struct{ error }
 
-// A patient is one Redis to audit.
-type patient struct {
+// An auditTarget is one Redis to audit.
+type auditTarget struct {
 	name     string // of the backend, if it comes from the config
 	endpoint client.Endpoint
 	options  doctor.Options
@@ -68,20 +69,20 @@ func doctorCommand(configPath *string) *cobra.Command {
 		if err := checkDoctorFlags(opts, *failOn); err != nil {
 			return err
 		}
-		patients, err := choosePatients(cmd, *url, *configPath, opts)
+		targets, err := chooseTargets(cmd, *url, *configPath, opts)
 		if err != nil {
 			return err
 		}
-		report, failure := examine(cmd, patients)
+		report, failure := runAudits(cmd, targets)
 		if *asJSON {
 			err = printJSON(cmd, report)
 		} else {
-			err = printAudits(cmd.OutOrStdout(), report.Backends, patients)
+			err = printAudits(cmd.OutOrStdout(), report.Backends, targets)
 		}
 		if err = errors.Join(failure, err); err != nil {
 			return err
 		}
-		return judge(report.Findings, doctor.Severity(*failOn))
+		return checkFindings(report.Findings, doctor.Severity(*failOn))
 	}
 	return cmd
 }
@@ -101,13 +102,13 @@ func checkDoctorFlags(opts doctor.Options, failOn string) error {
 	return nil
 }
 
-func choosePatients(cmd *cobra.Command, url, configPath string, opts doctor.Options) ([]patient, error) {
+func chooseTargets(cmd *cobra.Command, url, configPath string, opts doctor.Options) ([]auditTarget, error) {
 	if cmd.Flags().Changed("redis") {
 		endpoint, err := config.ParseURL(url)
 		if err != nil {
 			return nil, fmt.Errorf("--redis: %w", err)
 		}
-		return []patient{{endpoint: endpoint, options: opts}}, nil
+		return []auditTarget{{endpoint: endpoint, options: opts}}, nil
 	}
 	if _, err := os.Stat(configPath); errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("say which Redis to audit, with --redis redis://HOST:PORT; there is no %s to name one", configPath)
@@ -121,38 +122,38 @@ func choosePatients(cmd *cobra.Command, url, configPath string, opts doctor.Opti
 		return nil, fmt.Errorf("%w; or name another Redis with --redis", err)
 	}
 	opts.Private = cfg.Private != nil
-	var patients []patient
+	var targets []auditTarget
 	for _, name := range slices.Sorted(maps.Keys(backends)) {
-		p := patient{name: name, endpoint: backends[name], options: opts}
+		target := auditTarget{name: name, endpoint: backends[name], options: opts}
 		for _, app := range cfg.Apps {
 			if app.Backend == name {
-				p.options.Apps = append(p.options.Apps, app.App)
+				target.options.Apps = append(target.options.Apps, app.App)
 			}
 		}
-		patients = append(patients, p)
+		targets = append(targets, target)
 	}
-	return patients, nil
+	return targets, nil
 }
 
-// examine goes on past a backend that fails, so that the others are still reported.
-func examine(cmd *cobra.Command, patients []patient) (report doctorReport, failure error) {
+// runAudits goes on past a backend that fails, so that the others are still reported.
+func runAudits(cmd *cobra.Command, targets []auditTarget) (report doctorReport, failure error) {
 	report.Findings = []backendFinding{}
-	line := startProgress(cmd.ErrOrStderr())
-	defer line.end()
-	for _, p := range patients {
-		p.options.Progress = func(seen, total int64) {
-			line.set("scanning %s: %s of %s", p.endpoint.Address, units.Number(seen), units.Count(max(seen, total), "key"))
+	line := term.StartProgress(cmd.ErrOrStderr())
+	defer line.End()
+	for _, target := range targets {
+		target.options.Progress = func(seen, total int64) {
+			line.Set("scanning %s: %s of %s", target.endpoint.Address, units.Number(seen), units.Count(max(seen, total), "key"))
 		}
-		audit := backendAudit{Name: p.name}
+		audit := backendAudit{Name: target.name}
 		var err error
-		if audit.Report, err = doctor.Run(cmd.Context(), p.endpoint, p.options); err != nil {
-			if p.name != "" {
-				err = fmt.Errorf("backend %s: %w", p.name, err)
+		if audit.Report, err = doctor.Run(cmd.Context(), target.endpoint, target.options); err != nil {
+			if target.name != "" {
+				err = fmt.Errorf("backend %s: %w", target.name, err)
 			}
 			audit.Error, failure = err.Error(), errors.Join(failure, err)
 		} else {
 			for _, finding := range audit.Findings {
-				report.Findings = append(report.Findings, backendFinding{finding, p.name})
+				report.Findings = append(report.Findings, backendFinding{finding, target.name})
 			}
 		}
 		report.Backends = append(report.Backends, audit)
@@ -160,7 +161,7 @@ func examine(cmd *cobra.Command, patients []patient) (report doctorReport, failu
 	return report, failure
 }
 
-func judge(findings []backendFinding, threshold doctor.Severity) error {
+func checkFindings(findings []backendFinding, threshold doctor.Severity) error {
 	serious := 0
 	for _, f := range findings {
 		if threshold.Rank() > 0 && f.Severity.Rank() >= threshold.Rank() {
@@ -171,7 +172,7 @@ func judge(findings []backendFinding, threshold doctor.Severity) error {
 	case serious == 0:
 		return nil
 	case threshold == doctor.Critical:
-		return verdict{errors.New(count(serious, "critical finding"))}
+		return findingsError{errors.New(units.Count(serious, "critical finding"))}
 	}
-	return verdict{fmt.Errorf("%s of severity %s or worse", count(serious, "finding"), threshold)}
+	return findingsError{fmt.Errorf("%s of severity %s or worse", units.Count(serious, "finding"), threshold)}
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/server/config"
-	"github.com/sublet/sublet/internal/telemetry/stats"
+	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
 func initCommand(configPath *string) *cobra.Command {
@@ -73,20 +73,20 @@ func defaultEviction(ctx context.Context, url string) (_ settings.Eviction, reas
 	policy, err := askPolicy(ctx, url)
 	if err != nil {
 		return settings.NoEviction, fmt.Sprintf("The Redis could not be asked for its maxmemory-policy (%s).\n"+
-			"So apps not named by --cache keep every key, even if they are caches there today.", stats.Text(err.Error()))
+			"So apps not named by --cache keep every key, even if they are caches there today.", units.Escape(err.Error()))
 	}
-	return settings.EvictionLike(policy), fmt.Sprintf("Apps not named by --cache follow the Redis, whose maxmemory-policy is %s.", stats.Text(policy))
+	return settings.EvictionLike(policy), fmt.Sprintf("Apps not named by --cache follow the Redis, whose maxmemory-policy is %s.", units.Escape(policy))
 }
 
 func askPolicy(ctx context.Context, url string) (string, error) {
-	const patience = 3 * time.Second
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	const timeout = 3 * time.Second
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	endpoint, err := config.ParseURL(url)
 	if err != nil {
 		return "", err
 	}
-	backend, err := client.Connect(ctx, endpoint, patience)
+	backend, err := client.Connect(ctx, endpoint, timeout)
 	if err != nil {
 		return "", err
 	}

@@ -118,8 +118,8 @@ func (s *server) switchAdmin(cfg *config.Config, ln net.Listener) {
 	}
 	httpServer := admin.NewServer(admin.Options{
 		Ready: s.ready, Token: func() string { return s.token.Load().(string) },
-		Metrics: prom.Handler(prom.Options{Meters: &s.counters, Watcher: s.aggregator, Views: s.reports, Invalidation: s.worker.Status}),
-		Views:   s.reports, Erase: s.invalidate, Logger: s.Logger,
+		Metrics: prom.Handler(prom.Options{Counters: &s.counters, Aggregator: s.aggregator, Reports: s.reports, Invalidation: s.worker.Status}),
+		Reports: s.reports, Invalidate: s.invalidate, Logger: s.Logger,
 	})
 	s.admin = &adminListener{address: cfg.Admin.Listen, http: httpServer}
 	s.serving.Go(func() {

@@ -5,15 +5,14 @@ import (
 	"time"
 
 	"github.com/sublet/sublet/internal/server/config"
-	"github.com/sublet/sublet/internal/telemetry/advice"
 	"github.com/sublet/sublet/internal/telemetry/report"
-	"github.com/sublet/sublet/internal/telemetry/sampling"
+	"github.com/sublet/sublet/internal/telemetry/stats"
 )
 
 func (s *server) startReports() {
-	s.aggregator = sampling.New(&s.counters)
+	s.aggregator = stats.NewAggregator(&s.counters)
 	s.reports = report.Start(report.Options{
-		Open: s.operate, Watcher: s.aggregator, Sources: s.worker.Status,
+		Open: s.operate, Aggregator: s.aggregator, Sources: s.worker.Status,
 		Version: s.Version, Gateway: s.Role != OnlyWorker, Worker: s.Role != OnlyGateway,
 	})
 }
@@ -23,7 +22,7 @@ func (s *server) applyToReports(ctx context.Context, cfg *config.Config, wait ti
 	next := report.Config{Backends: s.gateway.Backends(), Homes: s.gateway.Homes, Exposures: s.gateway.Exposures}
 	for _, app := range cfg.Apps {
 		limits := cfg.Directory.Policy(app.Name).Limits()
-		next.Apps = append(next.Apps, advice.App{Login: app.Name.String(), Limits: limits, Ephemeral: app.Ephemeral})
+		next.Apps = append(next.Apps, report.App{Login: app.Name.String(), Limits: limits, Ephemeral: app.Ephemeral})
 	}
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sublet/sublet/internal/redis/resp"
+	"github.com/sublet/sublet/internal/telemetry/counter"
 	"github.com/sublet/sublet/internal/telemetry/prom"
 	"github.com/sublet/sublet/internal/telemetry/report"
 	"github.com/sublet/sublet/test/harness/redistest"
@@ -38,7 +39,7 @@ func TestBulkAHundredThousandTenants(t *testing.T) {
 	list := awaitAPI(a, "namespaces?limit=5", func(l report.List) bool { return l.Matched == tenants+1 && l.Troubled == 1 })
 	equal(t, list.Namespaces[0].Tenant, "n099999")
 	for _, i := range []int{0, 54_321, tenants - 2} {
-		equal(t, api[report.Page](a, fmt.Sprintf("namespaces/prod.billing.n%06d", i)).Namespace.Totals.Hits, 1)
+		equal(t, api[report.Page](a, fmt.Sprintf("namespaces/prod.billing.n%06d", i)).Namespace.Totals[counter.Hits], 1)
 	}
 	page := api[report.List](a, "namespaces?sort=name&limit=500&after=prod.billing.n099000")
 	equal(t, page.Next, "prod.billing.n099500")
@@ -92,7 +93,7 @@ func TestBulkOnlyANoisyNeighbourGetsAdvice(t *testing.T) {
 	b.keepSending("initech", &noisy, "EVAL", slow, "0")
 
 	awaitAPI(a, "overview", func(o report.Overview) bool { return len(o.History.Ops) >= 12 })
-	equal(t, len(api[report.Advised](a, "advice").Advice), 0)
+	equal(t, len(api[report.AdviceList](a, "advice").Advice), 0)
 	noisy.Store(true)
 	contains(t, advised(a, "prod.billing.initech noisy_neighbour").Advice[0].Evidence[0], "time in scripts")
 	noisy.Store(false)

@@ -1,8 +1,9 @@
-// Package prom shows the namespaces' figures to Prometheus. It knows nothing
+// Package prom shows the namespaces' statistics to Prometheus. It knows nothing
 // of client connections.
 package prom
 
 import (
+	"cmp"
 	"math"
 	"net/http"
 
@@ -13,7 +14,6 @@ import (
 	"github.com/sublet/sublet/internal/invalidation/worker"
 	"github.com/sublet/sublet/internal/telemetry/counter"
 	"github.com/sublet/sublet/internal/telemetry/report"
-	"github.com/sublet/sublet/internal/telemetry/sampling"
 	"github.com/sublet/sublet/internal/telemetry/stats"
 )
 
@@ -29,32 +29,34 @@ const (
 
 // Options are where the metrics come from.
 type Options struct {
-	Meters       *counter.Registry
-	Watcher      *sampling.Watcher
-	Views        *report.Service
+	Counters     *counter.Registry
+	Aggregator   *stats.Aggregator
+	Reports      *report.Service
 	Invalidation func() []worker.Status
 }
 
 // Handler serves the metrics.
 func Handler(opts Options) http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(newCollector(opts.Meters, opts.Watcher), newShared(opts.Views), newSources(opts.Invalidation),
+	registry.MustRegister(newNamespaceCollector(opts.Counters, opts.Aggregator), newReportCollector(opts.Reports), newSourceCollector(opts.Invalidation),
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
 }
 
 // A reading is what one value of the tenant label stands for.
 type reading struct {
-	sampling.Sampled
+	stats.Sampled
 
-	totals                stats.Totals
+	totals                counter.Totals
 	memory, keys, clients int64
 }
 
-func (r *reading) add(c *counter.Set) {
-	totals := stats.Read(c)
+func (r *reading) add(table counter.Table, c *counter.Set) {
+	totals := table.Read(c)
 	r.totals.Add(&totals)
-	r.memory, r.keys, r.clients = r.memory+c.Memory.Load(), r.keys+c.Keys.Load(), r.clients+c.Clients.Load()
+	r.memory += c.Memory.Load()
+	r.keys += c.Keys.Load()
+	r.clients += c.Clients.Load()
 }
 
 // size returns NaN for memory or keys that are not known.
@@ -72,17 +74,18 @@ type series struct {
 	read  func(*reading) float64 // NaN leaves the series out
 }
 
-type collector struct {
-	meters  *counter.Registry
-	watcher *sampling.Watcher
-	series  []series
+type namespaceCollector struct {
+	counters   *counter.Registry
+	aggregator *stats.Aggregator
+	table      counter.Table
+	series     []series
 
 	duration, troubled, tenants *prometheus.Desc
 }
 
-func newCollector(meters *counter.Registry, watcher *sampling.Watcher) *collector {
-	c := &collector{
-		meters: meters, watcher: watcher,
+func newNamespaceCollector(counters *counter.Registry, aggregator *stats.Aggregator) *namespaceCollector {
+	c := &namespaceCollector{
+		counters: counters, aggregator: aggregator, table: counter.NewTable(),
 		duration: prometheus.NewDesc("sublet_command_duration_seconds", "Time from sending a command to the backend until its whole reply, from weighted samples."+thisGateway, []string{"app"}, nil),
 		troubled: prometheus.NewDesc("sublet_tenants_in_trouble", "Tenants that show a trouble, with or without a label of their own. An app's own keys count as one."+thisGateway, []string{"app", "reason"}, nil),
 		tenants:  prometheus.NewDesc("sublet_tenants", "Tenants that have been seen."+thisGateway, []string{"app"}, nil),
@@ -92,9 +95,6 @@ func newCollector(meters *counter.Registry, watcher *sampling.Watcher) *collecto
 	}
 	add := func(kind prometheus.ValueType, desc *prometheus.Desc, read func(*reading) float64, label ...string) {
 		c.series = append(c.series, series{desc, kind, label, read})
-	}
-	counter := func(desc *prometheus.Desc, total int, label ...string) {
-		add(prometheus.CounterValue, desc, func(r *reading) float64 { return float64(r.totals[total]) }, label...)
 	}
 	gauge := func(name, help string, read func(*reading) float64) {
 		add(prometheus.GaugeValue, describe(name, help), read)
@@ -113,37 +113,19 @@ func newCollector(meters *counter.Registry, watcher *sampling.Watcher) *collecto
 			return r.Stampedes.Last.Seconds
 		})
 	add(prometheus.CounterValue, describe("stampedes_total", "Bursts of misses that have ended."+thisGateway), func(r *reading) float64 { return float64(r.Stampedes.Count) })
-	add(prometheus.CounterValue, describe("invalidation_delay_seconds_total", "The lags of the events that were applied to the namespace, added up."+thisGateway),
-		func(r *reading) float64 { return float64(r.totals[stats.InvalidationLag]) / 1e6 })
 
-	counter(describe("invalidations_total", "Events that were applied to the namespace."+thisGateway), stats.Invalidations)
-	counter(describe("commands_total", "Commands received."+thisGateway), stats.Commands)
-	counter(describe("refused_commands_total", "Commands that the gateway refused."+thisGateway), stats.Refusals)
-	counter(describe("script_overruns_total", "Scripts that blocked the backend."+thisGateway), stats.Overruns)
-	counter(describe("shield_waits_total", "Reads that waited for another client's load."+thisGateway), stats.ShieldWaits)
-
-	traffic := describe("traffic_bytes_total", "Bytes from and to clients."+thisGateway, "direction")
-	counter(traffic, stats.BytesIn, "in")
-	counter(traffic, stats.BytesOut, "out")
-
-	lookups := describe("lookups_total", "Keys read."+thisGateway, "result")
-	counter(lookups, stats.Hits, "hit")
-	counter(lookups, stats.Misses, "miss")
-
-	evicted := describe("evicted_keys_total", "Keys evicted. Only the gateway that leads counts them."+thisGateway, "cause")
-	counter(evicted, stats.EvictedByQuota, "quota")
-	counter(evicted, stats.EvictedByShare, "fair_share")
-	counter(evicted, stats.EvictedByRedis, "redis")
-
-	throttled := describe("throttled_total", "Times that a limit held a client back."+thisGateway, "reason")
-	counter(throttled, stats.Slowed, "ops")
-	counter(throttled, stats.Delayed, "memory")
-	counter(throttled, stats.OutOfMemory, "oom")
-	counter(throttled, stats.TurnedAway, "connections")
+	for _, row := range c.table {
+		var names, values []string
+		if row.Metric.Label != "" {
+			names, values = []string{row.Metric.Label}, []string{row.LabelValue}
+		}
+		desc, divisor := describe(row.Metric.Name, row.Metric.Help+thisGateway, names...), cmp.Or(row.Metric.Divisor, 1)
+		add(prometheus.CounterValue, desc, func(r *reading) float64 { return float64(r.totals[row.ID]) / divisor }, values...)
+	}
 	return c
 }
 
-func (c *collector) Describe(descs chan<- *prometheus.Desc) {
+func (c *namespaceCollector) Describe(descs chan<- *prometheus.Desc) {
 	for _, s := range c.series {
 		descs <- s.desc
 	}
@@ -152,15 +134,15 @@ func (c *collector) Describe(descs chan<- *prometheus.Desc) {
 	descs <- c.tenants
 }
 
-func (c *collector) Collect(metrics chan<- prometheus.Metric) {
-	for _, app := range c.meters.Apps() {
+func (c *namespaceCollector) Collect(metrics chan<- prometheus.Metric) {
+	for _, app := range c.counters.Apps() {
 		all := app.All()
 		named, rest := all[:min(len(all), 1+MaxTenants)], all[min(len(all), 1+MaxTenants):]
-		login, export := all[0].Name.String(), c.watcher.Export(all[0].Name, named)
-		emit := func(tenant string, sampled sampling.Sampled, counters ...*counter.Set) {
+		login, export := all[0].Name.String(), c.aggregator.Export(all[0].Name, named)
+		emit := func(tenant string, sampled stats.Sampled, counters ...*counter.Set) {
 			r := reading{Sampled: sampled}
 			for _, m := range counters {
-				r.add(m)
+				r.add(c.table, m)
 			}
 			for _, s := range c.series {
 				if value := s.read(&r); !math.IsNaN(value) {
