@@ -3,6 +3,7 @@ package resp
 import (
 	"bytes"
 	"errors"
+	"math"
 )
 
 // ErrBadReply reports bytes from a server that are not RESP.
@@ -81,12 +82,14 @@ func (s *Scanner) line(buf []byte, at int) (int, error) {
 	if state == lineOpen {
 		return 0, nil
 	}
-	if state == lineBad || count < -1 {
+	null := count == -1 && (kind == '$' || kind == '*')
+	// No real count is so large that the sums below would overflow.
+	if state == lineBad || (count < 0 && !null) || count >= (math.MaxInt-s.values)/2 {
 		return 0, ErrBadReply
 	}
 	s.values--
 	switch {
-	case count < 0:
+	case null:
 	case kind == '$' || kind == '=' || kind == '!':
 		s.bulk = count + 2
 	case kind == '%':
