@@ -76,7 +76,8 @@ func (b *buffer) write(p *pool, data []byte) {
 			c = b.reserve(p, min(len(data), 1<<maxChunkBits))
 		}
 		n := min(len(data), cap(c.data)-len(c.data))
-		c.data, data = append(c.data, data[:n]...), data[n:]
+		c.data = append(c.data, data[:n]...)
+		data = data[n:]
 		b.size += n
 	}
 }

@@ -32,15 +32,15 @@ const (
 // A Conn is one connection of a loop. Its writes never block: they are queued,
 // and go out at the end of the turn.
 type Conn struct {
-	loop    *Loop
-	handler Handler
-	wire    wire
-	tls     *tlsLayer
-	out     buffer
-	state   connState
-	dirty   bool
-	paused  bool
-	eof     bool
+	loop       *Loop
+	handler    Handler
+	driverConn driverConn
+	tls        *tlsLayer
+	out        buffer
+	state      connState
+	dirty      bool
+	paused     bool
+	eof        bool
 
 	gathering bool
 	listed    bool  // among the loop's gathered
@@ -56,8 +56,8 @@ func (c *Conn) Attach(s *Socket) {
 		s.Close()
 		return
 	}
-	c.wire = s.wire
-	if err := c.wire.attach(c); err != nil {
+	c.driverConn = s.driverConn
+	if err := c.driverConn.attach(c); err != nil {
 		c.fail(err)
 		return
 	}
@@ -71,7 +71,7 @@ func (c *Conn) Attach(s *Socket) {
 }
 
 // Attached reports whether c has had a socket. Until then, nothing has left.
-func (c *Conn) Attached() bool { return c.wire != nil }
+func (c *Conn) Attached() bool { return c.driverConn != nil }
 
 // Buffered returns how many bytes wait to be written.
 func (c *Conn) Buffered() int {
@@ -86,8 +86,8 @@ func (c *Conn) Write(data []byte) {
 	if c.state != open {
 		return
 	}
-	if len(data) >= directSize && c.out.size == 0 && c.tls == nil && c.wire != nil {
-		data = data[c.wire.sendNow(data):]
+	if len(data) >= directSize && c.out.size == 0 && c.tls == nil && c.driverConn != nil {
+		data = data[c.driverConn.sendNow(data):]
 	}
 	if len(data) > 0 {
 		c.out.write(&c.loop.pool, data)
@@ -121,8 +121,8 @@ func (c *Conn) Pause(paused bool) {
 }
 
 func (c *Conn) updateReading() {
-	if c.wire != nil && c.state != closed {
-		c.wire.setReading(!c.eof && (!c.paused || c.state != open))
+	if c.driverConn != nil && c.state != closed {
+		c.driverConn.setReading(!c.eof && (!c.paused || c.state != open))
 	}
 }
 
@@ -140,10 +140,10 @@ func (c *Conn) Finish() {
 // CloseWrite ends the stream now, and goes on reading. It reports false, and
 // does nothing, if c has output that has not left.
 func (c *Conn) CloseWrite() bool {
-	if c.state != open || c.wire == nil || c.Buffered() > 0 {
+	if c.state != open || c.driverConn == nil || c.Buffered() > 0 {
 		return false
 	}
-	c.wire.closeWrite()
+	c.driverConn.closeWrite()
 	return true
 }
 
@@ -153,8 +153,8 @@ func (c *Conn) Close() {
 		return
 	}
 	c.state = closed
-	if c.wire != nil {
-		c.wire.close()
+	if c.driverConn != nil {
+		c.driverConn.close()
 	}
 	// The chunks are left to the collector: a portable write may still read them.
 	c.out = buffer{}
@@ -206,18 +206,19 @@ func (c *Conn) ended(err error) {
 }
 
 func (c *Conn) flush() {
-	if c.wire == nil || c.state >= lingering {
+	if c.driverConn == nil || c.state >= lingering {
 		return
 	}
 	before, queue := c.Buffered(), &c.out
 	var err error
 	for again := true; again; {
 		if c.tls != nil {
-			queue, err = &c.tls.out, c.encrypt()
+			queue = &c.tls.out
+			err = c.encrypt()
 			before = max(before, c.Buffered()+1) // Records add bytes, which must not hide progress.
 		}
 		if err == nil {
-			err = c.wire.send(queue)
+			err = c.driverConn.send(queue)
 		}
 		again = err == nil && queue.size == 0 && c.out.size > 0
 	}
@@ -228,7 +229,7 @@ func (c *Conn) flush() {
 		c.fail(io.ErrClosedPipe)
 	case c.state == finishing && c.Buffered() == 0:
 		c.state = lingering
-		c.wire.closeWrite()
+		c.driverConn.closeWrite()
 	case before > c.Buffered():
 		c.handler.Sent(before - c.Buffered())
 	}

@@ -27,7 +27,7 @@ const (
 type epoll struct {
 	loop   *Loop
 	fd     int
-	alarm  int // an eventfd, for wake
+	wakeup int // an eventfd, for wake
 	brief  bool
 	conns  []*Conn // by descriptor
 	events [256]unix.EpollEvent
@@ -42,9 +42,9 @@ func newNative(l *Loop, loops int) (driver, error) {
 	}
 	// A brief wait holds its processor, so one must be left for everything else.
 	e := &epoll{loop: l, fd: fd, input: make([]byte, readSize), brief: runtime.GOMAXPROCS(0) > loops}
-	e.alarm, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	e.wakeup, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
 	if err == nil {
-		err = e.control(unix.EPOLL_CTL_ADD, e.alarm, unix.EPOLLIN)
+		err = e.control(unix.EPOLL_CTL_ADD, e.wakeup, unix.EPOLLIN)
 	}
 	if err != nil {
 		e.close()
@@ -58,11 +58,11 @@ func (e *epoll) control(op, fd int, events uint32) error {
 }
 
 func (e *epoll) close() {
-	_ = unix.Close(e.alarm)
+	_ = unix.Close(e.wakeup)
 	_ = unix.Close(e.fd)
 }
 
-func (e *epoll) wake() { _, _ = unix.Write(e.alarm, []byte{1, 0, 0, 0, 0, 0, 0, 0}) }
+func (e *epoll) wake() { _, _ = unix.Write(e.wakeup, []byte{1, 0, 0, 0, 0, 0, 0, 0}) }
 
 func (e *epoll) wait(block bool) {
 	timeout := 0
@@ -77,8 +77,8 @@ func (e *epoll) wait(block bool) {
 	}
 	// Sockets are attached only between waits, so no descriptor here has a new owner.
 	for _, event := range e.events[:max(n, 0)] {
-		if int(event.Fd) == e.alarm {
-			_, _ = unix.Read(e.alarm, e.input[:8])
+		if int(event.Fd) == e.wakeup {
+			_, _ = unix.Read(e.wakeup, e.input[:8])
 		} else if c := e.conns[event.Fd]; c != nil {
 			e.serve(c, event)
 		}
@@ -110,12 +110,12 @@ func (e *epoll) serve(c *Conn, event unix.EpollEvent) {
 
 // adopt moves a socket out of Go's poller, which would otherwise wake a thread
 // for each of its events.
-func (e *epoll) adopt(conn net.Conn) (wire, error) {
+func (e *epoll) adopt(conn net.Conn) (driverConn, error) {
 	socket, ok := conn.(syscall.Conn)
 	if !ok {
 		return nil, errors.New("the connection is not a socket")
 	}
-	w := &socketWire{epoll: e}
+	w := &epollConn{epoll: e}
 	raw, err := socket.SyscallConn()
 	if err == nil {
 		var dupErr error
@@ -129,14 +129,14 @@ func (e *epoll) adopt(conn net.Conn) (wire, error) {
 	return w, nil
 }
 
-type socketWire struct {
+type epollConn struct {
 	epoll    *epoll
 	fd       int
 	events   uint32
 	attached bool
 }
 
-func (w *socketWire) attach(c *Conn) error {
+func (w *epollConn) attach(c *Conn) error {
 	e := w.epoll
 	for len(e.conns) <= w.fd {
 		e.conns = append(e.conns, nil)
@@ -148,7 +148,7 @@ func (w *socketWire) attach(c *Conn) error {
 	return nil
 }
 
-func (w *socketWire) want(event uint32, on bool) {
+func (w *epollConn) want(event uint32, on bool) {
 	events := w.events &^ event
 	if on {
 		events |= event
@@ -159,20 +159,20 @@ func (w *socketWire) want(event uint32, on bool) {
 	}
 }
 
-func (w *socketWire) setReading(on bool) { w.want(unix.EPOLLIN, on) }
+func (w *epollConn) setReading(on bool) { w.want(unix.EPOLLIN, on) }
 
-func (w *socketWire) sendNow(data []byte) int {
+func (w *epollConn) sendNow(data []byte) int {
 	n, _ := w.sendto(data) // An error comes again when the rest is sent.
 	return n
 }
 
-func (w *socketWire) sendto(data []byte) (int, syscall.Errno) {
+func (w *epollConn) sendto(data []byte) (int, syscall.Errno) {
 	n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(w.fd),
 		uintptr(unsafe.Pointer(unsafe.SliceData(data))), uintptr(len(data)), unix.MSG_NOSIGNAL, 0, 0)
 	return max(int(n), 0), errno
 }
 
-func (w *socketWire) sendChunks(first *chunk) (int, syscall.Errno) {
+func (w *epollConn) sendChunks(first *chunk) (int, syscall.Errno) {
 	iovecs := w.epoll.iovecs[:0]
 	for c := first; c != nil && len(iovecs) < cap(iovecs); c = c.next {
 		data := c.data[c.sent:]
@@ -184,7 +184,7 @@ func (w *socketWire) sendChunks(first *chunk) (int, syscall.Errno) {
 	return max(int(n), 0), errno
 }
 
-func (w *socketWire) send(queue *buffer) error {
+func (w *epollConn) send(queue *buffer) error {
 	if queue.size > 0 {
 		var n int
 		var errno syscall.Errno
@@ -202,9 +202,9 @@ func (w *socketWire) send(queue *buffer) error {
 	return nil
 }
 
-func (w *socketWire) closeWrite() { _ = unix.Shutdown(w.fd, unix.SHUT_WR) }
+func (w *epollConn) closeWrite() { _ = unix.Shutdown(w.fd, unix.SHUT_WR) }
 
-func (w *socketWire) close() {
+func (w *epollConn) close() {
 	if w.attached {
 		w.epoll.conns[w.fd] = nil
 		// Closing is not enough while a child that is being started shares the socket.

@@ -23,15 +23,16 @@ func (c *Conn) Gather(on bool) {
 	c.gathering = on
 }
 
-// keepsBack reports whether a connection's output should wait, and then sees to it that the wait ends.
-func (l *Loop) keepsBack(c *Conn) bool {
+// delaysFlush reports whether a connection's output should wait, and then sees to it that the wait ends.
+func (l *Loop) delaysFlush(c *Conn) bool {
 	if !c.gathering || c.state != open || c.Buffered() >= directSize {
 		c.steps = 0
 		return false
 	}
 	c.steps = max(c.steps, 1)
 	if !c.listed {
-		c.listed, l.gathered.conns = true, append(l.gathered.conns, c)
+		c.listed = true
+		l.gathered.conns = append(l.gathered.conns, c)
 		if len(l.gathered.conns) == 1 {
 			l.awaitStep()
 		}

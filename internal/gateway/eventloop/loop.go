@@ -25,7 +25,7 @@ const (
 // A driver moves bytes for a loop.
 type driver interface {
 	// adopt takes over a socket for a Conn. Any goroutine may call it.
-	adopt(conn net.Conn) (wire, error)
+	adopt(conn net.Conn) (driverConn, error)
 	// wait delivers the I/O that is ready. If block is set it first waits for
 	// some, or for wake.
 	wait(block bool)
@@ -34,8 +34,8 @@ type driver interface {
 	close()
 }
 
-// A wire is a driver's side of one connection.
-type wire interface {
+// A driverConn is a driver's side of one connection.
+type driverConn interface {
 	attach(c *Conn) error
 	// send writes some of the queue without waiting. If bytes remain, the
 	// driver calls Conn.flush when it can take more.
@@ -59,11 +59,11 @@ type Loop struct {
 	gathered gathered
 	stopped  bool
 
-	mu     sync.Mutex
-	posted []func()
-	closed bool
-	mail   atomic.Bool
-	done   chan struct{}
+	mu        sync.Mutex
+	posted    []func()
+	closed    bool
+	hasPosted atomic.Bool
+	done      chan struct{}
 }
 
 // A Task is work put off until the current event has been handled.
@@ -90,7 +90,7 @@ func (l *Loop) run() {
 	defer l.driver.close()
 	for !l.stopped {
 		l.driver.wait(len(l.deferred) == 0)
-		if l.mail.Load() {
+		if l.hasPosted.Load() {
 			l.runPosted()
 		}
 		l.runDeferred()
@@ -114,8 +114,9 @@ func (l *Loop) post(fn func(), last bool) bool {
 	if l.closed {
 		return false
 	}
-	l.posted, l.closed = append(l.posted, fn), last
-	if !l.mail.Swap(true) {
+	l.posted = append(l.posted, fn)
+	l.closed = last
+	if !l.hasPosted.Swap(true) {
 		l.driver.wake()
 	}
 	return true
@@ -125,7 +126,7 @@ func (l *Loop) runPosted() {
 	l.mu.Lock()
 	posted := l.posted
 	l.posted = nil
-	l.mail.Store(false)
+	l.hasPosted.Store(false)
 	l.mu.Unlock()
 	for _, fn := range posted {
 		fn()
@@ -150,8 +151,9 @@ func (l *Loop) runDeferred() {
 func (l *Loop) flush() {
 	for i := 0; i < len(l.dirty); i++ {
 		c := l.dirty[i]
-		l.dirty[i], c.dirty = nil, false
-		if !l.keepsBack(c) {
+		l.dirty[i] = nil
+		c.dirty = false
+		if !l.delaysFlush(c) {
 			c.flush()
 		}
 	}

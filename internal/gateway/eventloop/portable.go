@@ -8,19 +8,19 @@ import "net"
 type portable struct {
 	loop   *Loop
 	events chan func()
-	alarm  chan struct{}
+	wakeup chan struct{}
 	done   chan struct{}
 }
 
 func newPortable(l *Loop) *portable {
-	return &portable{loop: l, events: make(chan func(), 256), alarm: make(chan struct{}, 1), done: make(chan struct{})}
+	return &portable{loop: l, events: make(chan func(), 256), wakeup: make(chan struct{}, 1), done: make(chan struct{})}
 }
 
 func (p *portable) close() { close(p.done) }
 
 func (p *portable) wake() {
 	select {
-	case p.alarm <- struct{}{}:
+	case p.wakeup <- struct{}{}:
 	default:
 	}
 }
@@ -30,7 +30,7 @@ func (p *portable) wait(block bool) {
 		select {
 		case event := <-p.events:
 			event()
-		case <-p.alarm:
+		case <-p.wakeup:
 		}
 	}
 	for range len(p.events) {
@@ -45,31 +45,31 @@ func (p *portable) report(event func()) {
 	}
 }
 
-func (p *portable) adopt(conn net.Conn) (wire, error) {
-	return &netWire{driver: p, conn: conn, more: make(chan struct{}, 1)}, nil
+func (p *portable) adopt(conn net.Conn) (driverConn, error) {
+	return &portableConn{driver: p, conn: conn, more: make(chan struct{}, 1)}, nil
 }
 
-type netWire struct {
+type portableConn struct {
 	driver *portable
 	conn   net.Conn
 	owner  *Conn
-	// more lets the reader read once. It is closed with the wire.
+	// more lets the reader read once. It is closed with the connection.
 	more    chan struct{}
 	reading bool // the owner wants input
-	asked   bool // the reader has leave to read
+	asked   bool // the reader may read
 	writing bool
 	written int // bytes written, and not yet taken off the queue
 	err     error
 	closed  bool
 }
 
-func (w *netWire) attach(c *Conn) error {
+func (w *portableConn) attach(c *Conn) error {
 	w.owner = c
 	go w.read()
 	return nil
 }
 
-func (w *netWire) read() {
+func (w *portableConn) read() {
 	buf := make([]byte, 2<<10)
 	var n int
 	var err error
@@ -97,7 +97,7 @@ func (w *netWire) read() {
 	}
 }
 
-func (w *netWire) setReading(on bool) {
+func (w *portableConn) setReading(on bool) {
 	w.reading = on
 	if on && !w.asked && !w.closed {
 		w.asked = true
@@ -105,9 +105,9 @@ func (w *netWire) setReading(on bool) {
 	}
 }
 
-func (w *netWire) sendNow([]byte) int { return 0 }
+func (w *portableConn) sendNow([]byte) int { return 0 }
 
-func (w *netWire) send(queue *buffer) error {
+func (w *portableConn) send(queue *buffer) error {
 	if w.writing || w.err != nil {
 		return w.err
 	}
@@ -133,13 +133,13 @@ func (w *netWire) send(queue *buffer) error {
 	return nil
 }
 
-func (w *netWire) closeWrite() {
+func (w *portableConn) closeWrite() {
 	if half, ok := w.conn.(interface{ CloseWrite() error }); ok {
 		_ = half.CloseWrite()
 	}
 }
 
-func (w *netWire) close() {
+func (w *portableConn) close() {
 	w.closed = true
 	close(w.more)
 	_ = w.conn.Close()

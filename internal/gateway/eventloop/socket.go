@@ -11,12 +11,12 @@ import (
 
 // A Socket is a connection that is ready for Conn.Attach.
 type Socket struct {
-	wire wire
-	tls  *tlsLayer
+	driverConn driverConn
+	tls        *tlsLayer
 }
 
 // Close closes a socket that will not be attached.
-func (s *Socket) Close() { s.wire.close() }
+func (s *Socket) Close() { s.driverConn.close() }
 
 // A Setup is what happens on a new connection before a loop takes it over.
 type Setup struct {
@@ -40,7 +40,7 @@ func (l *Loop) Prepare(ctx context.Context, conn net.Conn, setup Setup) (*Socket
 		}
 	}
 	if err == nil {
-		s.wire, err = l.driver.adopt(conn)
+		s.driverConn, err = l.driver.adopt(conn)
 	}
 	if err != nil {
 		_ = conn.Close()

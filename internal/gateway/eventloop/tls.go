@@ -17,20 +17,20 @@ const encryptAhead = 256 << 10
 // a queue, so crypto/tls runs on the loop and never blocks.
 type tlsLayer struct {
 	net.Conn
-	session *tls.Conn
-	pool    *pool // set once attached
-	in      []byte
-	out     buffer
-	said    bool // the closing alert has been queued
+	session     *tls.Conn
+	pool        *pool // set once attached
+	in          []byte
+	out         buffer
+	alertQueued bool // the closing alert has been queued
 }
 
-// starvedError tells crypto/tls to keep its partial record: it gives up on a
+// noInputError tells crypto/tls to keep its partial record: it gives up on a
 // connection after any error that is not temporary.
-type starvedError struct{}
+type noInputError struct{}
 
-func (starvedError) Error() string   { return "no more input yet" }
-func (starvedError) Timeout() bool   { return true }
-func (starvedError) Temporary() bool { return true }
+func (noInputError) Error() string   { return "no more input yet" }
+func (noInputError) Timeout() bool   { return true }
+func (noInputError) Temporary() bool { return true }
 
 func (t *tlsLayer) attach(p *pool) { t.pool = p }
 
@@ -39,7 +39,7 @@ func (t *tlsLayer) Read(p []byte) (int, error) {
 		return t.Conn.Read(p)
 	}
 	if len(t.in) == 0 {
-		return 0, starvedError{}
+		return 0, noInputError{}
 	}
 	n := copy(p, t.in)
 	t.in = t.in[n:]
@@ -62,13 +62,14 @@ func (c *Conn) decrypt(records []byte) {
 		c.loop.plain = make([]byte, 16<<10)
 	}
 	t := c.tls
-	for t.in = records; c.state == open; {
+	t.in = records
+	for c.state == open {
 		n, err := t.session.Read(c.loop.plain)
 		if n > 0 {
 			c.handler.Received(c.loop.plain[:n])
 		}
 		if err != nil {
-			if !errors.Is(err, starvedError{}) {
+			if !errors.Is(err, noInputError{}) {
 				c.ended(err)
 			}
 			break
@@ -90,8 +91,8 @@ func (c *Conn) encrypt() error {
 		}
 		c.out.consume(t.pool, n)
 	}
-	if c.state == finishing && c.out.size == 0 && !t.said {
-		t.said = true
+	if c.state == finishing && c.out.size == 0 && !t.alertQueued {
+		t.alertQueued = true
 		_ = t.session.CloseWrite() // It only queues the alert.
 	}
 	return nil

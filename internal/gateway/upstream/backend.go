@@ -30,7 +30,7 @@ type Hooks struct {
 	Watchdog Watchdog
 	// Changed is called when Shape has a new result, which it may wait for loops to take.
 	Changed func()
-	// Vouch is called for each new link once the server has its name. An error fails the link.
+	// Vouch is called for each new connection once the server has its name. An error fails the connection.
 	Vouch func(context.Context) error
 }
 
@@ -112,7 +112,7 @@ func (s *Shape) lead() *Node {
 // Facts returns what a server of the backend last said of itself.
 func (b *Backend) Facts() *ServerInfo { return b.Shape().lead().Info() }
 
-// Open returns a console to a primary. On a Cluster, that has only some of the keys.
+// Open returns a blocking connection to a primary. On a Cluster, that has only some of the keys.
 func (b *Backend) Open(ctx context.Context) (*client.Conn, error) {
 	if err := b.lost.Load(); err != nil {
 		return nil, *err

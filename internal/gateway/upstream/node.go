@@ -27,9 +27,9 @@ type Node struct {
 
 	backend   *Backend
 	clustered bool // it is known as a Cluster's
-	facts     atomic.Pointer[ServerInfo]
+	info      atomic.Pointer[ServerInfo]
 	health    atomic.Pointer[health]
-	// silences counts the times that the server stopped answering. A link that
+	// silences counts the times that the server stopped answering. A connection that
 	// only waits, for a message or in a blocking command, cannot tell by itself.
 	silences atomic.Int64
 	answers  atomic.Int64 // probes that found no script running
@@ -55,7 +55,7 @@ var errClustered = errors.New("it is a Cluster, whose nodes have not been found 
 func (b *Backend) newNode(p cluster.Primary, clustered bool) *Node {
 	n := &Node{ID: p.ID, Address: p.Address, backend: b, clustered: clustered, hurry: make(chan struct{}, 1), probed: make(chan struct{})}
 	n.life, n.cancel = context.WithCancel(b.life)
-	n.facts.Store(Unprobed())
+	n.info.Store(Unprobed())
 	n.health.Store(&health{err: errors.New("it has not answered yet"), closed: true})
 	return n
 }
@@ -71,13 +71,13 @@ func (n *Node) Backend() *Backend { return n.backend }
 
 func (n *Node) endpoint() *client.Endpoint { return n.backend.settings.Load().Endpoint.At(n.Address) }
 
-// Open returns a console to the server.
+// Open returns a blocking connection to the server.
 func (n *Node) Open(ctx context.Context) (*client.Conn, error) {
 	return n.endpoint().Open(ctx, n.backend.Timeout())
 }
 
 // Info returns what the server last said of itself.
-func (n *Node) Info() *ServerInfo { return n.facts.Load() }
+func (n *Node) Info() *ServerInfo { return n.info.Load() }
 
 // Ready says why the server cannot serve, if it cannot.
 func (n *Node) Ready() error {

@@ -12,65 +12,65 @@ import (
 	"github.com/sublet/sublet/internal/redis/resp"
 )
 
-// keepIdle is how long a released link waits for its next owner.
+// keepIdle is how long a released connection waits for its next owner.
 const keepIdle = 30 * time.Second
 
 var errSilent = errors.New("the server stopped answering")
 
-// A Pool is one loop's links to one server. Only that loop may use it.
+// A Pool is one loop's connections to one server. Only that loop may use it.
 //
-// Replies differ in shape between the protocols, so each has its own links and
+// Replies differ in shape between the protocols, so each has its own connections and
 // nothing is converted.
 type Pool struct {
-	fleet  *PoolSet
-	index  int
-	node   *Node
-	loop   *eventloop.Loop
-	shared [2]*Conn
-	idle   [2][]*Conn
-	links  map[*Conn]struct{}
+	poolSet *PoolSet
+	index   int
+	node    *Node
+	loop    *eventloop.Loop
+	shared  [2]*Conn
+	idle    [2][]*Conn
+	conns   map[*Conn]struct{}
 
 	now      time.Duration
 	orphans  []orphan
 	silences int64
-	// resting is how much longer commands fail at once after a failed dial, so
+	// dialBackoff is how much longer commands fail at once after a failed dial, so
 	// that a long pipeline does not wait for a dial for each few of them.
-	resting time.Duration
-	muted   time.Duration // until the next warning
-	retired bool
-	evictAt time.Duration // set once the server is no longer a primary
+	dialBackoff time.Duration
+	warnAgainIn time.Duration // until the next warning
+	retired     bool
+	evictAt     time.Duration // set once the server is no longer a primary
 }
 
-func newPool(f *PoolSet, n *Node) *Pool {
-	return &Pool{fleet: f, node: n, loop: f.loop, links: map[*Conn]struct{}{}, silences: n.silences.Load()}
+func newPool(ps *PoolSet, n *Node) *Pool {
+	return &Pool{poolSet: ps, node: n, loop: ps.loop, conns: map[*Conn]struct{}{}, silences: n.silences.Load()}
 }
 
 // Node returns the pool's server.
 func (p *Pool) Node() *Node { return p.node }
 
-// Index returns the pool's place among its fleet's, for as long as it is one of those.
+// Index returns the pool's position in its pool set, for as long as it is there.
 func (p *Pool) Index() int { return p.index }
 
-// Slot is Node.Slot by the fleet's shape, which may be older than the backend's.
+// Slot is Node.Slot by the pool set's shape, which may be older than the backend's.
 func (p *Pool) Slot() int {
-	if at := slices.Index(p.fleet.pools, p); at >= 0 {
-		return p.fleet.shape.SlotOf(at)
+	if at := slices.Index(p.poolSet.pools, p); at >= 0 {
+		return p.poolSet.shape.SlotOf(at)
 	}
 	return -1
 }
 
-// Ranges is Node.Ranges by the fleet's shape.
+// Ranges is Node.Ranges by the pool set's shape.
 func (p *Pool) Ranges() string {
-	if at := slices.Index(p.fleet.pools, p); at >= 0 {
-		return p.fleet.shape.Primaries[at].Ranges
+	if at := slices.Index(p.poolSet.pools, p); at >= 0 {
+		return p.poolSet.shape.Primaries[at].Ranges
 	}
 	return ""
 }
 
-// Route returns the aim at just this pool's server.
-func (p *Pool) Route(traits Traits) Route { return Route{Pools: p.fleet, Pool: p, Traits: traits} }
+// Route returns the route to just this pool's server.
+func (p *Pool) Route(traits Traits) Route { return Route{Pools: p.poolSet, Pool: p, Traits: traits} }
 
-// Shared returns the link for commands that neither block nor leave state behind.
+// Shared returns the connection for commands that neither block nor leave state behind.
 func (p *Pool) Shared(proto resp.Proto) *Conn {
 	slot := &p.shared[proto-resp.RESP2]
 	if *slot == nil {
@@ -79,141 +79,144 @@ func (p *Pool) Shared(proto resp.Proto) *Conn {
 	return *slot
 }
 
-// Take returns a link that is owner's alone until it is released or closed.
+// Take returns a connection that is dedicated to owner until it is released or closed.
 func (p *Pool) Take(proto resp.Proto, owner Owner) *Conn {
-	var l *Conn
+	var c *Conn
 	if idle := &p.idle[proto-resp.RESP2]; len(*idle) > 0 {
 		last := len(*idle) - 1
-		l = (*idle)[last]
+		c = (*idle)[last]
 		*idle = slices.Delete(*idle, last, last+1)
 	} else {
-		l = p.open(proto)
+		c = p.open(proto)
 	}
-	l.owner = owner
-	return l
+	c.owner = owner
+	return c
 }
 
-// A refusal fails a link once its first commands have been queued.
-type refusal struct{ link *Conn }
+// A dialRefusal fails a connection once its first commands have been queued.
+type dialRefusal struct{ conn *Conn }
 
-func (r refusal) Run() { r.link.fail(NotSent, nil) }
+func (r dialRefusal) Run() { r.conn.fail(NotSent, nil) }
 
 func (p *Pool) open(proto resp.Proto) *Conn {
-	l := &Conn{Proto: proto, pool: p, scanner: resp.Scanner{StopAtPush: true}}
-	l.conn.Init(p.loop, l)
-	p.links[l] = struct{}{}
-	if p.resting > 0 || p.node.health.Load().closed {
-		p.loop.Defer(refusal{l})
+	c := &Conn{Proto: proto, pool: p, scanner: resp.Scanner{StopAtPush: true}}
+	c.transport.Init(p.loop, c)
+	p.conns[c] = struct{}{}
+	if p.dialBackoff > 0 || p.node.health.Load().closed {
+		p.loop.Defer(dialRefusal{c})
 	} else {
-		go p.dial(l, proto, p.fleet.generation)
+		go p.dial(c, proto, p.poolSet.generation)
 	}
-	return l
+	return c
 }
 
 var errMissedMove = errors.New("a namespace moved while the gateway was cut off")
 
-func (p *Pool) dial(l *Conn, proto resp.Proto, generation int) {
+func (p *Pool) dial(c *Conn, proto resp.Proto, generation int) {
 	backend := p.node.backend
 	ctx, cancel := context.WithTimeout(p.node.life, min(backend.Timeout(), maxDial))
 	defer cancel()
 	socket, id, err := prepare(ctx, p.node.endpoint(), p.loop, proto)
 	if err == nil {
-		if err = backend.hooks.Vouch(ctx); err != nil {
+		err = backend.hooks.Vouch(ctx)
+		if err != nil {
 			socket.Close()
 		}
 	}
 	posted := p.loop.Post(func() {
 		switch {
 		case err != nil:
-			p.resting = retryEvery
-			l.fail(NotSent, err)
+			p.dialBackoff = retryEvery
+			c.fail(NotSent, err)
 			return
-		case generation != p.fleet.generation:
+		case generation != p.poolSet.generation:
 			socket.Close()
-			l.fail(NotSent, errMissedMove)
+			c.fail(NotSent, errMissedMove)
 			return
 		}
-		l.id, l.quiet = id, 0
-		l.conn.Attach(socket)
+		c.id = id
+		c.quiet = 0
+		c.transport.Attach(socket)
 	})
 	if !posted && err == nil {
 		socket.Close()
 	}
 }
 
-func (p *Pool) forget(l *Conn) {
-	delete(p.links, l)
-	if l.conn.Attached() {
-		l.suspects(func(owner any) { p.orphans = append(p.orphans, orphan{owner, p.node.answers.Load()}) })
+func (p *Pool) remove(c *Conn) {
+	delete(p.conns, c)
+	if c.transport.Attached() {
+		c.suspects(func(owner any) { p.orphans = append(p.orphans, orphan{owner, p.node.answers.Load()}) })
 	}
 	for i := range p.shared {
-		if p.shared[i] == l {
+		if p.shared[i] == c {
 			p.shared[i] = nil
 		}
-		if at := slices.Index(p.idle[i], l); at >= 0 {
+		if at := slices.Index(p.idle[i], c); at >= 0 {
 			p.idle[i] = slices.Delete(p.idle[i], at, at+1)
 		}
 	}
 }
 
 func (p *Pool) warn(cause error) {
-	if p.muted <= 0 {
-		p.muted = time.Second
+	if p.warnAgainIn <= 0 {
+		p.warnAgainIn = time.Second
 		p.node.backend.logger.Warn("backend connection failed", p.node.LogAttrs("error", cause)...)
 	}
 }
 
 // Tick tells the pool that time has passed. Time is counted rather than read
-// from a clock, so that a pause of the gateway is not blamed on the backend.
+// from a clock, so that a pause of the gateway is not held against the backend.
 func (p *Pool) Tick(elapsed time.Duration) {
 	p.now += elapsed
-	// The second answer since is to a probe that was sent after the link closed.
+	// The second answer since is to a probe that was sent after the connection closed.
 	p.orphans = slices.DeleteFunc(p.orphans, func(o orphan) bool { return p.node.answers.Load() >= o.answers+2 })
 	stalled := len(p.orphans) > 0
-	p.resting, p.muted = max(p.resting-elapsed, 0), max(p.muted-elapsed, 0)
+	p.dialBackoff = max(p.dialBackoff-elapsed, 0)
+	p.warnAgainIn = max(p.warnAgainIn-elapsed, 0)
 	timeout, silences := p.node.backend.Timeout(), p.node.silences.Load()
 	silent := silences != p.silences
 	p.silences = silences
 	var late, refused []*Conn
-	for l := range p.links {
-		owing := l.claims.Len() > 0
-		l.quiet += elapsed
-		if l.fence.refused > 0 {
-			l.fence.refused += elapsed
+	for c := range p.conns {
+		owing := c.pending.Len() > 0
+		c.quiet += elapsed
+		if c.separator.refused > 0 {
+			c.separator.refused += elapsed
 		}
-		if l.fence.skipping {
-			l.fence.skipped += elapsed
+		if c.separator.skipping {
+			c.separator.skipped += elapsed
 		}
-		stalled = stalled || (l.blames.Len() > 0 && l.quiet >= stallAfter)
+		stalled = stalled || (c.scriptRuns.Len() > 0 && c.quiet >= stallAfter)
 		switch {
-		case !l.conn.Attached():
-		case l.fence.refused > stallAfter: // The secret will never come.
-			refused = append(refused, l)
-		case (p.evictAt > 0 && p.now >= p.evictAt) || silent || l.fence.skipped > timeout || (owing && !l.modes().Blocking && l.quiet > timeout):
-			late = append(late, l)
-		case owing || l.owner != nil:
-		case p.retired || l.Spent || (l.quiet > keepIdle && l != p.shared[l.Proto-resp.RESP2]):
-			l.Close()
+		case !c.transport.Attached():
+		case c.separator.refused > stallAfter: // The secret will never come.
+			refused = append(refused, c)
+		case (p.evictAt > 0 && p.now >= p.evictAt) || silent || c.separator.skipped > timeout || (owing && !c.modes().Blocking && c.quiet > timeout):
+			late = append(late, c)
+		case owing || c.owner != nil:
+		case p.retired || c.Spent || (c.quiet > keepIdle && c != p.shared[c.Proto-resp.RESP2]):
+			c.Close()
 		}
 	}
 	if stalled {
 		nudge(p.node.hurry)
 	}
-	for _, l := range refused {
-		l.fail(Busy, nil)
+	for _, c := range refused {
+		c.fail(Busy, nil)
 	}
-	for _, l := range late { // Their receivers may open new links.
-		l.fail(TimedOut, errSilent)
+	for _, c := range late { // Their receivers may open new connections.
+		c.fail(TimedOut, errSilent)
 	}
 }
 
 // prepare opens a connection for a loop.
-func prepare(ctx context.Context, e *client.Endpoint, l *eventloop.Loop, proto resp.Proto) (socket *eventloop.Socket, id int, err error) {
+func prepare(ctx context.Context, e *client.Endpoint, loop *eventloop.Loop, proto resp.Proto) (socket *eventloop.Socket, id int, err error) {
 	conn, err := e.Dial(ctx)
 	if err != nil {
 		return nil, 0, err
 	}
-	socket, err = l.Prepare(ctx, conn, eventloop.Setup{Secure: e.Secure(), Greet: func(conn net.Conn) (err error) {
+	socket, err = loop.Prepare(ctx, conn, eventloop.Setup{Secure: e.Secure(), Greet: func(conn net.Conn) (err error) {
 		id, err = e.Greet(conn, proto)
 		return err
 	}})

@@ -37,27 +37,27 @@ func (p *prober) ask(n *Node, c *client.Conn, command ...string) (resp.Value, er
 	if err != nil || !reply.IsError() || !strings.HasPrefix(reply.Text, "BUSY ") {
 		return reply, err
 	}
-	n.backend.hooks.Watchdog.Overrun(n, &Overrun{console: c, reason: reply.Text})
+	n.backend.hooks.Watchdog.Overrun(n, &Overrun{conn: c, reason: reply.Text})
 	return reply, errBusy
 }
 
 func (p *prober) probe(n *Node, c *client.Conn) (health, error) {
 	fit := n.health.Load().fit
 	start := time.Now()
-	info, err := p.ask(n, c, "INFO")
+	reply, err := p.ask(n, c, "INFO")
 	if took := time.Since(start); p.roundTrip == 0 || took < p.roundTrip {
 		p.roundTrip = took
 	}
-	facts := &ServerInfo{Fields: client.ParseInfo(info.Text), RoundTrip: p.roundTrip}
+	info := &ServerInfo{Fields: client.ParseInfo(reply.Text), RoundTrip: p.roundTrip}
 	if err == nil {
 		n.answers.Add(1)
-		if info.IsError() {
-			return health{err: fmt.Errorf("it answers INFO with %s", info.Text), closed: !fit, fit: fit}, nil
+		if reply.IsError() {
+			return health{err: fmt.Errorf("it answers INFO with %s", reply.Text), closed: !fit, fit: fit}, nil
 		}
-		if unfit := (health{err: facts.unfit(n.clustered), closed: true}); unfit.err != nil {
+		if unfit := (health{err: info.unfit(n.clustered), closed: true}); unfit.err != nil {
 			return unfit, nil //nolint:nilerr // The connection is sound.
 		}
-		err = p.learn(n, c, facts)
+		err = p.learn(n, c, info)
 	}
 	switch {
 	case errors.Is(err, errBusy):
@@ -65,15 +65,15 @@ func (p *prober) probe(n *Node, c *client.Conn) (health, error) {
 	case err != nil:
 		return health{}, err
 	}
-	n.facts.Store(facts)
-	if facts.Fields["loading"] == "1" {
+	n.info.Store(info)
+	if info.Fields["loading"] == "1" {
 		return health{err: errors.New("it is loading its data"), fit: true}, nil
 	}
 	return health{fit: true}, nil
 }
 
-// learn fills in the facts that INFO does not give.
-func (p *prober) learn(n *Node, c *client.Conn, facts *ServerInfo) error {
+// learn fills in what INFO does not give.
+func (p *prober) learn(n *Node, c *client.Conn, info *ServerInfo) error {
 	if p.dialect == nil {
 		commands, err := p.ask(n, c, "COMMAND")
 		if err != nil {
@@ -81,13 +81,13 @@ func (p *prober) learn(n *Node, c *client.Conn, facts *ServerInfo) error {
 		}
 		p.dialect = command.Builtin().Dialect(command.Describe(commands))
 	}
-	facts.Dialect, facts.Globals = p.dialect, n.Info().Globals
-	if !p.knowsLua && facts.Fields["loading"] != "1" {
+	info.Dialect, info.Globals = p.dialect, n.Info().Globals
+	if !p.knowsLua && info.Fields["loading"] != "1" {
 		globals, err := p.ask(n, c, "EVAL", GlobalsQuery, "0")
 		if err != nil {
 			return err
 		}
-		facts.Globals = strings.Join(globals.Texts(), " ")
+		info.Globals = strings.Join(globals.Texts(), " ")
 		p.knowsLua = true
 	}
 	if !p.noConfig {
@@ -95,7 +95,8 @@ func (p *prober) learn(n *Node, c *client.Conn, facts *ServerInfo) error {
 		if err != nil {
 			return err
 		}
-		facts.Settings, p.noConfig = parseSettings(settings), settings.IsError() // Managed hosts block CONFIG.
+		info.Settings = parseSettings(settings)
+		p.noConfig = settings.IsError() // Managed hosts block CONFIG.
 	}
 	return nil
 }

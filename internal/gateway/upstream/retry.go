@@ -7,84 +7,85 @@ import (
 	"github.com/sublet/sublet/internal/redis/cluster"
 )
 
-// maxRest is the longest wait between two attempts.
-const maxRest = 25 * time.Millisecond
+// maxBackoff is the longest wait between two attempts.
+const maxBackoff = 25 * time.Millisecond
 
-// bounce takes a unit that a server has refused.
-func (s *multiConn) bounce(u *unit) {
-	if u.is(Script) && !u.is(Transaction) && u.Pool == nil {
+// onRefusal takes a batch that a server has refused.
+func (m *multiConn) onRefusal(b *batch) {
+	if b.is(Script) && !b.is(Transaction) && b.Pool == nil {
 		// A script can return a refusal's words after it has run. So the server is asked
 		// whether it really refuses the slot, and its reply is kept in case it does not.
-		u.verifying, u.state = true, bounced
-		s.bounced++
+		b.verifying, b.state = true, retrying
+		m.retries++
 		return
 	}
-	s.accept(u)
+	m.followRefusal(b)
 }
 
-// verified takes the answer to that question.
-func (g *nodeConn) verified(u *unit, reply []byte) {
-	s := g.span
-	g.count(u)
+// onVerified takes the answer to that question.
+func (nc *nodeConn) onVerified(b *batch, reply []byte) {
+	m := nc.multi
+	nc.countReply(b)
 	kind, spelled := cluster.Refused(reply)
-	u.verifying = false
+	b.verifying = false
 	if kind == cluster.None {
-		s.finish(u, "")
+		m.finish(b, "")
 	} else {
-		u.refusal, u.detour = kind, u.Pools.Redirect(g.pool, spelled)
-		s.accept(u)
+		b.refusal, b.redirect = kind, b.Pools.Redirect(nc.pool, spelled)
+		m.followRefusal(b)
 	}
-	s.advance()
+	m.advance()
 }
 
-// accept acts on a refusal that is known to be the server's.
-func (s *multiConn) accept(u *unit) {
-	f := u.Pools
-	if u.refusal != cluster.Ask || u.detour == nil {
-		f.backend.Hurry()
+// followRefusal acts on a refusal that is known to be the server's.
+func (m *multiConn) followRefusal(b *batch) {
+	ps := b.Pools
+	if b.refusal != cluster.Ask || b.redirect == nil {
+		ps.backend.Hurry()
 	}
-	if u.refusal == cluster.Moved && u.Pool == nil {
-		f.note(u.Slot, u.detour)
-	} else if u.Pool == nil {
-		f.note(u.Slot, nil)
+	if b.refusal == cluster.Moved && b.Pool == nil {
+		ps.noteRefusal(b.Slot, b.redirect)
+	} else if b.Pool == nil {
+		ps.noteRefusal(b.Slot, nil)
 	}
-	if u.refusal == cluster.Ask && u.is(Script) {
-		u.refusal, u.detour = cluster.Later, nil
+	if b.refusal == cluster.Ask && b.is(Script) {
+		b.refusal, b.redirect = cluster.Later, nil
 	}
-	u.fault = Unsettled
+	b.fault = Unsettled
 	switch {
-	case u.watching: // EXEC has ended the WATCH. The client tries again, as after any conflict.
-		s.make(u, s.link.nullArray())
-	case u.Pool != nil:
-		s.forget(u)
-		s.finish(u, Unsettled)
+	case b.watching: // EXEC has ended the WATCH. The client tries again, as after any conflict.
+		m.finishWith(b, m.outer.nullArray())
+	case b.Pool != nil:
+		m.dropReplies(b)
+		m.finish(b, Unsettled)
 	default:
-		s.postpone(u)
+		m.scheduleRetry(b)
 	}
 }
 
-func (s *multiConn) postpone(u *unit) {
-	s.forget(u)
-	if u.since.IsZero() {
-		u.since = time.Now()
-	} else if s.link.Blocking && !u.resent.IsZero() { // It may have waited for data as long as it liked.
-		u.since, u.resent = u.since.Add(time.Since(u.resent)), time.Time{}
+func (m *multiConn) scheduleRetry(b *batch) {
+	m.dropReplies(b)
+	if b.since.IsZero() {
+		b.since = time.Now()
+	} else if m.outer.Blocking && !b.resent.IsZero() { // It may have waited for data as long as it liked.
+		b.since = b.since.Add(time.Since(b.resent))
+		b.resent = time.Time{}
 	}
-	u.state = bounced
-	s.bounced++
-	if wanderer, ok := s.link.owner.(Wanderer); ok {
-		wanderer.Strayed(u.detour)
+	b.state = retrying
+	m.retries++
+	if wanderer, ok := m.outer.owner.(Wanderer); ok {
+		wanderer.Strayed(b.redirect)
 	}
-	u.tries++
-	if (u.detour != nil && u.tries <= 3) || s.resting {
+	b.tries++
+	if (b.redirect != nil && b.tries <= 3) || m.backingOff {
 		return
 	}
-	s.resting = true
-	l := u.Pools.loop
-	time.AfterFunc(min(time.Duration(u.tries)*time.Millisecond, maxRest), func() {
-		l.Post(func() {
-			s.resting = false
-			s.advance()
+	m.backingOff = true
+	loop := b.Pools.loop
+	time.AfterFunc(min(time.Duration(b.tries)*time.Millisecond, maxBackoff), func() {
+		loop.Post(func() {
+			m.backingOff = false
+			m.advance()
 		})
 	})
 }
@@ -92,55 +93,57 @@ func (s *multiConn) postpone(u *unit) {
 // A Wanderer is an owner that wants to know when a command may go to another server than was meant.
 type Wanderer interface{ Strayed(to *Pool) }
 
-// retry sends the oldest unit that has bounced. None is in flight.
-func (s *multiConn) retry() {
+// retry sends the oldest batch that waits for a retry. None is in flight.
+func (m *multiConn) retry() {
 	index := 0
-	for s.units.At(index).state != bounced {
+	for m.batches.At(index).state != retrying {
 		index++
 	}
-	u := s.units.At(index)
-	s.bounced--
+	b := m.batches.At(index)
+	m.retries--
 	switch {
-	case u.verifying && u.leg.pool == u.Pools.PoolOf(u.Slot):
-		s.launch(index, u.leg.pool)
-	case u.verifying: // The slot is known to be elsewhere.
-		u.verifying, u.detour = false, nil
-		s.accept(u)
-	case time.Since(u.since) > u.Pools.backend.Timeout() || s.overtaken(index):
-		s.finish(u, u.fault)
+	case b.verifying && b.nodeConn.pool == b.Pools.PoolOf(b.Slot):
+		m.dispatch(index, b.nodeConn.pool)
+	case b.verifying: // The slot is known to be elsewhere.
+		b.verifying, b.redirect = false, nil
+		m.followRefusal(b)
+	case time.Since(b.since) > b.Pools.backend.Timeout() || m.overtaken(index):
+		m.finish(b, b.fault)
 	default:
-		pool := cmp.Or(u.detour, u.Pools.PoolOf(u.Slot))
-		u.asking, u.refusal, u.detour = u.refusal == cluster.Ask && u.detour != nil, cluster.None, nil
-		u.resent = time.Now()
-		s.launch(index, pool)
+		pool := cmp.Or(b.redirect, b.Pools.PoolOf(b.Slot))
+		b.asking = b.refusal == cluster.Ask && b.redirect != nil
+		b.refusal = cluster.None
+		b.redirect = nil
+		b.resent = time.Now()
+		m.dispatch(index, pool)
 	}
-	if u.state == finished && s.bounced > 0 {
-		s.retry()
+	if b.state == finished && m.retries > 0 {
+		m.retry()
 	}
 }
 
-// unguard keeps back the command that relies on a Guard.
-func (s *multiConn) unguard(guard *unit) {
+// blockGuarded keeps back the command that relies on a Guard.
+func (m *multiConn) blockGuarded(guard *batch) {
 	behind := false
-	for i := range s.units.Len() {
-		u := s.units.At(i)
-		if behind && u.Pools == guard.Pools && u.Slot == guard.Slot && !u.is(Guard|Keyless) {
-			u.unguarded = true
+	for i := range m.batches.Len() {
+		b := m.batches.At(i)
+		if behind && b.Pools == guard.Pools && b.Slot == guard.Slot && !b.is(Guard|Keyless) {
+			b.guardFailed = true
 			return
 		}
-		behind = behind || u == guard
+		behind = behind || b == guard
 	}
 }
 
 // overtaken reports whether a later command on the same keys may have run, so that
 // running this one now would change their order. After ASK none has: this one's keys
 // had all left the node, and those of the later one were all there.
-func (s *multiConn) overtaken(index int) bool {
-	u := s.units.At(index)
-	for i := index + 1; i < s.fresh && u.refusal != cluster.Ask && !u.is(Sole); i++ {
-		v := s.units.At(i)
-		ran := v.state == finished && v.fault != NotSent && (v.got > 0 || v.fault != Unsettled)
-		if ran && v.Pools == u.Pools && v.Slot == u.Slot && v.Pool == nil && !v.is(Keyless) && u.Traits&v.Traits&Reads == 0 {
+func (m *multiConn) overtaken(index int) bool {
+	b := m.batches.At(index)
+	for i := index + 1; i < m.unsent && b.refusal != cluster.Ask && !b.is(Sole); i++ {
+		other := m.batches.At(i)
+		ran := other.state == finished && other.fault != NotSent && (other.received > 0 || other.fault != Unsettled)
+		if ran && other.Pools == b.Pools && other.Slot == b.Slot && other.Pool == nil && !other.is(Keyless) && b.Traits&other.Traits&Reads == 0 {
 			return true
 		}
 	}

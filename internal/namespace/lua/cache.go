@@ -35,10 +35,10 @@ func (t Tier) bounds() (count, bytes int) {
 // namespaces' records in the backend, and can refill those. The zero value is
 // ready, and it is safe for concurrent use.
 type Cache struct {
-	mu      sync.Mutex
-	shelves map[keyspace.Name]*shelf
-	shared  map[Digest]*shared // an app's tenants all run the same scripts
-	size    int
+	mu         sync.Mutex
+	namespaces map[keyspace.Name]*namespaceScripts
+	shared     map[Digest]*shared // an app's tenants all run the same scripts
+	size       int
 }
 
 type shared struct {
@@ -46,7 +46,7 @@ type shared struct {
 	users  int
 }
 
-type shelf struct {
+type namespaceScripts struct {
 	tiers  [2]map[Digest]*entry
 	bytes  [2]int
 	stamp  Stamp
@@ -60,7 +60,7 @@ type entry struct {
 	failed bool // its save has, since the last Sync
 }
 
-// entrySize is about what an entry or a shelf costs by itself.
+// entrySize is about what an entry or a namespace costs by itself.
 const entrySize = 256
 
 // A Use is a script that a client is about to run or load.
@@ -75,20 +75,21 @@ type Use struct {
 	New bool
 }
 
-func (c *Cache) shelf(name keyspace.Name) *shelf {
-	s := c.shelves[name]
+func (c *Cache) scriptsOf(name keyspace.Name) *namespaceScripts {
+	s := c.namespaces[name]
 	if s == nil {
-		if c.shelves == nil {
-			c.shelves, c.shared = map[keyspace.Name]*shelf{}, map[Digest]*shared{}
+		if c.namespaces == nil {
+			c.namespaces, c.shared = map[keyspace.Name]*namespaceScripts{}, map[Digest]*shared{}
 		}
 		c.trim(name)
-		s = &shelf{tiers: [2]map[Digest]*entry{{}, {}}}
-		c.shelves[name], c.size = s, c.size+entrySize
+		s = &namespaceScripts{tiers: [2]map[Digest]*entry{{}, {}}}
+		c.namespaces[name] = s
+		c.size += entrySize
 	}
 	return s
 }
 
-func (s *shelf) find(digest Digest) (*entry, Tier) {
+func (s *namespaceScripts) find(digest Digest) (*entry, Tier) {
 	if e := s.tiers[Loaded][digest]; e != nil {
 		return e, Loaded
 	}
@@ -105,7 +106,7 @@ func (c *Cache) Has(name keyspace.Name, digest Digest) bool {
 func (c *Cache) Body(name keyspace.Name, digest Digest) (string, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if e, _ := c.shelf(name).find(digest); e != nil {
+	if e, _ := c.scriptsOf(name).find(digest); e != nil {
 		return e.script.Body, true
 	}
 	return "", false
@@ -114,7 +115,7 @@ func (c *Cache) Body(name keyspace.Name, digest Digest) (string, bool) {
 // Get returns one of the namespace's scripts, wrapped for a server with the given globals.
 func (c *Cache) Get(name keyspace.Name, digest Digest, globals string) (Use, bool) {
 	c.mu.Lock()
-	e, tier := c.shelf(name).find(digest)
+	e, tier := c.scriptsOf(name).find(digest)
 	if e == nil {
 		c.mu.Unlock()
 		return Use{}, false
@@ -141,7 +142,7 @@ func (c *Cache) Put(name keyspace.Name, body []byte, tier Tier, globals string, 
 	fits := func(s *Script) bool { return s.Globals == globals && s.Body == string(body) }
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s := c.shelf(name)
+	s := c.scriptsOf(name)
 	e, had := s.find(digest)
 	if e != nil && had >= tier && fits(e.script) {
 		use := Use{Script: e.script, Tier: had, Unsaved: !e.saved}
@@ -156,7 +157,7 @@ func (c *Cache) Put(name keyspace.Name, body []byte, tier Tier, globals string, 
 		if err != nil {
 			return Use{}, err
 		}
-		s, common = c.shelf(name), &shared{script: script}
+		s, common = c.scriptsOf(name), &shared{script: script}
 	}
 	c.remove(s, digest)
 	tier = max(tier, had)
@@ -175,18 +176,20 @@ func (c *Cache) Put(name keyspace.Name, body []byte, tier Tier, globals string, 
 		c.size += common.script.Size()
 	}
 	s.tiers[tier][digest] = &entry{script: common.script, saved: true}
-	s.bytes[tier], c.size = s.bytes[tier]+len(body), c.size+entrySize
+	s.bytes[tier] += len(body)
+	c.size += entrySize
 	c.trim(name)
 	return Use{Script: common.script, Tier: tier, Unsaved: !saved, New: e == nil}, nil
 }
 
-func (c *Cache) remove(s *shelf, digest Digest) {
+func (c *Cache) remove(s *namespaceScripts, digest Digest) {
 	e, tier := s.find(digest)
 	if e == nil {
 		return
 	}
 	delete(s.tiers[tier], digest)
-	s.bytes[tier], c.size = s.bytes[tier]-len(e.script.Body), c.size-entrySize
+	s.bytes[tier] -= len(e.script.Body)
+	c.size -= entrySize
 	if common := c.shared[digest]; common != nil && common.script == e.script {
 		common.users--
 		if common.users > 0 {
@@ -197,7 +200,7 @@ func (c *Cache) remove(s *shelf, digest Digest) {
 	c.size -= e.script.Size()
 }
 
-func (c *Cache) empty(s *shelf) {
+func (c *Cache) empty(s *namespaceScripts) {
 	for _, tier := range s.tiers {
 		for digest := range tier {
 			c.remove(s, digest)
@@ -207,13 +210,13 @@ func (c *Cache) empty(s *shelf) {
 
 // trim forgets other namespaces, which then read their records again.
 func (c *Cache) trim(keep keyspace.Name) {
-	for name, s := range c.shelves {
+	for name, s := range c.namespaces {
 		if c.size <= maxCached {
 			return
 		}
 		if name != keep {
 			c.empty(s)
-			delete(c.shelves, name)
+			delete(c.namespaces, name)
 			c.size -= entrySize
 		}
 	}
@@ -223,7 +226,7 @@ func (c *Cache) trim(keep keyspace.Name) {
 func (c *Cache) Drop(name keyspace.Name, digest Digest) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.remove(c.shelf(name), digest)
+	c.remove(c.scriptsOf(name), digest)
 }
 
 // NotSaved notes that the namespace's record did not take a script. The first use
@@ -231,7 +234,7 @@ func (c *Cache) Drop(name keyspace.Name, digest Digest) {
 func (c *Cache) NotSaved(name keyspace.Name, digest Digest) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s := c.shelf(name)
+	s := c.scriptsOf(name)
 	if e, _ := s.find(digest); e != nil {
 		e.failed, s.failed = true, true
 	}
@@ -242,7 +245,7 @@ func (c *Cache) NotSaved(name keyspace.Name, digest Digest) {
 func (c *Cache) Due(name keyspace.Name, now time.Time) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s := c.shelf(name)
+	s := c.scriptsOf(name)
 	if now.Sub(s.synced) < syncEvery {
 		return false
 	}
@@ -254,7 +257,7 @@ func (c *Cache) Due(name keyspace.Name, now time.Time) bool {
 func (c *Cache) Sync(name keyspace.Name, stamp Stamp) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s := c.shelf(name)
+	s := c.scriptsOf(name)
 	lost := stamp.Born == "" || stamp.Born != s.stamp.Born
 	switch {
 	case stamp.Flushed != "" && stamp.Flushed != s.stamp.Flushed:
@@ -262,7 +265,8 @@ func (c *Cache) Sync(name keyspace.Name, stamp Stamp) {
 	case lost || s.failed: // The record is filled again.
 		for _, tier := range s.tiers {
 			for _, e := range tier {
-				e.saved, e.failed = e.saved && !e.failed && !lost, false
+				e.saved = e.saved && !e.failed && !lost
+				e.failed = false
 			}
 		}
 	}

@@ -39,7 +39,8 @@ func tokens(source string) iter.Seq[token] {
 				at += 2 + size
 				continue
 			case isWordByte(c):
-				for kind = word; size < len(rest) && isWordByte(rest[size]); {
+				kind = word
+				for size < len(rest) && isWordByte(rest[size]) {
 					size++
 				}
 			case c == '"' || c == '\'':

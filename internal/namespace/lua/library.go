@@ -69,7 +69,8 @@ func WrapLibrary(code string, tag Tag, globals string) (wrapped, name string, er
 	if !strings.HasPrefix(code, "#!") {
 		return "", "", errors.New("ERR Missing library metadata")
 	}
-	if name, err = libraryName(shebang, whole); err != nil {
+	name, err = libraryName(shebang, whole)
+	if err != nil {
 		return "", "", err
 	}
 	p := newPrelude(body, globals)

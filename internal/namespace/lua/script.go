@@ -74,7 +74,8 @@ func New(body, globals string) (*Script, error) {
 			return nil, errors.New("ERR Unexpected engine in script shebang: " + engine[:min(len(engine), 128)])
 		}
 		var err error
-		if first, err = parseShebang(line + "\n"); err != nil {
+		first, err = parseShebang(line + "\n")
+		if err != nil {
 			return nil, err
 		}
 		code = rest

@@ -66,7 +66,7 @@ const (
 
 // A prelude is the pieces of one script's wrapper.
 type prelude struct {
-	*survey
+	*analysis
 
 	replaced []string // the globals that get stand-ins
 	hidden   []string
@@ -75,7 +75,7 @@ type prelude struct {
 // newPrelude decides what to hide by searching the text, and not its tokens:
 // a script cannot use a global without spelling its name.
 func newPrelude(body, globals string) *prelude {
-	p := &prelude{survey: newSurvey(body), replaced: []string{"redis"}}
+	p := &prelude{analysis: analyze(body), replaced: []string{"redis"}}
 	for name := range strings.FieldsSeq("server " + guarded) {
 		if needsGuard(body, name) {
 			p.replaced = append(p.replaced, name)

@@ -12,7 +12,7 @@ import (
 	"github.com/sublet/sublet/internal/redis/resp"
 )
 
-// ServerInfo are what a backend last said of itself. They are never modified.
+// A ServerInfo is what a backend last said of itself. It is never modified.
 type ServerInfo struct {
 	Dialect *command.Dialect
 	// Globals lists the global names of its Lua, with spaces between.
@@ -26,48 +26,48 @@ type ServerInfo struct {
 	Settings map[string]string
 }
 
-// Unprobed returns the facts to assume until a backend has answered: those of
+// Unprobed returns the server info to assume until a backend has answered: that of
 // the oldest supported server, with every command.
 func Unprobed() *ServerInfo {
 	return &ServerInfo{Dialect: command.Builtin().Dialect(nil), Fields: map[string]string{"redis_version": "7.0.0"}}
 }
 
 // Server returns the name and version that the backend gives in HELLO.
-func (f *ServerInfo) Server() (name, version string) {
-	if version := f.Fields["valkey_version"]; version != "" {
+func (s *ServerInfo) Server() (name, version string) {
+	if version := s.Fields["valkey_version"]; version != "" {
 		return "valkey", version
 	}
-	return "redis", f.Fields["redis_version"]
+	return "redis", s.Fields["redis_version"]
 }
 
 // Valkey reports whether the backend is Valkey.
-func (f *ServerInfo) Valkey() bool { return f.Fields["valkey_version"] != "" }
+func (s *ServerInfo) Valkey() bool { return s.Fields["valkey_version"] != "" }
 
 // AtLeast reports whether the backend's redis_version is major.minor or later.
 // Valkey gives 7.2 there.
-func (f *ServerInfo) AtLeast(major, minor int) bool {
-	return slices.Compare(f.version(), []int{major, minor}) >= 0
+func (s *ServerInfo) AtLeast(major, minor int) bool {
+	return slices.Compare(s.version(), []int{major, minor}) >= 0
 }
 
-func (f *ServerInfo) version() []int {
-	parts := append(strings.Split(f.Fields["redis_version"], "."), "")
+func (s *ServerInfo) version() []int {
+	parts := append(strings.Split(s.Fields["redis_version"], "."), "")
 	major, _ := strconv.Atoi(parts[0])
 	minor, _ := strconv.Atoi(parts[1])
 	return []int{major, minor}
 }
 
-func (f *ServerInfo) olderThan(other *ServerInfo) bool {
-	return slices.Compare(f.version(), other.version()) < 0
+func (s *ServerInfo) olderThan(other *ServerInfo) bool {
+	return slices.Compare(s.version(), other.version()) < 0
 }
 
 // unfit says why the gateway cannot keep its promises on the backend.
-func (f *ServerInfo) unfit(clustered bool) error {
+func (s *ServerInfo) unfit(clustered bool) error {
 	switch {
-	case !f.AtLeast(7, 0):
-		return fmt.Errorf("it is version %q, and sublet needs Redis 7.0 or later, or Valkey", f.Fields["redis_version"])
-	case f.Fields["cluster_enabled"] == "1" && !clustered:
+	case !s.AtLeast(7, 0):
+		return fmt.Errorf("it is version %q, and sublet needs Redis 7.0 or later, or Valkey", s.Fields["redis_version"])
+	case s.Fields["cluster_enabled"] == "1" && !clustered:
 		return errClustered
-	case f.Fields["redis_mode"] == "sentinel" || f.Fields["server_mode"] == "sentinel":
+	case s.Fields["redis_mode"] == "sentinel" || s.Fields["server_mode"] == "sentinel":
 		return errors.New("it is a Sentinel, whose URL is redis+sentinel://HOST:PORT/SERVICE")
 	}
 	return nil

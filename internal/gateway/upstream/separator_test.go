@@ -41,30 +41,30 @@ func TestAMiscountedReplyNeverReachesAnotherParty(t *testing.T) {
 		{[]string{"a CLIENT REPLY SKIP;PING", "b ECHO secret", "a ECHO 4"}, []string{"a unanswered", `b "secret"`, `a "4"`}},
 		{[]string{"a PING;EVAL return(redis.error_reply('BUSY\\032x')) 0", "b ECHO secret", "a ECHO 4"}, []string{"a +PONG", `b "secret"`, `a "4"`}},
 	} {
-		fleet, heard := NewPoolSet(backend, l), make(chan string, 10)
-		fleet.Update(backend.Shape(), 0)
+		pools, heard := NewPoolSet(backend, l), make(chan string, 10)
+		pools.Update(backend.Shape(), 0)
 		l.Post(func() {
-			link := fleet.PoolOf(0).Shared(resp.RESP2)
+			conn := pools.PoolOf(0).Shared(resp.RESP2)
 			for _, turn := range c.turns {
 				party, lines, _ := strings.Cut(turn, " ")
-				commands := link.Reserve(&recorder{party, heard}, party, true, 200)
+				commands := conn.Reserve(&recorder{party, heard}, party, true, 200)
 				for line := range strings.SplitSeq(lines, ";") {
 					commands = resp.AppendCommand(commands, strings.Fields(line)...)
 				}
-				link.Send(commands, 1)
+				conn.Send(commands, 1)
 			}
 		})
 		if got := []string{<-heard, <-heard, <-heard}; !slices.Equal(got, c.want) {
 			t.Errorf("%q\n got %q\nwant %q", c.turns, got, c.want)
 		}
-		l.Post(fleet.Close)
+		l.Post(pools.Close)
 	}
 }
 
 func TestASecretIsFoundHoweverTheStreamIsCut(t *testing.T) {
 	stream := append(appendEcho([]byte("$100\r\nbefore"), 42), "after"...)
 	for step := 1; step <= len(stream); step++ {
-		var f fence
+		var f separator
 		*f.secrets.Push() = 42
 		var rest []byte
 		for chunk := range slices.Chunk(stream, step) {

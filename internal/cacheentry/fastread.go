@@ -13,8 +13,8 @@ import (
 // MGET, so that a gateway can judge the reply as it does, and count the hit.
 const GlanceStem = keyspace.LibraryContext + ":glance:"
 
-// glanceMargin leaves an entry's last moments to the script, which has the server's own clock.
-const glanceMargin = 100
+// fastReadMargin leaves an entry's last moments to the script, which has the server's own clock.
+const fastReadMargin = 100
 
 // A FastRead reads an entry that has no tags with a plain MGET of it and its tenant's
 // epoch. That costs the server a fraction of a script. It finds only hits: anything
@@ -25,34 +25,34 @@ type FastRead struct {
 }
 
 // Name returns what follows GlanceStem.
-func (g FastRead) Name() string {
+func (read FastRead) Name() string {
 	var name [32]byte
-	return string(strconv.AppendInt(append(strconv.AppendUint(name[:0], uint64(g.Version), 10), ':'), g.Now, 10))
+	return string(strconv.AppendInt(append(strconv.AppendUint(name[:0], uint64(read.Version), 10), ':'), read.Now, 10))
 }
 
-// ParseFastRead finds a glance in a key.
-func ParseFastRead(key []byte) (g FastRead, ok bool) {
+// ParseFastRead finds a FastRead in a key.
+func ParseFastRead(key []byte) (read FastRead, ok bool) {
 	_, name, ok := bytes.Cut(key, []byte(GlanceStem))
 	if !ok {
-		return g, false
+		return read, false
 	}
 	version, now, _ := bytes.Cut(name, []byte(":"))
 	n, _ := strconv.ParseUint(string(version), 10, 32)
-	g.Version = uint32(n)
-	g.Now, _ = strconv.ParseInt(string(now), 10, 64)
-	return g, true
+	read.Version = uint32(n)
+	read.Now, _ = strconv.ParseInt(string(now), 10, 64)
+	return read, true
 }
 
 // Left returns how long a stored string stays a hit, or 0 if it is not sure to be one.
-func Left[T string | []byte](g FastRead, stored, epoch T) time.Duration {
+func Left[T string | []byte](read FastRead, stored, epoch T) time.Duration {
 	if len(stored) < headerSize {
 		return 0
 	}
 	var head [headerSize]byte
 	copy(head[:], stored)
-	left := number(head[53:]) - float64(g.Now)
+	left := number(head[53:]) - float64(read.Now)
 	if kind := string(head[4:5]); string(head[:4]) != "\x00sb1" || (kind != Value && kind != NotFound) || string(head[29:37]) != string(epoch) ||
-		binary.BigEndian.Uint32(head[69:]) != g.Version || binary.BigEndian.Uint32(head[73:]) != 0 || !(left > glanceMargin) {
+		binary.BigEndian.Uint32(head[69:]) != read.Version || binary.BigEndian.Uint32(head[73:]) != 0 || !(left > fastReadMargin) {
 		return 0
 	}
 	return duration(left)

@@ -11,8 +11,8 @@ import (
 // maxSpellings bounds the comparisons on a wrapper's short path.
 const maxSpellings = 64
 
-// A survey is what a script's text shows of how it uses Redis.
-type survey struct {
+// An analysis is what a script's text shows of how it uses Redis.
+type analysis struct {
 	// spellings counts the strings that name a command, by their exact text.
 	spellings map[string]int
 	fields    map[string]bool // those read as redis.<field>
@@ -25,8 +25,8 @@ type survey struct {
 
 func isAPI(t token) bool { return t.text == "redis" || t.text == "server" }
 
-func newSurvey(body string) *survey {
-	s := &survey{spellings: map[string]int{}, fields: map[string]bool{}}
+func analyze(body string) *analysis {
+	s := &analysis{spellings: map[string]int{}, fields: map[string]bool{}}
 	var seen [6]token // the latest last
 	tails := tailCalls{aliases: map[string]bool{}, uses: map[string]int{}}
 	step := func(t token) {
@@ -45,7 +45,7 @@ func newSurvey(body string) *survey {
 	return s
 }
 
-func (s *survey) note(seen *[6]token) {
+func (s *analysis) note(seen *[6]token) {
 	if name := commandName(seen[5]); name != "" {
 		s.spellings[name]++
 	}
@@ -73,7 +73,7 @@ func commandName(t token) string {
 }
 
 // commands returns the spellings, the most frequent first.
-func (s *survey) commands() []string {
+func (s *analysis) commands() []string {
 	names := slices.Sorted(maps.Keys(s.spellings))
 	slices.SortStableFunc(names, func(a, b string) int { return s.spellings[b] - s.spellings[a] })
 	return names
