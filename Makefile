@@ -81,8 +81,14 @@ cross:
 	GOOS=darwin GOARCH=arm64 go build -gcflags 'all=-l -dwarf=false' ./...
 	GOOS=windows GOARCH=amd64 go build -gcflags 'all=-l -dwarf=false' ./...
 
+# Runs every fuzzer for FUZZTIME, one after another. FUZZ picks some by name, as in FUZZ=Reply.
 fuzz:
-	go test -run '^$$' -fuzz '^FuzzRequest$$' -fuzztime $(FUZZTIME) -fuzzminimizetime 2s ./internal/redis/resp
+	@scripts/install.sh server
+	@grep -rHo --include '*_test.go' --exclude-dir node_modules '^func Fuzz[A-Za-z0-9_]*' . | grep ':func .*$(FUZZ)' | sort | \
+	while IFS=': ' read -r file _ name; do \
+		echo "$$name in $${file%/*}"; \
+		go test -C "$${file%/*}" -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 2s $(TESTFLAGS) || exit; \
+	done
 
 generate:
 	scripts/with-servers.sh go generate ./...
