@@ -1,6 +1,9 @@
 // Package upstream holds the gateway's connections to its backends, and what it
 // has learned about each. It matches replies to whoever asked, and knows nothing
 // of namespaces or of what the commands mean.
+//
+// All I/O threads share a Backend and its Nodes. Each thread has a PoolSet for the
+// backend, with a Pool of shared and dedicated Conns for each node.
 package upstream
 
 import (

@@ -73,9 +73,9 @@ type multiConn struct {
 	nodeConns []*nodeConn
 	inFlight
 
-	retries    int // batches that wait for one
+	retries    int // batches that wait to be sent again
 	backingOff bool
-	working    bool // in advance
+	working    bool // advance is running
 	served     *Pool
 	watched    []*nodeConn
 	asked      bool // the watched keys are on a node that imports their slot
@@ -139,7 +139,7 @@ type attempt struct {
 	asking      bool
 	verifying   bool
 	watching    bool // it is a transaction that relies on WATCH
-	guardFailed bool // its Guard has failed
+	guardFailed bool
 	tries       int
 	since       time.Time
 	resent      time.Time
@@ -179,7 +179,7 @@ func (c *Conn) Served() *Pool {
 	return c.multi.served
 }
 
-// Reached returns the pools in which the connection has a connection.
+// Reached returns the pools whose servers the connection has reached.
 func (c *Conn) Reached() (pools []*Pool) {
 	if c.multi == nil {
 		return []*Pool{c.pool}
