@@ -9,6 +9,7 @@ import (
 
 	"github.com/sublet/sublet/outbox"
 	"github.com/sublet/sublet/test/harness/pgtest"
+	"github.com/sublet/sublet/test/harness/proctest"
 )
 
 func Example() {
@@ -33,9 +34,10 @@ func Example() {
 
 // database starts a throwaway PostgreSQL, and runs the app's migration.
 func database(ctx context.Context) (db *pgx.Conn, stop func()) {
-	server, err := pgtest.Launch()
-	check(err)
-	db, err = pgx.Connect(ctx, server.URL)
+	scope := proctest.NewScope(ctx)
+	var server *pgtest.Server
+	check(scope.Do(func() { server = pgtest.Start(scope) }))
+	db, err := pgx.Connect(ctx, server.URL)
 	check(err)
 	ddl, err := outbox.Default.SQL()
 	check(err)
@@ -43,7 +45,7 @@ func database(ctx context.Context) (db *pgx.Conn, stop func()) {
 	check(err)
 	return db, func() {
 		_ = db.Close(ctx)
-		server.Close()
+		check(scope.Close())
 	}
 }
 

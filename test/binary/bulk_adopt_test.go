@@ -59,11 +59,11 @@ func TestBulkTheLargestAdoptionAllowedIsKeptWhole(t *testing.T) {
 			main.servers[0].Do("FLUSHALL")
 			main.stock(2, "session:", keys, 220, "EX", "5000")
 			job := e.launch("adopt", "prod.auth", "--from", main.url+"/2")
-			<-job.done
-			if job.ProcessState.Success() {
+			_ = job.Wait()
+			if job.State().Success() {
 				break
 			}
-			contains(t, job.output.String(), "backend main has no room")
+			contains(t, job.Log(), "backend main has no room")
 			main.holds(t, 0, 0)
 			if t.Failed() {
 				return

@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/sublet/sublet/test/harness/proctest"
 	"github.com/sublet/sublet/test/harness/redistest"
 )
 
@@ -36,7 +37,7 @@ func TestDemoMeasuresStaysAndCleansUp(t *testing.T) {
 	cmd.Stderr = os.Stderr
 	stdout, err := cmd.StdoutPipe()
 	s.must(err)
-	s.must(cmd.Start())
+	demo := proctest.Start(t, cmd)
 	var report struct {
 		Results []struct {
 			ID                string
@@ -71,8 +72,8 @@ func TestDemoMeasuresStaysAndCleansUp(t *testing.T) {
 		equal(t, response.StatusCode, http.StatusOK)
 	}
 
-	s.must(cmd.Process.Signal(syscall.SIGINT))
-	s.must(cmd.Wait())
+	demo.Signal(syscall.SIGINT)
+	s.must(demo.Wait())
 	equal(t, leftovers(), 0)
 	contains(t, redistest.Dial(t, bystander.Addr).Do("INFO", "stats").Text, "total_connections_received:1\r")
 }

@@ -29,7 +29,7 @@ func TestDrainFinishesWhatIsInFlight(t *testing.T) {
 	busy, idle, direct := p.login("prod.auth", "s3cret-auth"), p.login("prod.auth", "s3cret-auth"), redistest.Dial(t, redis.Addr)
 	holdWrite(t, busy, direct)
 
-	p.signal(syscall.SIGTERM)
+	p.Signal(syscall.SIGTERM)
 	p.await("draining", 1)
 	equal(t, p.get("/readyz"), "503 draining")
 	equal(t, p.get("/healthz"), "200 ok")
@@ -61,9 +61,9 @@ func TestASecondSignalEndsTheDrain(t *testing.T) {
 	p := s.serve()
 	c := p.login("prod.auth", "s3cret-auth")
 	holdWrite(t, c, redistest.Dial(t, redis.Addr))
-	p.signal(syscall.SIGINT)
+	p.Signal(syscall.SIGINT)
 	p.await("draining", 1)
-	p.signal(syscall.SIGINT)
+	p.Signal(syscall.SIGINT)
 	p.awaitCleanExit()
 	wantClosed(t, c)
 }

@@ -3,10 +3,8 @@
 package binary_test
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
-	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,6 +16,7 @@ import (
 	"github.com/sublet/sublet/internal/peers/placement"
 	"github.com/sublet/sublet/internal/redis/hashslot"
 	"github.com/sublet/sublet/internal/redis/resp"
+	"github.com/sublet/sublet/test/harness/proctest"
 	"github.com/sublet/sublet/test/harness/redistest"
 )
 
@@ -115,32 +114,9 @@ func (e *estate) move(login, to string, more ...string) string {
 	return e.output(moveArgs(login, to, more...)...)
 }
 
-// A job is a command that runs in the background.
-type job struct {
-	*exec.Cmd
-
-	output bytes.Buffer
-	done   chan struct{}
-}
-
-func (s *site) launch(args ...string) *job {
-	j := &job{Cmd: s.command(s.t.Context(), args...), done: make(chan struct{})}
-	j.Stdout, j.Stderr = &j.output, &j.output
-	s.must(j.Start())
-	go func() {
-		_ = j.Wait()
-		close(j.done)
-	}()
-	return j
-}
-
-func (j *job) ended() bool {
-	select {
-	case <-j.done:
-		return true
-	default:
-		return false
-	}
+// launch runs a command in the background.
+func (s *site) launch(args ...string) *proctest.Process {
+	return proctest.Start(s.t, s.command(s.t.Context(), args...))
 }
 
 // A writer counts up, in a counter and in a list, and fails the test on any other reply than the next number.

@@ -99,8 +99,8 @@ func TestAQuietTenantSurvivesTheLeadersDeath(t *testing.T) {
 func TestAPausedLeaderIsDeposedAndEvictsNothingWhenItWakes(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, "{memory: 60mb, eviction: allkeys-lru}")
-	t.Cleanup(func() { f.leader.signal(syscall.SIGCONT) }) // or it could not stop after a failure
-	f.loseLeader(func() { f.leader.signal(syscall.SIGSTOP) })
+	t.Cleanup(func() { f.leader.Signal(syscall.SIGCONT) }) // or it could not stop after a failure
+	f.loseLeader(func() { f.leader.Signal(syscall.SIGSTOP) })
 
 	// Every key that the old leader could pick now exists, and there is room for all.
 	noisy := f.follower.tenant("noisy")
@@ -108,7 +108,7 @@ func TestAPausedLeaderIsDeposedAndEvictsNothingWhenItWakes(t *testing.T) {
 	awaitInfo(t, noisy, "sublet_keys", 0)
 	equal(t, write(t, noisy, f.sent, 1), 0)
 
-	f.leader.signal(syscall.SIGCONT)
+	f.leader.Signal(syscall.SIGCONT)
 	awaitInfo(t, f.leader.tenant("noisy"), "sublet_keys", f.sent)
 	equal(t, count(noisy, f.sent), f.sent)
 

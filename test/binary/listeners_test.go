@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sublet/sublet/test/harness/proctest"
 	"github.com/sublet/sublet/test/harness/redistest"
 )
 
@@ -46,12 +47,7 @@ func TestAPortInUseIsNamed(t *testing.T) {
 
 // occupy holds a loopback address until the test ends.
 func occupy(t *testing.T) string {
-	ln, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = ln.Close() })
-	return ln.Addr().String()
+	return proctest.Listen(t).Addr().String()
 }
 
 func TestAppListenersAreLoggedIn(t *testing.T) {

@@ -6,16 +6,16 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"fmt"
+	"log"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime/debug"
-	"slices"
 	"strings"
 	"testing"
 
 	_ "github.com/sublet/sublet/internal/cli" // so that a change to the program voids cached results
+	"github.com/sublet/sublet/test/harness/binarytest"
+	"github.com/sublet/sublet/test/harness/proctest"
 	"github.com/sublet/sublet/test/harness/redistest"
 )
 
@@ -26,29 +26,13 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	if err := buildAndRun(m); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
+	scope := proctest.NewScope(context.Background())
+	if scope.Do(func() { proctest.Must(scope, os.Setenv(programVariable, binarytest.Build(scope))) }) == nil {
+		m.Run()
 	}
-}
-
-func buildAndRun(m *testing.M) error {
-	dir, err := os.MkdirTemp("", "sublet")
-	if err != nil {
-		return err
+	if err := scope.Close(); err != nil {
+		log.Fatal(err)
 	}
-	defer func() { _ = os.RemoveAll(dir) }()
-	program := filepath.Join(dir, "sublet")
-	info, _ := debug.ReadBuildInfo()
-	race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-	if out, err := exec.Command("go", "build", fmt.Sprintf("-race=%t", race), "-o", program, "../../cmd/sublet").CombinedOutput(); err != nil {
-		return fmt.Errorf("go build: %w\n%s", err, out)
-	}
-	if err := os.Setenv(programVariable, program); err != nil {
-		return err
-	}
-	m.Run()
-	return nil
 }
 
 // A site is the directory in which one test runs the program.

@@ -97,7 +97,7 @@ func TestDeletionSaysWhenACopyIsOutOfReach(t *testing.T) {
 	all(t, c, numbered(1500, "SET k:# #")...)
 	all(t, p.as("billing"), "SET t:acme:k v")
 
-	e.freezeWhen("auth", placement.Copying, func() bool { return e.big.do("EXISTS", "prod:auth:k:1").Int() == 1 }).kill()
+	e.freezeWhen("auth", placement.Copying, func() bool { return e.big.do("EXISTS", "prod:auth:k:1").Int() == 1 }).Kill()
 	e.refuses("big has a partial copy", "invalidate", "prod.auth", "--key", "k:1")
 	c.Want("EXISTS k:1", ":0")
 	stdout, stderr := e.run(1, "purge", "prod.auth", "k:2", "--yes")
@@ -119,7 +119,7 @@ func TestInvalidationNoticesAMoveThatHasJustBegun(t *testing.T) {
 	e.configure(append(e.config(movingApps), anyAdmin)...)
 	p := e.serve()
 	all(t, p.as("auth"), numbered(1500, "SET k:# #")...)
-	e.freezeWhen("auth", placement.Copying, func() bool { return e.big.do("EXISTS", "prod:auth:k:1").Int() == 1 }).kill()
+	e.freezeWhen("auth", placement.Copying, func() bool { return e.big.do("EXISTS", "prod:auth:k:1").Int() == 1 }).Kill()
 	contains(t, p.call("POST", "/api/v1/invalidate", "s3cret-token", `{"app": "prod.auth", "keys": ["k:1"]}`), "big has a partial copy")
 }
 
@@ -127,7 +127,7 @@ func TestDeletionLeavesAMovesTargetAloneUnderAnyName(t *testing.T) {
 	e := twoServers(t)
 	e.configure(anyPort, "timeouts: {backend: 60s}", fmt.Sprintf("backends: {main: '%s', big: '%[2]s', alias: '%[2]s'}", e.main.url, e.big.url), movingApps)
 	all(t, e.serve().as("auth"), numbered(1500, "SET k:# #")...)
-	e.freezeWhen("auth", placement.Copying, func() bool { return e.big.do("EXISTS", "prod:auth:k:1").Int() == 1 }).kill()
+	e.freezeWhen("auth", placement.Copying, func() bool { return e.big.do("EXISTS", "prod:auth:k:1").Int() == 1 }).Kill()
 	e.refuses("big has a partial copy", "invalidate", "prod.auth", "--key", "k:1")
 	equal(t, e.big.has("*:k:1"), "[prod:auth:k:1]")
 }
@@ -153,11 +153,11 @@ func TestPurgeEndsThoughAnOldCopyIsWrittenTo(t *testing.T) {
 	e.main.cluster.Owner(hashslot.Of(key)).Do("EVAL", "for i = 1, 100000 do redis.call('set', '{auth}' .. i, 'v') end", "0")
 	direct := redistest.Dial(t, e.main.cluster.Owner(hashslot.Of(key)).Addr)
 	purge := e.launch("purge", "prod.auth", "--yes")
-	for i, deadline := 0, time.Now().Add(redistest.Patience); !purge.ended(); i++ {
+	for i, deadline := 0, time.Now().Add(redistest.Patience); purge.Running(); i++ {
 		direct.Do("SET", fmt.Sprint(key, i), "v")
 		if time.Now().After(deadline) {
 			t.Fatal("the purge does not end")
 		}
 	}
-	contains(t, purge.output.String(), "keys keep appearing")
+	contains(t, purge.Log(), "keys keep appearing")
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/sublet/sublet/internal/peers/placement"
 	"github.com/sublet/sublet/internal/redis/hashslot"
+	"github.com/sublet/sublet/test/harness/proctest"
 	"github.com/sublet/sublet/test/harness/redistest"
 )
 
@@ -29,13 +30,13 @@ func freeze(p *os.Process) {
 }
 
 // freezeAt returns a mover of prod.auth from main to big that is frozen in a state.
-func (e *estate) freezeAt(state placement.State) *job {
+func (e *estate) freezeAt(state placement.State) *proctest.Process {
 	e.t.Helper()
 	return e.freezeWhen("auth", state, func() bool { return true })
 }
 
 // freezeWhen undoes the work of a mover that slips past, and tries another.
-func (e *estate) freezeWhen(app string, state placement.State, also func() bool) (mover *job) {
+func (e *estate) freezeWhen(app string, state placement.State, also func() bool) (mover *proctest.Process) {
 	e.t.Helper()
 	watcher := redistest.Dial(e.t, e.main.servers[0].Addr)
 	defer watcher.Close()
@@ -46,27 +47,22 @@ func (e *estate) freezeWhen(app string, state placement.State, also func() bool)
 			_ = json.Unmarshal([]byte(watcher.Do("HGET", placement.Key, "move:prod."+app).Text), &r)
 			return r.State == state && r.Mover != before.Mover && also()
 		}
-		for mover = e.launch(moveArgs(app, "big")...); !reached() && !mover.ended(); {
+		for mover = e.launch(moveArgs(app, "big")...); !reached() && mover.Running(); {
 			continue
 		}
-		freeze(mover.Process)
+		freeze(mover.Cmd.Process)
 		watcher.Do("PING")
 		if reached() {
 			return true
 		}
-		_ = mover.Process.Signal(syscall.SIGCONT)
-		<-mover.done
-		contains(e.t, mover.output.String(), "Moved")
+		_ = mover.Cmd.Process.Signal(syscall.SIGCONT)
+		_ = mover.Wait()
+		contains(e.t, mover.Log(), "Moved")
 		e.output("move", "prod."+app, "--delete-old", "--yes")
 		e.move(app, "main", "--delete-old")
 		return false
 	})
 	return mover
-}
-
-func (j *job) kill() {
-	_ = j.Process.Kill()
-	<-j.done
 }
 
 func TestMoverKilledInEachState(t *testing.T) {
@@ -79,12 +75,12 @@ func TestMoverKilledInEachState(t *testing.T) {
 			all(t, c, numbered(1500, "SET k:# #")...)
 			w := startWriter(t, p.as("auth"), "n")
 
-			e.freezeAt(state).kill()
+			e.freezeAt(state).Kill()
 			w.goesOn() // The gateway ends a pause by itself.
 			if e.main.record("prod.auth").State != placement.Moved {
 				contains(t, e.output("move", "prod.auth", "--rollback"), "prod.auth stays on main")
 				equal(t, len(e.big.keys("prod:*")), 0)
-				e.freezeAt(state).kill()
+				e.freezeAt(state).Kill()
 			} else {
 				e.refuses("already switched to big", "move", "prod.auth", "--rollback")
 			}
@@ -113,9 +109,9 @@ func TestFrozenMoverCannotWriteAfterATakeover(t *testing.T) {
 
 	contains(t, e.move("billing", "big"), "takes over")
 	all(t, c, numbered(5000, "DEL t:acme:#")...)
-	e.must(first.Process.Signal(syscall.SIGCONT))
-	<-first.done
-	equal(t, first.ProcessState.ExitCode(), 1)
+	first.Thaw()
+	_ = first.Wait()
+	equal(t, first.State().ExitCode(), 1)
 	equal(t, len(e.big.keys("prod:*")), 0)
 }
 
@@ -140,10 +136,10 @@ func TestMoveStartsAfreshWhenItMayHaveMissedChanges(t *testing.T) {
 			upset(e)
 			all(t, c, "DEL a", "SET d 4")
 			want := contents(c)
-			e.must(mover.Process.Signal(syscall.SIGCONT))
-			<-mover.done
-			contains(t, mover.output.String(), "starting a fresh pass")
-			contains(t, mover.output.String(), "Moved prod.auth to big")
+			mover.Thaw()
+			_ = mover.Wait()
+			contains(t, mover.Log(), "starting a fresh pass")
+			contains(t, mover.Log(), "Moved prod.auth to big")
 			sameContents(t, contents(c), want)
 		})
 	}
@@ -158,9 +154,9 @@ func TestMoveSeesLateChangesThatTheFeedMisses(t *testing.T) {
 		mover := e.freezeAt(placement.Closing)
 		all(t, c, late)
 		want := contents(c)
-		e.must(mover.Process.Signal(syscall.SIGCONT))
-		<-mover.done
-		contains(t, mover.output.String(), "Moved prod.auth to big")
+		mover.Thaw()
+		_ = mover.Wait()
+		contains(t, mover.Log(), "Moved prod.auth to big")
 		sameContents(t, contents(c), want)
 		e.output("move", "prod.auth", "--delete-old", "--yes")
 		e.move("auth", "main", "--delete-old")
@@ -172,10 +168,10 @@ func TestFrozenGatewayNeverWritesToTheOldPlace(t *testing.T) {
 	frozen, awake := e.serve(), e.serve()
 	c, waiting := awake.as("auth"), frozen.as("auth")
 	waiting.Want("SET k before", "+OK")
-	freeze(frozen.cmd.Process)
+	freeze(frozen.Cmd.Process)
 	waiting.Send("INCR", "n")
 	e.move("auth", "big")
-	frozen.signal(syscall.SIGCONT)
+	frozen.Signal(syscall.SIGCONT)
 
 	// It cannot know whether a write on a connection that was cut has run.
 	applied := !waiting.Receive().IsError()
@@ -257,9 +253,9 @@ func TestMoveGivesUpOnALargeKeyThatKeepsChanging(t *testing.T) {
 			time.AfterFunc(11*time.Millisecond, func() { close(release) })
 		default:
 		}
-		return mover.ended()
+		return !mover.Running()
 	})
-	contains(t, mover.output.String(), `never got quiet enough to switch within 10ms: the key "prod:auth:hot" has`)
+	contains(t, mover.Log(), `never got quiet enough to switch within 10ms: the key "prod:auth:hot" has`)
 	equal(t, e.main.record("prod.auth").State, placement.Copying)
 	e.big.servers[0].Kill()
 	_, said := e.run(1, "move", "prod.auth", "--rollback")

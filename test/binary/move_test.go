@@ -162,7 +162,7 @@ func TestMoveUnderStreamConsumers(t *testing.T) {
 	all(t, c, "XGROUP CREATE large g 0", "XGROUP CREATE small g 0")
 	mover, read, afterwards := e.launch(moveArgs("auth", "big")...), 0, 0
 	for afterwards < 3 && read < 2900 {
-		if mover.ended() {
+		if !mover.Running() {
 			afterwards++
 		}
 		read++
@@ -174,8 +174,8 @@ func TestMoveUnderStreamConsumers(t *testing.T) {
 		}
 		all(t, c, "XADD large * f v", fmt.Sprintf("XTRIM large MINID %d", read-1), fmt.Sprintf("XDEL large %d-1", 5000+read))
 	}
-	<-mover.done
-	contains(t, mover.output.String(), "Moved prod.auth to big")
+	_ = mover.Wait()
+	contains(t, mover.Log(), "Moved prod.auth to big")
 	for _, key := range []string{"large", "small"} {
 		c.Want("XPENDING "+key+" g", fmt.Sprintf(`[:2 "%d-1" "%d-1" [["ann" "2"]]]`, read-1, read))
 	}

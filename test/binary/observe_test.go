@@ -80,9 +80,7 @@ func TestViewsAddUpGatewaysAndWorkers(t *testing.T) {
 		return o.Scope.Gateways == 2 && o.Invalidation[0].Trouble == "no worker is running" && o.Invalidation[0].Backlog == 1
 	})
 
-	worker := s.command(t.Context(), "worker")
-	s.must(worker.Start())
-	defer func() { _, _ = worker.Process.Signal(syscall.SIGTERM), worker.Wait() }()
+	defer s.launch("worker").Stop()
 	page := awaitAPI(a, "namespaces/prod.billing.acme", func(p report.Page) bool {
 		return p.Namespace.Totals.Hits == 500 && p.Namespace.Totals.Invalidations == 1 && keysOf(p) == 1 && p.Scope.Complete
 	})
@@ -109,8 +107,8 @@ func TestViewsAddUpGatewaysAndWorkers(t *testing.T) {
 	s.refuses("the config has no app prod.none", "usage", "prod.none")
 	s.refuses("sort must be one of", "top", "--sort", "size")
 
-	b.signal(syscall.SIGSTOP)
-	defer b.signal(syscall.SIGCONT)
+	b.Signal(syscall.SIGSTOP)
+	defer b.Signal(syscall.SIGCONT)
 	page = awaitAPI(a, "namespaces/prod.billing.acme", func(p report.Page) bool { return p.Namespace.Totals.Hits == 300 })
 	contains(t, page.Scope.Text, "1 gateway and 1 worker")
 }

@@ -55,7 +55,7 @@ func TestPrivateRedisEndsWithTheGatewayAndKeepsItsData(t *testing.T) {
 	redistest.Each(t, func(t *testing.T, f redistest.Flavor) {
 		s := privateSite(t, f)
 		interrupt := func(p *process) { // as Ctrl-C does: to the whole job
-			s.must(syscall.Kill(-p.cmd.Process.Pid, syscall.SIGINT))
+			p.SignalGroup(syscall.SIGINT)
 			p.awaitCleanExit()
 			equal(t, len(p.logged("private Redis is down")), 0)
 		}

@@ -8,12 +8,12 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
 
+	"github.com/sublet/sublet/test/harness/proctest"
 	"github.com/sublet/sublet/test/harness/redistest"
 )
 
@@ -34,9 +34,9 @@ func backend(t *testing.T, args ...string) (*redistest.Server, string) {
 // cleanly, and its log must show no secret.
 type process struct {
 	*site
-	cmd            *exec.Cmd
+	*proctest.Process
+
 	stdout, stderr string // names of files
-	exited         chan struct{}
 	killed         bool
 }
 
@@ -56,17 +56,10 @@ func (s *site) serve(args ...string) *process {
 	stderr, stderrName := create()
 	defer stderr.Close()
 
-	ctx, kill := context.WithCancel(context.Background()) // t.Context would end before the drain.
-	s.t.Cleanup(kill)
-	cmd := s.command(ctx, append([]string{"serve", "--log-format", "json", "--log-level", "debug"}, args...)...)
+	// t.Context would end before the drain.
+	cmd := s.command(context.Background(), append([]string{"serve", "--log-format", "json", "--log-level", "debug"}, args...)...)
 	cmd.Stdout, cmd.Stderr = stdout, stderr
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // as a shell starts a job
-	s.must(cmd.Start())
-	p := &process{site: s, cmd: cmd, stdout: stdoutName, stderr: stderrName, exited: make(chan struct{})}
-	go func() {
-		_ = cmd.Wait()
-		close(p.exited)
-	}()
+	p := &process{site: s, Process: proctest.Start(s.t, cmd), stdout: stdoutName, stderr: stderrName}
 	s.t.Cleanup(p.finish)
 	p.await("serving", 1)
 	return p
@@ -85,39 +78,25 @@ func (p *process) finish() {
 	}
 }
 
-func (p *process) running() bool {
-	select {
-	case <-p.exited:
-		return false
-	default:
-		return true
-	}
-}
-
-func (p *process) signal(sig syscall.Signal) {
-	p.t.Helper()
-	p.must(p.cmd.Process.Signal(sig))
-}
-
 func (p *process) stop() {
 	p.t.Helper()
-	if p.running() {
-		p.signal(syscall.SIGTERM)
+	if p.Running() {
+		p.Signal(syscall.SIGTERM)
 	}
 	p.awaitCleanExit()
 }
 
 func (p *process) awaitCleanExit() {
 	p.t.Helper()
-	redistest.Eventually(p.t, "the gateway to exit", func() bool { return !p.running() })
-	equal(p.t, p.cmd.ProcessState.String(), "exit status 0")
+	redistest.Eventually(p.t, "the gateway to exit", func() bool { return !p.Running() })
+	equal(p.t, p.State().String(), "exit status 0")
 }
 
 func (p *process) kill() {
 	p.t.Helper()
 	p.killed = true
-	p.signal(syscall.SIGKILL)
-	<-p.exited
+	p.Signal(syscall.SIGKILL) // Not to its group: its children must end by themselves.
+	_ = p.Wait()
 }
 
 // logged returns the records whose message starts with one of starts.
@@ -140,10 +119,10 @@ func (p *process) await(start string, nth int, more ...string) record {
 	p.t.Helper()
 	var found []record
 	redistest.Eventually(p.t, "the log to say "+start, func() bool {
-		running := p.running()
+		running := p.Running()
 		found = p.logged(append(more, start)...)
 		if len(found) < nth && !running {
-			p.t.Fatalf("the gateway ended with %s before it logged %q", p.cmd.ProcessState, start)
+			p.t.Fatalf("the gateway ended with %s before it logged %q", p.State(), start)
 		}
 		return len(found) >= nth
 	})
@@ -157,7 +136,7 @@ func (p *process) tryReload(lines ...string) (cause string) {
 	const done, failed = "configuration reloaded", "reload failed"
 	before := len(p.logged(done, failed))
 	p.configure(lines...)
-	p.signal(syscall.SIGHUP)
+	p.Signal(syscall.SIGHUP)
 	cause, _ = p.await(done, before+1, failed)["error"].(string)
 	return cause
 }

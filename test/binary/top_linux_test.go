@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sublet/sublet/internal/telemetry/report"
+	"github.com/sublet/sublet/test/harness/proctest"
 	"github.com/sublet/sublet/test/harness/redistest"
 )
 
@@ -39,9 +40,9 @@ func TestTopIsLiveOnATerminal(t *testing.T) {
 	awaitAPI(p, "namespaces", func(l report.List) bool { return l.Matched == 2 })
 
 	user, terminal := s.openTerminal()
-	top := s.command(t.Context(), "top", "--interval", "100ms")
-	top.Stdin, top.Stdout, top.Stderr = terminal, terminal, terminal
-	s.must(top.Start())
+	cmd := s.command(t.Context(), "top", "--interval", "100ms")
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = terminal, terminal, terminal
+	top := proctest.Start(t, cmd)
 	after := func(keys, want string) {
 		t.Helper()
 		_, err := user.WriteString(keys)

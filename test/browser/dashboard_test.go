@@ -139,7 +139,7 @@ func TestDashboard(t *testing.T) {
 	t.Run("it says when its figures are old", func(t *testing.T) {
 		b := newTab(browser, t, linked)
 		b.shows("#namespaces", "acme")
-		w.stop()
+		w.gateway.Stop()
 		b.shows("[role=alert]", "The gateway does not answer. These figures are old.")
 		b.shows("#namespaces", "acme")
 	})

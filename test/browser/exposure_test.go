@@ -3,44 +3,22 @@ package browser
 import (
 	"fmt"
 	"net/url"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"testing"
-	"time"
 
 	"github.com/chromedp/chromedp"
+
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
-// startWithoutMemoryUsage returns the socket of a Redis on which memory cannot be accounted for.
-func startWithoutMemoryUsage(t *testing.T) string {
-	dir, err := os.MkdirTemp("", "redis") //nolint:usetesting // The path of t.TempDir can be too long for a socket.
-	must(t, err)
-	socket := filepath.Join(dir, "redis.sock")
-	redis := exec.Command("redis-server", "--port", "0", "--unixsocket", socket, "--save", "", "--maxmemory", "64mb", "--rename-command", "MEMORY", "")
-	must(t, redis.Start())
-	t.Cleanup(func() {
-		_ = redis.Process.Kill()
-		_ = redis.Wait()
-		_ = os.RemoveAll(dir)
-	})
-	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
-		_, err = os.Stat(socket)
-		if err == nil {
-			break
-		}
-	}
-	must(t, err)
-	return socket
-}
-
 func TestAnExposedBackendStaysInView(t *testing.T) {
+	// Without MEMORY USAGE, memory cannot be accounted for.
+	backend := redistest.Start(t, redistest.Default(t), "--maxmemory", "64mb", "--rename-command", "MEMORY", "")
 	w := newWorld(t, fmt.Sprintf(`
 listen: 127.0.0.1:0
 admin: {listen: "127.0.0.1:0", token: %q}
-backends: {main: "unix://%s"}
+backends: {main: "redis://%s"}
 apps: {prod.billing: {password: billing-password}}
-`, token, startWithoutMemoryUsage(t)))
+`, token, backend.Addr))
 	b := newTab(newBrowser(t), t, w.url+"#token="+url.PathEscape(token))
 	b.shows("h1", "1 backend not protected")
 	b.shows(".exposure", "MEMORY USAGE")

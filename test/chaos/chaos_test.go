@@ -7,13 +7,12 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
-	"os/exec"
-	"path/filepath"
 	"sync"
 	"testing"
 	"time"
 
 	_ "github.com/sublet/sublet/internal/cli" // so that a change to the program voids cached results
+	"github.com/sublet/sublet/test/harness/binarytest"
 	"github.com/sublet/sublet/test/harness/redistest"
 )
 
@@ -65,11 +64,7 @@ func rest(ctx context.Context, r *rand.Rand, most time.Duration) bool {
 }
 
 func newWorld(t *testing.T) *world {
-	w := &world{T: t, dir: t.TempDir(), events: map[string]int{}}
-	w.program = filepath.Join(w.dir, "sublet")
-	if out, err := exec.Command("go", "build", "-o", w.program, "../../cmd/sublet").CombinedOutput(); err != nil {
-		t.Fatalf("go build: %v\n%s", err, out)
-	}
+	w := &world{T: t, program: binarytest.Build(t), dir: t.TempDir(), events: map[string]int{}}
 	flavors, err := redistest.Flavors()
 	if err != nil {
 		t.Fatal(err)

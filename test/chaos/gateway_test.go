@@ -9,10 +9,9 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"time"
 
-	"github.com/sublet/sublet/test/harness/redistest"
+	"github.com/sublet/sublet/test/harness/proctest"
 )
 
 // The config never changes, so a restarted gateway has only the records to go by.
@@ -25,9 +24,9 @@ apps:
 `
 
 type gateway struct {
+	*proctest.Process
+
 	socket, config string
-	log            *os.File
-	cmd            *exec.Cmd
 }
 
 func (w *world) newGateway(i int) *gateway {
@@ -37,45 +36,16 @@ func (w *world) newGateway(i int) *gateway {
 	for _, node := range w.cluster.Nodes {
 		nodes = append(nodes, node.Addr)
 	}
-	err := os.WriteFile(g.config, fmt.Appendf(nil, configForm, g.socket, strings.Join(nodes, ","), w.side.Addr), 0o600)
-	if err == nil {
-		g.log, err = os.Create(stem + ".log")
-	}
-	if err != nil {
-		w.Fatal(err)
-	}
-	w.Cleanup(func() {
-		w.kill(g)
-		if text, _ := os.ReadFile(g.log.Name()); w.Failed() {
-			w.Logf("the log of gateway %d:\n%s", i, text)
-		}
-		_ = g.log.Close()
-	})
+	proctest.Must(w, os.WriteFile(g.config, fmt.Appendf(nil, configForm, g.socket, strings.Join(nodes, ","), w.side.Addr), 0o600))
 	w.start(g)
-	redistest.Eventually(w, "a gateway to serve", func() bool {
-		text, _ := os.ReadFile(g.log.Name())
-		return strings.Contains(string(text), "serving")
-	})
+	g.AwaitLog("serving")
 	return g
 }
 
+// start does not wait, so that the next fault may strike a gateway that is still starting.
 func (w *world) start(g *gateway) {
-	g.cmd = exec.Command(w.program, "serve", "--config", g.config)
-	g.cmd.Stderr = g.log
-	if err := g.cmd.Start(); err != nil {
-		w.Error(err)
-	}
-}
-
-func (w *world) kill(g *gateway) {
-	if g.cmd.Process == nil {
-		return
-	}
-	_ = g.cmd.Process.Kill()
-	_ = g.cmd.Wait()
-	if g.cmd.ProcessState.Exited() {
-		w.Errorf("a gateway ended by itself, with %s", g.cmd.ProcessState)
-	}
+	g.Process = proctest.Start(w, exec.Command(w.program, "serve", "--config", g.config))
+	g.MustLast()
 }
 
 func (w *world) disturbGateways(ctx context.Context) {
@@ -84,15 +54,15 @@ func (w *world) disturbGateways(ctx context.Context) {
 		g := w.gateways[i]
 		if r.IntN(2) == 0 {
 			w.note("gateway killed", i)
-			w.kill(g)
+			g.Kill()
 			rest(ctx, r, time.Second)
 			w.start(g)
 			continue
 		}
 		w.note("gateway frozen", i)
-		_ = g.cmd.Process.Signal(syscall.SIGSTOP)
+		g.Freeze()
 		rest(ctx, r, 5*time.Second)
-		_ = g.cmd.Process.Signal(syscall.SIGCONT)
+		g.Thaw()
 		w.note("gateway thawed", i)
 	}
 }

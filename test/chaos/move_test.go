@@ -12,6 +12,7 @@ import (
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/ops/migrate"
 	"github.com/sublet/sublet/internal/server/config"
+	"github.com/sublet/sublet/test/harness/proctest"
 	"github.com/sublet/sublet/test/harness/redistest"
 )
 
@@ -19,8 +20,9 @@ import (
 func (w *world) sublet(within time.Duration, login string, args ...string) (said string, ok bool) {
 	ctx, cancel := context.WithTimeout(w.Context(), within)
 	defer cancel()
-	out, err := exec.CommandContext(ctx, w.program, append([]string{"move", login, "--yes", "--config", w.gateways[0].config}, args...)...).CombinedOutput()
-	return strings.TrimSpace(string(out)), err == nil
+	mover := proctest.Start(w, exec.CommandContext(ctx, w.program, append([]string{"move", login, "--yes", "--config", w.gateways[0].config}, args...)...))
+	err := mover.Wait()
+	return strings.TrimSpace(mover.Log()), err == nil
 }
 
 // insist runs it until it works, or says that it has nothing to do.

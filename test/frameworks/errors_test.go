@@ -4,13 +4,12 @@ package frameworks
 
 import (
 	"io"
-	"net"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/sublet/sublet/internal/redis/resp"
+	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 // harmless reports whether a private Redis gives a framework this error too.
@@ -26,37 +25,7 @@ func harmless(text string) bool {
 // unchanged, and fails the test on an error reply. Frameworks swallow many
 // errors, and the gateway's count of refusals leaves out those inside scripts.
 func watchErrors(t *testing.T, login, gateway string) string {
-	ln, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	var relays sync.WaitGroup
-	t.Cleanup(func() {
-		_ = ln.Close()
-		relays.Wait()
-	})
-	relays.Go(func() {
-		for {
-			client, err := ln.Accept()
-			if err != nil {
-				return
-			}
-			server, err := net.Dial("tcp", gateway)
-			if err != nil {
-				t.Error(err)
-				client.Close()
-				continue
-			}
-			relays.Go(func() { relay(server, client) })
-			relays.Go(func() { relay(client, io.TeeReader(server, &replyChecker{t: t, login: login})) })
-		}
-	})
-	return ln.Addr().String()
-}
-
-func relay(to net.Conn, from io.Reader) {
-	_, _ = io.Copy(to, from)
-	to.Close()
+	return redistest.Observe(t, gateway, func() io.Writer { return &replyChecker{t: t, login: login} })
 }
 
 // A replyChecker is written one connection's replies.

@@ -8,19 +8,19 @@ import (
 	"os"
 	"os/exec"
 	"strings"
-	"sync"
 	"syscall"
 
+	"github.com/sublet/sublet/test/harness/proctest"
 	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 // A process is a program of one copy.
 type process struct {
 	*instance
+	*proctest.Process
 
-	cmd            *exec.Cmd
-	stdout, stderr bytes.Buffer
-	wait           func() error
+	line   string
+	stdout bytes.Buffer
 }
 
 // start runs the words of line. A process that is left when the test ends is
@@ -28,24 +28,22 @@ type process struct {
 func (c *instance) start(line string) *process {
 	c.t.Helper()
 	ctx, cancel := context.WithTimeout(c.t.Context(), redistest.Patience)
+	c.t.Cleanup(cancel)
 	words := strings.Fields(line)
-	p := &process{instance: c, cmd: exec.CommandContext(ctx, words[0], words[1:]...)}
-	// A developer's own Redis or Celery settings must not reach the app.
-	p.cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + c.t.TempDir(), "LANG=C.UTF-8"}, c.env...)
-	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
-	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	p.cmd.Cancel = func() error { return syscall.Kill(-p.cmd.Process.Pid, syscall.SIGKILL) }
-	p.cmd.WaitDelay = redistest.Patience
-	p.wait = sync.OnceValue(p.cmd.Wait)
-	if err := p.cmd.Start(); err != nil {
-		cancel()
-		c.t.Fatalf("%v; make test-frameworks installs what is needed", err)
+	cmd := exec.CommandContext(ctx, words[0], words[1:]...)
+	if cmd.Err != nil {
+		c.t.Fatalf("%v; make test-frameworks installs what is needed", cmd.Err)
 	}
+	p := &process{instance: c, line: line}
+	// A developer's own Redis or Celery settings must not reach the app.
+	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + c.t.TempDir(), "LANG=C.UTF-8"}, c.env...)
+	cmd.Stdout = &p.stdout
+	cmd.WaitDelay = redistest.Patience
+	p.Process = proctest.Start(c.t, cmd)
 	c.t.Cleanup(func() {
-		cancel()
-		_ = p.wait()
+		p.Kill()
 		if c.t.Failed() {
-			c.t.Logf("%s, as %s, printed:\n%s%s", line, c.login, &p.stdout, &p.stderr)
+			c.t.Logf("%s, as %s, printed:\n%s%s", line, c.login, &p.stdout, p.Log())
 		}
 	})
 	return p
@@ -54,8 +52,8 @@ func (c *instance) start(line string) *process {
 // succeed waits for the process to exit with status 0.
 func (p *process) succeed() {
 	p.t.Helper()
-	if err := p.wait(); err != nil {
-		p.t.Fatalf("%s, as %s: %v", p.cmd, p.login, err)
+	if err := p.Wait(); err != nil {
+		p.t.Fatalf("%s, as %s: %v", p.line, p.login, err)
 	}
 }
 
@@ -65,7 +63,7 @@ func (p *process) want(lines ...string) {
 	p.succeed()
 	want := strings.ReplaceAll(strings.Join(lines, "\n"), "COPY", p.login)
 	if got := strings.TrimSpace(p.stdout.String()); got != want {
-		p.t.Fatalf("%s, as %s, printed:\n%s\nwant:\n%s", p.cmd, p.login, got, want)
+		p.t.Fatalf("%s, as %s, printed:\n%s\nwant:\n%s", p.line, p.login, got, want)
 	}
 }
 
@@ -88,7 +86,7 @@ func (ps pair) want(lines ...string) {
 func (ps pair) stop() {
 	ps[0].t.Helper()
 	for _, p := range ps {
-		_ = p.cmd.Process.Signal(syscall.SIGTERM)
+		p.Signal(syscall.SIGTERM)
 	}
 	for _, p := range ps {
 		p.succeed()

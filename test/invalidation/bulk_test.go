@@ -3,22 +3,18 @@
 package invalidation
 
 import (
-	"os/exec"
-	"path/filepath"
 	"sync"
 	"testing"
 
 	_ "github.com/sublet/sublet/internal/cli" // so that a change to the program voids cached results
+	"github.com/sublet/sublet/test/harness/binarytest"
 	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 const events = 100_000
 
 func TestBulkNoFaultLeavesAStaleKey(t *testing.T) {
-	program := filepath.Join(t.TempDir(), "sublet")
-	if out, err := exec.Command("go", "build", "-o", program, "../../cmd/sublet").CombinedOutput(); err != nil {
-		t.Fatalf("go build: %v\n%s", err, out)
-	}
+	program := binarytest.Build(t)
 	// They mostly wait, so all run at once however few cores there are.
 	var running sync.WaitGroup
 	for name, start := range brokers() {
@@ -42,7 +38,7 @@ func survive(w *world) {
 		strike func(*trap)
 	}{
 		{"the worker is killed, and started again", func(held *trap) {
-			worker.kill()
+			worker.Kill()
 			held.drop()
 			worker = w.startWorker()
 		}},
@@ -53,12 +49,12 @@ func survive(w *world) {
 		{"Redis pauses until the worker has given up", func(held *trap) {
 			w.redis.Freeze()
 			held.release()
-			redistest.Eventually(w, "the worker to time out", func() bool { return worker.complaints() > complaints })
+			redistest.Eventually(w, "the worker to time out", func() bool { return complaintsOf(worker) > complaints })
 			w.redis.Thaw()
 		}},
 		{"the worker is killed beside a second", func(held *trap) {
 			second := w.startWorker()
-			worker.kill()
+			worker.Kill()
 			held.drop()
 			worker = second
 		}},
@@ -69,7 +65,7 @@ func survive(w *world) {
 		from, to := i*share, (i+1)*share
 		bait := from + share/2
 		held := w.relay.trap(staleKey(bait))
-		complaints = worker.complaints()
+		complaints = complaintsOf(worker)
 		w.publish(dataOf(from, to))
 		held.await(w)
 		if w.count(bait, bait+1, staleKey) != 1 {

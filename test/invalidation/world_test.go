@@ -4,14 +4,11 @@ package invalidation
 
 import (
 	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
+	"github.com/sublet/sublet/test/harness/binarytest"
 	"github.com/sublet/sublet/test/harness/redistest"
 )
 
@@ -63,24 +60,15 @@ type world struct {
 	*testing.T
 	broker
 
-	program, dir string
-	redis        *redistest.Server
-	relay        *relay
+	program string
+	redis   *redistest.Server
+	relay   *relay
 }
 
 func newWorld(t *testing.T, program string, start startBroker) *world {
 	// Under everysec, a busy disk makes Redis put off even its writes to the file, and a kill would lose them.
 	redis := redistest.Start(t, redistest.Default(t), "--appendonly", "yes", "--appendfsync", "no")
-	w := &world{T: t, broker: start(t, redis), program: program, dir: t.TempDir(), redis: redis, relay: startRelay(t, redis.Addr)}
-	w.must(os.WriteFile(filepath.Join(w.dir, "sublet.yaml"), fmt.Appendf(nil, configuration, w.relay.addr, w.source), 0o600))
-	return w
-}
-
-func (w *world) must(err error) {
-	w.Helper()
-	if err != nil {
-		w.Fatal(err)
-	}
+	return &world{T: t, broker: start(t, redis), program: program, redis: redis, relay: startRelay(t, redis.Addr)}
 }
 
 func (w *world) fill(keys int, key func(int) string) {
@@ -125,39 +113,17 @@ func (w *world) awaitGone(from, to int) {
 	}
 }
 
-// A worker is a running `sublet worker`.
-type worker struct {
-	logPath string
-	kill    func()
-}
-
-func (w *world) startWorker() *worker {
-	log, err := os.CreateTemp(w.dir, "log")
-	w.must(err)
-	defer log.Close()
-	cmd := exec.Command(w.program, "worker")
-	cmd.Dir, cmd.Stdout, cmd.Stderr = w.dir, log, log
-	w.must(cmd.Start())
-	p := &worker{logPath: log.Name(), kill: sync.OnceFunc(func() {
-		_ = cmd.Process.Kill()
-		_ = cmd.Wait()
-	})}
+func (w *world) startWorker() *binarytest.Daemon {
+	worker := binarytest.Start(w, w.program, "worker", fmt.Sprintf(configuration, w.relay.addr, w.source))
+	worker.MustLast()
 	w.Cleanup(func() {
-		p.kill()
-		if strings.Contains(p.log(), "could not be applied") {
+		if strings.Contains(worker.Log(), "could not be applied") {
 			w.Error("an event became a dead letter")
 		}
-		if w.Failed() {
-			w.Logf("a worker's log:\n%s", p.log())
-		}
 	})
-	redistest.Eventually(w, "the worker to start", func() bool { return strings.Contains(p.log(), "serving") })
-	return p
+	return worker
 }
 
-func (p *worker) log() string {
-	text, _ := os.ReadFile(p.logPath)
-	return string(text)
+func complaintsOf(worker *binarytest.Daemon) int {
+	return strings.Count(worker.Log(), "invalidation is held up")
 }
-
-func (p *worker) complaints() int { return strings.Count(p.log(), "invalidation is held up") }

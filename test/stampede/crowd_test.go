@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sublet/sublet/test/harness/proctest"
 	"github.com/sublet/sublet/test/harness/redistest"
 )
 
@@ -42,15 +43,14 @@ func (c *crowd) start(settings child) {
 	must(c.t, err)
 	binary, err := os.Executable()
 	must(c.t, err)
-	cmd := exec.CommandContext(c.t.Context(), binary)
+	cmd := exec.Command(binary)
 	// A child is killed in the end, so a race must stop it at once to be noticed.
 	cmd.Env, cmd.Stderr = append(os.Environ(), childVariable+"="+string(encoded), "GORACE=halt_on_error=1"), os.Stderr
 	input, err := cmd.StdinPipe()
 	must(c.t, err)
 	output, err := cmd.StdoutPipe()
 	must(c.t, err)
-	must(c.t, cmd.Start())
-	c.t.Cleanup(func() { _ = cmd.Wait() })
+	proctest.Start(c.t, cmd)
 	c.inputs = append(c.inputs, input)
 	go func() {
 		for lines := bufio.NewScanner(output); lines.Scan(); {

@@ -9,6 +9,8 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+
+	"github.com/sublet/sublet/test/harness/proctest"
 )
 
 const tour = `
@@ -24,13 +26,14 @@ The API is serving. Ctrl-C stops it, and deletes its data. In another terminal:
 `
 
 func main() {
-	var s stack
-	flag.StringVar(&s.bin, "bin", "bin", "the `directory` of the programs sublet and invoices")
-	flag.StringVar(&s.source, "source", "examples/invoices", "the `directory` of schema.sql and sublet.yaml")
-	flag.StringVar(&s.listen, "listen", "127.0.0.1:8080", "the API's `address`")
+	listen := flag.String("listen", "127.0.0.1:8080", "the API's `address`")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
-	err := s.run(ctx, func(apiURL, databaseURL string) { fmt.Printf(tour, apiURL, databaseURL) })
+	err := proctest.Run(ctx, func(t proctest.TB) {
+		s := startStack(t, *listen)
+		fmt.Printf(tour, s.apiURL, s.databaseURL)
+		s.wait()
+	})
 	interrupted := ctx.Err() != nil
 	stop()
 	if err != nil && !interrupted {

@@ -1,120 +1,69 @@
 package main
 
 import (
-	"bufio"
-	"context"
 	"crypto/rand"
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
-	"syscall"
+	"time"
 
-	"github.com/jackc/pgx/v5"
-
+	"github.com/sublet/sublet/test/harness/binarytest"
 	"github.com/sublet/sublet/test/harness/pgtest"
+	"github.com/sublet/sublet/test/harness/proctest"
 )
 
 // A stack is PostgreSQL, the gateway with its worker and private Redis, and the API.
 type stack struct {
-	bin, source, listen string
+	apiURL, databaseURL string
 
-	env    []string
-	exited chan error
+	t       proctest.TB
+	env     []string
+	servers []*proctest.Process
 }
 
-// run calls ready once all serve, and stops them when ctx ends or one of them does.
-func (s *stack) run(ctx context.Context, ready func(apiURL, databaseURL string)) error {
-	state, err := os.MkdirTemp("", "invoices")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = os.RemoveAll(state) }()
-	db, err := pgtest.Launch()
-	if err != nil {
-		return err
-	}
-	defer db.Close()
-	s.exited = make(chan error, 2)
-	s.env = append(os.Environ(), "STATE_DIR="+state, "DATABASE_URL="+db.URL, "LISTEN="+s.listen,
+// startStack builds the programs, and returns once all serve. They end with t.
+func startStack(t proctest.TB, listen string) *stack {
+	sublet, invoices := binarytest.Build(t), binarytest.BuildDir(t, "examples/invoices")
+	source := filepath.Join(binarytest.Root(t), "examples/invoices")
+	s := &stack{t: t, databaseURL: pgtest.Start(t).URL}
+	s.env = append(os.Environ(), "STATE_DIR="+t.TempDir(), "DATABASE_URL="+s.databaseURL, "LISTEN="+listen,
 		"BILLING_PASSWORD="+rand.Text(), "BILLING_TENANT_SECRET="+rand.Text())
-	if err := s.migrate(ctx, db.URL); err != nil {
-		return err
-	}
 
-	config := "--config=" + filepath.Join(s.source, "sublet.yaml")
-	_, stopGateway, err := s.start("sublet", "serve", config, "--print-urls", "--log-level=warn")
-	if err != nil {
-		return err
-	}
-	defer stopGateway()
-	redisURL, err := s.command("sublet", "url", "dev.billing", config).Output()
-	if err != nil {
-		return fmt.Errorf("sublet url: %w", err)
-	}
-	s.env = append(s.env, "REDIS_URL="+strings.TrimSpace(string(redisURL)))
-	apiURL, stopAPI, err := s.start("invoices")
-	if err != nil {
-		return err
-	}
-	defer stopAPI()
+	schema, err := os.ReadFile(filepath.Join(source, "schema.sql"))
+	proctest.Must(t, err)
+	outbox := proctest.Output(t, s.command(sublet, "outbox", "sql", "customers", "--columns=tenant_id,id"))
+	pgtest.Exec(t, s.databaseURL, string(schema)+outbox)
 
-	ready(apiURL, db.URL)
-	select {
-	case <-ctx.Done():
-		return nil
-	case err := <-s.exited:
-		return err
-	}
-}
-
-func (s *stack) migrate(ctx context.Context, url string) error {
-	schema, err := os.ReadFile(filepath.Join(s.source, "schema.sql"))
-	if err != nil {
-		return err
-	}
-	outbox, err := s.command("sublet", "outbox", "sql", "customers", "--columns=tenant_id,id").Output()
-	if err != nil {
-		return fmt.Errorf("sublet outbox sql: %w", err)
-	}
-	conn, err := pgx.Connect(ctx, url)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = conn.Close(ctx) }()
-	_, err = conn.Exec(ctx, string(schema)+string(outbox))
-	return err
+	config := "--config=" + filepath.Join(source, "sublet.yaml")
+	s.serve(sublet, "serve", config, "--print-urls", "--log-level=warn")
+	redisURL := proctest.Output(t, s.command(sublet, "url", "dev.billing", config))
+	s.env = append(s.env, "REDIS_URL="+strings.TrimSpace(redisURL))
+	s.apiURL = s.serve(invoices)
+	return s
 }
 
 func (s *stack) command(program string, args ...string) *exec.Cmd {
-	cmd := exec.Command(filepath.Join(s.bin, program), args...)
+	cmd := exec.Command(program, args...)
 	cmd.Env, cmd.Stderr = s.env, os.Stderr
 	return cmd
 }
 
-// start returns a program's first line of output, which it prints once it serves.
-func (s *stack) start(program string, args ...string) (line string, stop func(), err error) {
-	cmd := s.command(program, args...)
-	stdout, err := cmd.StdoutPipe()
-	if err == nil {
-		err = cmd.Start()
+// serve returns a program's first line of output, which it prints once it serves.
+func (s *stack) serve(program string, args ...string) string {
+	p := proctest.Start(s.t, s.command(program, args...))
+	s.t.Cleanup(p.Stop)
+	p.AwaitLog("\n")
+	p.MustLast()
+	s.servers = append(s.servers, p)
+	line, _, _ := strings.Cut(p.Log(), "\n")
+	return line
+}
+
+// wait returns when the gateway or the API has ended.
+func (s *stack) wait() {
+	for !slices.ContainsFunc(s.servers, func(p *proctest.Process) bool { return !p.Running() }) {
+		time.Sleep(100 * time.Millisecond)
 	}
-	if err != nil {
-		return "", nil, err
-	}
-	line, err = bufio.NewReader(stdout).ReadString('\n')
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		_ = cmd.Wait()
-		s.exited <- fmt.Errorf("%s ended with %s", program, cmd.ProcessState)
-	}()
-	if err != nil {
-		return "", nil, <-s.exited
-	}
-	return strings.TrimSpace(line), func() {
-		_ = cmd.Process.Signal(syscall.SIGTERM)
-		<-done
-	}, nil
 }

@@ -1,36 +1,26 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/url"
-	"os/exec"
 	"strings"
 	"testing"
 
+	_ "github.com/sublet/sublet/internal/cli" // so that a change to the program voids cached results
 	"github.com/sublet/sublet/test/harness/pgtest"
 	"github.com/sublet/sublet/test/harness/redistest"
 )
 
 func TestExample(t *testing.T) {
-	s := stack{bin: t.TempDir(), source: "..", listen: "127.0.0.1:0"}
-	if out, err := exec.Command("go", "build", "-o", s.bin, "..", "../../../cmd/sublet").CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, out)
-	}
-	ctx, stop := context.WithCancel(t.Context())
 	var servers []string
-	err := s.run(ctx, func(apiURL, databaseURL string) {
-		defer stop()
-		servers = []string{apiURL, databaseURL}
-		use(t, apiURL, databaseURL)
+	t.Run("use", func(t *testing.T) {
+		s := startStack(t, "127.0.0.1:0")
+		servers = []string{s.apiURL, s.databaseURL}
+		use(t, s.apiURL, s.databaseURL)
 	})
-	stop()
-	if err != nil {
-		t.Fatal(err)
-	}
 	for _, server := range servers {
 		parsed, _ := url.Parse(server)
 		if conn, err := net.Dial("tcp", parsed.Host); err == nil {

@@ -3,9 +3,7 @@ package gatewaytest
 
 import (
 	"bytes"
-	"context"
 	"log/slog"
-	"net"
 	"sync"
 	"testing"
 
@@ -13,6 +11,7 @@ import (
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/test/harness/proctest"
 	"github.com/sublet/sublet/test/harness/redistest"
 )
 
@@ -87,14 +86,11 @@ func (g *Gateway) Reload(change func(*Setup)) {
 }
 
 // Listen opens another listener, and returns its address.
-func (g *Gateway) Listen(door *gateway.Listener) string {
+func (g *Gateway) Listen(listener *gateway.Listener) string {
 	g.t.Helper()
-	ln, err := new(net.ListenConfig).Listen(context.Background(), "tcp", "127.0.0.1:0")
-	if err != nil {
-		g.t.Fatal(err)
-	}
+	ln := proctest.Listen(g.t)
 	var serving sync.WaitGroup
-	serving.Go(func() { g.Serve(ln, door) })
+	serving.Go(func() { g.Serve(ln, listener) })
 	g.t.Cleanup(func() {
 		_ = ln.Close()
 		serving.Wait()

@@ -3,57 +3,61 @@
 package natstest
 
 import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"slices"
-	"testing"
+	"strings"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/sublet/sublet/test/harness/redistest"
+	"github.com/sublet/sublet/test/harness/proctest"
 )
 
 // A Server is a running server that ends with its test.
 type Server struct {
-	*Process
+	*proctest.Server
 
-	t testing.TB
+	URL string
+
+	t proctest.TB
 }
 
 // Start starts a server with no streams, and with these lines in its configuration file.
-func Start(t testing.TB, settings ...string) *Server {
+func Start(t proctest.TB, settings ...string) *Server {
 	t.Helper()
-	p, err := Launch(settings...)
+	// Debian puts it off a user's PATH.
+	program, err := exec.LookPath(proctest.Find("nats-server", "/usr/sbin/nats-server"))
 	if err != nil {
-		t.Fatal(err)
+		t.Fatal("NATS is not installed: run `scripts/install.sh nats-server`")
 	}
-	t.Cleanup(p.Close)
-	return &Server{Process: p, t: t}
-}
-
-// Restart kills the server if it runs, and starts it on the same address.
-func (s *Server) Restart() {
-	s.t.Helper()
-	if err := s.Process.Restart(); err != nil {
-		s.t.Fatal(err)
-	}
+	dir := t.TempDir()
+	config := filepath.Join(dir, "nats.conf")
+	proctest.Must(t, os.WriteFile(config, fmt.Appendf(nil, "jetstream {store_dir: %q}\n%s\n", dir, strings.Join(settings, "\n")), 0o600))
+	server := proctest.Serve(t, proctest.Spec{Ready: "server is ready", Command: func(addr string) *exec.Cmd {
+		return exec.Command(program, "--config", config, "--addr", "127.0.0.1", "--port", proctest.Port(addr))
+	}})
+	return &Server{Server: server, URL: "nats://" + server.Addr, t: t}
 }
 
 // A Client is one connection, which does not outlive a restart. Any error fails the test.
 type Client struct {
 	jetstream.JetStream
 
-	t testing.TB
+	t proctest.TB
 }
 
 // Connect returns a client that ends with the test.
 func (s *Server) Connect(options ...nats.Option) *Client {
 	s.t.Helper()
-	conn, err := nats.Connect(s.URL, append(options, nats.NoReconnect(), nats.Timeout(redistest.Patience))...)
+	conn, err := nats.Connect(s.URL, append(options, nats.NoReconnect(), nats.Timeout(proctest.Patience))...)
 	if err != nil {
 		s.t.Fatal(err)
 	}
 	s.t.Cleanup(conn.Close)
-	js, err := jetstream.New(conn, jetstream.WithDefaultTimeout(redistest.Patience), jetstream.WithPublishAsyncTimeout(redistest.Patience))
+	js, err := jetstream.New(conn, jetstream.WithDefaultTimeout(proctest.Patience), jetstream.WithPublishAsyncTimeout(proctest.Patience))
 	if err != nil {
 		s.t.Fatal(err)
 	}

@@ -7,4 +7,6 @@ import (
 	"syscall"
 )
 
-func handOver(...string) (*syscall.SysProcAttr, error) { return nil, errors.ErrUnsupported }
+func handOver(...string) (syscall.SysProcAttr, error) {
+	return syscall.SysProcAttr{}, errors.ErrUnsupported
+}

@@ -12,20 +12,19 @@ import (
 
 // handOver gives paths to the user that the server will run as, and returns how to
 // start it. PostgreSQL refuses to run as root.
-func handOver(paths ...string) (*syscall.SysProcAttr, error) {
-	attr := tied()
+func handOver(paths ...string) (attr syscall.SysProcAttr, err error) {
 	if os.Geteuid() != 0 {
 		return attr, nil
 	}
 	nobody, err := user.Lookup("nobody")
 	if err != nil {
-		return nil, fmt.Errorf("it cannot run as root: %w", err)
+		return attr, fmt.Errorf("PostgreSQL cannot run as root: %w", err)
 	}
 	uid, _ := strconv.Atoi(nobody.Uid)
 	gid, _ := strconv.Atoi(nobody.Gid)
 	for _, path := range paths {
 		if err := os.Chown(path, uid, gid); err != nil {
-			return nil, err
+			return attr, err
 		}
 	}
 	attr.Credential = &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}

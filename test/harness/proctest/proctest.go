@@ -1,75 +1,55 @@
-// Package proctest runs throwaway servers as child processes, for tests, benchmarks
-// and examples. It knows no particular server.
+// Package proctest runs child processes for tests, benchmarks and examples. A process
+// ends with its owner, even if the owner's program is killed. It knows no particular server.
 package proctest
 
 import (
-	"errors"
-	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
+	"context"
+	"testing"
 	"time"
 )
 
-// Patience bounds waits that only a broken server makes long.
+// Patience bounds every wait in a test. It is only reached when a test fails.
 const Patience = 60 * time.Second
 
-// A Child is a server's process. The zero value has not been started.
-type Child struct {
-	cmd   *exec.Cmd
-	crash os.Signal
-	done  chan struct{}
+// A TB owns what the harness starts, and hears of its failures. It is a
+// [testing.TB] in a test, and a [Scope] elsewhere.
+type TB interface {
+	Context() context.Context
+	Cleanup(func())
+	TempDir() string
+	Helper()
+	Logf(format string, args ...any)
+	Errorf(format string, args ...any)
+	Fatal(args ...any)
+	Fatalf(format string, args ...any)
+	Skip(args ...any)
+	Failed() bool
 }
 
-// Start runs cmd with its output in a new file, log, in cmd.Dir. It returns once ready
-// accepts the text of that file. crash is the signal that Kill sends.
-func (c *Child) Start(cmd *exec.Cmd, crash os.Signal, ready func(log []byte) bool) error {
-	log, err := os.Create(filepath.Join(cmd.Dir, "log"))
+var _ TB = testing.TB(nil)
+
+// Must ends t if there is an error.
+func Must(t TB, err error) {
+	t.Helper()
 	if err != nil {
-		return err
-	}
-	defer log.Close()
-	cmd.Stdout, cmd.Stderr = log, log
-	if err := cmd.Start(); err != nil {
-		return err
-	}
-	done := make(chan struct{})
-	c.cmd, c.crash, c.done = cmd, crash, done
-	go func() {
-		_ = cmd.Wait()
-		close(done)
-	}()
-	for deadline := time.Now().Add(Patience); time.Now().Before(deadline); {
-		select {
-		case <-done:
-			text, _ := os.ReadFile(log.Name())
-			return fmt.Errorf("the server exited: %s", text)
-		case <-time.After(5 * time.Millisecond):
-		}
-		if text, _ := os.ReadFile(log.Name()); ready(text) {
-			return nil
-		}
-	}
-	c.Kill()
-	return errors.New("the server never became ready")
-}
-
-// Kill crashes the server if it runs, and waits until it is gone.
-func (c *Child) Kill() {
-	if c.cmd != nil {
-		_ = c.cmd.Process.Signal(c.crash)
-		<-c.done
+		t.Fatal(err)
 	}
 }
 
-// Retry calls start until it succeeds, or else returns its last error. It is for a
-// restart on the same port, which some outgoing connection may hold for a moment.
-func Retry(start func() error) (err error) {
-	for deadline := time.Now().Add(Patience); time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
-		err = start()
-		if err == nil {
-			return nil
+// Eventually polls until done reports true.
+func Eventually(t TB, what string, done func() bool) {
+	t.Helper()
+	if !Within(Patience, done) {
+		t.Fatalf("still waiting for %s", what)
+	}
+}
+
+// Within polls done for up to limit, and reports whether it became true.
+func Within(limit time.Duration, done func() bool) bool {
+	for deadline := time.Now().Add(limit); !done(); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			return false
 		}
 	}
-	return err
+	return true
 }

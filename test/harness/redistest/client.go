@@ -7,22 +7,22 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"testing"
 	"time"
 
 	"github.com/sublet/sublet/internal/redis/resp"
+	"github.com/sublet/sublet/test/harness/proctest"
 )
 
 // A Client is one plain connection. Any I/O error fails the test.
 type Client struct {
 	Conn net.Conn
 
-	t   testing.TB
+	t   proctest.TB
 	buf []byte
 }
 
 // Dial connects to host:port or unix:PATH until the test ends.
-func Dial(t testing.TB, addr string) *Client {
+func Dial(t proctest.TB, addr string) *Client {
 	t.Helper()
 	network := "tcp"
 	if path, ok := strings.CutPrefix(addr, "unix:"); ok {
@@ -36,7 +36,7 @@ func Dial(t testing.TB, addr string) *Client {
 }
 
 // Wrap makes a Client of an open connection.
-func Wrap(t testing.TB, conn net.Conn) *Client {
+func Wrap(t proctest.TB, conn net.Conn) *Client {
 	c := &Client{Conn: conn, t: t}
 	t.Cleanup(c.Close)
 	return c

@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"testing"
 
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/redis/hashslot"
+	"github.com/sublet/sublet/test/harness/proctest"
 )
 
 // A Cluster is three shards that end with their test.
@@ -17,13 +17,13 @@ type Cluster struct {
 	// Nodes are the first primaries, and then their replicas, if any, in the same order.
 	Nodes []*Server
 
-	t testing.TB
+	t proctest.TB
 }
 
 // StartCluster starts three primaries, each with a replica if replicated is set,
 // and waits until all are in step. args are added to each node's command line. A
 // node is taken for dead after a minute unless they set cluster-node-timeout.
-func StartCluster(t testing.TB, f Flavor, replicated bool, args ...string) *Cluster {
+func StartCluster(t proctest.TB, f Flavor, replicated bool, args ...string) *Cluster {
 	t.Helper()
 	c, nodes := &Cluster{t: t}, 3
 	if replicated {
@@ -62,16 +62,21 @@ func StartCluster(t testing.TB, f Flavor, replicated bool, args ...string) *Clus
 // StartNode starts a node that has not joined.
 func (c *Cluster) StartNode(f Flavor, args ...string) *Server {
 	c.t.Helper()
-	return start(c.t, f, func() []string {
-		_, bus, _ := net.SplitHostPort(FreeAddr(c.t))
-		return slices.Concat([]string{"--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-node-timeout", "60000", "--cluster-allow-replica-migration", "no",
+	node := &Server{t: c.t}
+	var triedAt string
+	node.Server = serve(c.t, f, serverReady, nil, func(addr string) []string {
+		if addr != triedAt { // A restart keeps both ports.
+			triedAt = addr
+			node.busPort = proctest.Port(FreeAddr(c.t))
+		}
+		return slices.Concat([]string{"--cluster-enabled", "yes", "--cluster-port", node.busPort, "--cluster-node-timeout", "60000", "--cluster-allow-replica-migration", "no",
 			"--cluster-replica-validity-factor", "0", "--repl-diskless-sync-delay", "0", "--hz", "50"}, args)
 	})
+	return node
 }
 
 func meet(client *Client, other *Server) {
-	host, port, _ := net.SplitHostPort(other.Addr)
-	client.Want("CLUSTER MEET "+host+" "+port+" "+other.args[slices.Index(other.args, "--cluster-port")+1], "+OK")
+	client.Want("CLUSTER MEET 127.0.0.1 "+proctest.Port(other.Addr)+" "+other.busPort, "+OK")
 }
 
 // Join adds a node from StartNode, as a primary with no slots.
@@ -172,7 +177,7 @@ func (c *Cluster) Reshard(slot int) {
 func (c *Cluster) FailOver(slot int) {
 	c.t.Helper()
 	old := c.Owner(slot)
-	_, port, _ := net.SplitHostPort(old.Addr)
+	port := proctest.Port(old.Addr)
 	// A replica with a stale epoch loses the vote, and asks again only in four node timeouts.
 	Eventually(c.t, "the nodes to agree", c.agreed)
 	Eventually(c.t, "the failover", func() bool {
@@ -182,7 +187,7 @@ func (c *Cluster) FailOver(slot int) {
 			}
 			if role := node.Do("ROLE").Texts(); role[0] == "slave" && role[2] == port && role[3] == "connected" {
 				node.Do("CLUSTER", "FAILOVER")
-				node.await(func() bool { return old.Do("ROLE").Elems[0].Text == "slave" })
+				proctest.Within(attemptTime, func() bool { return old.Do("ROLE").Elems[0].Text == "slave" })
 			}
 		}
 		return old.Do("ROLE").Elems[0].Text == "slave"

@@ -5,7 +5,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"testing"
+
+	"github.com/sublet/sublet/test/harness/proctest"
 )
 
 // Service is the name under which Sentinels know their primary.
@@ -16,12 +17,12 @@ type Sentinels struct {
 	Watchers []*Server
 	Servers  []*Server // the first primary, and its replica
 
-	t testing.TB
+	t proctest.TB
 }
 
 // StartSentinels starts them all, and waits until they know each other. args are
 // for the servers. A primary is taken for dead after downAfter milliseconds.
-func StartSentinels(t testing.TB, f Flavor, downAfter string, args ...string) *Sentinels {
+func StartSentinels(t proctest.TB, f Flavor, downAfter string, args ...string) *Sentinels {
 	t.Helper()
 	args = append([]string{"--repl-diskless-sync-delay", "0"}, args...)
 	primary := Start(t, f, args...)
@@ -32,11 +33,9 @@ func StartSentinels(t testing.TB, f Flavor, downAfter string, args ...string) *S
 	for range 3 {
 		file := filepath.Join(t.TempDir(), "sentinel.conf")
 		settings := "sentinel monitor main " + host + " " + port + " 2\nsentinel down-after-milliseconds main " + downAfter + "\nsentinel failover-timeout main 3000\n"
-		if err := os.WriteFile(file, []byte(settings), 0o600); err != nil {
-			t.Fatal(err)
-		}
-		watcher := &Server{t: t, path: f.Path, dir: t.TempDir(), first: []string{file, "--sentinel"}, readyText: "sentinel id is"}
-		s.Watchers = append(s.Watchers, watcher.launch(func() []string { return nil }))
+		proctest.Must(t, os.WriteFile(file, []byte(settings), 0o600))
+		sentinel := serve(t, f, "sentinel id is", []string{file, "--sentinel"}, func(string) []string { return nil })
+		s.Watchers = append(s.Watchers, &Server{t: t, Server: sentinel})
 	}
 	for _, watcher := range s.Watchers {
 		Eventually(t, "the Sentinels to meet", func() bool {
@@ -83,7 +82,7 @@ func (s *Sentinels) FailOver() {
 	old := s.Primary()
 	Eventually(s.t, "the failover", func() bool {
 		s.Watchers[2].Do("SENTINEL", "FAILOVER", Service)
-		old.await(func() bool { return s.Primary() != old })
+		proctest.Within(attemptTime, func() bool { return s.Primary() != old })
 		return s.Primary() != old
 	})
 }
