@@ -7,7 +7,7 @@ export CONFIG CACHE
 LINT_VERSION := v2.13.2
 BULLMQ := test/frameworks/bullmq
 DASHBOARD := internal/server/dashboard
-BULK := $(dir $(wildcard ./*/*/bulk_test.go))
+BULK := $(dir $(wildcard ./*/*/bulk_test.go ./*/*/*/bulk_test.go))
 
 .PHONY: run example build test test-frameworks lint cross fuzz generate bench clean
 
@@ -18,9 +18,8 @@ run: build
 	@exec bin/sublet serve --print-urls --config "$$CONFIG"
 
 # Serve examples/invoices, with a throwaway PostgreSQL and gateway.
-example: build
+example:
 	@scripts/install.sh server postgres
-	go build -o bin/invoices ./examples/invoices
 	go build -o bin/invoices-local ./examples/invoices/local
 	@exec bin/invoices-local -listen '$(LISTEN)'
 
@@ -87,15 +86,10 @@ fuzz:
 generate:
 	scripts/with-servers.sh go generate ./...
 
-bench: build $(BULLMQ)/node_modules/.package-lock.json
-	@scripts/install.sh server redis-benchmark nutcracker
-	PATH="$$PATH:/usr/sbin" go run ./bench -sublet bin/sublet $(BENCHFLAGS)
-	go run ./bench/limits -sublet bin/sublet
-	@scripts/install.sh postgres nats-server
-	go run ./bench/invalidation -sublet bin/sublet
-	go run -C bench/library .
-	go run ./bench/doctor -sublet bin/sublet
-	go run ./bench/move -sublet bin/sublet
+# BENCHFLAGS takes what `go run ./bench -help` lists.
+bench: $(BULLMQ)/node_modules/.package-lock.json
+	@scripts/install.sh server redis-benchmark nutcracker postgres nats-server
+	go run ./bench $(BENCHFLAGS)
 
 # Archives and Debian packages. VERSION defaults to what git says, and PLATFORMS to all six.
 .PHONY: dist

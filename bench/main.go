@@ -1,55 +1,71 @@
-// Bench compares the gateway with twemproxy and with Redis itself.
+// Bench measures sublet. It starts every server itself, on loopback.
 //
-//	go run ./bench -sublet bin/sublet
+//	go run ./bench -scenarios forwarding,limits
 //
-// It starts all three on loopback, each with its default settings. The gateway's clients log in, and their keys
-// are prefixed and counted; twemproxy and Redis ask for no login. Every round measures each of the three once, in
-// an order that rotates, and a ratio is the median of the rounds' own ratios, so a machine that drifts favours
-// nobody. A missed target is reported, and is no failure; an error reply is.
-//
-// The scenario "scripts" measures Redis and not the proxies: what a script costs it when sent directly, and when
-// wrapped by the gateway. The two take turns in each round.
+// A ratio is the median of the rounds' own ratios, and the contenders take turns in each round, so a
+// machine that drifts favours nobody. A missed target is reported, and is no failure; an error reply
+// that the documentation does not promise is.
 package main
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"flag"
 	"fmt"
-	"io"
 	"os"
+	"os/exec"
 	"os/signal"
-	"slices"
+	"runtime"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/sublet/sublet/bench/doctor"
+	"github.com/sublet/sublet/bench/forwarding"
+	"github.com/sublet/sublet/bench/internal/rig"
+	"github.com/sublet/sublet/bench/internal/table"
+	"github.com/sublet/sublet/bench/invalidation"
+	"github.com/sublet/sublet/bench/limits"
+	"github.com/sublet/sublet/bench/move"
+	"github.com/sublet/sublet/test/harness/binarytest"
+	"github.com/sublet/sublet/test/harness/proctest"
 )
 
-// The scenarios that are not workloads.
-const (
-	idleScenario    = "idle"
-	scriptsScenario = "scripts"
-)
+// A scenario is one benchmark. -scenarios takes its name, or that of its group.
+type scenario struct {
+	name, group string
+	// rounds and time are the defaults of -rounds and -time, or zero if the scenario does not use them.
+	rounds int
+	time   time.Duration
+	run    func(*rig.Rig)
+}
 
-type options struct {
-	programs
-	rounds      int
-	duration    time.Duration
-	scenarios   []string
-	commands    []string
-	idleClients int
-	jobs        int
-	nodeModules string
+func scenarios(o rig.Options) []scenario {
+	const turn = 750 * time.Millisecond
+	return []scenario{
+		{"forwarding", "proxy", 3 * forwarding.Routes(o), turn, forwarding.Compare},
+		{"scripts", "proxy", 9, 0, forwarding.Scripts},
+		{"cluster", "proxy", 9, turn, forwarding.Cluster},
+		{"idle", "proxy", 0, 0, forwarding.Idle},
+		{"survival", "limits", 3, 0, limits.Survival},
+		{"hitrate", "limits", 0, 3 * time.Second, limits.HitRate},
+		{"usage", "limits", 0, 0, limits.Usage},
+		{"ledger", "limits", 0, 0, limits.Ledger},
+		{"overhead", "limits", 0, 3 * time.Second, limits.Overhead},
+		{"neighbour", "limits", 3, 3 * time.Second, limits.Neighbour},
+		{"lag", "invalidation", 5, 2 * time.Second, invalidation.Lag},
+		{"drain", "invalidation", 5, 0, invalidation.Drain},
+		{"library", "library", 3, 400 * time.Millisecond, library},
+		{"doctor", "doctor", 3, 0, doctor.Measure},
+		{"move", "move", 0, 0, move.Measure},
+	}
 }
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	opts, err := parseOptions(os.Args[1:])
+	o, chosen, err := parseFlags(os.Args[1:])
 	if err == nil {
-		err = run(ctx, opts, os.Stdout, os.Stderr)
-	}
-	if err != nil && ctx.Err() != nil {
-		err = context.Cause(ctx)
+		err = proctest.Run(ctx, func(t proctest.TB) { run(t, o, chosen) })
 	}
 	stop()
 	if err != nil {
@@ -58,89 +74,35 @@ func main() {
 	}
 }
 
-func parseOptions(args []string) (options, error) {
-	var names []string
-	for _, s := range scenarios() {
-		names = append(names, s.name)
+func run(t proctest.TB, o rig.Options, chosen []scenario) {
+	if o.Sublet == "" {
+		o.Sublet = binarytest.Build(t)
 	}
-	names = append(names, scriptsScenario, clusterScenario, idleScenario)
-
-	var o options
-	flags := flag.NewFlagSet("bench", flag.ExitOnError)
-	flags.StringVar(&o.sublet, "sublet", "bin/sublet", "the gateway's `binary`")
-	flags.StringVar(&o.redis, "redis", installed("redis-server", "valkey-server"), "the server's `binary`")
-	flags.StringVar(&o.nutcracker, "nutcracker", installed("nutcracker", "/usr/sbin/nutcracker"), "twemproxy's `binary`")
-	flags.StringVar(&o.benchmark, "benchmark", installed("redis-benchmark", "valkey-benchmark"), "the load generator's `binary`")
-	flags.IntVar(&o.rounds, "rounds", 9, "rounds of each workload; a multiple of 3 gives every server every turn equally often")
-	flags.DurationVar(&o.duration, "time", 750*time.Millisecond, "about how long one server is measured in one round")
-	flags.IntVar(&o.idleClients, "idle-clients", idleTargetClients, "connections in the idle scenario")
-	flags.IntVar(&o.jobs, "jobs", 5_000, "BullMQ jobs in one turn of the scripts scenario; the one-call script runs ten times as often")
-	flags.StringVar(&o.nodeModules, "node-modules", "test/frameworks/bullmq/node_modules", "the `folder` that holds BullMQ")
-	chosen := flags.String("scenarios", strings.Join(names, ","), "which scenarios to run")
-	commands := flags.String("commands", "set,get", "which commands to measure")
-	_ = flags.Parse(args) // It exits on an error.
-
-	if flags.NArg() > 0 {
-		return o, fmt.Errorf("unexpected argument %q: see -help", flags.Arg(0))
-	}
-	if o.rounds < 1 || o.duration <= 0 || o.idleClients < 1 || o.jobs < 1 {
-		return o, errors.New("-rounds, -time, -idle-clients and -jobs must be positive")
-	}
-	o.scenarios, o.commands = strings.Split(*chosen, ","), strings.Split(strings.ToLower(*commands), ",")
-	return o, errors.Join(among("-scenarios", o.scenarios, names), among("-commands", o.commands, []string{"set", "get"}))
-}
-
-func among(flagName string, chosen, known []string) error {
-	for _, name := range chosen {
-		if !slices.Contains(known, name) {
-			return fmt.Errorf("%s has no %q: choose from %s", flagName, name, strings.Join(known, ", "))
+	r := &rig.Rig{TB: t, Options: o, Table: table.New(os.Stdout), Progress: os.Stderr}
+	fmt.Println(r.Version(o.Sublet, "version"))
+	fmt.Println(r.Version(o.Redis, "--version"))
+	fmt.Printf("%s/%s, %d CPUs\n", runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
+	for _, s := range chosen {
+		r.Rounds = cmp.Or(o.Rounds, s.rounds)
+		r.Time = cmp.Or(o.Time, s.time)
+		title := s.name
+		if s.rounds > 0 {
+			title += fmt.Sprintf(" -rounds %d", r.Rounds)
 		}
-	}
-	return nil
-}
-
-// run writes each round to progress as it ends, and the results to out.
-func run(ctx context.Context, o options, out, progress io.Writer) error {
-	if err := describeSetup(ctx, out, o); err != nil {
-		return err
-	}
-	var results []result
-	for _, s := range scenarios() {
-		if !slices.Contains(o.scenarios, s.name) {
-			continue
+		if s.time > 0 {
+			title += fmt.Sprintf(" -time %s", r.Time)
 		}
-		for _, command := range o.commands {
-			w := workload{scenario: s, command: command}
-			r, err := compare(ctx, o, w, progress)
-			if err != nil {
-				return fmt.Errorf("%s: %w", w, err)
-			}
-			results = append(results, r)
-		}
-	}
-	printResults(out, results)
-	if slices.Contains(o.scenarios, scriptsScenario) {
-		var costs []scriptResult
-		for _, load := range scriptLoads(o) {
-			r, err := compareScript(ctx, o, load, progress)
-			if err != nil {
-				return fmt.Errorf("%s: %w", load.title, err)
-			}
-			costs = append(costs, r)
-		}
-		printScripts(out, costs)
-	}
-	if slices.Contains(o.scenarios, clusterScenario) {
-		if err := compareCluster(ctx, o, out); err != nil {
-			return fmt.Errorf("%s: %w", clusterScenario, err)
-		}
-	}
-	if slices.Contains(o.scenarios, idleScenario) {
-		m, err := measureIdle(ctx, o.programs, o.idleClients)
+		fmt.Printf("\n== %s\n", title)
+		err := r.Try(r.Context(), s.run)
+		r.Must(r.Table.Flush())
 		if err != nil {
-			return fmt.Errorf("%s: %w", idleScenario, err)
+			t.Fatalf("%s: %v", s.name, err)
 		}
-		printIdle(out, m)
 	}
-	return nil
+}
+
+// library runs the program in bench/library, which is a module of its own.
+func library(r *rig.Rig) {
+	cmd := exec.Command(binarytest.BuildDir(r, "bench/library"), r.StartRedis().Addr, strconv.Itoa(r.Rounds), r.Expiries.String(), r.Time.String())
+	r.Table.Heading("%s", strings.TrimSpace(proctest.Output(r, cmd)))
 }

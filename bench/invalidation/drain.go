@@ -1,85 +1,62 @@
-package main
+package invalidation
 
 import (
 	"bytes"
-	"context"
-	"errors"
 	"fmt"
 	"io"
-	"net"
 	"slices"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
+	"github.com/sublet/sublet/bench/internal/rig"
 	"github.com/sublet/sublet/bench/internal/stat"
 	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 const drainTarget = 1.0 / 8
 
-func (r *rig) drain(ctx context.Context, table io.Writer) error {
-	ways := [...]func(context.Context) (time.Duration, error){r.pipelineDeletes, r.drainStream}
+// Drain sets the rate at which one worker works off a backlog against that of pipelined DELs.
+func Drain(r *rig.Rig) {
+	b := startBackend(r)
+	ways := [...]func(*rig.Rig, backend) time.Duration{pipelineDeletes, drainStream}
 	var rates [len(ways)][]float64
-	for round := range r.rounds {
-		for i := range ways {
-			at := (i + round) % len(ways)
-			if err := r.reset(ctx, r.backlog); err != nil {
-				return err
-			}
-			took, err := ways[at](ctx)
-			if err != nil {
-				return err
-			}
-			rates[at] = append(rates[at], float64(r.backlog)/took.Seconds())
+	for round := range r.Rounds {
+		for _, i := range rig.Turns(round, len(ways)) {
+			b.reset(r.Backlog)
+			r.Run(fmt.Sprint("round ", round+1), func(r *rig.Rig) { rates[i] = append(rates[i], float64(r.Backlog)/ways[i](r, b).Seconds()) })
 		}
 	}
 	each := stat.Ratios(rates[1], rates[0])
-	fmt.Fprintf(table, "Deleting %d keys\tKeys/s\nPipelined DELs\t%.0f\nOne worker, from a stream's backlog\t%.0f\n", r.backlog, stat.Median(rates[0]), stat.Median(rates[1]))
-	fmt.Fprintf(table, "The worker drains at %.3f of the rate of pipelined DELs (rounds: %.3f to %.3f); the target is at least %.3f: %s\n",
+	r.Table.Heading("Deleting %d keys\tKeys/s\nPipelined DELs\t%.0f\nOne worker, from a stream's backlog\t%.0f", r.Backlog, stat.Median(rates[0]), stat.Median(rates[1]))
+	r.Table.Row("The worker drains at %.3f of the rate of pipelined DELs (rounds: %.3f to %.3f); the target is at least %.3f: %s",
 		stat.Median(each), slices.Min(each), slices.Max(each), drainTarget, stat.Verdict(stat.Median(each) >= drainTarget))
-	return nil
 }
 
 // pipelineDeletes sends a DEL for each key as fast as Redis takes them: they are
 // encoded beforehand, and none waits for a reply.
-func (r *rig) pipelineDeletes(context.Context) (time.Duration, error) {
+func pipelineDeletes(r *rig.Rig, b backend) time.Duration {
 	var request []byte
-	for n := range r.backlog {
+	for n := range r.Backlog {
 		request = resp.AppendCommand(request, "DEL", keyOf(n))
 	}
-	want := bytes.Repeat([]byte(":1\r\n"), r.backlog)
+	want := bytes.Repeat([]byte(":1\r\n"), r.Backlog)
 	replies := make([]byte, len(want))
-	conn, err := net.Dial("tcp", r.addr)
-	if err != nil {
-		return 0, err
-	}
-	defer conn.Close()
+	conn := r.Connect(b.at)
 	start := time.Now()
-	_ = conn.SetDeadline(start.Add(patience))
 	go func() { _, _ = conn.Write(request) }() // If it fails, so does the read.
-	_, err = io.ReadFull(conn, replies)
+	_, err := io.ReadFull(conn, replies)
 	took := time.Since(start)
-	if err == nil && !bytes.Equal(replies, want) {
-		err = errors.New("a DEL did not find its key")
+	r.Must(err)
+	if !bytes.Equal(replies, want) {
+		r.Fatal("a DEL did not find its key")
 	}
-	return took, err
+	return took
 }
 
 // drainStream times a worker from the start of its process until only the stream is left.
-func (r *rig) drainStream(ctx context.Context) (time.Duration, error) {
-	if err := r.load(ctx, r.backlog, func(p redis.Pipeliner, n int) { p.XAdd(ctx, entryOf(n)) }); err != nil {
-		return 0, err
-	}
+func drainStream(r *rig.Rig, b backend) time.Duration {
+	b.Load(r.Backlog, addEvent)
 	start := time.Now()
-	stop, err := r.startWorker(streamSource)
-	if err != nil {
-		return 0, err
-	}
-	defer stop()
-	err = await(ctx, "the backlog to drain", func() (bool, error) {
-		keys, err := r.client.DBSize(ctx).Result()
-		return keys == 1, err
-	})
-	return time.Since(start), err
+	b.startWorker(r, streamSource)
+	r.Await("the backlog to drain", func() bool { return b.Do("DBSIZE").Int() == 1 })
+	return time.Since(start)
 }

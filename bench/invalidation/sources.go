@@ -1,14 +1,11 @@
-package main
+package invalidation
 
 import (
-	"context"
 	"encoding/json"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
-	"github.com/redis/go-redis/v9"
 
+	"github.com/sublet/sublet/bench/internal/rig"
 	"github.com/sublet/sublet/outbox"
 	"github.com/sublet/sublet/test/harness/natstest"
 	"github.com/sublet/sublet/test/harness/pgtest"
@@ -25,75 +22,55 @@ type route struct {
 	name   string
 	source string // the worker's entry in its configuration, if the route has a worker
 	// send returns when the server has answered.
-	send func(ctx context.Context, n int) error
+	send func(n int)
 	// settled reports whether the broker has no event that would reach the next turn. It may be nil.
-	settled func(ctx context.Context) (bool, error)
+	settled func() bool
 }
 
-func (r *rig) direct(context.Context) (route, error) {
-	return route{name: "Direct DEL, round trip", send: func(ctx context.Context, n int) error { return r.client.Del(ctx, keyOf(n)).Err() }}, nil
+func directRoute(b backend) route {
+	return route{name: "Direct DEL, round trip", send: func(n int) { b.Do("DEL", keyOf(n)) }}
 }
 
-func entryOf(n int) *redis.XAddArgs {
-	return &redis.XAddArgs{Stream: streamKey, Values: []string{"type", eventType, "data", dataOf(n)}}
+func addEvent(n int) []string {
+	return []string{"XADD", streamKey, "*", "type", eventType, "data", dataOf(n)}
 }
 
-func (r *rig) stream(context.Context) (route, error) {
-	return route{name: "Redis Streams", source: streamSource, send: func(ctx context.Context, n int) error { return r.client.XAdd(ctx, entryOf(n)).Err() }}, nil
+func streamRoute(b backend) route {
+	return route{name: "Redis Streams", source: streamSource, send: func(n int) { b.Do(addEvent(n)...) }}
 }
 
-func (r *rig) postgres(ctx context.Context) (route, error) {
-	server, err := pgtest.Launch()
-	if err != nil {
-		return route{}, err
-	}
-	r.onClose(server.Close)
-	conn, err := pgx.Connect(ctx, server.URL)
-	if err != nil {
-		return route{}, err
-	}
-	r.onClose(func() { _ = conn.Close(ctx) })
+func postgresRoute(r *rig.Rig) route {
+	ctx, url := r.Context(), pgtest.Start(r).URL
 	table, err := outbox.Default.SQL()
-	if err == nil {
-		_, err = conn.Exec(ctx, table)
-	}
+	r.Must(err)
+	pgtest.Exec(r, url, table)
+	conn := pgtest.Connect(r, url)
 	return route{
-		name: "PostgreSQL outbox", source: "postgres: '" + server.URL + "'",
-		send: func(ctx context.Context, n int) error {
-			return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error { return outbox.WritePgx(ctx, tx, eventType, json.RawMessage(dataOf(n))) })
+		name: "PostgreSQL outbox", source: "postgres: '" + url + "'",
+		send: func(n int) {
+			r.Must(pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error { return outbox.WritePgx(ctx, tx, eventType, json.RawMessage(dataOf(n))) }))
 		},
-		settled: func(ctx context.Context) (empty bool, err error) {
-			err = conn.QueryRow(ctx, "SELECT NOT EXISTS (SELECT FROM sublet_outbox)").Scan(&empty)
-			return empty, err
+		settled: func() (empty bool) {
+			r.Must(conn.QueryRow(ctx, "SELECT NOT EXISTS (SELECT FROM sublet_outbox)").Scan(&empty))
+			return empty
 		},
-	}, err
+	}
 }
 
-func (r *rig) nats(ctx context.Context) (route, error) {
-	server, err := natstest.Launch()
-	if err != nil {
-		return route{}, err
-	}
-	r.onClose(server.Close)
-	conn, err := nats.Connect(server.URL)
-	if err != nil {
-		return route{}, err
-	}
-	r.onClose(conn.Close)
-	js, err := jetstream.New(conn)
-	if err != nil {
-		return route{}, err
-	}
-	_, err = js.CreateStream(ctx, jetstream.StreamConfig{Name: "BILLING", Subjects: []string{eventType}})
+func natsRoute(r *rig.Rig) route {
+	server := natstest.Start(r)
+	js := server.Connect()
+	js.AddStream("BILLING", eventType)
 	return route{
 		name: "NATS JetStream", source: "nats: {url: '" + server.URL + "', stream: BILLING, durable: bench}",
-		send: func(ctx context.Context, n int) error {
-			_, err := js.Publish(ctx, eventType, []byte(dataOf(n)))
-			return err
+		send: func(n int) {
+			_, err := js.Publish(r.Context(), eventType, []byte(dataOf(n)))
+			r.Must(err)
 		},
-		settled: func(ctx context.Context) (bool, error) {
-			consumer, err := js.Consumer(ctx, "BILLING", "bench")
-			return err == nil && consumer.CachedInfo().NumAckPending == 0, err
+		settled: func() bool {
+			consumer, err := js.Consumer(r.Context(), "BILLING", "bench")
+			r.Must(err)
+			return consumer.CachedInfo().NumAckPending == 0
 		},
-	}, err
+	}
 }

@@ -29,15 +29,15 @@ type setup struct {
 	load func(ctx context.Context, key string) (string, error)
 }
 
-// A client reads through one cache, and stands for one process.
-type client struct {
+// A instance reads through one cache, and stands for one process.
+type instance struct {
 	get   func(key string) (string, error)
 	close func()
 }
 
 type contender struct {
 	name string
-	open func(context.Context, setup) (client, error)
+	open func(context.Context, setup) (instance, error)
 	// hitsOnly marks a local tier that hears of no expiry or invalidation in Redis.
 	hitsOnly bool
 }
@@ -53,7 +53,7 @@ func contenders() []contender {
 	}
 }
 
-func openPlain(ctx context.Context, s setup) (client, error) {
+func openPlain(ctx context.Context, s setup) (instance, error) {
 	r := redis.NewClient(&redis.Options{Addr: s.addr})
 	get := func(key string) (string, error) {
 		value, err := r.Get(ctx, key).Result()
@@ -65,11 +65,11 @@ func openPlain(ctx context.Context, s setup) (client, error) {
 		}
 		return value, r.Set(ctx, key, value, s.ttl).Err()
 	}
-	return client{get, func() { _ = r.Close() }}, nil
+	return instance{get, func() { _ = r.Close() }}, nil
 }
 
-func openGoRedisCache(local bool) func(context.Context, setup) (client, error) {
-	return func(ctx context.Context, s setup) (client, error) {
+func openGoRedisCache(local bool) func(context.Context, setup) (instance, error) {
+	return func(ctx context.Context, s setup) (instance, error) {
 		r := redis.NewClient(&redis.Options{Addr: s.addr})
 		options := &cache.Options{Redis: r}
 		if local {
@@ -81,34 +81,34 @@ func openGoRedisCache(local bool) func(context.Context, setup) (client, error) {
 			err = c.Once(&cache.Item{Ctx: ctx, Key: key, Value: &value, TTL: s.ttl, Do: load})
 			return value, err
 		}
-		return client{get, func() { _ = r.Close() }}, nil
+		return instance{get, func() { _ = r.Close() }}, nil
 	}
 }
 
-func openAside(ctx context.Context, s setup) (client, error) {
+func openAside(ctx context.Context, s setup) (instance, error) {
 	c, err := rueidisaside.NewClient(rueidisaside.ClientOption{ClientOption: rueidis.ClientOption{InitAddress: []string{s.addr}}})
 	if err != nil {
-		return client{}, err
+		return instance{}, err
 	}
-	return client{func(key string) (string, error) { return c.Get(ctx, s.ttl, key, s.load) }, c.Close}, nil
+	return instance{func(key string) (string, error) { return c.Get(ctx, s.ttl, key, s.load) }, c.Close}, nil
 }
 
-func openSublet(local bool) func(context.Context, setup) (client, error) {
-	return func(ctx context.Context, s setup) (client, error) {
+func openSublet(local bool) func(context.Context, setup) (instance, error) {
+	return func(ctx context.Context, s setup) (instance, error) {
 		config := sublet.Config{URL: "redis://" + s.addr, App: "bench.library"}
 		if local {
 			config.LocalBytes = 64 << 20
 		}
 		r, err := sublet.Open(ctx, config)
 		if err != nil {
-			return client{}, err
+			return instance{}, err
 		}
 		c, err := sublet.New(r, "item", sublet.Options[string, string]{TTL: s.ttl, Load: s.load, Local: local})
 		if err != nil {
 			r.Close()
-			return client{}, err
+			return instance{}, err
 		}
 		ctx = sublet.WithTenant(ctx, "acme")
-		return client{func(key string) (string, error) { return c.Get(ctx, key) }, r.Close}, nil
+		return instance{func(key string) (string, error) { return c.Get(ctx, key) }, r.Close}, nil
 	}
 }

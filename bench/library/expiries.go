@@ -57,7 +57,7 @@ func (s *slowSource) take() (loads, generations float64) {
 // measureExpiries has all readers miss one key at once, and then keep reading it.
 func measureExpiries(ctx context.Context, addr string, c contender, length time.Duration) (s sample, err error) {
 	source, want := &slowSource{random: rand.New(rand.NewPCG(1, 1))}, valueOf(hotKey)
-	clients := make([]client, hotClients)
+	clients := make([]instance, hotClients)
 	for i := range clients {
 		if clients[i], err = c.open(ctx, setup{addr, hotTTL, source.load}); err != nil {
 			return s, err

@@ -1,48 +1,61 @@
 // Library compares the cache library with plain GET/SET, go-redis/cache and
-// rueidisaside, on one Redis that it starts. All have their default settings and
-// the same string values. It is a module of its own, so that the rivals are no
-// dependencies of sublet.
+// rueidisaside. All have their default settings and the same string values. It is a
+// module of its own, so that the rivals are no dependencies of sublet.
+//
+// `go run ./bench -scenarios library` starts a Redis, and runs it with that server's
+// address and the values of -rounds, -expiries and -time. It empties the server.
 package main
 
 import (
 	"context"
-	"flag"
+	"errors"
 	"fmt"
+	"log"
 	"os"
-	"os/signal"
-	"syscall"
+	"strconv"
 	"time"
+
+	"github.com/sublet/sublet/bench/internal/table"
+	"github.com/sublet/sublet/internal/redis/client"
 )
 
-// A plan says how long to measure.
+// A plan says where and how long to measure.
 type plan struct {
+	addr           string
 	rounds         int
 	expiries, hits time.Duration
 }
 
 func main() {
-	var p plan
-	flag.IntVar(&p.rounds, "rounds", 3, "how often to measure each contender")
-	flag.DurationVar(&p.expiries, "expiries", 2300*time.Millisecond, "how long to read the hot key in each round")
-	flag.DurationVar(&p.hits, "hits", 400*time.Millisecond, "how long to count hits in each round")
-	flag.Parse()
-	if err := run(p); err != nil {
-		fmt.Fprintln(os.Stderr, "bench/library:", err)
-		os.Exit(1)
+	if err := run(context.Background(), os.Args[1:]); err != nil {
+		log.Fatal(err)
 	}
 }
 
-func run(p plan) error {
-	if p.rounds < 1 || p.hits <= 0 || p.expiries <= hotTTL+longestLoad {
-		return fmt.Errorf("-rounds and -hits must be positive, and -expiries over %v", hotTTL+longestLoad)
+func parsePlan(args []string) (p plan, err error) {
+	if len(args) != 4 {
+		return p, errors.New("run `go run ./bench -scenarios library` at the root of the repository")
 	}
-	ctx, cancel := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer cancel()
-	server, err := startRedis(ctx)
+	p.addr = args[0]
+	p.rounds, _ = strconv.Atoi(args[1])
+	p.expiries, _ = time.ParseDuration(args[2])
+	p.hits, _ = time.ParseDuration(args[3])
+	if p.rounds < 1 || p.hits <= 0 || p.expiries <= hotTTL+longestLoad {
+		return p, fmt.Errorf("-rounds and -time must be positive, and -expiries over %v", hotTTL+longestLoad)
+	}
+	return p, nil
+}
+
+func run(ctx context.Context, args []string) error {
+	p, err := parsePlan(args)
 	if err != nil {
 		return err
 	}
-	defer server.stop()
+	server, err := (&client.Endpoint{Network: "tcp", Address: p.addr}).Open(ctx, time.Minute)
+	if err != nil {
+		return err
+	}
+	defer server.Close()
 
 	all, measured := contenders(), results{}
 	for round := range p.rounds {
@@ -53,21 +66,21 @@ func run(p plan) error {
 			}
 		}
 	}
-	return report(os.Stdout, server.version, p, all, measured)
+	return report(table.New(os.Stdout), p, all, measured)
 }
 
-func measure(ctx context.Context, server *redisServer, c contender, p plan, into results) error {
-	if err := server.client.FlushAll(ctx).Err(); err != nil {
+func measure(ctx context.Context, server *client.Conn, c contender, p plan, into results) error {
+	if _, err := server.Call("FLUSHALL"); err != nil {
 		return err
 	}
 	var s sample
 	var err error
 	if !c.hitsOnly {
-		if s, err = measureExpiries(ctx, server.addr, c, p.expiries); err != nil {
+		if s, err = measureExpiries(ctx, p.addr, c, p.expiries); err != nil {
 			return err
 		}
 	}
-	s.hitRate, err = measureHits(ctx, server.addr, c, p.hits)
+	s.hitRate, err = measureHits(ctx, p.addr, c, p.hits)
 	into[c.name] = append(into[c.name], s)
 	return err
 }

@@ -12,7 +12,7 @@ const valueBytes = 256
 func valueOf(key string) string { return key + strings.Repeat(".", valueBytes-len(key)) }
 
 // read fails unless the key has the value that it should.
-func (c client) read(key, want string) error {
+func (c instance) read(key, want string) error {
 	got, err := c.get(key)
 	if err == nil && got != want {
 		return fmt.Errorf("%s has the wrong value %q", key, got)

@@ -1,4 +1,4 @@
-package main
+package limits
 
 import (
 	"bytes"
@@ -7,6 +7,9 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/sublet/sublet/bench/internal/rig"
+	"github.com/sublet/sublet/test/harness/proctest"
 )
 
 // A flood is a fixed number of writes, which would take from 128 MB to 1 GB if nothing were evicted.
@@ -56,8 +59,15 @@ func floods() []flood {
 		{name: "killed", title: "SET 1 KB, leader killed", clients: 50, depth: 16, writes: 400_000, command: set(1000), twoGateways: true, mishap: killed},
 		{name: "paused", title: "SET 1 KB, leader paused", clients: 50, depth: 16, writes: 400_000, command: set(1000), twoGateways: true, mishap: paused},
 	}
-	pause, _ := pauseSignals()
-	return slices.DeleteFunc(all, func(f flood) bool { return f.mishap == paused && pause == nil })
+	return slices.DeleteFunc(all, func(f flood) bool { return f.mishap == paused && !proctest.CanFreeze })
+}
+
+// FloodNames lists what -floods takes.
+func FloodNames() (names []string) {
+	for _, f := range floods() {
+		names = append(names, f.name)
+	}
+	return names
 }
 
 // A tally is what a flood achieved.
@@ -68,9 +78,9 @@ type tally struct {
 }
 
 // pour sends the whole flood. It calls atThird once the first third is sent, and again after the second.
-func (f flood) pour(clients []*client, atThird func(third int)) (t tally) {
+func (f flood) pour(clients []*rig.Conn, atThird func(third int)) (t tally) {
 	if f.source != nil {
-		clients[0].do(f.source...)
+		clients[0].Do(f.source...)
 	}
 	var (
 		next    atomic.Int64
@@ -80,7 +90,7 @@ func (f flood) pour(clients []*client, atThird func(third int)) (t tally) {
 	start := time.Now()
 	for _, c := range clients {
 		pouring.Go(func() {
-			for c.rig.ok() {
+			for {
 				to := int(next.Add(int64(f.depth)))
 				from := to - f.depth
 				if from >= f.writes {
@@ -92,7 +102,8 @@ func (f flood) pour(clients []*client, atThird func(third int)) (t tally) {
 				sent := time.Now()
 				written := f.send(c, from, min(to, f.writes))
 				mu.Lock()
-				t.written, t.longestWait = t.written+written, max(t.longestWait, time.Since(sent))
+				t.written += written
+				t.longestWait = max(t.longestWait, time.Since(sent))
 				mu.Unlock()
 			}
 		})
@@ -103,12 +114,12 @@ func (f flood) pour(clients []*client, atThird func(third int)) (t tally) {
 }
 
 // send runs one pipeline, and counts the commands that wrote something.
-func (f flood) send(c *client, from, to int) (written int) {
+func (f flood) send(c *rig.Conn, from, to int) (written int) {
 	for i := from; i < to; i++ {
-		c.queue(f.command(i)...)
+		c.Queue(f.command(i)...)
 	}
 	sourceGone := false
-	c.exchange(func(frame []byte) {
+	c.Exchange(func(frame []byte) {
 		if string(frame) == ":0\r\n" {
 			sourceGone = f.source != nil
 		} else if !refused(c, frame) {
@@ -116,17 +127,17 @@ func (f flood) send(c *client, from, to int) (written int) {
 		}
 	})
 	if sourceGone {
-		c.queue(f.source...)
-		c.exchange(func(frame []byte) { refused(c, frame) })
+		c.Queue(f.source...)
+		c.Exchange(func(frame []byte) { refused(c, frame) })
 	}
 	return written
 }
 
 // refused reports whether a reply is one of the errors that a flood must expect. Any other fails the rig.
-func refused(c *client, frame []byte) bool {
+func refused(c *rig.Conn, frame []byte) bool {
 	if bytes.HasPrefix(frame, []byte("-OOM ")) || bytes.HasPrefix(frame, []byte("-TRYAGAIN ")) {
 		return true
 	}
-	c.accept(frame)
+	c.Accept(frame)
 	return false
 }

@@ -1,11 +1,8 @@
-package main
+package limits
 
 import (
 	"container/list"
-	"context"
-	"errors"
 	"fmt"
-	"io"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -13,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sublet/sublet/bench/internal/rig"
 	"github.com/sublet/sublet/bench/internal/stat"
 )
 
@@ -30,38 +28,34 @@ const (
 // A cache reads a batch of keys, stores those that it lacks, and counts the others.
 type cache func(batch []int) (hits int)
 
-// hitRate plays one trace to a tenant, to a private Redis, and to an exact LRU of as many keys as that Redis holds.
-func hitRate(ctx context.Context, o options, table io.Writer) error {
-	trace := zipfTrace(warmBatches + int(5*o.duration/batchEvery))
+// HitRate plays one trace to a tenant, to a private Redis, and to an exact LRU of as many keys as that Redis holds.
+func HitRate(r *rig.Rig) {
+	trace := zipfTrace(warmBatches + int(5*r.Time/batchEvery))
 	var rates [2]float64
 	var keys [2]int
-	err := withRig(ctx, o, func(r *rig) {
-		private := r.dial(r.startRedis("--maxmemory-policy", "allkeys-lru"))
-		private.info() // The first INFO allocates.
-		private.do("CONFIG", "SET", "maxmemory", key("", int(private.info()["used_memory"])+cacheSize))
-		g := r.startGateway(r.startRedis(), fmt.Sprintf("{memory: %dmb, eviction: allkeys-lru}", cacheSize/mb))
-		g.awaitLedger()
-		var playing sync.WaitGroup
-		for i, c := range []*client{private, r.dial(g.tenant("prod.billing.acme"))} {
-			playing.Go(func() {
-				rates[i], keys[i] = play(trace, cacheAside(c), r.sleep), c.do("DBSIZE").Int()
-				if c.info()["evicted_keys"] == 0 {
-					r.cancel(errors.New("a cache never reached its limit"))
-				}
-			})
-		}
-		playing.Wait()
-	})
-	if err != nil {
-		return err
+	private := r.Dial(r.StartRedis("--maxmemory-policy", "allkeys-lru"))
+	private.Info() // The first INFO allocates.
+	private.Do("CONFIG", "SET", "maxmemory", key("", int(private.Info()["used_memory"])+cacheSize))
+	g := startGateway(r, r.StartRedis(), fmt.Sprintf("{memory: %dmb, eviction: allkeys-lru}", cacheSize/mb))
+	g.awaitLedger()
+	var playing sync.WaitGroup
+	for i, c := range []*rig.Conn{private, r.Dial(g.tenant("prod.billing.acme"))} {
+		playing.Go(func() {
+			rates[i] = play(trace, cacheAside(c), time.Sleep)
+			keys[i] = c.Do("DBSIZE").Int()
+			if c.Info()["evicted_keys"] == 0 {
+				r.Fatal("a cache never reached its limit")
+			}
+		})
 	}
-	fmt.Fprintf(table, "A cache of %d MB, read aside: Zipf %.2f over %d keys of 1 KB\n", cacheSize/mb, zipfExponent, cacheKeys)
-	fmt.Fprintln(table, "Cache\tKeys held\tHit rate\tAgainst Redis\tTarget within 3 points")
-	fmt.Fprintf(table, "Private Redis\t%d\t%.1f%%\t\t\n", keys[0], rates[0])
-	fmt.Fprintf(table, "Tenant at its limit\t%d\t%.1f%%\t%+.1f\t%s\n", keys[1], rates[1], rates[1]-rates[0], stat.Verdict(rates[1] >= rates[0]-3))
+	playing.Wait()
+	r.Must(r.Context().Err())
+	r.Table.Heading("A cache of %d MB, read aside: Zipf %.2f over %d keys of 1 KB", cacheSize/mb, zipfExponent, cacheKeys)
+	r.Table.Row("Cache\tKeys held\tHit rate\tAgainst Redis\tTarget within 3 points")
+	r.Table.Row("Private Redis\t%d\t%.1f%%\t\t", keys[0], rates[0])
+	r.Table.Row("Tenant at its limit\t%d\t%.1f%%\t%+.1f\t%s", keys[1], rates[1], rates[1]-rates[0], stat.Verdict(rates[1] >= rates[0]-3))
 	exact := play(trace, exactLRU(keys[0]), func(time.Duration) {})
-	fmt.Fprintf(table, "Exact LRU, computed\t%d\t%.1f%%\t%+.1f\t\n", keys[0], exact, exact-rates[0])
-	return nil
+	r.Table.Row("Exact LRU, computed\t%d\t%.1f%%\t%+.1f\t", keys[0], exact, exact-rates[0])
 }
 
 func zipfTrace(batches int) [][]int {
@@ -90,22 +84,22 @@ func play(trace [][]int, read cache, sleep func(time.Duration)) float64 {
 	return 100 * float64(hits) / float64(len(measured)*cacheBatch)
 }
 
-func cacheAside(c *client) cache {
+func cacheAside(c *rig.Conn) cache {
 	value := strings.Repeat("v", 1000)
 	return func(batch []int) int {
 		for _, k := range batch {
-			c.queue("GET", key("k", k))
+			c.Queue("GET", key("k", k))
 		}
 		var missed []int
 		rest := batch
-		c.exchange(func(frame []byte) {
-			c.accept(frame)
+		c.Exchange(func(frame []byte) {
+			c.Accept(frame)
 			if string(frame) == "$-1\r\n" {
 				missed = append(missed, rest[0])
 			}
 			rest = rest[1:]
 		})
-		c.load(len(missed), func(i int) []string { return []string{"SET", key("k", missed[i]), value} })
+		c.Load(len(missed), func(i int) []string { return []string{"SET", key("k", missed[i]), value} })
 		return len(batch) - len(missed)
 	}
 }

@@ -1,13 +1,11 @@
-package main
+package limits
 
 import (
-	"context"
-	"fmt"
-	"io"
 	"math"
 	"strings"
 	"time"
 
+	"github.com/sublet/sublet/bench/internal/rig"
 	"github.com/sublet/sublet/bench/internal/stat"
 )
 
@@ -38,27 +36,24 @@ func shapes() []shape {
 	}
 }
 
-// usage sets what INFO tells a tenant against how much the backend's used_memory grew.
-func usage(ctx context.Context, o options, table io.Writer) error {
-	fmt.Fprintln(table, "Usage\tKeys\tRedis grew by\tsublet reports\tError\tTarget within 10%")
+// Usage sets what INFO tells a tenant against how much the backend's used_memory grew.
+func Usage(r *rig.Rig) {
+	r.Table.Heading("Usage\tKeys\tRedis grew by\tsublet reports\tError\tTarget within 10%%")
 	for _, s := range shapes() {
 		var truth, reported float64
-		if err := withRig(ctx, o, func(r *rig) { truth, reported = weigh(r, s) }); err != nil {
-			return fmt.Errorf("%s: %w", s.title, err)
-		}
+		r.Run(s.title, func(r *rig.Rig) { truth, reported = weigh(r, s) })
 		off := 100 * (reported/truth - 1)
-		fmt.Fprintf(table, "%s\t%d\t%.1f MB\t%.1f MB\t%+.1f%%\t%s\n", s.title, s.keys, truth/mb, reported/mb, off, stat.Verdict(math.Abs(off) <= 10))
+		r.Table.Row("%s\t%d\t%.1f MB\t%.1f MB\t%+.1f%%\t%s", s.title, s.keys, truth/mb, reported/mb, off, stat.Verdict(math.Abs(off) <= 10))
 	}
-	return nil
 }
 
-func weigh(r *rig, s shape) (truth, reported float64) {
-	backend := r.startRedis()
-	direct, tenant := r.dial(backend), r.dial(r.startGateway(backend, s.limits).tenant("prod.billing.acme"))
-	direct.info() // The first INFO allocates.
-	before := direct.info()["used_memory"]
-	tenant.load(s.writes, s.command)
-	r.await("every key to be counted", func() bool { return int(tenant.info()["sublet_keys"]) == s.keys })
-	r.sleep(time.Second) // for the last writes to be measured, and for Redis to finish rehashing
-	return direct.info()["used_memory"] - before, tenant.info()["used_memory"]
+func weigh(r *rig.Rig, s shape) (truth, reported float64) {
+	backend := r.StartRedis()
+	direct, tenant := r.Dial(backend), r.Dial(startGateway(r, backend, s.limits).tenant("prod.billing.acme"))
+	direct.Info() // The first INFO allocates.
+	before := direct.Info()["used_memory"]
+	tenant.Load(s.writes, s.command)
+	r.Await("every key to be counted", func() bool { return int(tenant.Info()["sublet_keys"]) == s.keys })
+	time.Sleep(time.Second) // for the last writes to be measured, and for Redis to finish rehashing
+	return direct.Info()["used_memory"] - before, tenant.Info()["used_memory"]
 }

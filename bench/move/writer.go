@@ -1,4 +1,4 @@
-package main
+package move
 
 import (
 	"context"
@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/bench/internal/rig"
 	"github.com/sublet/sublet/internal/redis/resp"
 )
 
@@ -17,7 +17,7 @@ const rest = 2 * time.Millisecond
 // A writer rewrites a random key in each round, and counts its rounds in a key of its own.
 // So a write that is lost or doubled shows in the next reply.
 type writer struct {
-	console *client.Conn
+	conn    *rig.Conn
 	counter string
 	keys    int
 
@@ -26,18 +26,13 @@ type writer struct {
 	failure error
 }
 
-func (r *rig) newWriter(i int) (*writer, error) {
-	console, err := r.connect(r.gateways[i%len(r.gateways)], app)
-	return &writer{console: console, counter: "rounds:" + strconv.Itoa(i), keys: r.keys}, err
-}
-
 func (w *writer) run(ctx context.Context) {
 	for ; ctx.Err() == nil && w.failure == nil; time.Sleep(rest) {
 		w.rounds++
 		request := resp.AppendCommand(resp.AppendCommand(nil, write("", rand.IntN(w.keys), strconv.Itoa(w.rounds))...), "INCR", w.counter)
 		var replies []resp.Value
 		began := time.Now()
-		w.failure = w.console.Pipeline(request, 2, func(frame []byte) { replies = append(replies, resp.Decode(frame)) })
+		w.failure = w.conn.Pipeline(request, 2, func(frame []byte) { replies = append(replies, resp.Decode(frame)) })
 		w.stall = max(w.stall, time.Since(began))
 		if w.failure == nil && (replies[0].IsError() || replies[1].Int() != w.rounds) {
 			w.failure = fmt.Errorf("round %d of %s got %v", w.rounds, w.counter, replies)
