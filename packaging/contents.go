@@ -17,9 +17,8 @@ const versionVariable = "github.com/sublet/sublet/internal/cli.release"
 
 // contents are what every kind of package holds.
 type contents struct {
-	program     file
-	documents   []file
-	completions map[string]file // by shell
+	files     []file // the program, its completions and, on Linux, its unit
+	documents []file
 }
 
 func (r *release) gather(ctx context.Context, p platform) (c contents, err error) {
@@ -27,8 +26,13 @@ func (r *release) gather(ctx context.Context, p platform) (c contents, err error
 	if !r.quick {
 		env = append(env, "CGO_ENABLED=0", "GOFLAGS=-trimpath")
 	}
-	if c.program, err = r.compile(ctx, p, env); err != nil {
+	program, err := r.compile(ctx, p, env)
+	if err != nil {
 		return c, err
+	}
+	c.files = []file{program}
+	if p.os == "linux" {
+		c.files = append(c.files, file{"sublet.service", 0o644, unit})
 	}
 	if c.documents, err = r.documents(); err != nil {
 		return c, err
@@ -37,13 +41,13 @@ func (r *release) gather(ctx context.Context, p platform) (c contents, err error
 	if err != nil {
 		return c, err
 	}
-	c.documents, c.completions = append(c.documents, licences), map[string]file{}
+	c.documents = append(c.documents, licences)
 	for shell, name := range map[string]string{"bash": "sublet.bash", "zsh": "_sublet", "fish": "sublet.fish", "powershell": "sublet.ps1"} {
 		var script, complaint bytes.Buffer
 		if cli.Main(ctx, []string{"completion", shell}, &script, &complaint) != 0 {
 			return c, fmt.Errorf("completion for %s: %s", shell, &complaint)
 		}
-		c.completions[shell] = file{name, 0o644, script.Bytes()}
+		c.files = append(c.files, file{"completions/" + name, 0o644, script.Bytes()})
 	}
 	return c, nil
 }

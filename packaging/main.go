@@ -1,5 +1,6 @@
 // Command packaging builds the archives and Debian packages of a release. It runs at
-// the root of a clone, and needs only Go and git. The same commit gives the same bytes.
+// the root of a clone, and needs only Go and git: Go builds nfpm, which tools/go.mod pins.
+// The same commit gives the same bytes.
 package main
 
 import (
@@ -9,6 +10,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"os"
 	"os/signal"
@@ -31,10 +33,10 @@ type release struct {
 
 type platform struct{ os, arch string }
 
-// A file is a member of an archive. Its directories are implied, unless it is one.
+// A file is a member of an archive. Its directories are implied.
 type file struct {
 	name string
-	mode int64
+	mode fs.FileMode
 	body []byte
 }
 
@@ -89,15 +91,14 @@ func (r *release) packages(ctx context.Context, p platform) (map[string][]byte, 
 		return nil, err
 	}
 	stem := fmt.Sprintf("sublet_%s_%s_%s", r.version[1:], p.os, p.arch)
-	files := under(stem, slices.Concat([]file{c.program}, c.documents, under("completions", slices.Collect(maps.Values(c.completions)))))
+	files := under(stem, slices.Concat(c.files, c.documents))
 	packages := map[string][]byte{}
 	if p.os == "windows" {
 		packages[stem+".zip"], err = zipped(files, r.date)
 		return packages, err
 	}
 	if p.os == "linux" {
-		files = append(files, file{stem + "/sublet.service", 0o644, unit})
-		if packages[fmt.Sprintf("sublet_%s_%s.deb", r.version[1:], p.arch)], err = r.deb(p, c); err != nil {
+		if packages[fmt.Sprintf("sublet_%s_%s.deb", r.version[1:], p.arch)], err = r.deb(ctx, p, c); err != nil {
 			return nil, err
 		}
 	}

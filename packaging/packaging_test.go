@@ -5,17 +5,20 @@ package main
 import (
 	"archive/zip"
 	"bytes"
+	"errors"
 	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/sublet/sublet/test/harness/proctest"
 	"github.com/sublet/sublet/test/harness/redistest"
 )
 
@@ -120,19 +123,38 @@ func serve(t *testing.T, root string) {
 			words[i] = root + word
 		}
 	}
-	log, err := os.Create(filepath.Join(root, "log"))
-	must(t, err)
-	defer log.Close()
-	cmd := exec.CommandContext(t.Context(), words[0], words[1:]...)
-	cmd.Dir, cmd.Env, cmd.Stderr = root, []string{"PATH=" + filepath.Dir(redistest.Default(t).Path)}, log
-	must(t, cmd.Start())
-	redistest.Eventually(t, "the gateway to serve", func() bool { return strings.Contains(read(t, log.Name()), "msg=serving") })
-	c := redistest.Dial(t, regexp.MustCompile(`msg=listening address=(\S+)`).FindStringSubmatch(read(t, log.Name()))[1])
+	cmd := exec.Command(words[0], words[1:]...)
+	cmd.Dir, cmd.Env = root, []string{"PATH=" + filepath.Dir(redistest.Default(t).Path)}
+	gateway := proctest.Start(t, cmd)
+	gateway.AwaitLog("msg=serving")
+	c := redistest.Dial(t, regexp.MustCompile(`msg=listening address=(\S+)`).FindStringSubmatch(gateway.Log())[1])
 	c.Want("AUTH prod.app "+regexp.MustCompile(`password: "(\w+)"`).FindStringSubmatch(text)[1], "+OK")
 	c.Want("SET k v", "+OK")
 	c.Want("GET k", `"v"`)
-	must(t, cmd.Process.Signal(syscall.SIGTERM))
-	must(t, cmd.Wait())
+	gateway.Signal(syscall.SIGTERM)
+	must(t, gateway.Wait())
+}
+
+func TestTheSameContentsGiveTheSameBytes(t *testing.T) {
+	r := release{source: "..", version: "v1.2.0", date: time.Unix(1e9, 0)}
+	c := contents{documents: []file{{"README.md", 0o644, nil}, {"docs/a.md", 0o644, nil}}}
+	for _, name := range []string{"sublet", "sublet.service", "completions/sublet.bash", "completions/sublet.fish", "completions/_sublet"} {
+		c.files = append(c.files, file{name, 0o644, []byte(name)})
+	}
+	build := func(umask int) [][]byte {
+		defer syscall.Umask(syscall.Umask(umask))
+		deb, debErr := r.deb(t.Context(), platform{"linux", "arm64"}, c)
+		tarball, tarErr := tarred(c.files, r.date)
+		archive, zipErr := zipped(c.files, r.date)
+		must(t, errors.Join(debErr, tarErr, zipErr))
+		return [][]byte{deb, tarball, archive}
+	}
+	first := build(0o022)
+	time.Sleep(time.Second) // The formats count whole seconds.
+	slices.Reverse(c.files)
+	if !slices.EqualFunc(first, build(0o077), bytes.Equal) {
+		t.Error("the time, the umask or the order of the files changed a package")
+	}
 }
 
 func TestVersionsFollowTheHistory(t *testing.T) {
