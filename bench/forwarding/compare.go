@@ -3,6 +3,7 @@ package forwarding
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/sublet/sublet/bench/internal/rig"
 	"github.com/sublet/sublet/bench/internal/stat"
@@ -77,13 +78,13 @@ func runRounds(r *rig.Rig, w workload) result {
 	}
 
 	for round := range r.Rounds {
-		line := fmt.Sprintf("%s, round %d:", w, round+1)
+		var turns []string
 		for _, i := range rig.Turns(round, len(res.routes)) {
 			figure := measure(r, res.routes[i], w, requests[i]).figure
 			res.figures[i] = append(res.figures[i], figure)
-			line += fmt.Sprintf("  %s %s", res.routes[i].name, w.format(figure))
+			turns = append(turns, res.routes[i].name+" "+w.format(figure))
 		}
-		fmt.Fprintln(r.Progress, line)
+		fmt.Fprintf(r.Progress, "%s, round %d:  %s\n", w, round+1, strings.Join(turns, "  "))
 	}
 	for i, via := range res.routes {
 		if via.proxy != nil {

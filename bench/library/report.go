@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"strings"
 
 	"github.com/sublet/sublet/bench/internal/stat"
 	"github.com/sublet/sublet/bench/internal/table"
@@ -38,7 +39,7 @@ func report(w table.Table, p plan, all []contender, r results) error {
 	hitRate := func(s sample) float64 { return s.hitRate }
 	w.Heading("\tcold loads\tloads/expiry\tloads/s\tp50 ms\tp99 ms\tmax ms\thits/s")
 	for _, c := range all {
-		row := c.name
+		row := []string{c.name}
 		for _, f := range []figure{
 			func(s sample) float64 { return s.coldLoads },
 			func(s sample) float64 { return s.loadsPerExpiry },
@@ -48,12 +49,12 @@ func report(w table.Table, p plan, all []contender, r results) error {
 			func(s sample) float64 { return s.worst },
 		} {
 			if c.hitsOnly {
-				row += "\t-"
+				row = append(row, "-")
 			} else {
-				row += fmt.Sprintf("\t%.2f", stat.Median(r.series(c.name, f)))
+				row = append(row, fmt.Sprintf("%.2f", stat.Median(r.series(c.name, f))))
 			}
 		}
-		w.Row("%s\t%.0f", row, stat.Median(r.series(c.name, hitRate)))
+		w.Row("%s\t%.0f", strings.Join(row, "\t"), stat.Median(r.series(c.name, hitRate)))
 	}
 
 	w.Heading("ratio, round by round\tmedian\trange\ttarget")
