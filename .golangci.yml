@@ -44,108 +44,148 @@ linters:
       test: {begin: false}
       tb: {begin: false, name: false}
 
-    # The layers, lowest first: words, decisions, data plane, library, control
-    # plane, assembly. A package imports only from its own layer and those
-    # before it. Tests may import what they need.
+    # One rule for each top folder says what it may import. Tests may import what they need.
     depguard:
       rules:
-        words:
+        redis:
           list-mode: lax
-          files:
-            - "**/internal/{resp,keyspace,glob,ring,meter,event}/**"
-            - "!$test"
+          files: ["${base-path}/internal/redis/**", "${base-path}/internal/retry/**", "!$test"]
           allow:
-            - github.com/sublet/sublet/internal/redis/resp
-            - github.com/sublet/sublet/internal/namespace/keyspace
-            - github.com/sublet/sublet/internal/redis/glob
-            - github.com/sublet/sublet/internal/gateway/ring
-            - github.com/sublet/sublet/internal/telemetry/counter
-            - github.com/sublet/sublet/internal/invalidation/event
+            - github.com/sublet/sublet/internal/redis/
+            - github.com/sublet/sublet/internal/retry
           deny:
-            - {pkg: github.com/sublet/sublet, desc: words import only words}
-            - {pkg: net, desc: words do no I/O}
-            - {pkg: os, desc: words do no I/O}
-            - {pkg: syscall, desc: words do no I/O}
-        decisions:
+            - {pkg: github.com/sublet/sublet, desc: "redis/ knows Redis, and no tenants"}
+        namespace:
           list-mode: lax
-          files:
-            - "**/internal/{command,tenant,limit,share,rewrite,script,shield,rule}/**"
-            - "!$test"
+          files: ["${base-path}/internal/namespace/**", "${base-path}/internal/cacheentry/**", "!$test"]
           allow:
-            - github.com/sublet/sublet/internal/redis/resp
-            - github.com/sublet/sublet/internal/namespace/keyspace
-            - github.com/sublet/sublet/internal/redis/glob
-            - github.com/sublet/sublet/internal/gateway/ring
-            - github.com/sublet/sublet/internal/telemetry/counter
-            - github.com/sublet/sublet/internal/invalidation/event
+            - github.com/sublet/sublet/internal/namespace/
             - github.com/sublet/sublet/internal/redis/command
-            - github.com/sublet/sublet/internal/namespace/settings
-            - github.com/sublet/sublet/internal/limits/admission
-            - github.com/sublet/sublet/internal/limits/share
-            - github.com/sublet/sublet/internal/namespace/rewrite
-            - github.com/sublet/sublet/internal/namespace/lua
-            - github.com/sublet/sublet/internal/namespace/shield
+            - github.com/sublet/sublet/internal/redis/glob
+            - github.com/sublet/sublet/internal/redis/hashslot
+            - github.com/sublet/sublet/internal/redis/resp
           deny:
-            - {pkg: github.com/sublet/sublet, desc: decisions import only words and decisions}
-            - {pkg: net, desc: decisions know no sockets}
-            - {pkg: syscall, desc: decisions know no sockets}
-            - {pkg: go.yaml.in, desc: only config knows YAML}
-        data-plane:
+            - {pkg: github.com/sublet/sublet, desc: "namespace/ only decides"}
+            - {pkg: net, desc: "namespace/ does no I/O"}
+            - {pkg: os, desc: "namespace/ does no I/O"}
+            - {pkg: syscall, desc: "namespace/ does no I/O"}
+        limits:
           list-mode: lax
-          files:
-            - "**/internal/{loop,topology,upstream,placement,gateway}/**"
-            - "!$test"
+          files: ["${base-path}/internal/limits/**", "!$test"]
           allow:
-            - github.com/sublet/sublet/internal/redis/resp
-            - github.com/sublet/sublet/internal/namespace/keyspace
-            - github.com/sublet/sublet/internal/redis/glob
-            - github.com/sublet/sublet/internal/gateway/ring
+            - github.com/sublet/sublet/internal/limits/
+            - github.com/sublet/sublet/internal/namespace/
+            - github.com/sublet/sublet/internal/peers$
+            - github.com/sublet/sublet/internal/redis/
+            - github.com/sublet/sublet/internal/retry
             - github.com/sublet/sublet/internal/telemetry/counter
-            - github.com/sublet/sublet/internal/invalidation/event
-            - github.com/sublet/sublet/internal/redis/command
-            - github.com/sublet/sublet/internal/namespace/settings
-            - github.com/sublet/sublet/internal/limits/admission
-            - github.com/sublet/sublet/internal/limits/share
-            - github.com/sublet/sublet/internal/namespace/rewrite
-            - github.com/sublet/sublet/internal/namespace/lua
-            - github.com/sublet/sublet/internal/namespace/shield
-            - github.com/sublet/sublet/internal/cacheentry # to know the library's scripts
-            - github.com/sublet/sublet/internal/gateway/eventloop
-            - github.com/sublet/sublet/internal/redis/cluster
+            - github.com/sublet/sublet/internal/telemetry/units
+          deny:
+            - {pkg: github.com/sublet/sublet, desc: "limits/ knows no client connections"}
+        peers:
+          list-mode: lax
+          files: ["${base-path}/internal/peers/**", "!$test"]
+          allow:
             - github.com/sublet/sublet/internal/gateway/upstream
+            - github.com/sublet/sublet/internal/namespace/keyspace
+            - github.com/sublet/sublet/internal/redis/
+            - github.com/sublet/sublet/internal/retry
+          deny:
+            - {pkg: github.com/sublet/sublet, desc: "peers/ knows backends, and no sessions"}
+        gateway:
+          list-mode: lax
+          files: ["${base-path}/internal/gateway/**", "!$test"]
+          allow:
+            - github.com/sublet/sublet/internal/cacheentry
+            - github.com/sublet/sublet/internal/gateway/
+            - github.com/sublet/sublet/internal/limits/admission
+            - github.com/sublet/sublet/internal/namespace/
             - github.com/sublet/sublet/internal/peers/placement
-            - github.com/sublet/sublet/internal/gateway
+            - github.com/sublet/sublet/internal/redis/
+            - github.com/sublet/sublet/internal/retry
+            - github.com/sublet/sublet/internal/telemetry/counter
           deny:
-            - {pkg: github.com/sublet/sublet, desc: "the data plane imports only words, decisions and itself"}
-            - {pkg: net/http, desc: the data plane knows no HTTP}
-            - {pkg: go.yaml.in, desc: only config knows YAML}
-            - {pkg: github.com/redis, desc: client libraries never forward commands}
-        transport:
-          files:
-            - "**/internal/{loop,topology,upstream,placement}/**"
-            - "!$test"
+            - {pkg: github.com/sublet/sublet, desc: "gateway/ knows no config, reports or operators' commands"}
+            - {pkg: net/http, desc: "gateway/ knows no HTTP"}
+            - {pkg: github.com/redis, desc: "client libraries never forward commands"}
+        ops:
+          list-mode: lax
+          files: ["${base-path}/internal/ops/**", "!$test"]
+          allow:
+            - github.com/sublet/sublet/internal/cacheentry
+            - github.com/sublet/sublet/internal/gateway/upstream
+            - github.com/sublet/sublet/internal/limits/
+            - github.com/sublet/sublet/internal/namespace/
+            - github.com/sublet/sublet/internal/ops/
+            - github.com/sublet/sublet/internal/peers/placement
+            - github.com/sublet/sublet/internal/redis/
+            - github.com/sublet/sublet/internal/retry
+            - github.com/sublet/sublet/internal/telemetry/units
           deny:
-            - {pkg: github.com/sublet/sublet/internal/namespace/settings, desc: "in the data plane, only gateway knows tenants"}
+            - {pkg: github.com/sublet/sublet, desc: "ops/ knows no sessions, config or terminal"}
+        invalidation:
+          list-mode: lax
+          files: ["${base-path}/internal/invalidation/**", "!**/sourcetest/**", "!$test"]
+          allow:
+            - github.com/sublet/sublet/internal/cacheentry
+            - github.com/sublet/sublet/internal/invalidation/
+            - github.com/sublet/sublet/internal/namespace/
+            - github.com/sublet/sublet/internal/ops/operator
+            - github.com/sublet/sublet/internal/redis/
+            - github.com/sublet/sublet/internal/retry
+            - github.com/sublet/sublet/internal/telemetry/counter
+          deny:
+            - {pkg: github.com/sublet/sublet, desc: "invalidation/ reaches keys through ops/operator"}
+        telemetry:
+          list-mode: lax
+          files: ["${base-path}/internal/telemetry/**", "!$test"]
+          allow:
+            - github.com/sublet/sublet/internal/gateway/upstream
+            - github.com/sublet/sublet/internal/invalidation/worker
+            - github.com/sublet/sublet/internal/namespace/
+            - github.com/sublet/sublet/internal/ops/operator
+            - github.com/sublet/sublet/internal/ops/survey
+            - github.com/sublet/sublet/internal/peers$
+            - github.com/sublet/sublet/internal/redis/
+            - github.com/sublet/sublet/internal/telemetry/
+          deny:
+            - {pkg: github.com/sublet/sublet, desc: "telemetry/ knows no sessions or config"}
+        server:
+          list-mode: lax
+          files: ["${base-path}/internal/server/**", "!$test"]
+          deny:
+            - {pkg: github.com/sublet/sublet/internal/cli, desc: "only cmd/ imports cli/"}
+            - {pkg: github.com/sublet/sublet/test, desc: "it is for tests"}
+        cli:
+          list-mode: lax
+          files: ["${base-path}/internal/cli/**", "!$test"]
+          deny:
+            - {pkg: github.com/sublet/sublet/internal/gateway, desc: "cli/ reaches the gateway through server/"}
+            - {pkg: github.com/sublet/sublet/test, desc: "it is for tests"}
+            - {pkg: charm.land/lipgloss, desc: "loading it can run programs and query the terminal"}
         library:
           list-mode: lax
-          files:
-            - "${base-path}/*.go"
-            - "${base-path}/{outbox,sublettest,subletprom,subletotel,subletvet,internal/cacheentry,internal/telemetry/tenantcap}/**"
-            - "!$test"
+          files: ["${base-path}/*.go", "${base-path}/{outbox,sublettest,subletprom,subletotel,subletvet}/**", "!$test"]
           allow:
-            - github.com/sublet/sublet/internal/redis/resp
-            - github.com/sublet/sublet/internal/namespace/keyspace
-            - github.com/sublet/sublet/internal/redis/glob
-            - github.com/sublet/sublet/internal/gateway/ring
-            - github.com/sublet/sublet/internal/telemetry/counter
-            - github.com/sublet/sublet/internal/invalidation/event
             - github.com/sublet/sublet/internal/cacheentry
-            - github.com/sublet/sublet/internal/telemetry/tenantcap
+            - github.com/sublet/sublet/internal/invalidation/event
             - github.com/sublet/sublet/internal/invalidation/outboxsql
+            - github.com/sublet/sublet/internal/namespace/keyspace
+            - github.com/sublet/sublet/internal/telemetry/tenantcap
           deny:
-            - {pkg: github.com/sublet/sublet/internal, desc: the library knows nothing of the gateway}
-            - {pkg: github.com/spf13, desc: the library pulls in none of the gateway's dependencies}
-            - {pkg: go.yaml.in, desc: the library pulls in none of the gateway's dependencies}
+            - {pkg: github.com/sublet/sublet/internal, desc: "the library knows nothing of the gateway"}
+        # Each large dependency has one place.
+        yaml:
+          list-mode: lax
+          files: ["$all", "!**/internal/server/config/**", "!$test"]
+          deny:
+            - {pkg: go.yaml.in, desc: "only config knows YAML"}
+        terminal:
+          list-mode: lax
+          files: ["$all", "!**/internal/cli/**", "!$test"]
+          deny:
+            - {pkg: charm.land, desc: "only cli/ knows the terminal"}
+            - {pkg: github.com/spf13, desc: "only cli/ knows the command line"}
         library-core:
           files:
             - "${base-path}/*.go"
@@ -167,18 +207,6 @@ linters:
             - {pkg: github.com/sublet/sublet/internal/server/config, desc: only assembly imports assembly}
             - {pkg: github.com/sublet/sublet/internal/server, desc: only assembly imports assembly}
             - {pkg: github.com/sublet/sublet/internal/cli, desc: only assembly imports assembly}
-        harness:
-          files:
-            - "**/{cmd,internal}/**"
-            - "!**/internal/*test/**"
-            - "!**/internal/invalidation/source/sourcetest/**"
-            - "!$test"
-          deny:
-            - {pkg: github.com/sublet/sublet/test/harness/redistest, desc: it is for tests}
-            - {pkg: github.com/sublet/sublet/test/harness/gatewaytest, desc: it is for tests}
-            - {pkg: github.com/sublet/sublet/test/harness/pgtest, desc: it is for tests}
-            - {pkg: github.com/sublet/sublet/test/harness/natstest, desc: it is for tests}
-            - {pkg: github.com/sublet/sublet/test/harness/proctest, desc: it is for tests}
 
 formatters:
   enable:
