@@ -250,18 +250,18 @@ func TestAQuickReadIsAsStrictAsTheScript(t *testing.T) {
 		var db source
 		client := w.open()
 		c := w.cache(client, options{Load: db.load})
-		glances := func() string {
+		fastReads := func() string {
 			return regexp.MustCompile(`cmdstat_mget:calls=\d+`).FindString(w.direct.Do("INFO", "commandstats").Text)
 		}
 		for way, invalidate := range w.invalidations(c) {
 			if way == "tag" {
 				continue
 			}
-			want, before := fmt.Sprint("acme v", db.version.Add(1)), glances()
+			want, before := fmt.Sprint("acme v", db.version.Add(1)), fastReads()
 			invalidate()
 			redistest.Eventually(t, "a quick read", func() bool {
 				w.want(c, 1, want)
-				return glances() != before
+				return fastReads() != before
 			})
 		}
 		w.want(c, 1, "acme v3")

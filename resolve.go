@@ -47,7 +47,7 @@ func (c *Cache[K, V]) resolve(ctx context.Context, s scope, items []*item[K, V])
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	c.look(ctx, s, c.glance(ctx, s, items), cacheentry.Scripts().Read)
+	c.look(ctx, s, c.fastRead(ctx, s, items), cacheentry.Scripts().Read)
 	for _, it := range items {
 		if it.done {
 			c.report(s, Event{Kind: Hit})

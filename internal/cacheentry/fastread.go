@@ -9,9 +9,9 @@ import (
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 )
 
-// GlanceStem starts the name of a key that never exists. A client adds it to its
+// FastReadStem starts the name of a key that never exists. A client adds it to its
 // MGET, so that a gateway can judge the reply as it does, and count the hit.
-const GlanceStem = keyspace.LibraryContext + ":glance:"
+const FastReadStem = keyspace.LibraryContext + ":glance:"
 
 // fastReadMargin leaves an entry's last moments to the script, which has the server's own clock.
 const fastReadMargin = 100
@@ -24,7 +24,7 @@ type FastRead struct {
 	Now     int64 // the latest that the server's clock can be, in milliseconds
 }
 
-// Name returns what follows GlanceStem.
+// Name returns what follows FastReadStem.
 func (read FastRead) Name() string {
 	var name [32]byte
 	return string(strconv.AppendInt(append(strconv.AppendUint(name[:0], uint64(read.Version), 10), ':'), read.Now, 10))
@@ -32,7 +32,7 @@ func (read FastRead) Name() string {
 
 // ParseFastRead finds a FastRead in a key.
 func ParseFastRead(key []byte) (read FastRead, ok bool) {
-	_, name, ok := bytes.Cut(key, []byte(GlanceStem))
+	_, name, ok := bytes.Cut(key, []byte(FastReadStem))
 	if !ok {
 		return read, false
 	}

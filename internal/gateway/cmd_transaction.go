@@ -52,7 +52,7 @@ func cmdExec(c *call) outcome {
 	}
 	s.backend.write(c.Route, b.commands, b.replies, nil)
 	for owner := range b.owners {
-		s.backend.current.Blame(owner)
+		s.backend.current.SetScriptOwner(owner)
 	}
 	tx.end()
 	s.watch.active = false

@@ -23,7 +23,7 @@ func (b *backendConns) write(route upstream.Route, commands []byte, replies int,
 	b.current.SetRoute(route)
 	b.current.Send(append(b.current.Reserve(&b.s.out, b.s.ns, false, len(commands)), commands...), replies)
 	if owner != nil {
-		b.current.Blame(*owner)
+		b.current.SetScriptOwner(*owner)
 	}
 }
 

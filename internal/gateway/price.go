@@ -101,7 +101,7 @@ func (p *pricer) price(c *call) (cost admission.Cost) {
 	// copy in a collection. A string takes over the first buffer.
 	if c.size > largeRequest && (cost.Bytes > 0 || c.shard.limits.Replies.Evicts()) {
 		cost.Buffer += admission.Allocated(int64(c.size))
-		if c.spec.Group != "string" || cost.Bytes == 0 || c.spec.Name == "append" || c.spec.Name == "setrange" {
+		if c.spec.Group != "string" || cost.Bytes == 0 || c.spec.Is(command.Extends) {
 			cost.Buffer += admission.Allocated(int64(c.size))
 		}
 	}

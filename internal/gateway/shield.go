@@ -12,6 +12,7 @@ import (
 	"github.com/sublet/sublet/internal/gateway/upstream"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/namespace/shield"
+	"github.com/sublet/sublet/internal/redis/command"
 	"github.com/sublet/sublet/internal/redis/resp"
 )
 
@@ -73,7 +74,7 @@ func (c *call) shieldKey(key []byte) *shield.Key {
 func (sh *shieldState) translate(c *call) translation {
 	r := &c.request
 	reads := r.Spec.Name == "get" && !c.queued && !sh.s.out.muted
-	if !reads && !slices.Contains([]string{"set", "setex", "psetex", "setnx"}, r.Spec.Name) {
+	if !reads && !r.Spec.Is(command.Fills) {
 		return translation{}
 	}
 	switch key := c.shieldKey(r.Args[1]); {
@@ -102,21 +103,12 @@ func (c *call) shield() {
 	})
 }
 
-// cancellation returns the command that must precede the command if that
-// may delete shielded keys, or nil. A script is taken to delete those that it declares.
+// cancellation returns what must precede a command that may delete
+// shielded keys, or nil. A script is taken to delete those that it declares.
 func (c *call) cancellation() []byte {
 	r := &c.request
-	switch r.Spec.Name {
-	case "del", "unlink", "getdel", "delex", "delifeq", "rename", "renamenx", "move", "fcall":
-	case "expire", "pexpire", "expireat", "pexpireat", "getex":
-		if !expiresNow(r.Spec.Name, r.Args) {
-			return nil
-		}
-	case "eval", "evalsha":
-		if c.libraryScript() != nil {
-			return nil
-		}
-	default:
+	deletes := r.Spec.Is(command.Deletes) || (r.Spec.Is(command.Expires) && expiresNow(r.Spec.Name, r.Args))
+	if !deletes || c.libraryScript() != nil {
 		return nil
 	}
 	var stored []string

@@ -2,7 +2,6 @@ package routing
 
 import (
 	"bytes"
-	"slices"
 
 	"github.com/sublet/sublet/internal/gateway/upstream"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
@@ -82,7 +81,7 @@ func (t *Table) Route(r *rewrite.Request, o Options) (to Target, tenant []byte, 
 }
 
 func canSplit(spec *command.Spec, o Options) bool {
-	return !o.Queued && slices.Contains([]string{"mget", "mset", "del", "unlink", "exists", "touch"}, spec.Name)
+	return !o.Queued && spec.Is(command.Splits)
 }
 
 func traitsOf(spec *command.Spec, keys int) (traits upstream.Traits) {

@@ -113,8 +113,8 @@ func (s *Shape) lead() *Node {
 	return lead
 }
 
-// Facts returns what a server of the backend last said of itself.
-func (b *Backend) Facts() *ServerInfo { return b.Shape().lead().Info() }
+// Info returns what a server of the backend last said of itself.
+func (b *Backend) Info() *ServerInfo { return b.Shape().lead().Info() }
 
 // Open returns a blocking connection to a primary. On a Cluster, that has only some of the keys.
 func (b *Backend) Open(ctx context.Context) (*client.Conn, error) {

@@ -127,7 +127,7 @@ func (nc *nodeConn) write(b *batch, serial int64, commands []byte) {
 	}
 	conn.Send(append(out, commands...), replies)
 	for _, owner := range b.scriptOwners {
-		conn.Blame(owner)
+		conn.SetScriptOwner(owner)
 	}
 }
 

@@ -34,8 +34,8 @@ type scriptRun struct {
 	sent  time.Duration // by the pool's clock
 }
 
-// Blame names the owner of the last command sent, for Pool.Suspects.
-func (c *Conn) Blame(owner any) {
+// SetScriptOwner names the owner of the last command sent, for Pool.Suspects.
+func (c *Conn) SetScriptOwner(owner any) {
 	if c.multi == nil {
 		*c.scriptRuns.Push() = scriptRun{owner: owner, reply: c.asked, sent: c.pool.now}
 		return
@@ -43,7 +43,7 @@ func (c *Conn) Blame(owner any) {
 	b := c.multi.batches.Back()
 	b.scriptOwners = append(b.scriptOwners, owner)
 	if b.state == sent {
-		b.nodeConn.conn.Blame(owner)
+		b.nodeConn.conn.SetScriptOwner(owner)
 	}
 }
 

@@ -27,6 +27,25 @@ func (t *Table) classify() {
 	t.classifyAnswered()
 	t.classifyRefused()
 	t.classifyGrowth()
+	t.classifyEffects()
+}
+
+func (t *Table) classifyEffects() {
+	flag := func(flags Flags, names string) { t.each(names, func(s *Spec) { s.Flags |= flags }) }
+	flag(Splits, "mget mset del unlink exists touch")
+	flag(Fills, "set setex psetex setnx")
+	flag(Deletes, "del unlink getdel delex delifeq rename renamenx move eval evalsha fcall")
+	flag(Expires, "expire pexpire expireat pexpireat getex")
+	flag(Extends, "append setrange")
+	flag(Costly, `exec keys scan dbsize flushdb flushall lcs lpos lrem linsert lindex lset ltrim
+		bitop bitcount bitpos pfcount pfmerge copy restore del xtrim vsim vadd`)
+	for _, spec := range t.all {
+		for part := range strings.FieldsSeq("eval fcall sort union inter diff range geosearch georadius") {
+			if strings.Contains(spec.Name, part) {
+				spec.Flags |= Costly
+			}
+		}
+	}
 }
 
 func (t *Table) classifyGrowth() {

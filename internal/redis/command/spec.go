@@ -20,7 +20,7 @@ const (
 )
 
 // Flags are the properties of a command that the gateway acts on.
-type Flags uint16
+type Flags uint32
 
 // Flags that servers report, in the order of flagNames, and then the gateway's own.
 const (
@@ -40,6 +40,12 @@ const (
 	Opaque      // how much, its arguments do not say
 	Returns     // its reply may hold stored values
 	Alone       // needs more than one step, so cannot run in a transaction
+	Splits      // does the same to each key, so it can be sent in parts
+	Fills       // sets a whole string, as a cache's client does after a miss
+	Deletes     // may delete the keys that it names, whatever they hold
+	Expires     // deletes its key if it sets a TTL that has passed
+	Extends     // writes into a string that is there
+	Costly      // its work can be far more than its bytes suggest
 )
 
 const flagNames = "write readonly denyoom blocking noscript no_multi admin"

@@ -60,7 +60,7 @@ func (s *Service) Advice(ctx context.Context) (AdviceList, error) {
 		if backend := config.Backends[home]; err == nil && backend != nil {
 			app := *ns.app
 			app.Login = name.String()
-			all = slices.Concat(all, adviseOnBackend(&app, home, backend), adviseOnCommands(&app, home, backend.Facts(), r.missingCommands(app.Login)))
+			all = slices.Concat(all, adviseOnBackend(&app, home, backend), adviseOnCommands(&app, home, backend.Info(), r.missingCommands(app.Login)))
 		}
 	}
 	slices.SortStableFunc(all, func(a, b Advice) int { return cmp.Compare(a.Login, b.Login) })

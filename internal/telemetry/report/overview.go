@@ -103,7 +103,7 @@ func (s *Service) Backends() []Backend {
 	config, all := s.config.Load(), []Backend{}
 	backends, exposures := config.Backends, config.Exposures()
 	for _, name := range slices.Sorted(maps.Keys(backends)) {
-		info := backends[name].Facts()
+		info := backends[name].Info()
 		b := Backend{Name: name, Policy: info.Fields["maxmemory_policy"], Persists: persists(info)}
 		if err := backends[name].Ready(); err != nil {
 			b.Error = err.Error()

@@ -12,6 +12,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sublet/sublet/internal/redis/command"
+
 	"github.com/sublet/sublet/internal/namespace/settings"
 
 	"github.com/sublet/sublet/internal/namespace/keyspace"
@@ -197,7 +199,7 @@ func (agg *Aggregator) addSample(s *counter.Sample, wall time.Time) {
 		} else {
 			ns.detector.answered(s.At, s.Took, weight)
 		}
-		bucket, isCostly := BucketOf(s.Took), costly(s.Command)
+		bucket, isCostly := BucketOf(s.Took), command.Builtin().Named(s.Command).Is(command.Costly)
 		ns.addLatency(s, bucket, isCostly)
 		whole.addLatency(s, bucket, isCostly)
 		ns.app.latency.Counts[bucket] += uint64(s.Weight)
@@ -221,21 +223,6 @@ func (ns *namespaceState) addLatency(s *counter.Sample, bucket int, costly bool)
 			d.point.Busy += weight * float32(s.Took.Seconds())
 		}
 	}
-}
-
-// costly reports whether a command's work can be far more than its bytes suggest.
-func costly(command string) bool {
-	switch command {
-	case "exec", "keys", "scan", "dbsize", "flushdb", "flushall", "lcs", "lpos", "lrem", "linsert", "lindex", "lset", "ltrim",
-		"bitop", "bitcount", "bitpos", "pfcount", "pfmerge", "copy", "restore", "del", "xtrim", "vsim", "vadd":
-		return true
-	}
-	for _, part := range []string{"eval", "fcall", "sort", "union", "inter", "diff", "range", "geosearch", "georadius"} {
-		if strings.Contains(command, part) {
-			return true
-		}
-	}
-	return false
 }
 
 func (a *appState) noteMissing(s *counter.Sample, wall time.Time) {

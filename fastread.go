@@ -31,8 +31,8 @@ func (c *serverClock) latest(at time.Duration) (now int64, known bool) {
 	return r.now + (at - r.sent).Milliseconds() + 2, true
 }
 
-// glance settles the items that are plain hits, and returns the others.
-func (c *Cache[K, V]) glance(ctx context.Context, s scope, items []*item[K, V]) []*item[K, V] {
+// fastRead settles the items that are plain hits, and returns the others.
+func (c *Cache[K, V]) fastRead(ctx context.Context, s scope, items []*item[K, V]) []*item[K, V] {
 	client, sent := c.client, time.Since(c.client.opened)
 	now, known := client.clock.latest(sent)
 	if !known || c.options.Tags != nil || c.options.Local || client.resting.Load() {
@@ -41,7 +41,7 @@ func (c *Cache[K, V]) glance(ctx context.Context, s scope, items []*item[K, V]) 
 	g, keys := cacheentry.FastRead{Version: c.options.Version, Now: now}, make([]string, 2, 3)
 	keys[1] = s.key(cacheentry.EpochKey, "")
 	if client.prefix == "" {
-		keys = append(keys, s.key(cacheentry.GlanceStem, g.Name()))
+		keys = append(keys, s.key(cacheentry.FastReadStem, g.Name()))
 	}
 	command := func(it *item[K, V]) rueidis.Completed {
 		keys[0] = it.stored
@@ -50,14 +50,14 @@ func (c *Cache[K, V]) glance(ctx context.Context, s scope, items []*item[K, V]) 
 	bounded, cancel := context.WithTimeout(ctx, client.config.Timeout)
 	defer cancel()
 	if len(items) == 1 {
-		c.takeGlance(items[0], g, client.redis.Do(bounded, command(items[0])))
+		c.takeFastRead(items[0], g, client.redis.Do(bounded, command(items[0])))
 	} else {
 		commands := make(rueidis.Commands, len(items))
 		for i, it := range items {
 			commands[i] = command(it)
 		}
 		for i, result := range client.redis.DoMulti(bounded, commands...) {
-			c.takeGlance(items[i], g, result)
+			c.takeFastRead(items[i], g, result)
 		}
 	}
 	if bounded.Err() != nil {
@@ -66,7 +66,7 @@ func (c *Cache[K, V]) glance(ctx context.Context, s scope, items []*item[K, V]) 
 	return pending(items, func(it *item[K, V]) bool { return it.trouble == nil })
 }
 
-func (c *Cache[K, V]) takeGlance(it *item[K, V], g cacheentry.FastRead, result rueidis.RedisResult) {
+func (c *Cache[K, V]) takeFastRead(it *item[K, V], g cacheentry.FastRead, result rueidis.RedisResult) {
 	values, err := result.ToArray()
 	it.trouble = result.NonRedisError()
 	if err != nil || len(values) < 2 { // A refusal may be only of MGET.
