@@ -73,7 +73,7 @@ func (r *release) compile(ctx context.Context, p platform, env []string) (file, 
 // documents returns the manual, and the files for Prometheus and Grafana that it names.
 func (r *release) documents() (files []file, err error) {
 	source := os.DirFS(r.source)
-	for _, pattern := range []string{"README.md", "CHANGELOG.md", "LICENSE*", "docs", "deploy"} {
+	for _, pattern := range []string{"README.md", "CHANGELOG.md", "CONTRIBUTING.md", "LICENSE*", "docs", "deploy"} {
 		matches, _ := fs.Glob(source, pattern)
 		for _, match := range matches {
 			err := fs.WalkDir(source, match, func(name string, entry fs.DirEntry, err error) error {
