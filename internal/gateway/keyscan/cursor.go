@@ -111,7 +111,7 @@ func (s *Scan) ResumeLong(cursor string) {
 	var from position
 	var moves int
 	_, err := fmt.Sscanf(cursor, longCursor, &moves, &from.backend, &from.server, &from.cursor, &from.again, &from.last, &from.shape)
-	if err == nil && moves == s.moves && from.backend < len(s.backends) {
+	if err == nil && moves == s.moves && from.backend >= 0 && from.backend < len(s.backends) {
 		s.position = from
 	}
 }
