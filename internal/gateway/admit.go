@@ -60,7 +60,7 @@ func (c *call) admit() outcome {
 	cost := p.price(c)
 	cost.Buffer += p.replyBuffer(&c.reply)
 	switch {
-	case p.ask(c.Route):
+	case p.ask():
 		return c.s.suspend(waitReplies)
 	case cost == admission.Cost{}:
 		return proceed
@@ -121,7 +121,7 @@ func (c *call) priceParts(a *attempt) bool {
 		}
 	})
 	add(reader, admission.Cost{Buffer: p.replyBuffer(&c.reply)})
-	if p.ask(c.Route) {
+	if p.ask() {
 		return false
 	}
 	a.costs = costs

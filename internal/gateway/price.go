@@ -40,6 +40,7 @@ type pricer struct {
 }
 
 type question struct {
+	route    upstream.Route
 	command  []byte
 	answered func(size int64) // may be nil
 }
@@ -49,22 +50,34 @@ func (c *call) free() bool {
 	return !c.spec.Is(command.Grows) && c.size <= smallExtent && !c.reply.outgrows(c.reply.whole)
 }
 
-// size returns the backend's answer to a command, or else 0 and false.
-func (p *pricer) size(answered func(int64), words ...string) (size int64, known bool) {
+// size returns the backend's answer to a question about a call, or else 0 and false.
+func (p *pricer) size(c *call, answered func(int64), words ...string) (size int64, known bool) {
 	command := resp.AppendCommand(nil, words...)
 	size, known = p.s.thisAttempt().sizes[string(command)]
 	if !known {
-		p.questions = append(p.questions, question{command, answered})
+		route := c.Route
+		route.Traits = upstream.Reads | upstream.Fragile | route.Traits&upstream.Keyless
+		p.questions = append(p.questions, question{route, command, answered})
 	}
 	return size, known
 }
 
 // ask sends the questions, and reports whether there were any.
-func (p *pricer) ask(route upstream.Route) bool {
-	if len(p.questions) == 0 {
-		return false
+func (p *pricer) ask() bool {
+	for rest := p.questions; len(rest) > 0; {
+		n := 1
+		for n < len(rest) && rest[n].route == rest[0].route {
+			n++
+		}
+		p.askOne(rest[:n])
+		rest = rest[n:]
 	}
-	a, questions := p.s.thisAttempt(), p.questions
+	return len(p.questions) > 0
+}
+
+// askOne sends questions that have one route.
+func (p *pricer) askOne(questions []question) {
+	a := p.s.thisAttempt()
 	if a.sizes == nil {
 		a.sizes = map[string]int64{}
 	}
@@ -72,8 +85,7 @@ func (p *pricer) ask(route upstream.Route) bool {
 	for _, q := range questions {
 		request = append(request, q.command...)
 	}
-	route.Traits = upstream.Reads | upstream.Fragile | route.Traits&upstream.Keyless
-	p.s.backend.sendInternal(route, request, len(questions), func(frame []byte) []byte {
+	p.s.backend.sendInternal(questions[0].route, request, len(questions), func(frame []byte) []byte {
 		q, size := questions[0], resp.Integer(frame)
 		questions = questions[1:]
 		switch counts := resp.Decode(frame).Elems; {
@@ -87,7 +99,6 @@ func (p *pricer) ask(route upstream.Route) bool {
 		a.sizes[string(q.command)] = size
 		return nil
 	})
-	return true
 }
 
 func (p *pricer) price(c *call) (cost admission.Cost) {
@@ -108,7 +119,7 @@ func (p *pricer) price(c *call) (cost admission.Cost) {
 	if p.confirm && c.expectedReply().whole > 0 {
 		var scratch []byte
 		c.request.StoredKeys(c.scope(), &scratch, func(stored []byte) {
-			size, _ := p.size(nil, "MEMORY", "USAGE", string(stored))
+			size, _ := p.size(c, nil, "MEMORY", "USAGE", string(stored))
 			p.read += size
 		})
 	}
@@ -131,7 +142,7 @@ func (p *pricer) priceWrite(c *call) admission.Cost {
 	}
 	switch extent := admission.Extent(c.spec, args); {
 	case c.spec.Syntax == command.Copy:
-		size, _ := p.size(nil, "MEMORY", "USAGE", c.stored(args[1]), "SAMPLES", "1000")
+		size, _ := p.size(c, nil, "MEMORY", "USAGE", c.stored(args[1]), "SAMPLES", "1000")
 		p.copied = max(p.copied, size)
 		size = p.copied + p.written
 		cost.Bytes += size
@@ -165,7 +176,7 @@ func (p *pricer) length(c *call, key string) int64 {
 	if length, ok := lengths[key]; ok {
 		return length
 	}
-	length, _ := p.size(func(length int64) {
+	length, _ := p.size(c, func(length int64) {
 		if len(key) <= maxLabel {
 			lengths[key] = length
 		}
@@ -179,6 +190,6 @@ func (p *pricer) priceMessage(c *call) admission.Cost {
 	if counter == "" {
 		return admission.Cost{}
 	}
-	subscribers, _ := p.size(nil, "PUBSUB", counter, c.stored(c.args[1]))
+	subscribers, _ := p.size(c, nil, "PUBSUB", counter, c.stored(c.args[1]))
 	return admission.Cost{Buffer: subscribers * int64(len(c.args[2]))}
 }

@@ -71,6 +71,13 @@ func TestAnAppLoginReachesEveryShard(t *testing.T) {
 	})
 }
 
+func TestAShardMessageInATransactionNeedsItsChannelsSlot(t *testing.T) {
+	replies := pipeline(start(t).login("auth"), "MULTI", "SET k v", "SPUBLISH news x", "EXEC")
+	if !strings.Contains(replies[3], "CROSSSLOT") {
+		t.Errorf("EXEC got %s", replies[3])
+	}
+}
+
 func TestSpread(t *testing.T) {
 	each(t, false, func(w *world) {
 		c := w.login("auth")

@@ -99,6 +99,22 @@ func TestAQuietTenantSurvivesAFloodOnItsShard(t *testing.T) {
 	quiet.Want("DBSIZE", ":300")
 }
 
+func TestAMessageInATransactionIsChargedWhereItsSubscribersAre(t *testing.T) {
+	w := newWorld(t, flavorFor(t), false, []string{"--maxmemory", "24mb", "--maxmemory-policy", "allkeys-lru"})
+	for range 40 {
+		w.login("auth").Do("SUBSCRIBE", "news")
+	}
+	c := w.login("auth")
+	for _, key := range apart() {
+		c.Want("MULTI", "+OK")
+		c.Want("SET {"+key+"} v", "+QUEUED")
+		c.Do("PUBLISH", "news", strings.Repeat("x", mb))
+		if reply := c.Do("EXEC").Text; !strings.Contains(reply, "OOM") {
+			t.Errorf("beside %s, 40 MB of messages got %q", key, reply)
+		}
+	}
+}
+
 func TestEachShardHasItsOwnBoundOnWhatIsInFlight(t *testing.T) {
 	meters := new(counter.Registry)
 	w := start(t, func(s *gatewaytest.Setup) { s.Counters = meters })

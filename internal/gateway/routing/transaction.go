@@ -32,8 +32,8 @@ func (t *Table) CrossSlot() string {
 // Join adds a command of a tenant, or of nil, to a transaction, and reports whether it fits.
 func (t *Table) Join(tx *Transaction, r *rewrite.Request, to Target, tenant []byte) bool {
 	next := to.Route
-	if r.CountKeys() == 0 && (to.At.Spread() || (next.Traits&upstream.Script != 0 && tenant == nil)) {
-		next.Traits |= upstream.Keyless // Even a script: it runs wherever the others do.
+	if r.CountKeys() == 0 && next.Traits&upstream.Script != 0 && (to.At.Spread() || tenant == nil) {
+		next.Traits |= upstream.Keyless // It runs wherever the others do.
 	}
 	keyless := next.Traits & upstream.Keyless
 	if tenant != nil && (keyless == 0 || tx.Tenant == nil) {
@@ -64,8 +64,12 @@ func (t *Table) Finish(tx *Transaction) {
 }
 
 // Follow has a command run where its transaction does, and returns its tenant. A script
-// that names none is held to the transaction's.
+// that names none is held to the transaction's. A message keeps its channel's slot: it takes
+// the memory of the node that has the subscribers, whichever it is sent to.
 func (t *Table) Follow(tx *Transaction, r *rewrite.Request, to *Target, tenant []byte) []byte {
+	if r.Spec.Class == command.Channel {
+		return tenant
+	}
 	to.Slot = tx.Slot
 	at := t.For(tx.Tenant)
 	free := to.Traits&upstream.Script != 0 && tenant == nil && r.CountKeys() == 0
