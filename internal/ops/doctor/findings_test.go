@@ -5,6 +5,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/settings"
+
 	"github.com/sublet/sublet/internal/ops/doctor"
 	"github.com/sublet/sublet/test/harness/redistest"
 )
@@ -72,6 +75,16 @@ func TestEvictionPolicy(t *testing.T) {
 		equal(t, configOf(finding), " --maxmemory-policy "+c.cure)
 		p.cures(finding)
 	}
+}
+
+func TestAQueueThatAGatewayKeepsIsOnlyAWarning(t *testing.T) {
+	t.Parallel()
+	p := admit(t, redistest.Default(t), "--maxmemory 64mb --maxmemory-policy allkeys-lru")
+	p.options.Apps = []settings.App{{Name: keyspace.Name{Env: "prod", App: "web"}, Limits: settings.Limits{Eviction: settings.NoEviction}}}
+	p.fill(100, "XADD prod:web:events * n #")
+	p.finds("eviction-policy", doctor.Warning, "prod:web:events")
+	p.fill(100, "RPUSH queue:default #")
+	p.finds("eviction-policy", doctor.Critical, "queue:default")
 }
 
 func TestDangerousCommands(t *testing.T) {

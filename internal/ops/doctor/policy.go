@@ -99,6 +99,9 @@ func (a *audit) evictionPolicy() (findings []Finding) {
 			continue
 		case kind == settings.AllKeys && all.queues > 0:
 			a.queuesUnderAllKeys(&d, nodes, &all)
+			if unmanaged.queues == 0 { // The gateway keeps Redis from evicting, for as long as it can.
+				d.severity = Warning
+			}
 		case kind == settings.Volatile && (unmanaged.Keys >= fewKeys || unmanaged.Bytes >= crowdingBytes) && all.lacksTTLs():
 			a.volatileWithoutTTLs(&d, nodes, &all)
 		case kind == settings.NoEviction && (len(a.cachingApps()) > 0 || (unmanaged.isCache() && !all.lacksTTLs() && !a.Private)):
