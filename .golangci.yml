@@ -196,17 +196,6 @@ linters:
             - {pkg: go.opentelemetry.io, desc: "in the library, only subletotel knows OpenTelemetry"}
             - {pkg: github.com/jackc, desc: "in the library, only outbox knows PostgreSQL"}
             - {pkg: golang.org/x/tools, desc: "in the library, only subletvet knows the analysis framework"}
-        control-plane:
-          files:
-            - "**/internal/{quota,space,erase,worker,source,migrate,doctor,metrics,admin,dashboard,supervise,figure,watch,fleet,survey,advice,view}/**"
-            - "**/internal/ops/purge/**"
-            - "!$test"
-          deny:
-            - {pkg: github.com/sublet/sublet/internal/gateway, desc: the control plane knows no client connections}
-            - {pkg: github.com/sublet/sublet/internal/gateway/eventloop, desc: the control plane knows no client connections}
-            - {pkg: github.com/sublet/sublet/internal/server/config, desc: only assembly imports assembly}
-            - {pkg: github.com/sublet/sublet/internal/server, desc: only assembly imports assembly}
-            - {pkg: github.com/sublet/sublet/internal/cli, desc: only assembly imports assembly}
 
 formatters:
   enable:

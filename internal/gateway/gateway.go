@@ -108,7 +108,7 @@ func New(options Options) (*Gateway, error) {
 		t, err := newIOThread(g)
 		if err != nil {
 			g.stop()
-			return nil, fmt.Errorf("start a loop: %w", err)
+			return nil, fmt.Errorf("start an I/O thread: %w", err)
 		}
 		g.threads = append(g.threads, t)
 	}
@@ -195,7 +195,7 @@ func (g *Gateway) Apply(config Config) {
 }
 
 // Shutdown lets clients finish what they have begun, until ctx ends, and then
-// servers the gateway. Close its listeners first.
+// stops the gateway. Close its listeners first.
 func (g *Gateway) Shutdown(ctx context.Context) {
 	g.onEach((*ioThread).drain)
 	for _, t := range g.threads {

@@ -19,7 +19,7 @@ type ListenerConfig struct {
 	TLS *tls.Config
 }
 
-// A Listener holds a listener's terms, which a reload may change.
+// A Listener holds those terms, which a reload may change.
 type Listener struct {
 	config atomic.Pointer[ListenerConfig]
 }

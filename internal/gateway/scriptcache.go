@@ -19,12 +19,12 @@ const (
 )
 
 // places returns what decides on the backend's script cache.
-func (t *site) places() *lua.Places {
-	if info := t.Info(); info != t.observed {
-		t.observed = info
-		t.scripts.Observe(info.Fields)
+func (at *site) places() *lua.Places {
+	if info := at.Info(); info != at.observed {
+		at.observed = info
+		at.scripts.Observe(info.Fields)
 	}
-	return t.scripts
+	return at.scripts
 }
 
 // callFor returns how to run a script: in the given form if the backend may cache that,

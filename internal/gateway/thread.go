@@ -80,15 +80,15 @@ type site struct {
 	observed *upstream.ServerInfo // what scripts was last told
 }
 
-func (t *site) limitsOf(server int) *admission.Controller {
-	return t.limits[min(server, len(t.limits)-1)]
+func (at *site) limitsOf(server int) *admission.Controller {
+	return at.limits[min(server, len(at.limits)-1)]
 }
 
-func (t *site) roomsOf(server int) replyRooms {
-	for server >= len(t.rooms) {
-		t.rooms = append(t.rooms, replyRooms{t.thread.scheduler.NewReplyRoom(), t.thread.scheduler.NewReplyRoom()})
+func (at *site) roomsOf(server int) replyRooms {
+	for server >= len(at.rooms) {
+		at.rooms = append(at.rooms, replyRooms{at.thread.scheduler.NewReplyRoom(), at.thread.scheduler.NewReplyRoom()})
 	}
-	return t.rooms[server]
+	return at.rooms[server]
 }
 
 func newIOThread(g *Gateway) (*ioThread, error) {

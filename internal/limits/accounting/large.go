@@ -11,7 +11,7 @@ import (
 // repeatEvery is how often the gateways are told of all large keys again. They forget one after ten seconds.
 const repeatEvery = 4 * time.Second
 
-// larges is what the leader knows of large keys beyond their entries.
+// largeKeys is what the leader knows of large keys beyond their entries.
 type largeKeys struct {
 	collections map[id]*collection
 	sampling    client.Throttle // of deep samples
