@@ -81,8 +81,13 @@ func (l *leader) continueCensus() error {
 
 // backendTime returns about how long some exchanges since start have kept the backend busy.
 func (l *leader) backendTime(start time.Time, exchanges int) time.Duration {
-	took := time.Since(start)
-	return max(took-time.Duration(exchanges)*l.node.RoundTrip(), took/32)
+	return busyTime(time.Since(start), l.node.RoundTrip(), exchanges)
+}
+
+// busyTime takes the network's part off a time. A round trip's first millisecond stays in:
+// it varies by more than a step takes, and so could hide all the work.
+func busyTime(took, roundTrip time.Duration, exchanges int) time.Duration {
+	return max(took-time.Duration(exchanges)*max(roundTrip-time.Millisecond, 0), took/32)
 }
 
 func (l *leader) countPage() error {

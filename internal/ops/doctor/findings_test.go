@@ -7,7 +7,6 @@ import (
 
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/namespace/settings"
-
 	"github.com/sublet/sublet/internal/ops/doctor"
 	"github.com/sublet/sublet/test/harness/redistest"
 )
