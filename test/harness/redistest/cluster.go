@@ -52,7 +52,8 @@ func StartCluster(t proctest.TB, f Flavor, replicated bool, args ...string) *Clu
 		Eventually(t, "the Cluster to form", func() bool {
 			known := client.Do("CLUSTER", "NODES").Text
 			replicas := strings.Count(known, "slave") - strings.Count(known, "slave -") // One that gossip told of has no primary yet, and gets no vote.
-			return strings.Contains(client.Do("CLUSTER", "INFO").Text, "cluster_state:ok") && replicas == nodes-3 &&
+			info := client.Do("CLUSTER", "INFO").Text                                   // Without full coverage required, the state is ok from the start.
+			return strings.Contains(info, "cluster_state:ok") && strings.Contains(info, "cluster_slots_assigned:16384") && replicas == nodes-3 &&
 				(i < 3 || strings.Contains(client.Do("INFO", "replication").Text, "master_link_status:up"))
 		})
 	}
