@@ -56,11 +56,11 @@ func (c *call) admit() outcome {
 	if c.free() {
 		return proceed
 	}
-	p := pricer{s: c.s, confirm: c.reply.outgrows(c.reply.whole)}
+	p := pricer{confirm: c.reply.outgrows(c.reply.whole)}
 	cost := p.price(c)
 	cost.Buffer += p.replyBuffer(&c.reply)
 	switch {
-	case p.ask():
+	case p.ask(c.s):
 		return c.s.suspend(waitReplies)
 	case cost == admission.Cost{}:
 		return proceed
@@ -110,7 +110,7 @@ func (c *call) priceParts(a *attempt) bool {
 			costs[account] = total
 		}
 	}
-	p := pricer{s: c.s, confirm: c.handler.exec && c.reply.outgrows(c.reply.whole)}
+	p := pricer{confirm: c.handler.exec && c.reply.outgrows(c.reply.whole)}
 	reader := c.account()
 	c.eachPart(func(part *call) {
 		part.noteUse()
@@ -121,7 +121,7 @@ func (c *call) priceParts(a *attempt) bool {
 		}
 	})
 	add(reader, admission.Cost{Buffer: p.replyBuffer(&c.reply)})
-	if p.ask() {
+	if p.ask(c.s) {
 		return false
 	}
 	a.costs = costs

@@ -209,7 +209,7 @@ func (ns *namespace) loadOf(route upstream.Route) *scheduler.ShardLoad {
 // usage returns the login's memory, with the backend's limit and policy where it has none.
 func (ns *namespace) usage() admission.Usage {
 	home := ns.locations.Home
-	usage := ns.sites[home].limitsOf(home.Pools.IndexOf(home.Slot)).Account(ns.name).Usage()
+	usage := ns.sites[home].limitsOfSlot(home.Slot).Account(ns.name).Usage()
 	if ns.direct == nil {
 		usage.Bytes, usage.Keys = 0, 0
 		for _, server := range ns.locations.Servers(true) {

@@ -27,7 +27,6 @@ type stringLengths struct {
 // A pricer works out what the parts of one call will take of the backend's memory. Where that depends on
 // what is there, it collects questions. The call then waits for their answers, and is priced again.
 type pricer struct {
-	s         *session
 	questions []question
 
 	// In a transaction, the backend knows nothing yet of what the earlier commands do.
@@ -53,7 +52,7 @@ func (c *call) free() bool {
 // size returns the backend's answer to a question about a call, or else 0 and false.
 func (p *pricer) size(c *call, answered func(int64), words ...string) (size int64, known bool) {
 	command := resp.AppendCommand(nil, words...)
-	size, known = p.s.thisAttempt().sizes[string(command)]
+	size, known = c.s.thisAttempt().sizes[string(command)]
 	if !known {
 		route := c.Route
 		route.Traits = upstream.Reads | upstream.Fragile | route.Traits&upstream.Keyless
@@ -63,21 +62,21 @@ func (p *pricer) size(c *call, answered func(int64), words ...string) (size int6
 }
 
 // ask sends the questions, and reports whether there were any.
-func (p *pricer) ask() bool {
+func (p *pricer) ask(s *session) bool {
 	for rest := p.questions; len(rest) > 0; {
 		n := 1
 		for n < len(rest) && rest[n].route == rest[0].route {
 			n++
 		}
-		p.askOne(rest[:n])
+		askTogether(s, rest[:n])
 		rest = rest[n:]
 	}
 	return len(p.questions) > 0
 }
 
-// askOne sends questions that have one route.
-func (p *pricer) askOne(questions []question) {
-	a := p.s.thisAttempt()
+// askTogether sends questions that have one route.
+func askTogether(s *session, questions []question) {
+	a := s.thisAttempt()
 	if a.sizes == nil {
 		a.sizes = map[string]int64{}
 	}
@@ -85,7 +84,7 @@ func (p *pricer) askOne(questions []question) {
 	for _, q := range questions {
 		request = append(request, q.command...)
 	}
-	p.s.backend.sendInternal(questions[0].route, request, len(questions), func(frame []byte) []byte {
+	s.backend.sendInternal(questions[0].route, request, len(questions), func(frame []byte) []byte {
 		q, size := questions[0], resp.Integer(frame)
 		questions = questions[1:]
 		switch counts := resp.Decode(frame).Elems; {

@@ -142,8 +142,7 @@ func (l *luaAccounts) charge(name keyspace.Name, a *luaAccount, limits *admissio
 
 // recordLimits returns the controller of the server that has the namespace's record.
 func (ns *namespace) recordLimits() *admission.Controller {
-	home := ns.locations.Home
-	return ns.sites[home].limitsOf(home.Pools.IndexOf(ns.recordRoute(0).Slot))
+	return ns.sites[ns.locations.Home].limitsOfSlot(ns.recordRoute(0).Slot)
 }
 
 // changeLua changes the namespace's account, and charges it for what it then has.

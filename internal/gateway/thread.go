@@ -84,6 +84,8 @@ func (at *site) limitsOf(server int) *admission.Controller {
 	return at.limits[min(server, len(at.limits)-1)]
 }
 
+func (at *site) limitsOfSlot(slot int) *admission.Controller { return at.limitsOf(at.IndexOf(slot)) }
+
 func (at *site) roomsOf(server int) replyRooms {
 	for server >= len(at.rooms) {
 		at.rooms = append(at.rooms, replyRooms{at.thread.scheduler.NewReplyRoom(), at.thread.scheduler.NewReplyRoom()})
