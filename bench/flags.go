@@ -11,6 +11,7 @@ import (
 
 	"github.com/sublet/sublet/bench/forwarding"
 	"github.com/sublet/sublet/bench/internal/rig"
+	"github.com/sublet/sublet/bench/jobs"
 	"github.com/sublet/sublet/bench/limits"
 	"github.com/sublet/sublet/test/harness/proctest"
 )
@@ -26,11 +27,11 @@ func parseFlags(args []string) (o rig.Options, chosen []scenario, err error) {
 		}
 	}
 	flags := flag.NewFlagSet("bench", flag.ExitOnError)
-	listVar(flags, &names, "scenarios", known, "what to run; proxy, limits and invalidation stand for those that follow them")
+	listVar(flags, &names, "scenarios", known, "what to run; proxy and limits stand for those that follow them")
 	pathVar(flags, &o.Sublet, "sublet", "the `program` to measure (default: built from this source)")
 	pathVar(flags, &o.Baseline, "baseline", "forwarding: another sublet `program`, measured in the same rounds")
 	flags.StringVar(&o.Redis, "redis", proctest.Find("redis-server", "valkey-server"), "the server's `program`")
-	flags.StringVar(&o.TargetRedis, "target-redis", "", "move: the target's server `program` (default: that of -redis)")
+	flags.StringVar(&o.TargetRedis, "target-redis", "", "jobs: the move's target server `program` (default: that of -redis)")
 	flags.StringVar(&o.Nutcracker, "nutcracker", proctest.Find("nutcracker", "/usr/sbin/nutcracker"), "forwarding: twemproxy's `program`")
 	flags.StringVar(&o.Benchmark, "benchmark", proctest.Find("redis-benchmark", "valkey-benchmark"), "the load generator's `program`")
 	flags.StringVar(&o.NodeModules, "node-modules", "test/frameworks/bullmq/node_modules", "scripts: the `folder` that holds BullMQ")
@@ -42,17 +43,17 @@ func parseFlags(args []string) (o rig.Options, chosen []scenario, err error) {
 	listVar(flags, &o.Floods, "floods", limits.FloodNames(), "survival: the floods")
 	flags.IntVar(&o.IdleClients, "idle-clients", forwarding.IdleTargetClients, "idle: how many connections")
 	flags.IntVar(&o.Jobs, "jobs", 5_000, "scripts: BullMQ jobs in one turn; the one-call script runs ten times as often")
-	flags.IntVar(&o.Backlog, "backlog", 200_000, "drain: how many events wait")
-	flags.IntVar(&o.Keys, "keys", 1_000_000, "doctor, move: how many keys; ownkeys: the neighbour has 2 and 10 times as many")
-	flags.IntVar(&o.Writers, "writers", 8, "move: how many clients write meanwhile")
+	listVar(flags, &o.JobNames, "job-names", jobs.Names(), "jobs: the rows")
+	flags.IntVar(&o.Keys, "keys", 1_000_000, "jobs: the larger size, of which the smaller is a tenth; ownkeys: the neighbour has 2 and 10 times as many")
+	flags.IntVar(&o.Writers, "writers", 8, "jobs: how many clients write during the move")
 	flags.BoolVar(&o.Large, "large", false, "ledger: also 10 million keys and 100,000 tenants, which takes about 3 GB")
 	_ = flags.Parse(args) // It exits on an error.
 
 	switch {
 	case flags.NArg() > 0:
 		err = fmt.Errorf("unexpected argument %q: see -help", flags.Arg(0))
-	case o.Rounds < 0 || min(o.IdleClients, o.Jobs, o.Backlog, o.Keys, o.Writers) < 1:
-		err = errors.New("-rounds, -idle-clients, -jobs, -backlog, -keys and -writers must be positive")
+	case o.Rounds < 0 || min(o.IdleClients, o.Jobs, o.Keys, o.Writers) < 1:
+		err = errors.New("-rounds, -idle-clients, -jobs, -keys and -writers must be positive")
 	case o.Time != 0 && o.Time < 100*time.Millisecond:
 		err = errors.New("-time must be at least 100ms")
 	}

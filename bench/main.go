@@ -20,13 +20,12 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/sublet/sublet/bench/doctor"
 	"github.com/sublet/sublet/bench/forwarding"
 	"github.com/sublet/sublet/bench/internal/rig"
 	"github.com/sublet/sublet/bench/internal/table"
 	"github.com/sublet/sublet/bench/invalidation"
+	"github.com/sublet/sublet/bench/jobs"
 	"github.com/sublet/sublet/bench/limits"
-	"github.com/sublet/sublet/bench/move"
 	"github.com/sublet/sublet/bench/node"
 	"github.com/sublet/sublet/test/harness/binarytest"
 	"github.com/sublet/sublet/test/harness/proctest"
@@ -57,12 +56,10 @@ func scenarios(o rig.Options) []scenario {
 		{"neighbour", "limits", 3, 3 * time.Second, limits.Neighbour},
 		{"slow", "limits", 3, time.Second, limits.SlowCommands},
 		{"shared", "limits", 5, 3 * time.Second, limits.SharedConnection},
-		{"lag", "invalidation", 5, 2 * time.Second, invalidation.Lag},
-		{"drain", "invalidation", 5, 0, invalidation.Drain},
+		{"invalidation", "invalidation", 5, 2 * time.Second, invalidation.Lag},
 		{"library", "library", 3, 400 * time.Millisecond, library},
 		{"node", "node", 3, time.Second, node.Compare},
-		{"doctor", "doctor", 3, 0, doctor.Measure},
-		{"move", "move", 0, 0, move.Measure},
+		{"jobs", "jobs", 1, 0, jobs.Measure},
 	}
 }
 

@@ -1,11 +1,12 @@
-// Package invalidation measures how soon a worker deletes what an event outdates, and how fast it
-// works off a backlog. It sees a worker only by what that does to Redis.
+// Package invalidation measures how soon a worker deletes what an event outdates.
+// It sees a worker only by what that does to Redis.
 package invalidation
 
 import (
 	"fmt"
 
 	"github.com/sublet/sublet/bench/internal/rig"
+	"github.com/sublet/sublet/test/harness/binarytest"
 )
 
 const tenants = 500
@@ -39,12 +40,16 @@ func startBackend(r *rig.Rig) backend {
 	return backend{r.Dial(at), at}
 }
 
-func (b backend) startWorker(r *rig.Rig, source string) {
-	r.StartSublet("worker", fmt.Sprintf(configuration, b.at.Addr, source))
+// StartWorker starts a worker that takes events from a source, and deletes from a Redis.
+func StartWorker(r *rig.Rig, redis rig.Endpoint, source string) *binarytest.Daemon {
+	return r.StartSublet("worker", fmt.Sprintf(configuration, redis.Addr, source))
 }
+
+// SetKey returns the command that writes what event n outdates.
+func SetKey(n int) []string { return []string{"SET", keyOf(n), "a cached invoice"} }
 
 // reset leaves Redis with only the keys of the first events.
 func (b backend) reset(events int) {
 	b.Do("FLUSHALL")
-	b.Load(events, func(n int) []string { return []string{"SET", keyOf(n), "a cached invoice"} })
+	b.Load(events, SetKey)
 }

@@ -48,7 +48,7 @@ func lagTurn(r *rig.Rig, b backend, via route, into *timings) {
 	b.reset(events)
 	deleted := watchDeletions(r.Dial(b.at), events)
 	if via.source != "" {
-		b.startWorker(r, via.source)
+		StartWorker(r, b.at, via.source)
 	}
 	sent, answered := make([]time.Time, events), make([]time.Time, events)
 	send := func(from, to int) {

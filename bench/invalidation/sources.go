@@ -12,8 +12,9 @@ import (
 )
 
 const (
-	eventType    = "invoice.updated"
-	streamSource = "stream: events"
+	eventType = "invoice.updated"
+	// StreamSource is the source that AddEvent feeds.
+	StreamSource = "stream: events"
 	streamKey    = "prod:billing:events"
 )
 
@@ -31,12 +32,13 @@ func directRoute(b backend) route {
 	return route{name: "Direct DEL, round trip", send: func(n int) { b.Do("DEL", keyOf(n)) }}
 }
 
-func addEvent(n int) []string {
+// AddEvent returns the command that adds event n to the stream.
+func AddEvent(n int) []string {
 	return []string{"XADD", streamKey, "*", "type", eventType, "data", dataOf(n)}
 }
 
 func streamRoute(b backend) route {
-	return route{name: "Redis Streams", source: streamSource, send: func(n int) { b.Do(addEvent(n)...) }}
+	return route{name: "Redis Streams", source: StreamSource, send: func(n int) { b.Do(AddEvent(n)...) }}
 }
 
 func postgresRoute(r *rig.Rig) route {

@@ -23,9 +23,9 @@ type Options struct {
 	Rounds         int
 	Time, Expiries time.Duration
 
-	Workloads, Commands, Floods               []string
-	IdleClients, Jobs, Backlog, Keys, Writers int
-	Large                                     bool
+	Workloads, Commands, Floods, JobNames []string
+	IdleClients, Jobs, Keys, Writers      int
+	Large                                 bool
 }
 
 // A Rig owns the processes and connections of one measurement.

@@ -1,4 +1,4 @@
-package move
+package jobs
 
 import (
 	"context"
@@ -29,7 +29,7 @@ type writer struct {
 func (w *writer) run(ctx context.Context) {
 	for ; ctx.Err() == nil && w.failure == nil; time.Sleep(rest) {
 		w.rounds++
-		request := resp.AppendCommand(resp.AppendCommand(nil, write("", rand.IntN(w.keys), strconv.Itoa(w.rounds))...), "INCR", w.counter)
+		request := resp.AppendCommand(resp.AppendCommand(nil, shopWrite("", rand.IntN(w.keys), strconv.Itoa(w.rounds))...), "INCR", w.counter)
 		var replies []resp.Value
 		began := time.Now()
 		w.failure = w.conn.Pipeline(request, 2, func(frame []byte) { replies = append(replies, resp.Decode(frame)) })
