@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -18,7 +19,7 @@ import (
 
 func parseFlags(args []string) (o rig.Options, chosen []scenario, err error) {
 	var names, known []string
-	for _, s := range scenarios(o) {
+	for _, s := range scenarios() {
 		if !slices.Contains(known, s.group) {
 			known = append(known, s.group)
 		}
@@ -33,13 +34,15 @@ func parseFlags(args []string) (o rig.Options, chosen []scenario, err error) {
 	flags.StringVar(&o.Redis, "redis", proctest.Find("redis-server", "valkey-server"), "the server's `program`")
 	flags.StringVar(&o.TargetRedis, "target-redis", "", "jobs: the move's target server `program` (default: that of -redis)")
 	flags.StringVar(&o.Nutcracker, "nutcracker", proctest.Find("nutcracker", "/usr/sbin/nutcracker"), "forwarding: twemproxy's `program`")
+	pathVar(flags, &o.Predixy, "predixy", "forwarding: predixy's `program`, to measure that too")
 	flags.StringVar(&o.Benchmark, "benchmark", proctest.Find("redis-benchmark", "valkey-benchmark"), "the load generator's `program`")
 	flags.StringVar(&o.NodeModules, "node-modules", "test/frameworks/bullmq/node_modules", "scripts: the `folder` that holds BullMQ")
 	flags.IntVar(&o.Rounds, "rounds", 0, "how often to measure each contender (default: the scenario's own)")
 	flags.DurationVar(&o.Time, "time", 0, "about how long one turn takes; hitrate and overhead take five times as long (default: the scenario's own)")
 	flags.DurationVar(&o.Expiries, "expiries", 2300*time.Millisecond, "library, node: how long to read the hot key in each round")
-	listVar(flags, &o.Workloads, "workloads", forwarding.WorkloadNames(), "forwarding: the kinds of load")
-	listVar(flags, &o.Commands, "commands", []string{"set", "get"}, "forwarding: the commands")
+	o.Rows = regexp.MustCompile("")
+	flags.TextVar(o.Rows, "rows", o.Rows, "forwarding: a `regexp` that chooses from "+strings.Join(forwarding.RowNames(), ","))
+	listVar(flags, &o.Routes, "routes", forwarding.RouteNames(), "forwarding: what to measure beside sublet and any -baseline")
 	listVar(flags, &o.Floods, "floods", limits.FloodNames(), "survival: the floods")
 	flags.IntVar(&o.IdleClients, "idle-clients", forwarding.IdleTargetClients, "idle: how many connections")
 	flags.IntVar(&o.Jobs, "jobs", 5_000, "scripts: BullMQ jobs in one turn; the one-call script runs ten times as often")
@@ -54,10 +57,12 @@ func parseFlags(args []string) (o rig.Options, chosen []scenario, err error) {
 		err = fmt.Errorf("unexpected argument %q: see -help", flags.Arg(0))
 	case o.Rounds < 0 || min(o.IdleClients, o.Jobs, o.Keys, o.Writers) < 1:
 		err = errors.New("-rounds, -idle-clients, -jobs, -keys and -writers must be positive")
+	case !slices.ContainsFunc(forwarding.RowNames(), o.Rows.MatchString):
+		err = fmt.Errorf("-rows matches none of %s", strings.Join(forwarding.RowNames(), ", "))
 	case o.Time != 0 && o.Time < 100*time.Millisecond:
 		err = errors.New("-time must be at least 100ms")
 	}
-	chosen = slices.DeleteFunc(scenarios(o), func(s scenario) bool { return !slices.Contains(names, s.name) && !slices.Contains(names, s.group) })
+	chosen = slices.DeleteFunc(scenarios(), func(s scenario) bool { return !slices.Contains(names, s.name) && !slices.Contains(names, s.group) })
 	return o, chosen, err
 }
 

@@ -40,12 +40,10 @@ type scenario struct {
 	run    func(*rig.Rig)
 }
 
-func scenarios(o rig.Options) []scenario {
-	const turn = 750 * time.Millisecond
+func scenarios() []scenario {
 	return []scenario{
-		{"forwarding", "proxy", 3 * forwarding.Routes(o), turn, forwarding.Compare},
+		{"forwarding", "proxy", 6, 250 * time.Millisecond, forwarding.Compare},
 		{"scripts", "proxy", 9, 0, forwarding.Scripts},
-		{"cluster", "proxy", 9, turn, forwarding.Cluster},
 		{"idle", "proxy", 0, 20 * time.Second, forwarding.Idle},
 		{"survival", "limits", 3, 0, limits.Survival},
 		{"hitrate", "limits", 0, 3 * time.Second, limits.HitRate},

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sublet/sublet/bench/internal/rig"
-	"github.com/sublet/sublet/bench/internal/stat"
 	"github.com/sublet/sublet/test/harness/proctest"
 	"github.com/sublet/sublet/test/harness/redistest"
 )
@@ -24,58 +24,65 @@ func fails(t *testing.T, cause string, measure func(*rig.Rig)) {
 	}
 }
 
-func TestOnlyServedRequestsAreMeasured(t *testing.T) {
-	for _, w := range workloads() {
-		t.Run(w.name, func(t *testing.T) {
-			r := newRig(t)
-			backend := r.StartRedis()
-			impostor := route{Endpoint: r.StartRedis(), backend: backend}
-			w.keys = 10
-			get, set := w, w
-			get.command, set.command = "get", "set"
+func rowNamed(name string) row {
+	w := rows()[slices.Index(RowNames(), name)]
+	w.keys = min(w.keys, 1000)
+	return w
+}
 
-			fails(t, "only 0 of 800", func(r *rig.Rig) { measure(r, directRoute(backend), get, 800) }) // Every read misses.
-			fails(t, "only 0 of 800", func(r *rig.Rig) { measure(r, impostor, set, 800) })
-
-			w.fill(r.Dial(backend))
-			if got := measure(r, directRoute(backend), get, 800); got.figure <= 0 {
-				t.Errorf("reading filled keys gave %v", got)
-			}
-
-			r.Dial(backend).Do("CONFIG", "SET", "maxmemory", "1")
-			fails(t, "OOM", func(r *rig.Rig) { measure(r, directRoute(backend), set, 800) })
-		})
+func TestEveryLoadRunsOnRedis(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	via := startRoute(*r, direct, setting{})
+	c := r.Dial(via.Endpoint)
+	for _, name := range RowNames() {
+		c.Do("FLUSHALL")
+		w := rowNamed(name)
+		w.size = 10
+		got := newContender(r, w, via).measure(r, w, w.requestsIn(time.Second, 1000))
+		if got.perSecond <= 0 || got.backendCommands <= 0 {
+			t.Errorf("%s gave %+v", name, got)
+		}
 	}
 }
 
-func TestEveryRouteGetsEveryTurn(t *testing.T) {
-	for _, routes := range []int{Routes(rig.Options{}), Routes(rig.Options{Baseline: "old"})} {
-		var seen [baseline + 1][baseline + 1]bool
-		for round := range routes {
-			for turn, via := range rig.Turns(round, routes) {
-				seen[via][turn] = true
-			}
-		}
-		for via, turns := range seen[:routes] {
-			if slices.Contains(turns[:routes], false) {
-				t.Errorf("route %d of %d had the turns %v", via, routes, turns)
-			}
-		}
+func TestOnlyServedRequestsAreMeasured(t *testing.T) {
+	t.Parallel()
+	for _, tc := range []struct{ row, fault, cause string }{
+		{"get", "FLUSHALL", "800 misses"},
+		{"latency", "FLUSHALL", "800 misses"},
+		{"evalsha-p16", "SCRIPT FLUSH", "NOSCRIPT"},
+		{"set", "CONFIG SET maxmemory 1", "OOM"},
+		{"multi", "CONFIG SET maxmemory 1", "OOM"},
+	} {
+		fails(t, tc.cause, func(r *rig.Rig) {
+			w, via := rowNamed(tc.row), startRoute(*r, direct, setting{})
+			c := newContender(r, w, via)
+			r.Dial(via.Endpoint).Do(strings.Fields(tc.fault)...)
+			c.measure(r, w, 800)
+		})
 	}
+	fails(t, "only 0 changes", func(r *rig.Rig) {
+		w, impostor := rowNamed("set"), route{Endpoint: r.StartRedis(), backend: startBackend(r, setting{})}
+		newContender(r, w, impostor).measure(r, w, 800)
+	})
 }
 
 func TestRatiosCompareWithinARound(t *testing.T) {
-	var r result
-	r.figures[twemproxy] = []float64{100, 10, 40, 20}
-	r.figures[gateway] = []float64{100, 40, 80, 60}
-	if got := stat.Median(r.ratios(gateway, twemproxy)); got != 2.5 {
-		t.Errorf("the median of 1, 4, 2 and 3 came out as %v", got)
+	r := result{samples: map[string][]sample{
+		twemproxy: {{perSecond: 100}, {perSecond: 10}, {perSecond: 40}, {perSecond: 20}},
+		gateway:   {{perSecond: 100}, {perSecond: 40}, {perSecond: 80}, {perSecond: 60}},
+	}}
+	for target, want := range map[float64]string{0: "2.50", 2.5: "2.50 (2.5)", 3: "**2.50** (3)"} {
+		if got := r.multiple(twemproxy, target); got != want {
+			t.Errorf("the median of 1, 4, 2 and 3 came out as %s, want %s", got, want)
+		}
 	}
 }
 
 func TestOnlyScriptsThatDidTheirWorkAreMeasured(t *testing.T) {
 	r := newRig(t)
-	via, load := directRoute(r.StartRedis()), scriptLoads(100)[0]
+	via, load := startRoute(*r, direct, setting{}), scriptLoads(100)[0]
 	if got := measureScript(r, via, load); got.script <= 0 {
 		t.Errorf("reading filled keys gave %v", got)
 	}

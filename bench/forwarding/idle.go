@@ -25,19 +25,19 @@ func Idle(r *rig.Rig) {
 
 // idleMemory weighs a gateway whose clients each log in, write a key, and then say nothing.
 func idleMemory(r *rig.Rig) {
-	via := startGateway(r, r.StartRedis())
+	via := startRoute(*r, gateway, setting{})
 	before := residentMiB(r, via.proxy)
 	idle := make([]*rig.Conn, r.IdleClients)
 	for i := range idle {
 		idle[i] = r.Dial(via.Endpoint)
-		idle[i].Do("SET", keyName(i), "x")
+		idle[i].Do("SET", data{}.keyName(i), "x")
 	}
 	time.Sleep(time.Second)
 	after := residentMiB(r, via.proxy)
 
 	// A gateway that had dropped its clients would look small.
 	for i, c := range idle {
-		c.Do("GET", keyName(i))
+		c.Do("GET", data{}.keyName(i))
 	}
 	target := ""
 	if len(idle) == IdleTargetClients {

@@ -40,7 +40,7 @@ func idleCPU(r *rig.Rig) {
 		r.Table.Heading("sublet's CPU while idle is measured only on Linux")
 		return
 	}
-	bare := startGateway(r, r.StartRedis()).proxy
+	bare := startRoute(*r, gateway, setting{}).proxy
 	password := rand.Text()
 	crowded := r.StartSublet("serve", fmt.Sprintf(crowdedConfig, r.StartRedis("--maxmemory", "1gb").Addr, password, rand.Text()+rand.Text()))
 	clients := make([]*rig.Conn, min(crowdClients, r.IdleClients))
@@ -63,7 +63,7 @@ func cpuTime(r *rig.Rig, p *proctest.Process) (sum time.Duration) {
 	threads, err := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", p.Pid()))
 	r.Must(err)
 	if len(threads) == 0 {
-		r.Fatalf("this kernel has no schedstat in /proc, so an idle gateway's CPU cannot be measured")
+		r.Fatalf("this kernel has no schedstat in /proc, so a proxy's CPU cannot be measured")
 	}
 	for _, path := range threads {
 		text, err := os.ReadFile(path)

@@ -1,79 +1,115 @@
 package forwarding
 
 import (
-	"encoding/csv"
-	"math/rand/v2"
-	"strconv"
-	"strings"
+	"runtime"
 	"time"
 
 	"github.com/sublet/sublet/bench/internal/rig"
-	"github.com/sublet/sublet/bench/internal/stat"
-	"github.com/sublet/sublet/internal/redis/resp"
-	"github.com/sublet/sublet/test/harness/proctest"
 )
 
-// A sample is one measurement of one route.
+// A sample is one turn of one route. All but the rate are for one request.
 type sample struct {
-	perSecond float64
-	// figure is what routes are compared by: perSecond, or the median round trip in microseconds.
-	figure float64
+	perSecond       float64
+	backendCommands float64
+	// The CPU times are in microseconds.
+	proxyCPU, backendCPU float64
 }
 
-// measure sends requests by one route. It fails unless Redis itself ran every one of them with success, so neither
-// an error reply nor a miss can pass for throughput, whatever the load generator makes of them.
-func measure(r *rig.Rig, via route, w workload, requests int) (s sample) {
-	r.Run(via.name, func(r *rig.Rig) {
-		backend := r.Dial(via.backend)
-		backend.Do("CONFIG", "RESETSTAT")
-		if w.timesLatency() {
-			s = measureLatency(r.DialBlocking(via.Endpoint), w, requests)
-		} else {
-			s = measureThroughput(r, via.Endpoint, w, requests)
-		}
-		info := backend.Info()
-		served := info["cmdstat_"+w.command+".calls"] - info["cmdstat_"+w.command+".failed_calls"]
-		if w.command == "get" { // Not by the misses, since the gateway's look-ups of its own records add to those.
-			served = min(served, info["keyspace_hits"])
-		}
-		if int(served) < requests {
-			r.Fatalf("only %.0f of %d requests reached Redis, succeeded and found their key", served, requests)
-		}
-	})
-	return s
+// A contender is a route that is ready for a row's load.
+type contender struct {
+	route
+	sender
+
+	nodes []*rig.Conn
 }
 
-func measureThroughput(r *rig.Rig, at rig.Endpoint, w workload, requests int) sample {
-	out := proctest.Output(r, r.LoadGenerator(at, "--csv -t %s -n %d -c %d -P %d -d %d -r %d", w.command, requests, w.clients, w.pipeline, w.valueSize, w.keys))
-	rows, err := csv.NewReader(strings.NewReader(out)).ReadAll()
-	if err != nil || len(rows) != 2 || len(rows[0]) < 2 || rows[0][1] != "rps" {
-		r.Fatalf("%s printed %q, and not one row of results", r.Benchmark, out)
+func newContender(r *rig.Rig, w row, via route) contender {
+	c := contender{route: via, sender: w.load(r, w, via)}
+	for _, node := range via.backend.nodes {
+		c.nodes = append(c.nodes, r.Dial(node))
 	}
-	perSecond, err := strconv.ParseFloat(rows[1][1], 64)
-	r.Must(err)
-	return sample{perSecond: perSecond, figure: perSecond}
+	return c
 }
 
-// measureLatency times each round trip itself. The buckets of redis-benchmark's histogram are 8 µs wide, which is
-// more than the difference to be measured.
-func measureLatency(c *rig.Conn, w workload, requests int) sample {
-	frames := make([][]byte, w.keys)
-	for i := range frames {
-		args := []string{strings.ToUpper(w.command), keyName(i)}
-		if w.command == "set" {
-			args = append(args, strings.Repeat("x", w.valueSize))
+// proxyCPU is the name under which counters gives the proxy's CPU time, in microseconds.
+const proxyCPU = "proxy_cpu"
+
+// counters returns the sums of the nodes' INFO.
+func (c contender) counters(r *rig.Rig) rig.Info {
+	sums := rig.Info{}
+	for _, node := range c.nodes {
+		for name, n := range node.Info() {
+			sums[name] += n
 		}
-		frames[i] = resp.AppendCommand(nil, args...)
 	}
-
-	micros, start := make([]float64, requests), time.Now()
-	for i := range micros {
-		request := frames[rand.IntN(len(frames))]
-		sent := time.Now()
-		c.Rig.Must(c.Pipeline(request, 1, c.Accept))
-		micros[i] = microseconds(time.Since(sent))
+	if c.proxy != nil && runtime.GOOS == "linux" {
+		sums[proxyCPU] = float64(cpuTime(r, c.proxy)) / float64(time.Microsecond)
 	}
-	return sample{perSecond: float64(requests) / time.Since(start).Seconds(), figure: stat.Median(micros)}
+	return sums
 }
 
-func microseconds(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }
+// measure makes requests. It fails unless Redis's own counters show that the writes
+// arrived and the reads found their keys, so neither a lost write nor a miss can pass for throughput.
+func (c contender) measure(r *rig.Rig, w row, requests int) sample {
+	// A gateway looks up its own records too, and some are absent.
+	const strayMisses = 100
+
+	if c.stock != nil {
+		c.stock(requests)
+	}
+	before := c.counters(r)
+	perSecond := c.send(requests)
+	after := c.counters(r)
+
+	grown := func(name string) float64 { return after[name] - before[name] }
+	n := float64(requests)
+	if changes := grown("rdb_changes_since_last_save"); changes < w.writes*n {
+		r.Fatalf("%s: %d requests made only %.0f changes in Redis", c.name, requests, changes)
+	}
+	if misses := grown("keyspace_misses"); misses > w.misses*n+strayMisses {
+		r.Fatalf("%s: %d requests had %.0f misses in Redis", c.name, requests, misses)
+	}
+	return sample{
+		perSecond:       perSecond,
+		backendCommands: grown("total_commands_processed") / n,
+		proxyCPU:        grown(proxyCPU) / n,
+		backendCPU:      1e6 * (after.CPUSeconds() - before.CPUSeconds()) / n,
+	}
+}
+
+// warmUp makes more and more requests for about a turn's time, and returns the last rate.
+func (c contender) warmUp(r *rig.Rig, w row) (perSecond float64) {
+	requests := w.requestsIn(time.Second, 200)
+	for start := time.Now(); perSecond == 0 || time.Since(start) < r.Time*3/4; {
+		perSecond = min(c.measure(r, w, requests).perSecond, 1000*float64(requests)) // redis-benchmark counts whole milliseconds.
+		requests = w.requestsIn(r.Time/3, perSecond)
+	}
+	return perSecond
+}
+
+// requestsIn returns how many requests fill a time, since redis-benchmark runs only for a number of them.
+func (w row) requestsIn(d time.Duration, perSecond float64) int {
+	batch := w.clients * w.pipeline
+	return batch * max(1, int(perSecond*d.Seconds())/batch)
+}
+
+// startSecondApp sends 100 commands a second until the rig ends. They are writes, which no cache can answer.
+func startSecondApp(r *rig.Rig, via route) {
+	at := via.Endpoint
+	if at.User != "" {
+		at.User = secondApp
+	}
+	c := r.Dial(at)
+	key := data{keys: 20, key: "second:" + random}.fillOwn(c)[0]
+	go func() {
+		ticker := time.NewTicker(10 * time.Millisecond)
+		defer ticker.Stop()
+		for range ticker.C {
+			_, err := c.Call("SET", key, "x")
+			if r.Context().Err() != nil {
+				return
+			}
+			r.Must(err)
+		}
+	}()
+}

@@ -43,8 +43,8 @@ func Scripts(r *rig.Rig) {
 
 // compareScript runs every round of one load, on servers of its own.
 func compareScript(r *rig.Rig, load scriptLoad) scriptResult {
-	backend := r.StartRedis()
-	routes := []route{plain: directRoute(backend), wrapped: startGateway(r, backend)}
+	b := startBackend(r, setting{})
+	routes := []route{plain: directRoute(b), wrapped: startGateway(r, b, setting{}, "")}
 	for _, via := range routes {
 		measureScript(r, via, load) // to warm up
 	}
@@ -63,7 +63,7 @@ func compareScript(r *rig.Rig, load scriptLoad) scriptResult {
 // measureScript charges every script that Redis ran to the load's runs, so the few others with which a worker
 // starts and stops count too. It fails unless each run did its work.
 func measureScript(r *rig.Rig, via route, load scriptLoad) cost {
-	backend := r.Dial(via.backend)
+	backend := r.Dial(via.backend.nodes[0])
 	defer backend.Close()
 	backend.Do("FLUSHALL", "SYNC")
 	cmd := load.prepare(r, via.Endpoint)

@@ -32,12 +32,12 @@ func scriptLoads(jobs int) []scriptLoad {
 		{
 			title: "One GET", runs: 10 * jobs, witness: "get", maxAdded: 2,
 			prepare: func(r *rig.Rig, at rig.Endpoint) *exec.Cmd {
-				w := workload{clients: 50, valueSize: 64, keys: 10_000}
+				w := data{keys: 10_000, size: 64}
 				c := r.Dial(at)
 				defer c.Close()
 				w.fill(c)
 				digest := c.Do("SCRIPT", "LOAD", "return redis.call('GET', KEYS[1])").Text
-				return r.LoadGenerator(at, "-q -n %d -c %d -r %d EVALSHA %s 1 key:__rand_int__", 10*jobs, w.clients, w.keys, digest)
+				return r.LoadGenerator(at, "-q -n %d -c 50 -r %d EVALSHA %s 1 key:__rand_int__", 10*jobs, w.keys, digest)
 			},
 		},
 		{

@@ -1,6 +1,8 @@
 package rig
 
 import (
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"net"
 	"os"
@@ -17,7 +19,11 @@ import (
 const patience = 5 * time.Minute
 
 // An Endpoint is where a client connects, and how it logs in.
-type Endpoint struct{ Addr, User, Password string }
+type Endpoint struct {
+	Addr, User, Password string
+	// CA is the file of the authority to trust, if the endpoint takes TLS.
+	CA string
+}
 
 // A Conn is one connection. An error that its user does not expect ends the rig.
 type Conn struct {
@@ -30,7 +36,16 @@ type Conn struct {
 }
 
 // Dial connects and logs in. It sends no greeting, since twemproxy would hang up on that.
-func (r *Rig) Dial(at Endpoint) *Conn { return r.logIn(r.Connect(at), at) }
+func (r *Rig) Dial(at Endpoint) *Conn {
+	if at.CA == "" {
+		return r.logIn(r.Connect(at), at)
+	}
+	authority, err := os.ReadFile(at.CA)
+	r.Must(err)
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(authority)
+	return r.logIn(tls.Client(r.Connect(at), &tls.Config{RootCAs: roots, ServerName: "localhost"}), at)
+}
 
 // Connect opens a bare connection until the rig ends.
 func (r *Rig) Connect(at Endpoint) *net.TCPConn {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os/exec"
+	"regexp"
 	"strings"
 	"time"
 
@@ -18,14 +19,15 @@ import (
 
 // Options are the flags of the bench command, whose help explains them.
 type Options struct {
-	Sublet, Baseline, Redis, TargetRedis, Nutcracker, Benchmark, NodeModules string
+	Sublet, Baseline, Redis, TargetRedis, Nutcracker, Predixy, Benchmark, NodeModules string
 
 	Rounds         int
 	Time, Expiries time.Duration
 
-	Workloads, Commands, Floods, JobNames []string
-	IdleClients, Jobs, Keys, Writers      int
-	Large                                 bool
+	Rows                             *regexp.Regexp
+	Routes, Floods, JobNames         []string
+	IdleClients, Jobs, Keys, Writers int
+	Large                            bool
 }
 
 // A Rig owns the processes and connections of one measurement.
@@ -95,6 +97,9 @@ func (r *Rig) LoadGenerator(at Endpoint, format string, args ...any) *exec.Cmd {
 	cmd := exec.Command(r.Benchmark, "-h", "127.0.0.1", "-p", proctest.Port(at.Addr))
 	if at.User != "" {
 		cmd.Args = append(cmd.Args, "--user", at.User, "-a", at.Password)
+	}
+	if at.CA != "" {
+		cmd.Args = append(cmd.Args, "--tls", "--cacert", at.CA)
 	}
 	cmd.Args = append(cmd.Args, strings.Fields(fmt.Sprintf(format, args...))...)
 	return cmd

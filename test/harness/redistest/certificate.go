@@ -19,13 +19,13 @@ import (
 
 // Certificate writes a fresh certificate for 127.0.0.1 and localhost, and its
 // key. It is its own authority, and serves for clients too.
-func Certificate(t testing.TB) (certFile, keyFile string) {
+func Certificate(t proctest.TB) (certFile, keyFile string) {
 	t.Helper()
 	return CertificateFor(t, "127.0.0.1", "localhost")
 }
 
 // CertificateFor is Certificate for just these hosts, which may be none.
-func CertificateFor(t testing.TB, hosts ...string) (certFile, keyFile string) {
+func CertificateFor(t proctest.TB, hosts ...string) (certFile, keyFile string) {
 	t.Helper()
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
