@@ -126,7 +126,7 @@ func (s *street) strikeAddress(what string, fault func(old, next *redistest.Serv
 
 func (s *street) strikeShard(what string, slot int, fault, revive func(*redistest.Server)) {
 	old := s.cluster.Owner(slot)
-	replica := replicaOf(s.cluster, old)
+	replica := s.cluster.ReplicaOf(old)
 	s.strike(what, old, func() { fault(old) }, func() {
 		replica.Do("CLUSTER", "FAILOVER", "TAKEOVER")
 		awaitSameSlots(s, s.cluster, old)

@@ -64,14 +64,9 @@ func offset(s *redistest.Server) int {
 	return n
 }
 
-func replicaOf(cluster *redistest.Cluster, primary *redistest.Server) *redistest.Server {
-	port := proctest.Port(primary.Addr)
-	return cluster.Nodes[slices.IndexFunc(cluster.Nodes, func(s *redistest.Server) bool { return replication(s)["master_port"] == port })]
-}
-
 // crash kills or freezes a primary once its replica has all that was acknowledged before the call.
 func (w *world) crash(primary *redistest.Server, hang bool) {
-	replica := replicaOf(w.cluster, primary)
+	replica := w.cluster.ReplicaOf(primary)
 	from := time.Now()
 	written := offset(primary)
 	redistest.Eventually(w, "the replica to catch up", func() bool { return offset(replica) >= written })

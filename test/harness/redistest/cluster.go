@@ -118,6 +118,19 @@ func (c *Cluster) Owner(slot int) (owner *Server) {
 	return owner
 }
 
+// ReplicaOf returns the running node that follows a primary, waiting for one if need be.
+func (c *Cluster) ReplicaOf(primary *Server) *Server {
+	c.t.Helper()
+	at := -1
+	Eventually(c.t, "the primary to have a replica", func() bool {
+		at = slices.IndexFunc(c.Nodes, func(s *Server) bool {
+			return s.Running() && strings.Contains(s.Do("INFO", "replication").Text, "master_port:"+proctest.Port(primary.Addr)+"\r")
+		})
+		return at >= 0
+	})
+	return c.Nodes[at]
+}
+
 // A Migration is a slot on its way from one primary to another.
 type Migration struct {
 	c        *Cluster
