@@ -42,10 +42,27 @@ func (c contender) counters(r *rig.Rig) rig.Info {
 			sums[name] += n
 		}
 	}
-	if c.proxy != nil && runtime.GOOS == "linux" {
-		sums[proxyCPU] = float64(cpuTime(r, c.proxy)) / float64(time.Microsecond)
-	}
+	sums[proxyCPU] = float64(c.cpuTime(r)) / float64(time.Microsecond)
 	return sums
+}
+
+// cpuTime returns how long the proxy has run, or 0 if there is none or the system does not say.
+func (c contender) cpuTime(r *rig.Rig) time.Duration {
+	if c.proxy == nil || runtime.GOOS != "linux" {
+		return 0
+	}
+	return cpuTime(r, c.proxy)
+}
+
+// settle waits until the proxy is idle. Work that it has put off then counts
+// as its own CPU time, and does not slow the route whose turn is next.
+func (c contender) settle(r *rig.Rig) {
+	const look = 5 * time.Millisecond
+	r.Await(c.name+" to be idle", func() bool {
+		before := c.cpuTime(r)
+		time.Sleep(look)
+		return c.cpuTime(r)-before < look/10
+	})
 }
 
 // measure makes requests. It fails unless Redis's own counters show that the writes
@@ -59,6 +76,7 @@ func (c contender) measure(r *rig.Rig, w row, requests int) sample {
 	}
 	before := c.counters(r)
 	perSecond := c.send(requests)
+	c.settle(r)
 	after := c.counters(r)
 
 	grown := func(name string) float64 { return after[name] - before[name] }

@@ -99,8 +99,10 @@ func delay(to, from net.Conn, by time.Duration) {
 			packets <- packet{bytes.Clone(buf[:n]), time.Now().Add(by)}
 		}
 	}()
+	sleep, free := newAlarm()
+	defer free()
 	for p := range packets {
-		time.Sleep(time.Until(p.due))
+		sleep(time.Until(p.due))
 		if _, err := to.Write(p.data); err != nil {
 			_ = from.Close()
 		}
