@@ -95,7 +95,8 @@ func rows() []row {
 		{name: "connect", title: "A new connection for each GET", data: cold, command: get, setting: setting{reconnects: true}, targets: targets{ofRedis: 0.8}},
 		{name: "tenants", title: "SET for 1,000 tenants on one login", data: tenants, command: set, writes: 1, setting: setting{tenants: true}},
 		{name: "tenants-p16", title: "SET for 1,000 tenants on one login", pipeline: 16, data: tenants, command: set, writes: 1, setting: setting{tenants: true}},
-		{name: "cluster-hot-p16", title: "Cluster: hot GET", pipeline: 16, data: hot, load: uniform(get), setting: setting{cluster: true}, without: noTwem, targets: targets{backendCommands: 0.1}},
+		// To learn that a slot has not moved, a gateway may ask for a key there that does not exist.
+		{name: "cluster-hot-p16", title: "Cluster: hot GET", pipeline: 16, data: hot, load: uniform(get), misses: 0.1, setting: setting{cluster: true}, without: noTwem, targets: targets{backendCommands: 0.1}},
 		{name: "cluster-set-p16", title: "Cluster: SET for 1,000 tenants", pipeline: 16, data: tenants, load: uniform(set), writes: 1, setting: setting{cluster: true, tenants: true}, without: noTwem},
 		// With more clients the relay would be the bottleneck of Redis directly, for which it carries a connection each.
 		{name: "distant", title: "GET, backend 1 ms away", clients: 10, data: cold, command: get, setting: setting{distant: true}},
