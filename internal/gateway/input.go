@@ -114,6 +114,7 @@ func (in *input) run(data []byte) (used int) {
 		}
 		used += size
 		in.ahead.pass(size)
+		t.loop.Hasten()
 	}
 	// The arguments point into data, which may be huge, and must not keep it alive.
 	t.call.release()

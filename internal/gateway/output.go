@@ -14,10 +14,12 @@ import (
 // by one for each reply, and closes when replies turn out to be large.
 const (
 	firstWindow = 8
-	maxWindow   = 128
+	maxWindow   = 1024
 	windowBytes = 8 << 20 // of replies, if they are like the last
 	maxInFlight = 1 << 20 // bytes of commands
 	maxBacklog  = 1 << 20 // bytes of output that the client has not read
+	// pendingKept is how many commands a session keeps space for, once a longer pipeline has passed.
+	pendingKept = 128
 	// maxSubscriberBacklog is Redis's own default for a subscriber's output.
 	maxSubscriberBacklog = 32 << 20
 )

@@ -265,6 +265,8 @@ func (s *session) sweep() {
 		s.out.pending.Shrink()
 		s.backend.trim()
 		s.shield.trim()
+	default:
+		s.out.pending.Trim(pendingKept)
 	}
 }
 

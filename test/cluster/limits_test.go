@@ -118,9 +118,9 @@ func TestAMessageInATransactionIsChargedWhereItsSubscribersAre(t *testing.T) {
 func TestEachShardHasItsOwnBoundOnWhatIsInFlight(t *testing.T) {
 	meters := new(counter.Registry)
 	w := start(t, func(s *gatewaytest.Setup) { s.Counters = meters })
-	w.login("shop").Want("SET k v", "+OK") // With a neighbour, the bound is 96.
+	w.login("shop").Want("SET k v", "+OK") // With a neighbour, the bound is 384.
 	var clients []*redistest.Client
-	for range 90 {
+	for range 200 {
 		clients = append(clients, w.login("billing"))
 	}
 	request := ""
@@ -136,7 +136,7 @@ func TestEachShardHasItsOwnBoundOnWhatIsInFlight(t *testing.T) {
 	}
 	for _, tenant := range apart() {
 		sent := &meters.App(keyspace.Name{Env: "prod", App: "billing"}).Tenant([]byte(tenant)).Commands
-		redistest.Eventually(t, "all to be sent", func() bool { return sent.Load() == 91 })
+		redistest.Eventually(t, "all to be sent", func() bool { return sent.Load() == 201 })
 	}
 	for _, node := range w.Nodes {
 		node.Thaw()

@@ -42,6 +42,9 @@ type Conn struct {
 	paused     bool
 	eof        bool
 
+	leads   bool
+	commits uint8 // since it was last written, if it leads
+
 	gathering bool
 	listed    bool  // among the loop's gathered
 	steps     uint8 // how many gatherSteps its output has waited in
@@ -108,6 +111,7 @@ func (c *Conn) Commit(appended []byte) {
 		tail := c.out.tail
 		tail.data = tail.data[:len(tail.data)+len(appended)]
 		c.out.size += len(appended)
+		c.countCommit()
 		c.markDirty()
 	}
 }
@@ -209,8 +213,23 @@ func (c *Conn) flush() {
 	if c.driverConn == nil || c.state >= lingering {
 		return
 	}
+	sent, err := c.send()
+	switch {
+	case err != nil:
+		c.fail(err)
+	case c.state == finishing && c.Buffered() == 0 && c.eof:
+		c.fail(io.ErrClosedPipe)
+	case c.state == finishing && c.Buffered() == 0:
+		c.state = lingering
+		c.driverConn.closeWrite()
+	case sent > 0:
+		c.handler.Sent(sent)
+	}
+}
+
+// send writes what the socket takes of the queue.
+func (c *Conn) send() (sent int, err error) {
 	before, queue := c.Buffered(), &c.out
-	var err error
 	for again := true; again; {
 		if c.tls != nil {
 			queue = &c.tls.out
@@ -222,15 +241,5 @@ func (c *Conn) flush() {
 		}
 		again = err == nil && queue.size == 0 && c.out.size > 0
 	}
-	switch {
-	case err != nil:
-		c.fail(err)
-	case c.state == finishing && c.Buffered() == 0 && c.eof:
-		c.fail(io.ErrClosedPipe)
-	case c.state == finishing && c.Buffered() == 0:
-		c.state = lingering
-		c.driverConn.closeWrite()
-	case before > c.Buffered():
-		c.handler.Sent(before - c.Buffered())
-	}
+	return before - c.Buffered(), err
 }

@@ -56,6 +56,7 @@ type Loop struct {
 	driver   driver
 	pool     pool
 	dirty    []*Conn
+	ripe     []*Conn // see Hasten
 	deferred []Task
 	spare    []Task
 	plain    []byte // for what TLS decrypts
@@ -155,6 +156,7 @@ func (l *Loop) runDeferred() {
 }
 
 func (l *Loop) flush() {
+	l.sendLeaders()
 	for i := 0; i < len(l.dirty); i++ {
 		c := l.dirty[i]
 		l.dirty[i] = nil

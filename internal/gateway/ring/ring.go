@@ -14,9 +14,7 @@ func (q *Queue[T]) Len() int { return q.size }
 // and Back, it is valid until the queue next changes.
 func (q *Queue[T]) Push() *T {
 	if q.size == len(q.slots) {
-		slots := make([]T, max(2*q.size, 1))
-		copy(slots[copy(slots, q.slots[q.head:]):], q.slots[:q.head])
-		q.slots, q.head = slots, 0
+		q.resize(max(2*q.size, 1))
 	}
 	q.size++
 	return q.Back()
@@ -43,4 +41,18 @@ func (q *Queue[T]) Shrink() {
 	if q.size == 0 {
 		*q = Queue[T]{}
 	}
+}
+
+// Trim frees the space beyond so many values, if the queue holds no more. That must be a power of two.
+func (q *Queue[T]) Trim(keep int) {
+	if q.size <= keep && len(q.slots) > keep {
+		q.resize(keep)
+	}
+}
+
+func (q *Queue[T]) resize(length int) {
+	slots := make([]T, length)
+	copied := copy(slots, q.slots[q.head:])
+	copy(slots[copied:], q.slots[:q.head])
+	q.slots, q.head = slots, 0
 }

@@ -18,12 +18,17 @@ const (
 	// loneLoad is for a namespace that has had the thread to itself for contendedFor.
 	loneLoad     = 2048
 	contendedFor = 30 * time.Second
-	// sharedLoad is otherwise divided among an app's busy namespaces. A distant
-	// backend needs more in flight to be kept busy: one more for each loadPer of
-	// the round trip.
-	sharedLoad = 96
-	loadPer    = 4 * time.Microsecond
-	leastLoad  = 2
+	// Otherwise an app's busy namespaces divide sharedLoad, which a neighbour's every command waits
+	// behind. Batches so small cost a fifth of the throughput. So while the neighbours send little,
+	// and lose little by the wait, they divide sparseLoad.
+	sharedLoad, sparseLoad = 96, 384
+	// Neighbours send little while the thread changes between namespaces under sparseChanges times in a sparsePeriod.
+	sparseChanges, sparsePeriod = 50, 100 * time.Millisecond
+	crowdedFor                  = time.Second // after that is no longer so
+	// A distant backend needs more in flight to be kept busy: one more for each so much of the round trip.
+	sharedPer, sparsePer = 4 * time.Microsecond, time.Microsecond
+	farthest             = 10 * time.Millisecond // A longer round trip earns no more.
+	leastLoad            = 2
 	// ScriptLoad is what a script weighs beyond its size.
 	ScriptLoad = 8
 )
@@ -43,6 +48,9 @@ type Scheduler struct {
 	now            time.Duration
 	last           *Queue // to be asked for a turn
 	contendedUntil time.Duration
+	changes        int // between namespaces, since countedFrom
+	countedFrom    time.Duration
+	crowdedUntil   time.Duration
 	busy           map[appShard]*int
 }
 
@@ -56,6 +64,18 @@ func New(loop Loop) *Scheduler { return &Scheduler{loop: loop, busy: map[appShar
 
 // SetTime tells it the thread's time.
 func (s *Scheduler) SetTime(now time.Duration) { s.now = now }
+
+// noteChange notes that a command is of another namespace than the last.
+func (s *Scheduler) noteChange() {
+	s.contendedUntil = s.now + contendedFor
+	if s.now-s.countedFrom >= sparsePeriod {
+		s.changes, s.countedFrom = 0, s.now
+	}
+	s.changes++
+	if s.changes >= sparseChanges {
+		s.crowdedUntil = s.now + crowdedFor
+	}
+}
 
 // A Queue is one namespace's share of the way to its backends.
 type Queue struct {
@@ -88,7 +108,7 @@ type ShardLoad struct {
 func (l *ShardLoad) Admit(c Client) bool {
 	if q, s := l.queue, l.queue.scheduler; s.last != q {
 		if s.last != nil && s.last.name != q.name {
-			s.contendedUntil = s.now + contendedFor
+			s.noteChange()
 		}
 		s.last = q
 	}
@@ -105,10 +125,16 @@ func (l *ShardLoad) hasRoom() bool {
 	case l.load < leastLoad:
 		return true
 	case s.now >= s.contendedUntil:
-		return l.load < loneLoad
+		return l.fits(l.load, loneLoad, sparsePer)
+	case s.now >= s.crowdedUntil:
+		return l.fits(l.weight(), sparseLoad, sparsePer)
 	default:
-		return l.weight() < sharedLoad+int(l.queue.roundTrip()/loadPer)
+		return l.fits(l.weight(), sharedLoad, sharedPer)
 	}
+}
+
+func (l *ShardLoad) fits(load, bound int, per time.Duration) bool {
+	return load < bound || load < bound+int(min(l.queue.roundTrip(), farthest)/per)
 }
 
 func (l *ShardLoad) callNext() {

@@ -45,28 +45,42 @@ func flood(q *scheduler.Queue) (sent *int) {
 	return sent
 }
 
+// alternate has two queues ask for so many turns each, one after the other.
+func alternate(a, b *scheduler.Queue, turns int) {
+	for range turns {
+		a.Shard(0).Admit(new(client))
+		b.Shard(0).Admit(new(client))
+	}
+}
+
 func TestLoadInFlightIsBounded(t *testing.T) {
 	for _, tc := range []struct {
 		name        string
 		app, tenant string // the neighbour, which has one command in flight
+		commands    int    // that it has sent before, between the other's
 		since       time.Duration
 		roundTrip   time.Duration
 		want        int
 	}{
 		{name: "alone", want: 2048},
-		{name: "beside another app", app: "blog", want: 96},
-		{name: "beside a tenant of the same app", app: "shop", tenant: "b", want: 48},
-		{name: "with a distant backend", app: "blog", roundTrip: time.Millisecond, want: 96 + 250},
-		{name: "soon after a neighbour", app: "blog", since: 29 * time.Second, want: 96},
+		{name: "alone, with a distant backend", roundTrip: time.Millisecond, want: 2048 + 1000},
+		{name: "beside a busy app", app: "blog", commands: 25, want: 96},
+		{name: "beside a busy tenant of the same app", app: "shop", tenant: "b", commands: 25, want: 48},
+		{name: "beside a busy app, with a distant backend", app: "blog", commands: 25, roundTrip: time.Millisecond, want: 96 + 250},
+		{name: "a second after it was busy", app: "blog", commands: 25, since: time.Second, want: 384},
+		{name: "beside an app that sends little", app: "blog", commands: 20, want: 384},
+		{name: "beside a tenant that sends little", app: "shop", tenant: "b", want: 192},
+		{name: "beside that app, with a distant backend", app: "blog", roundTrip: time.Millisecond, want: 384 + 1000},
+		{name: "with a very distant backend", app: "blog", roundTrip: time.Second, want: 384 + 10_000},
+		{name: "soon after a neighbour", app: "blog", since: 29 * time.Second, want: 384},
 		{name: "long after a neighbour", app: "blog", since: 30 * time.Second, want: 2048},
 	} {
 		s := scheduler.New(new(loop))
 		q := newQueue(s, "shop", "a", tc.roundTrip)
 		if tc.app != "" {
 			neighbour := newQueue(s, tc.app, tc.tenant, 0)
-			neighbour.Shard(0).Admit(new(client))
+			alternate(neighbour, q, tc.commands+1)
 			neighbour.Shard(0).Add(1)
-			q.Shard(0).Admit(new(client))
 		}
 		s.SetTime(tc.since)
 		if got := *flood(q); got != tc.want {
@@ -79,6 +93,7 @@ func TestFloodDoesNotStarveAQuietQueue(t *testing.T) {
 	l := new(loop)
 	s := scheduler.New(l)
 	loud, quiet := newQueue(s, "shop", "loud", 0), newQueue(s, "shop", "quiet", 0)
+	alternate(loud, quiet, 50)
 	sent, answered := flood(loud), 0
 	for round := range 10 {
 		if !quiet.Shard(0).Admit(new(client)) {

@@ -72,6 +72,7 @@ func (p *Pool) Shared(proto resp.Proto) *Conn {
 	slot := &p.shared[proto-resp.RESP2]
 	if *slot == nil {
 		*slot = p.open(proto)
+		(*slot).transport.Lead()
 	}
 	return *slot
 }
