@@ -1,6 +1,8 @@
 package gateway
 
 import (
+	"time"
+
 	"github.com/sublet/sublet/internal/gateway/ring"
 	"github.com/sublet/sublet/internal/gateway/scheduler"
 	"github.com/sublet/sublet/internal/gateway/upstream"
@@ -14,12 +16,14 @@ import (
 // by one for each reply, and closes when replies turn out to be large.
 const (
 	firstWindow = 8
-	maxWindow   = 1024
+	usualWindow = 128
 	windowBytes = 8 << 20 // of replies, if they are like the last
 	maxInFlight = 1 << 20 // bytes of commands
 	maxBacklog  = 1 << 20 // bytes of output that the client has not read
-	// pendingKept is how many commands a session keeps space for, once a longer pipeline has passed.
-	pendingKept = 128
+	// While a pipeline of small replies waits for the window, that opens to deepWindow, so that the backend has one half
+	// while the thread has the other. It gains one more for each windowPer of the round trip, up to maxWindow.
+	deepWindow, maxWindow = 2 * usualWindow, 1024
+	windowPer             = time.Microsecond
 	// maxSubscriberBacklog is Redis's own default for a subscriber's output.
 	maxSubscriberBacklog = 32 << 20
 )
@@ -239,13 +243,30 @@ func (o *output) Unanswered(fault upstream.Fault) {
 // Holding is for a multi-connection, whose waiting replies count as the session's memory.
 func (o *output) Holding() { o.s.wake() }
 
+// adjustWindow takes in the size of a reply.
+func (o *output) adjustWindow(size int) {
+	if o.window < usualWindow || (!o.s.in.starved && o.window < o.widestWindow()) {
+		o.window++
+	}
+	if size > windowBytes/maxWindow {
+		o.window = min(o.window, max(windowBytes/size, 1))
+	}
+}
+
+func (o *output) widestWindow() int {
+	return min(deepWindow+int(o.s.serverInfo().RoundTrip/windowPer), maxWindow)
+}
+
+// narrow takes back what a deep pipeline was given. One that goes on earns it again in a few round trips.
+func (o *output) narrow() {
+	o.window = min(o.window, usualWindow)
+	o.pending.Trim(usualWindow)
+}
+
 // complete ends one reply to the oldest pending command.
 func (o *output) complete() {
 	s, p := o.s, o.pending.Front()
-	o.window = min(o.window+1, maxWindow)
-	if p.got > windowBytes/maxWindow {
-		o.window = min(o.window, max(windowBytes/p.got, 1))
-	}
+	o.adjustWindow(p.got)
 	if p.onReply == nil {
 		p.shard.NoteReply(p.got)
 	}

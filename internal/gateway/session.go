@@ -247,6 +247,7 @@ func (s *session) close() {
 // sweep does what waits on time.
 func (s *session) sweep() {
 	t := s.thread
+	s.out.narrow()
 	switch {
 	case s.state == closing:
 		if s.conn.Buffered() == 0 {
@@ -265,8 +266,6 @@ func (s *session) sweep() {
 		s.out.pending.Shrink()
 		s.backend.trim()
 		s.shield.trim()
-	default:
-		s.out.pending.Trim(pendingKept)
 	}
 }
 
