@@ -196,8 +196,8 @@ func (c *call) sendTimed() outcome {
 	if c.handler.exec {
 		counters = s.tx.counters(counters)
 	}
-	if shared := c.shard.node.Time(); turn == nil && shared.Engaged() {
-		shared.NoteQuick(c.timeOwner())
+	if turn == nil {
+		c.noteQuick()
 	}
 	switch {
 	case quick == nil:
@@ -224,6 +224,13 @@ func (c *call) sendTimed() outcome {
 		m.end(0)
 	}
 	return result
+}
+
+// noteQuick tells the slow commands of others that there is somebody to give way to.
+func (c *call) noteQuick() {
+	if shared := c.shard.node.Time(); shared.Engaged() {
+		shared.NoteQuick(c.timeOwner())
+	}
 }
 
 // due reports whether a command of the kind is to be timed.

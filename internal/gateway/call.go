@@ -51,6 +51,7 @@ type call struct {
 	unspentOthers   map[string]int // see transaction.others
 
 	// From schedule and admit.
+	cached  bool // it goes to the read cache
 	kind    kind
 	quick   *quickKind // nil unless it may be slow
 	reply   expectedReply
@@ -95,7 +96,7 @@ func (c *call) begin(s *session, spec *command.Spec, args [][]byte, db int) {
 	c.queued = s.tx != nil && !c.handler.inMulti
 	c.parsed, c.forwarded, c.dedicated, c.verdict = false, false, false, admission.Allow
 	c.tenant, c.reply.room = nil, nil
-	c.quick = nil
+	c.quick, c.cached = nil, false
 	c.wasPutOff, c.unspent, c.unspentOthers, c.shielded = false, nil, nil, nil
 	if s.ns == nil {
 		c.counters, c.At = nil, nil

@@ -44,13 +44,31 @@ func (b *backendConns) use(dedicated bool) bool {
 		b.dedicated = s.ns.direct.Take(s.proto, b)
 	default:
 		shared := b.shared()
-		if shared != b.current && owed {
+		if owed && (shared != b.current || shared.Fronted()) {
 			return false
 		}
+		shared.UseFronts(false)
 		b.current = shared
 		return true
 	}
 	b.current = b.dedicated
+	return true
+}
+
+// useFront is use for a read that may go to the read cache, by a session with no dedicated connection.
+func (b *backendConns) useFront() bool {
+	s := b.s
+	var front *upstream.Conn
+	if s.ns.direct != nil {
+		front = s.ns.direct.Front(s.proto)
+	} else {
+		front = b.shared()
+	}
+	if s.out.pending.Len() > 0 {
+		return front == b.current && front.Fronted()
+	}
+	front.UseFronts(true)
+	b.current = front
 	return true
 }
 

@@ -23,6 +23,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sublet/sublet/internal/gateway/readcache"
+
 	"github.com/sublet/sublet/internal/gateway/ban"
 	"github.com/sublet/sublet/internal/gateway/budget"
 	"github.com/sublet/sublet/internal/gateway/eventloop"
@@ -66,6 +68,8 @@ type Config struct {
 	BackendTimeout time.Duration
 	// BufferLimit bounds the bytes held for all clients together.
 	BufferLimit int64
+	// ReadCache is for all threads together. Left zero, there is none.
+	ReadCache readcache.Config
 }
 
 // A Gateway serves clients on any number of listeners.
@@ -182,6 +186,7 @@ func (g *Gateway) Apply(config Config) {
 	g.budget.SetLimit(cmp.Or(config.BufferLimit, DefaultBufferLimit))
 	g.refresh(func(v *snapshot) {
 		v.directory, v.backends, v.loginTimeout = config.Directory, backends, cmp.Or(config.LoginTimeout, DefaultLoginTimeout)
+		v.readCache = config.ReadCache
 		v.reloads++
 	})
 	for _, b := range old {

@@ -29,6 +29,7 @@ type handler struct {
 	readsScripts    bool // needs the namespace's scripts
 	evaluates       bool // runs a client's script
 	checksNames     bool // applies the login's rules itself
+	cached          bool // the read cache may answer it
 	exec            bool
 }
 
@@ -62,6 +63,8 @@ func handlerTable() map[string]handler {
 		"asking":             {answer: cmdNoCluster},
 		"readonly readwrite": {answer: cmdReadMode},
 		"wait waitaof":       {run: cmdWait, queuedAsIs: true},
+
+		"get mget": {cached: true},
 
 		"cluster|help cluster|keyslot": {plan: planClusterCommand},
 

@@ -39,6 +39,9 @@ func (c *call) run() outcome {
 	if result := c.admit(); result != proceed {
 		return result
 	}
+	if c.cached {
+		return c.sendCached()
+	}
 	c.shield()
 	return c.sendTimed()
 }
@@ -211,7 +214,7 @@ func (c *call) schedule() outcome {
 		return proceed
 	case !c.hasNames():
 		return retryLater
-	case !s.backend.use(c.dedicated || c.size > largeRequest || (h.translate != nil && c.onProbation())):
+	case !c.useCache() && !s.backend.use(c.dedicated || c.size > largeRequest || (h.translate != nil && c.onProbation())):
 		return s.suspend(waitReplies)
 	case !c.awaitTime():
 		return s.suspend(waitTime)

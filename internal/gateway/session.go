@@ -42,6 +42,8 @@ type session struct {
 	waits  waitReason
 	woken  bool
 
+	cacheUse cacheUse
+
 	login
 	clientOptions
 	client clientInfo

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sublet/sublet/internal/gateway/readcache"
+
 	"github.com/sublet/sublet/internal/gateway/upstream"
 	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
@@ -20,6 +22,7 @@ type snapshot struct {
 	directory    *settings.Directory
 	backends     map[string]*backend
 	loginTimeout time.Duration
+	readCache    readcache.Config
 	reloads      int
 	holds        Holds
 
@@ -53,7 +56,7 @@ func (g *Gateway) refresh(change func(*snapshot)) {
 	}
 	old := g.snapshot.Load()
 	next := &snapshot{
-		directory: old.directory, backends: old.backends, loginTimeout: old.loginTimeout, reloads: old.reloads, holds: old.holds,
+		directory: old.directory, backends: old.backends, loginTimeout: old.loginTimeout, readCache: old.readCache, reloads: old.reloads, holds: old.holds,
 		states: map[*backend]*backendState{}, apps: map[keyspace.Name]*appState{},
 	}
 	if change != nil {

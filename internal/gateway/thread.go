@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sublet/sublet/internal/gateway/readcache"
+
 	"github.com/sublet/sublet/internal/cacheentry"
 	"github.com/sublet/sublet/internal/gateway/eventloop"
 	"github.com/sublet/sublet/internal/gateway/notify"
@@ -58,6 +60,8 @@ type ioThread struct {
 	seed    maphash.Seed
 	unlink  []byte // the word
 
+	cache      *readcache.Cache
+	cacheHits  int
 	plainHits  plainHits
 	leaseWaits leaseWaits
 
@@ -107,6 +111,7 @@ func newIOThread(g *Gateway) (*ioThread, error) {
 		namespaces: map[keyspace.Name]*namespace{},
 		operated:   map[keyspace.Name]*namespace{},
 		scheduler:  scheduler.New(loop),
+		cache:      readcache.New(loop, g.options.Loops, isFastReadKey),
 		times:      newThreadTimes(),
 		paused:     waitList{why: waitMove},
 		needMemory: waitList{why: waitMemory},
@@ -164,6 +169,7 @@ func (t *ioThread) tick() {
 	t.needMemory.resumeAll() // Some may have waited too long.
 	t.times.trial.resumeAll()
 	t.pingFeeds()
+	t.cache.Tick(tick)
 	t.auditLua()
 	for _, at := range t.sites {
 		at.Tick(tick)
@@ -184,6 +190,7 @@ func (t *ioThread) Retry() { t.loop.Post(t.needMemory.resumeAll) }
 func (t *ioThread) apply(next *snapshot) {
 	old, reloaded := t.sites, next.reloads != t.snapshot.reloads
 	t.snapshot, t.sites = next, map[*backend]*site{}
+	t.cache.Configure(next.readCache)
 	for b, state := range next.states {
 		at := old[b]
 		delete(old, b)

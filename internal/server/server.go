@@ -214,6 +214,7 @@ func (s *server) applyToGateway(cfg *config.Config) {
 		LoginTimeout:   cfg.Timeouts.Login,
 		BackendTimeout: cfg.Timeouts.Backend,
 		BufferLimit:    cfg.Buffers,
+		ReadCache:      cfg.ReadCache,
 	})
 }
 

@@ -61,6 +61,7 @@ type Loop struct {
 	spare    []Task
 	plain    []byte // for what TLS decrypts
 	gathered gathered
+	turn     uint64
 	stopped  bool
 
 	mu        sync.Mutex
@@ -98,9 +99,13 @@ func (l *Loop) run() {
 			l.runPosted()
 		}
 		l.runDeferred()
+		l.turn++
 		l.flush()
 	}
 }
+
+// Turn returns a number that stays the same for as long as nothing that Commit has queued meanwhile can have left.
+func (l *Loop) Turn() uint64 { return l.turn }
 
 // Post runs fn on the loop. It reports false, and does not, if the loop has been stopped.
 func (l *Loop) Post(fn func()) bool { return l.post(fn, false) }

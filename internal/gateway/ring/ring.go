@@ -36,6 +36,13 @@ func (q *Queue[T]) Pop() {
 	q.head, q.size = (q.head+1)&(len(q.slots)-1), q.size-1
 }
 
+// PopBack removes the newest value.
+func (q *Queue[T]) PopBack() {
+	var zero T
+	*q.Back() = zero
+	q.size--
+}
+
 // Shrink frees the space of an empty queue.
 func (q *Queue[T]) Shrink() {
 	if q.size == 0 {

@@ -88,6 +88,7 @@ type Conn struct {
 	Spent bool
 
 	multi           *multiConn // nil for a connection to one server
+	front           Front      // set for the way to one
 	parent          *Conn      // the multi-connection of which it is a dedicated part
 	scripts         map[[40]byte]bool
 	transport       eventloop.Conn
@@ -130,6 +131,10 @@ func (c *Conn) patient() bool { return c.modes().Blocking || c.modes().Subscribe
 func (c *Conn) Send(appended []byte, replies int) {
 	if c.multi != nil {
 		c.multi.send(appended, replies)
+		return
+	}
+	if c.front != nil {
+		c.front.Send(appended, replies)
 		return
 	}
 	receiver := c.separator.sender
@@ -267,6 +272,19 @@ func (c *Conn) Sent(int) {
 
 // Ended is for the loop.
 func (c *Conn) Ended(err error) { c.fail(Broken, err) }
+
+// FailIfOutdated fails a connection to a server that its node has left, and reports whether it did.
+func (c *Conn) FailIfOutdated() bool {
+	if !c.reached.outdated(c.pool.node) {
+		return false
+	}
+	fault, cause := Broken, context.Cause(c.reached.term)
+	if errors.Is(cause, errSilent) {
+		fault = TimedOut
+	}
+	c.fail(fault, cause)
+	return true
+}
 
 // fail closes the connection, since the order of its replies can no longer be trusted.
 func (c *Conn) fail(fault Fault, cause error) {

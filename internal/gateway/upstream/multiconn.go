@@ -56,7 +56,8 @@ func (r *Route) is(traits Traits) bool { return r.Traits&traits != 0 }
 // A command leaves once it cannot overtake an earlier one: when all that are in
 // flight went to the same server, or all only read, or all are Apart.
 type multiConn struct {
-	outer *Conn // what its user holds
+	outer   *Conn // what its user holds
+	fronted bool  // see UseFronts
 	// For the next Send.
 	route     Route
 	preload   *preload

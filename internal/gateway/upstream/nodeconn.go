@@ -44,9 +44,13 @@ func (m *multiConn) nodeConnTo(pool *Pool) *nodeConn {
 		m.nodeConns = append(m.nodeConns, &nodeConn{multi: m, pool: pool})
 	}
 	nc := m.nodeConns[at]
-	if c.owner == nil {
+	switch {
+	case m.fronted && nc.expected.Len() > 0: // The pool may have got a front since, which could overtake.
+	case m.fronted:
+		nc.conn = pool.Front(c.Proto)
+	case c.owner == nil:
 		nc.conn = pool.Shared(c.Proto)
-	} else if nc.conn == nil {
+	case nc.conn == nil:
 		nc.conn = pool.Take(c.Proto, nc)
 		nc.conn.parent = c
 	}

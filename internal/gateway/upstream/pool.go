@@ -1,8 +1,7 @@
 package upstream
 
 import (
-	"context"
-	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -23,6 +22,7 @@ type Pool struct {
 	node    *Node
 	loop    *eventloop.Loop
 	shared  [2]*Conn
+	fronts  [2]*Conn
 	idle    [2][]*Conn
 	conns   map[*Conn]struct{}
 
@@ -209,17 +209,7 @@ func (p *Pool) overdue(c *Conn) bool {
 
 // dropOutdated fails the connections to a server that the node has left.
 func (p *Pool) dropOutdated() {
-	var outdated []*Conn
-	for c := range p.conns {
-		if c.reached.outdated(p.node) {
-			outdated = append(outdated, c)
-		}
-	}
-	for _, c := range outdated { // Their receivers may open new connections.
-		fault, cause := Broken, context.Cause(c.reached.term)
-		if errors.Is(cause, errSilent) {
-			fault = TimedOut
-		}
-		c.fail(fault, cause)
+	for _, c := range slices.Collect(maps.Keys(p.conns)) { // Their receivers may open new connections.
+		c.FailIfOutdated()
 	}
 }

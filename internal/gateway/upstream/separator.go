@@ -54,6 +54,9 @@ func (c *Conn) Reserve(sender Receiver, party any, plain bool, size int) []byte 
 	if c.multi != nil {
 		return c.multi.reserve(sender, party, plain, size)
 	}
+	if c.front != nil {
+		return c.front.Reserve(sender, size)
+	}
 	s := &c.separator
 	if s.sender != sender && s.sender != nil && (s.risky || s.party != party) {
 		s.sender, s.risky = s, false

@@ -17,6 +17,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sublet/sublet/internal/gateway/readcache"
+
 	"github.com/sublet/sublet/internal/gateway"
 	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/redis/client"
@@ -37,6 +39,7 @@ const (
 
 	maxFileSize = 4 << 20
 	maxLoops    = 256
+	maxMinReads = 1_000_000
 	minBuffers  = 1 << 20
 	// An empty Redis uses a few megabytes, and refuses every write below that.
 	minMaxMemory = 16 << 20
@@ -55,6 +58,7 @@ type Config struct {
 	Loops     int
 	Timeouts  Timeouts
 	Buffers   int64
+	ReadCache readcache.Config
 	Digests   Digests
 }
 
@@ -114,9 +118,10 @@ func (v value) config() (*Config, error) {
 		return nil, err
 	}
 	c := &Config{
-		Loops:    1,
-		Buffers:  gateway.DefaultBufferLimit,
-		Timeouts: Timeouts{Login: gateway.DefaultLoginTimeout, Backend: gateway.DefaultBackendTimeout, Drain: defaultDrain},
+		Loops:     1,
+		Buffers:   gateway.DefaultBufferLimit,
+		ReadCache: readcache.Config{Bytes: readcache.DefaultBytes, MinReads: readcache.DefaultMinReads},
+		Timeouts:  Timeouts{Login: gateway.DefaultLoginTimeout, Backend: gateway.DefaultBackendTimeout, Drain: defaultDrain},
 	}
 	var listen, serverTLS, admin, backends, private, apps value
 	err := v.fields(fields{
@@ -130,6 +135,9 @@ func (v value) config() (*Config, error) {
 		"loops":    into(&c.Loops, between(1, maxLoops)),
 		"buffers":  into(&c.Buffers, sizeFrom(minBuffers)),
 		"timeouts": c.Timeouts.read,
+
+		"read_cache":           into(&c.ReadCache.Bytes, sizeFrom(0)),
+		"read_cache_min_reads": into(&c.ReadCache.MinReads, between(1, maxMinReads)),
 	}, "apps")
 	if err != nil {
 		return nil, err

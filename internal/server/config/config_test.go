@@ -11,6 +11,8 @@ import (
 	"time"
 	"unicode/utf16"
 
+	"github.com/sublet/sublet/internal/gateway/readcache"
+
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/redis/client"
@@ -58,9 +60,10 @@ func TestEveryFieldHoweverSaved(t *testing.T) {
 			"main":  {Network: "tcp", Address: "127.0.0.1:7379", Username: "gateway", Password: "s3cret/1"},
 			"local": {Network: "unix", Address: "/run/redis/redis.sock"},
 		},
-		Loops:    2,
-		Buffers:  256 << 20,
-		Timeouts: config.Timeouts{Login: 3 * time.Second, Backend: 1500 * time.Millisecond, Drain: time.Minute},
+		Loops:     2,
+		Buffers:   256 << 20,
+		ReadCache: readcache.Config{Bytes: 16 << 20, MinReads: 8},
+		Timeouts:  config.Timeouts{Login: 3 * time.Second, Backend: 1500 * time.Millisecond, Drain: time.Minute},
 		Apps: []config.App{
 			{Listen: tcp("127.0.0.1:7390"), App: settings.App{
 				Name: keyspace.Name{Env: "prod", App: "auth"}, Passwords: []string{"0123"}, Backend: "local",

@@ -28,6 +28,9 @@ type Description struct {
 	Loops    int                           `json:"loops"`
 	Timeouts map[string]float64            `json:"timeouts"`
 	Buffers  int64                         `json:"buffers"`
+
+	ReadCache         int64 `json:"read_cache"`
+	ReadCacheMinReads int   `json:"read_cache_min_reads"`
 }
 
 type backendDescription struct {
@@ -132,6 +135,7 @@ type ruleDescription struct {
 func (c *Config) Describe() *Description {
 	d := &Description{
 		Listen: c.Listen.String(), TLS: c.TLS != nil, Admin: c.Admin.Listen.String(), Loops: c.Loops, Buffers: c.Buffers,
+		ReadCache: c.ReadCache.Bytes, ReadCacheMinReads: c.ReadCache.MinReads,
 		Backends: map[string]backendDescription{}, Apps: map[string]appDescription{},
 		Timeouts: map[string]float64{"login": c.Timeouts.Login.Seconds(), "backend": c.Timeouts.Backend.Seconds(), "drain": c.Timeouts.Drain.Seconds()},
 	}

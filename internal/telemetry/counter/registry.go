@@ -41,6 +41,9 @@ func (r *Registry) App(name keyspace.Name) *App {
 
 // An App holds the counters of one app and its tenants.
 type App struct {
+	// ReadCacheHits counts the reads that the gateway has answered from its own memory.
+	ReadCacheHits atomic.Uint64
+
 	registry   *Registry
 	own, other Set
 

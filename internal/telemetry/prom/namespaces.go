@@ -61,15 +61,16 @@ type namespaceCollector struct {
 	reports    *report.Service
 	series     []series
 
-	duration, troubled, tenants, dedicated *prometheus.Desc
+	duration, troubled, tenants, dedicated, cacheHits *prometheus.Desc
 }
 
 func newNamespaceCollector(opts Options) *namespaceCollector {
 	c := &namespaceCollector{
 		counters: opts.Counters, aggregator: opts.Aggregator, reports: opts.Reports,
-		duration: prometheus.NewDesc("sublet_command_duration_seconds", "Time from sending a command to the backend until its whole reply, from weighted samples."+thisGateway, []string{"app"}, nil),
-		troubled: prometheus.NewDesc("sublet_tenants_in_trouble", "Tenants that show a trouble, with or without a label of their own. An app's own keys count as one."+thisGateway, []string{"app", "reason"}, nil),
-		tenants:  prometheus.NewDesc("sublet_tenants", "Tenants that have clients or keys, or were active lately."+thisGateway, []string{"app"}, nil),
+		duration:  prometheus.NewDesc("sublet_command_duration_seconds", "Time from sending a command to the backend until its whole reply, from weighted samples."+thisGateway, []string{"app"}, nil),
+		troubled:  prometheus.NewDesc("sublet_tenants_in_trouble", "Tenants that show a trouble, with or without a label of their own. An app's own keys count as one."+thisGateway, []string{"app", "reason"}, nil),
+		cacheHits: prometheus.NewDesc("sublet_read_cache_hits_total", "Reads that the gateway answered from its read cache."+thisGateway, []string{"app"}, nil),
+		tenants:   prometheus.NewDesc("sublet_tenants", "Tenants that have clients or keys, or were active lately."+thisGateway, []string{"app"}, nil),
 	}
 	describe := func(name, help string, labels ...string) *prometheus.Desc {
 		return prometheus.NewDesc("sublet_"+name, help, append([]string{"app", "tenant"}, labels...), nil)
@@ -115,6 +116,7 @@ func (c *namespaceCollector) Describe(descs chan<- *prometheus.Desc) {
 	descs <- c.troubled
 	descs <- c.tenants
 	descs <- c.dedicated
+	descs <- c.cacheHits
 }
 
 func (c *namespaceCollector) Collect(metrics chan<- prometheus.Metric) {
@@ -133,6 +135,7 @@ func (c *namespaceCollector) Collect(metrics chan<- prometheus.Metric) {
 			metrics <- prometheus.MustNewConstMetric(c.dedicated, prometheus.GaugeValue, float64(n), login, tenant)
 		}
 		metrics <- prometheus.MustNewConstMetric(c.tenants, prometheus.GaugeValue, float64(export.Tenants), login)
+		metrics <- prometheus.MustNewConstMetric(c.cacheHits, prometheus.CounterValue, float64(app.ReadCacheHits.Load()), login)
 		for _, s := range stats.AllSymptoms() {
 			metrics <- prometheus.MustNewConstMetric(c.troubled, prometheus.GaugeValue, float64(export.Troubled[s.Reason]), login, s.Reason)
 		}

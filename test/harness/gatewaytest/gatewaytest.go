@@ -7,6 +7,8 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/sublet/sublet/internal/gateway/readcache"
+
 	"github.com/sublet/sublet/internal/gateway"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/namespace/settings"
@@ -43,6 +45,7 @@ func Start(t testing.TB, backend string, changes ...func(*Setup)) *Gateway {
 	g.setup.Version = "test"
 	g.setup.Logger = slog.New(slog.NewTextHandler(&g.log, nil))
 	g.setup.BackendTimeout = redistest.Patience
+	g.setup.ReadCache = readcache.Config{Bytes: readcache.DefaultBytes, MinReads: readcache.DefaultMinReads}
 	g.setup.LoginTimeout = redistest.Patience
 	g.setup.Backends = map[string]client.Endpoint{"main": {Network: "tcp", Address: backend}}
 	g.setup.Apps = map[string]*settings.App{}

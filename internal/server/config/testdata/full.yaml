@@ -10,6 +10,8 @@ backends:
     url: unix:///run/redis/redis.sock
 loops: 2
 buffers: 256mb
+read_cache: 16mb
+read_cache_min_reads: 8
 timeouts:
   login: 3s
   backend: 1500ms

@@ -1,0 +1,136 @@
+package gateway
+
+import (
+	"math"
+
+	"github.com/sublet/sublet/internal/cacheentry"
+	"github.com/sublet/sublet/internal/gateway/readcache"
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/redis/resp"
+)
+
+// This file decides which reads go by way of the read cache. That is another connection, and a session
+// changes connection only when it is owed nothing. So the cache is for runs of reads with nothing else among them.
+
+const (
+	// hopefulReads is how many of each 256 reads without a hit are tried in the cache, in a pipeline that starts with a miss.
+	hopefulReads = 48
+	// hitsPerLoad is how many hits weigh as much as one command, since they take only the thread's time.
+	hitsPerLoad = 8
+)
+
+// A cacheUse is how a session has fared with the read cache.
+type cacheUse struct {
+	// mixing counts down the reads after one that had another command behind it, which the cache would have delayed.
+	mixing uint8
+	misses uint8 // reads since its last hit; it wraps
+}
+
+func isFastReadKey(key []byte) bool {
+	_, ok := cacheentry.ParseFastRead(key)
+	return ok
+}
+
+// useCache picks the read cache as the command's connection, if that is allowed and likely to pay.
+func (c *call) useCache() bool {
+	s, cache := c.s, c.s.thread.cache
+	owed := s.out.pending.Len() > 0
+	switch {
+	case !cache.On():
+		return false
+	case !c.handler.cached || c.Split || len(c.args) >= manyArguments || c.size > largeRequest:
+		if last := s.client.lastCommand; owed && s.thread.gateway.handlers.of(last).cached {
+			s.cacheUse.mixing = math.MaxUint8
+		}
+		return false
+	case s.backend.dedicated != nil || s.isOperator:
+		return false
+	case s.cacheUse.mixing > 0:
+		s.cacheUse.mixing--
+		return false
+	}
+	if cache.Sampled() {
+		c.noteRead()
+	}
+	if cache.Empty() {
+		return false
+	}
+	s.cacheUse.misses++
+	if !owed && !c.mayStartRun() {
+		return false
+	}
+	c.cached = s.backend.useFront()
+	return c.cached
+}
+
+// mayStartRun reports whether this read, and those behind it, should go to the cache.
+func (c *call) mayStartRun() bool {
+	s, cache := c.s, c.s.thread.cache
+	if !cache.Serves(&s.ns.appCounters.ReadCacheHits) {
+		return false
+	}
+	if len(c.behind) == 0 || s.cacheUse.misses > hopefulReads {
+		if !cache.Has(c.pool(), c.storedKey(c.args[1])) {
+			return false
+		}
+	}
+	return s.backend.current.Fronted() || c.onlyReadsBehind() // One that has sent only reads is trusted to go on so.
+}
+
+func (c *call) onlyReadsBehind() bool {
+	var parser resp.Parser
+	var space [4][]byte
+	args := space[:]
+	for rest := c.behind; len(rest) > 0; {
+		var size int
+		args, size, _ = parser.Next(rest, resp.LoggedIn(), args)
+		if size == 0 {
+			break
+		}
+		if len(args) == 0 || (!resp.IsKeyword(args[0], "get") && !resp.IsKeyword(args[0], "mget")) {
+			return false
+		}
+		rest = rest[size:]
+	}
+	return true
+}
+
+func (c *call) noteRead() {
+	ns, pool := c.s.ns, c.pool()
+	for _, key := range c.args[1:] {
+		if isFastReadKey(key) {
+			continue
+		}
+		tenant, _ := ns.locations.Cut(key)
+		if tenant == nil {
+			tenant = []byte(ns.name.Tenant)
+		}
+		c.s.thread.cache.Note(pool, readcache.Owner{Hits: &ns.appCounters.ReadCacheHits, Tenant: tenant}, c.storedKey(key))
+	}
+}
+
+func (c *call) pool() *upstream.Pool { return c.At.Pools.PoolOf(c.Slot) }
+
+// storedKey is stored, in the thread's scratch space.
+func (c *call) storedKey(key []byte) []byte {
+	t := c.s.thread
+	return t.keep(c.scope()[c.db].Append(t.scratch, key))
+}
+
+// sendCached is sendTimed for a read that goes to the cache. A hit takes none of the backend's time.
+func (c *call) sendCached() outcome {
+	s, t := c.s, c.s.thread
+	c.noteQuick()
+	t.cache.TookHit()
+	c.forward()
+	if !t.cache.TookHit() || s.state == closed {
+		t.times.charge(c.counters, c.shard.node.Info().Mean(c.spec))
+		return done
+	}
+	s.cacheUse.misses = 0
+	t.cacheHits++
+	if p := s.out.pending.Back(); t.cacheHits%hitsPerLoad != 0 {
+		p.weigh(-p.load)
+	}
+	return done
+}

@@ -1,0 +1,262 @@
+package readcache
+
+import (
+	"slices"
+	"time"
+
+	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/redis/resp"
+)
+
+const (
+	// gatherUpTo is how much of the reply to an MGET is put together before it is passed on.
+	gatherUpTo = 32 << 10
+	// maxSpare is the most space for requests that is kept while there are none.
+	maxSpare = 256 << 10
+)
+
+// A form is the commands that the cache can answer.
+type form uint8
+
+const (
+	forwarded form = iota
+	get
+	mget
+	ttlAndGet // the shield's PTTL and GET of one key
+)
+
+// A read is the commands of one Send, or one of the cache's own.
+type read struct {
+	receiver upstream.Receiver // nil if nobody waits for it any more
+	then     func(frame []byte)
+	replies  int // that are still due
+	size     int // in reads.requests
+	keys     int // in reads.hits
+	slot     int // of a barrier
+	form     form
+	proto    resp.Proto
+	barrier  bool
+}
+
+// A front takes the reads of one protocol's clients for a server.
+type front struct {
+	server *server
+	proto  resp.Proto
+}
+
+// Reserve is for upstream.Conn.
+func (f *front) Reserve(sender upstream.Receiver, size int) []byte {
+	s := f.server
+	s.sender = sender
+	if len(s.requests)+size > cap(s.requests) {
+		if s.oldest >= len(s.requests)/2 {
+			s.requests, s.oldest = s.requests[:copy(s.requests, s.requests[s.oldest:])], 0
+		}
+		s.requests = slices.Grow(s.requests, size)
+	}
+	return s.requests[len(s.requests):]
+}
+
+// Send is for upstream.Conn. It never calls the sender before it returns.
+func (f *front) Send(appended []byte, replies int) {
+	s := f.server
+	s.requests = s.requests[:len(s.requests)+len(appended)]
+	form, keys := s.lookUp(appended, replies)
+	if form == forwarded {
+		s.forward(appended, replies)
+	}
+	s.cache.lastHit = form != forwarded
+	r := s.queue.Push()
+	r.receiver, r.replies, r.size, r.keys, r.form, r.proto = s.sender, replies, len(appended), keys, form, f.proto
+}
+
+func (s *server) forward(commands []byte, replies int) {
+	s.conn.Send(append(s.conn.Reserve(s, nil, true, len(commands)), commands...), replies)
+}
+
+// lookUp adds the entries that answer some commands to s.hits, and sends their barrier. Or else it adds none.
+func (s *server) lookUp(commands []byte, replies int) (f form, keys int) {
+	n, words := resp.Elements(commands)
+	name, words, _ := resp.CutBulk(words)
+	switch {
+	case replies == 1 && resp.IsKeyword(name, "get"):
+		f = get
+	case replies == 1 && resp.IsKeyword(name, "mget"):
+		f = mget
+	case replies == 2 && string(name) == "PTTL":
+		f = ttlAndGet
+	default:
+		return forwarded, 0
+	}
+	var first *entry
+	for hit := true; hit && keys < n-1; keys++ {
+		var key []byte
+		key, words, _ = resp.CutBulk(words)
+		e := s.entries[string(key)]
+		if keys == 0 {
+			first = e
+		}
+		*s.hits.Push() = e
+		hit = e.filled() && e.slot == first.slot && s.cache.now-e.touched < touchEvery
+		if !hit && (e != nil || keys == 0 || keys < n-2 || !s.cache.absent(key)) {
+			s.miss(keys+1, words)
+			return forwarded, 0
+		}
+	}
+	s.confirm(first.slot)
+	return f, keys
+}
+
+// miss takes back the entries of a read that must be sent, and notes that the server will see them, and the rest of its keys, in use.
+func (s *server) miss(found int, rest []byte) {
+	for range found {
+		(*s.hits.Back()).touch()
+		s.hits.PopBack()
+	}
+	for key, rest, ok := resp.CutBulk(rest); ok; key, rest, ok = resp.CutBulk(rest) {
+		s.entries[string(key)].touch()
+	}
+}
+
+func (e *entry) touch() {
+	if e != nil {
+		e.touched = e.server.cache.now
+	}
+}
+
+// Reply is for the connection. The read at the front of the queue is never a hit.
+func (s *server) Reply(part []byte, last bool) {
+	front := s.queue.Front()
+	if last {
+		front.replies--
+	}
+	r := *front
+	if r.replies == 0 {
+		s.pop()
+	}
+	switch {
+	case r.receiver != nil && r.proto == resp.RESP2:
+		s.nulls.relay(r.receiver, part, last)
+	case r.receiver != nil:
+		r.receiver.Reply(part, last)
+	case r.then != nil || r.barrier:
+		s.takeOwn(&r, part, last)
+	}
+	if r.replies == 0 {
+		s.answerHits()
+	}
+}
+
+func (s *server) takeOwn(r *read, part []byte, last bool) {
+	if !last || s.frame != nil {
+		s.frame = append(s.frame, part...)
+		part = s.frame
+	}
+	if !last {
+		return
+	}
+	s.frame = nil
+	if r.barrier {
+		s.passBarrier(r.slot, part)
+	} else {
+		r.then(part)
+	}
+}
+
+func (s *server) pop() {
+	s.oldest += s.queue.Front().size
+	s.queue.Pop()
+	if s.oldest == len(s.requests) {
+		s.requests, s.oldest = s.requests[:0], 0
+		if cap(s.requests) > maxSpare {
+			s.requests = nil
+		}
+	}
+}
+
+// answerHits answers the hits at the front of the queue. Their barriers have come back, and so have all earlier reads.
+func (s *server) answerHits() {
+	if s.queue.Len() == 0 || s.queue.Front().form == forwarded {
+		return
+	}
+	now := time.Since(s.cache.start)
+	for s.queue.Len() > 0 && s.queue.Front().form != forwarded {
+		r := s.queue.Front()
+		if r.receiver != nil && !s.stand(0, r.keys, now) {
+			s.sendOutdated(now)
+			r = s.queue.Front()
+		}
+		receiver, f, keys, proto := r.receiver, r.form, r.keys, r.proto
+		s.pop()
+		if receiver != nil {
+			s.answer(receiver, f, keys, proto, now)
+		}
+		for range keys {
+			s.hits.Pop()
+		}
+	}
+}
+
+// stand reports whether so many entries of s.hits, from the one given, still have their values.
+func (s *server) stand(from, keys int, now time.Duration) bool {
+	for i := from; i < from+keys; i++ {
+		e := *s.hits.At(i)
+		if e.filled() && e.mayHaveExpired(now) {
+			e.dropValue()
+		}
+		if e != nil && !e.filled() {
+			return false
+		}
+	}
+	return true
+}
+
+// sendOutdated sends the reads that are hits no longer. So that no client sees an older
+// state after a newer, its later reads are sent again behind them, and what they had found is dropped.
+func (s *server) sendOutdated(now time.Duration) {
+	late := map[upstream.Receiver]bool{}
+	from, at := 0, s.oldest
+	for i := range s.queue.Len() {
+		r := *s.queue.At(i)
+		if r.receiver != nil && (late[r.receiver] || !s.stand(from, r.keys, now)) {
+			late[r.receiver] = true
+			s.queue.At(i).receiver = nil
+			request := s.requests[at : at+r.size]
+			s.requests = append(s.requests, request...)
+			s.forward(request, r.replies)
+			*s.queue.Push() = read{receiver: r.receiver, replies: r.replies, size: r.size, proto: r.proto}
+		}
+		from += r.keys
+		at += r.size
+	}
+}
+
+// answer gives a receiver the values at the front of s.hits.
+func (s *server) answer(to upstream.Receiver, f form, keys int, proto resp.Proto, now time.Duration) {
+	first := *s.hits.Front()
+	first.tenant.app.hits.Add(1)
+	if f == ttlAndGet {
+		s.scratch = resp.AppendInt(s.scratch[:0], first.ttlAt(now))
+		to.Reply(s.scratch, true)
+	}
+	if f != mget {
+		first.hits++
+		to.Reply(first.frame, true)
+		return
+	}
+	out := resp.AppendArray(s.scratch[:0], keys)
+	for i := range keys {
+		if len(out) > gatherUpTo {
+			to.Reply(out, false)
+			out = out[:0]
+		}
+		if e := *s.hits.At(i); e != nil {
+			e.hits++
+			out = append(out, e.frame...)
+		} else {
+			out = proto.AppendNull(out)
+		}
+	}
+	s.scratch = out
+	to.Reply(out, true)
+}
