@@ -15,6 +15,8 @@ import (
 const (
 	// hopefulReads is how many of each 256 reads without a hit are tried in the cache, in a pipeline that starts with a miss.
 	hopefulReads = 48
+	// mixingPause times the reads that make a key hot is how many it takes for a session to seem to send only reads.
+	mixingPause = 8
 	// hitsPerLoad is how many hits weigh as much as one command, since they take only the thread's time.
 	hitsPerLoad = 8
 )
@@ -40,7 +42,7 @@ func (c *call) useCache() bool {
 		return false
 	case !c.handler.cached || c.Split || len(c.args) >= manyArguments || c.size > largeRequest:
 		if last := s.client.lastCommand; owed && s.thread.gateway.handlers.of(last).cached {
-			s.cacheUse.mixing = math.MaxUint8
+			s.cacheUse.mixing = uint8(min(mixingPause*(s.thread.snapshot.readCache.MinReads-1), math.MaxUint8))
 		}
 		return false
 	case s.backend.dedicated != nil || s.isOperator:

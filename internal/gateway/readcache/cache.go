@@ -13,8 +13,8 @@ import (
 
 const (
 	maxKey, maxValue = 1 << 10, 256 << 10
-	// hotSamples is how many sampled reads make a key hot.
-	hotSamples = 4
+	// hotSamples is how many sampled reads within hotWindow make a key hot.
+	hotSamples, hotWindow = 4, 5 * time.Second
 	// touchEvery is how often a read of each entry is forwarded, so that the server sees it in use.
 	touchEvery = time.Second
 	// idleAfter is how long a value is kept that nobody reads.
@@ -159,7 +159,9 @@ func (c *Cache) Tick(elapsed time.Duration) {
 		}
 	}
 	for hits, a := range c.apps {
-		a.reads.clear()
+		if c.now%hotWindow == 0 {
+			a.reads.clear()
+		}
 		if len(a.tenants) == 0 && c.now-a.noted > idleAfter {
 			delete(c.apps, hits)
 		}

@@ -10,6 +10,6 @@ const (
 type Config struct {
 	// Bytes bounds its keys and values. With 0 it holds none.
 	Bytes int64
-	// MinReads is about how many reads in a second make a key hot. With 1, every key is.
+	// MinReads is about how many reads within a few seconds make a key hot. With 1, every key is.
 	MinReads int
 }
