@@ -4,9 +4,13 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/sublet/sublet/internal/cacheentry"
+	"github.com/sublet/sublet/internal/gateway/ban"
 	"github.com/sublet/sublet/internal/gateway/routing"
+	"github.com/sublet/sublet/internal/gateway/scheduler"
+	"github.com/sublet/sublet/internal/gateway/upstream"
 	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/namespace/lua"
@@ -39,34 +43,63 @@ type run struct {
 	count int
 }
 
+// newRun returns the client's arguments, and then those that a prelude takes.
 func (c *call) newRun() run {
-	r, at, home := &c.request, c.At, c.s.ns.locations.Home
-	terms, prefix := c.s.ns.scriptTerms(c.serverInfo().Dialect, c.verdict), r.Plan(at.Keys).Prefix
-	n, args := resp.Elements(r.Append(make([]byte, 0, r.Size(at.Keys)+256), at.Keys))
-	_, args = resp.Cut(args)
-	_, args = resp.Cut(args)
+	r, at, home := c.clientsRun(), c.At, c.s.ns.locations.Home
+	terms, prefix := c.scriptTerms(), c.request.Plan(at.Keys).Prefix
+	r.count += terms.Count()
 	if !at.Cluster && at == home {
-		return run{args: terms.Append(args, prefix.String(), c.tenant), count: n - 2 + terms.Count()}
+		r.args = terms.Append(r.args, prefix.String(), c.tenant)
+		return r
 	}
 	pin := lua.Pin{Anchored: at.Cluster}
 	if c.tenant != nil && (at != home || !at.Spread()) {
 		pin.Stem = at.Spelling.Join(string(c.tenant), "")
 	}
+	pin.Channels = at.Channels[0].Join(pin.Stem)
+	r.args = pin.Append(terms.Append(r.args, prefix.Join(pin.Stem), c.tenant))
+	r.count += lua.PinCount
+	return r
+}
+
+// clientsRun returns the client's own arguments, with the prefix on its keys.
+func (c *call) clientsRun() run {
+	r, keyScope := &c.request, c.At.Keys
+	n, args := resp.Elements(r.Append(make([]byte, 0, r.Size(keyScope)+64), keyScope))
+	_, args = resp.Cut(args)
+	_, args = resp.Cut(args)
+	if !c.At.Cluster {
+		return run{args: args, count: n - 2}
+	}
 	// A script may touch keys that it does not declare, so it must not run while some of
 	// its slot's keys are on another node. With the anchor declared, none will.
-	pin.Channels = at.Channels[0].Join(pin.Stem)
-	if pin.Anchored {
-		_, keys := resp.Cut(args)
-		rest, declared := keys, r.CountKeys()
-		for range declared {
-			_, rest = resp.Cut(rest)
-		}
-		args = resp.AppendBulk(make([]byte, 0, cap(args)), strconv.Itoa(declared+1))
-		args = append(args, keys[:len(keys)-len(rest)]...)
-		args = append(resp.AppendBulk(args, keyspace.Anchor(c.Slot)), rest...)
-		n++
+	_, keys := resp.Cut(args)
+	rest, declared := keys, r.CountKeys()
+	for range declared {
+		_, rest = resp.Cut(rest)
 	}
-	return run{args: pin.Append(terms.Append(args, prefix.Join(pin.Stem), c.tenant)), count: n - 2 + terms.Count() + lua.PinCount}
+	args = resp.AppendBulk(make([]byte, 0, cap(args)+256), strconv.Itoa(declared+1))
+	args = append(args, keys[:len(keys)-len(rest)]...)
+	args = append(resp.AppendBulk(args, keyspace.Anchor(c.Slot)), rest...)
+	return run{args: args, count: n - 1}
+}
+
+func (c *call) scriptTerms() *lua.Terms { return c.s.ns.scriptTerms(c.serverInfo().Dialect, c.verdict) }
+
+// prepare returns the version of a script that this call needs, and its arguments.
+func (c *call) prepare(script *lua.Script, known *cacheentry.Script) (*lua.Script, run) {
+	if known != nil {
+		return script, c.newRun()
+	}
+	if listing := c.s.listing().forScript(c); listing != nil {
+		r := c.newRun()
+		args, more := listing.Append(r.args)
+		return script.Listing(), run{args: args, count: r.count + more}
+	}
+	if unwrapped := script.Unwrapped(c.scriptTerms(), c.request.CountKeys()); unwrapped != nil {
+		return unwrapped, c.clientsRun()
+	}
+	return script, c.newRun()
 }
 
 type termsKey struct {
@@ -109,16 +142,13 @@ func (c *call) undeclaredScript() []byte {
 	return c.args[1]
 }
 
-// command returns the whole command, with last after all other arguments.
-func (r run) command(name string, subject []byte, last ...[]byte) []byte {
-	size := len(name) + len(subject) + len(r.args) + 3*resp.BulkOverhead
-	for _, arg := range last {
-		size += len(arg) + resp.BulkOverhead
-	}
-	out := resp.AppendArray(make([]byte, 0, size), 2+r.count+len(last))
+// command returns the whole command, with last after all other arguments. It is valid until the thread makes another.
+func (r run) command(t *ioThread, name string, subject []byte, last ...[]byte) []byte {
+	out := resp.AppendArray(t.scriptCommand, 2+r.count+len(last))
 	out = append(resp.AppendBulk(resp.AppendBulk(out, name), subject), r.args...)
-	for _, arg := range last {
-		out = resp.AppendBulk(out, arg)
+	out = appendBulks(out, last)
+	if cap(out) <= maxScratch {
+		t.scriptCommand = out[:0]
 	}
 	return out
 }
@@ -174,13 +204,7 @@ func cmdEval(c *call) translation {
 // runScript translates the call's request into a run of a script.
 func (c *call) runScript(use lua.Use, bySHA bool, known *cacheentry.Script) translation {
 	s := c.s
-	wrapped, listing := use.Script, (*lua.Listing)(nil)
-	if known == nil {
-		listing = s.listing().forScript(c)
-	}
-	if listing != nil {
-		wrapped = wrapped.Listing()
-	}
+	wrapped, run := c.prepare(use.Script, known)
 	script, cached := lua.Call{Form: &wrapped.Evaluated}, true
 	if bySHA && !c.queued {
 		script.Form = &wrapped.Loaded
@@ -196,13 +220,11 @@ func (c *call) runScript(use lua.Use, bySHA bool, known *cacheentry.Script) tran
 	if c.request.Spec.Is(command.ReadOnly) {
 		textCommand, digestCommand = "EVAL_RO", "EVALSHA_RO"
 	}
-	run, owner, route, noScript := c.newRun(), c.scriptOwner(), c.Route, c.noScript()
-	if listing != nil {
-		var more int
-		run.args, more = listing.Append(run.args)
-		run.count += more
+	sent := &sentScript{
+		s: s, use: use, wrapped: wrapped, script: script, run: run, textCommand: textCommand,
+		owner: c.scriptOwner(), route: c.Route, noScript: c.noScript(), bySHA: bySHA,
 	}
-	t := translation{owner: &owner, undo: s.ns.undoUse(use)}
+	t := translation{owner: &sent.owner, undo: s.ns.undoUse(use)}
 	t.counters, t.onlyErrors = c.counters, !use.Unsaved && (known != nil || use.Sound.Load())
 	if known == cacheentry.Scripts().Read {
 		t.lookup = command.LookupEntry
@@ -222,27 +244,58 @@ func (c *call) runScript(use lua.Use, bySHA bool, known *cacheentry.Script) tran
 		byDigest, t.exclusive = true, true
 	}
 	if byDigest {
-		t.request = run.command(digestCommand, script.Digest[:], script.Args...)
+		t.request = run.command(s.thread, digestCommand, script.Digest[:], script.Args...)
 	} else {
-		t.request = run.command(textCommand, script.Text, script.Args...)
+		t.request = sent.asText()
 	}
-	mayMiss := byDigest && !c.queued
-	t.onReply = func(frame []byte) []byte {
-		if mayMiss && isNoScript(frame) {
-			s.backend.current.ForgetScripts()
-			if s.out.pending.Len() == 1 {
-				mayMiss, script = false, wrapped.Again(script)
-				s.backend.resend(route, run.command(textCommand, script.Text, script.Args...), &owner)
-				return nil
-			}
-		}
-		s.ns.noteRun(use, s.proto, frame)
-		if bySHA && !use.Sound.Load() && lua.Rejected(frame) { // It followed the EVAL that has just failed.
-			return resp.AppendError(nil, noScript)
-		}
-		return s.thread.keep(script.AppendReply(s.thread.scratch, frame, use.Digest))
-	}
+	sent.mayMiss = byDigest && !c.queued
+	t.onReply = sent.take
 	return t
+}
+
+// A sentScript is a run whose reply is awaited.
+type sentScript struct {
+	s           *session
+	use         lua.Use
+	wrapped     *lua.Script
+	script      lua.Call
+	run         run
+	textCommand string
+	owner       ban.Owner
+	route       upstream.Route
+	noScript    string
+	bySHA       bool
+	mayMiss     bool // it has gone by digest, and can go again
+}
+
+func (r *sentScript) asText() []byte {
+	return r.run.command(r.s.thread, r.textCommand, r.script.Text, r.script.Args...)
+}
+
+func (r *sentScript) take(frame []byte) []byte {
+	s := r.s
+	if r.mayMiss && isNoScript(frame) {
+		s.backend.current.ForgetScripts()
+		if s.out.pending.Len() == 1 {
+			r.mayMiss, r.script = false, r.wrapped.Again(r.script)
+			s.backend.resend(r.route, r.asText(), &r.owner)
+			return nil
+		}
+	}
+	s.ns.noteRun(r.use, s.proto, frame)
+	if r.bySHA && !r.use.Sound.Load() && lua.Rejected(frame) { // It followed the EVAL that has just failed.
+		return resp.AppendError(nil, r.noScript)
+	}
+	return s.thread.keep(r.script.AppendReply(s.thread.scratch, frame, r.use.Digest))
+}
+
+// scriptLoad returns what the command's script weighs beyond its size: less, once it has been timed and found brief.
+func (c *call) scriptLoad() int {
+	const timePerLoad = 2 * time.Microsecond
+	if c.quick == nil || !c.quick.known || c.quick.mean == 0 || c.s.thread.times.slow[c.kind] != nil {
+		return scheduler.ScriptLoad
+	}
+	return min(int(c.quick.mean/timePerLoad), scheduler.ScriptLoad)
 }
 
 // useScript returns the script to run: one of the library's if known is set, and otherwise the client's.

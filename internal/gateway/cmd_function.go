@@ -40,7 +40,7 @@ func cmdFCall(c *call) translation {
 		return translation{request: resp.AppendCommand(nil, spec.Name, name, string(args[2])), replyHandler: s.ns.untagging()}
 	}
 	owner := c.scriptOwner()
-	return translation{request: c.newRun().command(spec.Name, []byte(name)), replyHandler: s.ns.untagging(), owner: &owner}
+	return translation{request: c.newRun().command(s.thread, spec.Name, []byte(name)), replyHandler: s.ns.untagging(), owner: &owner}
 }
 
 func cmdFunctionDelete(c *call) translation {

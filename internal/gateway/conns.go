@@ -38,10 +38,8 @@ func (b *backendConns) use(dedicated bool) bool {
 	case b.dedicated != nil:
 	case dedicated && owed:
 		return false
-	case dedicated && s.ns.direct == nil:
-		b.dedicated = upstream.NewMultiConn(s.proto, b)
 	case dedicated:
-		b.dedicated = s.ns.direct.Take(s.proto, b)
+		b.dedicate()
 	default:
 		shared := b.shared()
 		if owed && (shared != b.current || shared.Fronted()) {
@@ -70,6 +68,16 @@ func (b *backendConns) useFront() bool {
 	front.UseFronts(true)
 	b.current = front
 	return true
+}
+
+// dedicate gives the session a dedicated connection, and makes that the current one.
+func (b *backendConns) dedicate() {
+	if s := b.s; s.ns.direct == nil {
+		b.dedicated = upstream.NewMultiConn(s.proto, b)
+	} else {
+		b.dedicated = s.ns.direct.Take(s.proto, b)
+	}
+	b.current = b.dedicated
 }
 
 func (b *backendConns) shared() *upstream.Conn {

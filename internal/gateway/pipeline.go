@@ -177,21 +177,6 @@ func (c *call) plan() outcome {
 	return proceed
 }
 
-func (c *call) planBlocking() outcome {
-	s := c.s
-	switch {
-	case s.in.ended:
-		s.quit() // Nobody may be left to take what it pops.
-		return done
-	case !s.memory.mayKeep(c.size):
-		return c.refuse(errTooMuchState)
-	case s.backend.mayResend():
-		return s.suspend(waitReplies)
-	}
-	c.dedicated = true
-	return proceed
-}
-
 // schedule has a command wait for its turn, for whatever it must not overtake, and for a connection.
 func (c *call) schedule() outcome {
 	s, h := c.s, c.handler

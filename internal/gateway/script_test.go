@@ -335,3 +335,26 @@ func TestOnlyAnOverrunsOwnerIsHeldBack(t *testing.T) {
 	eval(app, "return 1", "1 t:d:k", "-BUSY a script of prod.billing overran...")
 	eval(w.login("prod.billing.d"), "return 1", "0", ":1")
 }
+
+func TestAScriptWithNoPreludeKeepsToTheRules(t *testing.T) {
+	const swap = "local key = KEYS[1]\nreturn redis.call('getset', key, ARGV[#ARGV])"
+	eachWorld(t, func(t *testing.T, w *world) {
+		app, auth := w.login("prod.billing"), w.login("prod.auth")
+		before := number(w.direct, "total_net_input_bytes")
+		const runs = 500
+		auth.Write(strings.Repeat(string(resp.AppendCommand(nil, "EVAL", swap, "1", "k", "v")), runs))
+		auth.Expect("nil")
+		for range runs - 1 {
+			auth.Expect(`"v"`)
+		}
+		if each := (number(w.direct, "total_net_input_bytes") - before) / runs; each > 1000 {
+			t.Errorf("a run sent %d bytes", each)
+		}
+		eval(app, swap, "1 t:a:k v", "nil")
+		eval(app, swap, "1 k v", "-NOPERM...")
+		eval(app, "return redis.call('rename', KEYS[1], KEYS[2])", "2 t:a:k t:b:k", "-NOPERM...")
+		w.wantClientKeys("prod:auth:k", "prod:billing:t:a:k")
+		w.Reload(func(s *setup) { s.Apps["prod.auth"].Deny = []string{"GETSET"} })
+		eval(auth, swap, "1 k v", "-NOPERM this app has no permissions to run the 'getset' command...")
+	})
+}

@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"github.com/sublet/sublet/internal/gateway/ban"
-	"github.com/sublet/sublet/internal/gateway/scheduler"
 	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/redis/command"
@@ -58,7 +57,7 @@ func (c *call) translate() translation {
 	}
 	t := c.handler.translate(c)
 	if !t.plain {
-		t.load = scheduler.ScriptLoad
+		t.load = c.scriptLoad()
 	}
 	return t
 }
@@ -79,6 +78,8 @@ func (c *call) forward() {
 		c.sendTranslation(&t)
 	case t.reply != nil:
 		s.out.reply(t.reply)
+	case c.request.Blocks:
+		c.sendBlocking()
 	default:
 		c.sendRequest()
 	}
@@ -94,9 +95,6 @@ func (c *call) sendRequest() {
 	conn.SetRoute(c.Route)
 	conn.Send(r.Append(conn.Reserve(&s.out, s.ns, c.spec.Bare(len(r.Args)), c.size), c.scope()), 1)
 	c.expect(c.size).replyHandler = c.replyHandler()
-	if r.Blocks {
-		s.backend.block()
-	}
 }
 
 func (c *call) sendTranslation(t *translation) {

@@ -64,12 +64,14 @@ type ioThread struct {
 	cacheHits  int
 	plainHits  plainHits
 	leaseWaits leaseWaits
+	backlogs   backlogs
 
 	// Space that every command reuses.
-	call, part call
-	args       [][]byte
-	scratch    []byte
-	inputs     [][]byte
+	call, part    call
+	args          [][]byte
+	scratch       []byte
+	inputs        [][]byte
+	scriptCommand []byte
 
 	warnings   int
 	draining   bool

@@ -47,6 +47,8 @@ func scripts() []string {
 		"return KEYS[1] and redis.call('GET', KEYS[1])",
 		"for _, key in ipairs(KEYS) do\n  redis.call('append', key, ARGV[1] or key)\nend\nreturn #KEYS",
 		"#!lua flags=no-writes\nreturn #KEYS > 0 and redis.call('MGET', unpack(KEYS))",
+		"local key = KEYS[1]\nif redis.call('GET', key) == ARGV[1] then return redis.call('del', KEYS[1]) end\nreturn redis.pcall('incr', key)",
+		"return {#ARGV, redis.call('exists', KEYS[1], KEYS[2]), redis.call('rename', KEYS[2], KEYS[1])}",
 		"-- The second line fails without an argument.\nreturn ARGV[1] .. '!'",
 	}
 }

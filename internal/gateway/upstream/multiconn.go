@@ -36,6 +36,8 @@ const (
 	Guard
 	// Sole is the only one in its slot, so that thousands need not be compared with each other.
 	Sole
+	// Patient goes on Pool.Patient, unless it has a dedicated connection. Nothing else may be in flight.
+	Patient
 )
 
 // A Route says where commands go.

@@ -35,7 +35,7 @@ type expectation struct {
 	skip   int // replies that come first, to commands that the node connection added
 }
 
-func (m *multiConn) nodeConnTo(pool *Pool) *nodeConn {
+func (m *multiConn) nodeConnTo(pool *Pool, patient bool) *nodeConn {
 	c := m.outer
 	at := slices.IndexFunc(m.nodeConns, func(nc *nodeConn) bool { return nc.pool == pool })
 	if at < 0 {
@@ -48,6 +48,8 @@ func (m *multiConn) nodeConnTo(pool *Pool) *nodeConn {
 	case m.fronted && nc.expected.Len() > 0: // The pool may have got a front since, which could overtake.
 	case m.fronted:
 		nc.conn = pool.Front(c.Proto)
+	case c.owner == nil && patient:
+		nc.conn = pool.Patient(c.Proto)
 	case c.owner == nil:
 		nc.conn = pool.Shared(c.Proto)
 	case nc.conn == nil:
@@ -87,7 +89,7 @@ func (m *multiConn) dispatch(index int, pool *Pool) {
 		m.watched = nil
 	}
 	b.state = sent
-	b.nodeConn = m.nodeConnTo(pool)
+	b.nodeConn = m.nodeConnTo(pool, b.is(Patient))
 	m.add(b, 1)
 	b.nodeConn.conn.Time(b.stopwatch, b.party, func() { b.nodeConn.write(b, m.first+int64(index), m.buf[b.from-m.base:b.to-m.base]) })
 }

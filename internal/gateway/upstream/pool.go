@@ -21,7 +21,7 @@ type Pool struct {
 	index   int
 	node    *Node
 	loop    *eventloop.Loop
-	shared  [2]*Conn
+	shared  [4]*Conn // for each protocol, and then the patient ones
 	fronts  [2]*Conn
 	idle    [2][]*Conn
 	conns   map[*Conn]struct{}
@@ -77,6 +77,18 @@ func (p *Pool) Shared(proto resp.Proto) *Conn {
 	return *slot
 }
 
+// Patient returns a shared connection that outlasts a slow server, as a blocked one does. It is for
+// commands that stand in for blocking ones: after a timeout, what they popped would be lost.
+func (p *Pool) Patient(proto resp.Proto) *Conn {
+	slot := &p.shared[2+proto-resp.RESP2]
+	if *slot == nil {
+		*slot = p.open(proto)
+		(*slot).Blocking = true
+	}
+	(*slot).releasedAt = p.now // It is closed once it has long been unused.
+	return *slot
+}
+
 // Take returns a connection that is dedicated to owner until it is released or closed.
 // If the owner's namespace has its share of them, the connection fails with Crowded.
 func (p *Pool) Take(proto resp.Proto, owner Owner) *Conn {
@@ -126,6 +138,8 @@ func (p *Pool) remove(c *Conn) {
 		if p.shared[i] == c {
 			p.shared[i] = nil
 		}
+	}
+	for i := range p.idle {
 		if at := slices.Index(p.idle[i], c); at >= 0 {
 			p.idle[i] = slices.Delete(p.idle[i], at, at+1)
 		}

@@ -58,6 +58,9 @@ type Script struct {
 	listing  atomic.Pointer[Script] // made when first needed
 	shebang  shebang
 	bodySize int // of what follows the prelude
+
+	unwrapped *Script // nil if it needs a prelude
+	keys      int     // how many of KEYS an unwrapped script uses
 }
 
 // New wraps a script for a server with the given globals.
@@ -84,17 +87,31 @@ func newScript(body, globals string, listing bool) (*Script, error) {
 		}
 		code = rest
 	}
-	wrapped, bodySize := wrap(code, globals, listing)
-	loaded := []byte(first.line + wrapped + " ")
-	evaluated := loaded[:len(loaded)-1]
-	return &Script{
-		Body: body, Digest: Sum([]byte(body)), Globals: globals, lists: ListsOf(body), shebang: first, bodySize: bodySize,
-		Evaluated: Form{evaluated, Sum(evaluated)}, Loaded: Form{loaded, Sum(loaded)},
-	}, nil
+	digest := Sum([]byte(body))
+	sentAs := func(text string, bodySize int) *Script {
+		loaded := []byte(first.line + text + " ")
+		evaluated := loaded[:len(loaded)-1]
+		return &Script{
+			Body: body, Digest: digest, Globals: globals, lists: ListsOf(body), shebang: first, bodySize: bodySize,
+			Evaluated: Form{evaluated, Sum(evaluated)}, Loaded: Form{loaded, Sum(loaded)},
+		}
+	}
+	script := sentAs(wrap(code, globals, listing))
+	if text, keys, ok := unwrap(code, globals); ok && !listing {
+		script.unwrapped = sentAs(" "+text, len(text)) // With the space, no server takes it for compiled code.
+		script.unwrapped.keys = keys
+	}
+	return script, nil
 }
 
 // Size returns about how much memory the script takes.
-func (s *Script) Size() int { return len(s.Body) + len(s.Loaded.Text) + 256 }
+func (s *Script) Size() int {
+	size := len(s.Body) + len(s.Loaded.Text) + 256
+	if s.unwrapped != nil {
+		size += s.unwrapped.Size() - len(s.Body)
+	}
+	return size
+}
 
 // Rejected reports whether a reply says that the server would not take a script at all.
 func Rejected(frame []byte) bool {

@@ -120,6 +120,9 @@ func (t *Terms) Full(lenient bool) *Terms {
 	return &full
 }
 
+// deniesShortPath reports whether a command on one of call.lua's short paths may be refused.
+func (t *Terms) deniesShortPath() bool { return t.mode == "3" }
+
 // Count returns how many arguments Append appends.
 func (t *Terms) Count() int {
 	switch t.mode {
