@@ -99,12 +99,13 @@ func (l *Loop) run() {
 			l.runPosted()
 		}
 		l.runDeferred()
-		l.turn++
 		l.flush()
+		l.turn++ // Only now, since a handler that hears of a failed write may queue more, which leaves at once.
 	}
 }
 
-// Turn returns a number that stays the same for as long as nothing that Commit has queued meanwhile can have left.
+// Turn returns a number that changes between the loop's writes and its next reads. So what is queued in a turn, on a
+// connection that does not Lead, leaves after all of that turn's input was read.
 func (l *Loop) Turn() uint64 { return l.turn }
 
 // Post runs fn on the loop. It reports false, and does not, if the loop has been stopped.
