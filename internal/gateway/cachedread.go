@@ -47,7 +47,7 @@ func (c *call) useCache() bool {
 		return false
 	case s.backend.dedicated != nil || s.isOperator:
 		return false
-	case s.cacheUse.mixing > 0:
+	case s.cacheUse.mixing > 0 && !cache.Eager():
 		s.cacheUse.mixing--
 		return false
 	}
@@ -76,7 +76,7 @@ func (c *call) mayStartRun() bool {
 			return false
 		}
 	}
-	return s.backend.current.Fronted() || c.onlyReadsBehind() // One that has sent only reads is trusted to go on so.
+	return cache.Eager() || s.backend.current.Fronted() || c.onlyReadsBehind() // One that has sent only reads is trusted to go on so.
 }
 
 func (c *call) onlyReadsBehind() bool {

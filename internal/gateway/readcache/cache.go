@@ -69,6 +69,9 @@ func (c *Cache) Configure(config Config) { c.config = config }
 // On reports whether the cache may hold anything.
 func (c *Cache) On() bool { return c.config.Bytes > 0 }
 
+// Eager reports whether every key is hot. The cache is then used wherever it may be, also where that does not pay.
+func (c *Cache) Eager() bool { return c.config.MinReads <= 1 }
+
 // Empty reports whether it holds nothing, so that no key need be looked up.
 func (c *Cache) Empty() bool { return len(c.entries) == 0 }
 
@@ -120,7 +123,7 @@ func (c *Cache) Note(pool *upstream.Pool, owner Owner, key []byte) {
 	if !a.reads.count(maphash.Bytes(c.seed, key), min(c.config.MinReads, hotSamples)) {
 		return
 	}
-	if s == nil && mayCache(pool) {
+	if (s == nil || s.rested()) && mayCache(pool) {
 		s = openServer(c, pool)
 		c.servers[pool] = s
 	}
@@ -152,7 +155,7 @@ func (c *Cache) Tick(elapsed time.Duration) {
 	}
 	for pool, s := range c.servers {
 		switch {
-		case s.conn == nil && c.now >= s.reopenAt:
+		case s.rested():
 			delete(c.servers, pool)
 		case s.conn != nil && s.queue.Len() == 0 && (!c.On() || !mayCache(pool)):
 			s.close(0)

@@ -118,7 +118,7 @@ func (e *entry) dropValue() {
 
 func (e *entry) backOff() {
 	c := e.server.cache
-	if c.config.MinReads > 1 {
+	if !c.Eager() {
 		e.backoff = min(max(2*e.backoff, firstBackoff), maxBackoff)
 	}
 	e.retryAt = c.now + e.backoff

@@ -93,6 +93,9 @@ func (s *server) close(rest time.Duration) {
 	}
 }
 
+// rested reports whether it is closed, and may be opened anew.
+func (s *server) rested() bool { return s.conn == nil && s.cache.now >= s.reopenAt }
+
 // Holder is for the connection. There is only one for each server, so it takes from no share.
 func (s *server) Holder() keyspace.Name { return keyspace.Name{} }
 
@@ -100,7 +103,13 @@ func (s *server) Holder() keyspace.Name { return keyspace.Name{} }
 func (s *server) Unanswered(fault upstream.Fault) { s.fault = fault }
 
 // Lost is for the connection.
-func (s *server) Lost() { s.close(reopenAfter) }
+func (s *server) Lost() {
+	if s.cache.Eager() {
+		s.close(time.Nanosecond) // Until the next tick.
+		return
+	}
+	s.close(reopenAfter)
+}
 
 // Pushed is for the connection. A null in place of the names means that the server was flushed.
 func (s *server) Pushed(frame []byte) bool {

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/sublet/sublet/internal/gateway/readcache"
+	"github.com/sublet/sublet/internal/telemetry/counter"
 
 	"github.com/sublet/sublet/internal/gateway"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
@@ -43,6 +44,7 @@ func Start(t testing.TB, backend string, changes ...func(*Setup)) *Gateway {
 	t.Helper()
 	g := &Gateway{t: t}
 	g.setup.Version = "test"
+	g.setup.Counters = new(counter.Registry)
 	g.setup.Logger = slog.New(slog.NewTextHandler(&g.log, nil))
 	g.setup.BackendTimeout = redistest.Patience
 	g.setup.ReadCache = readcache.Config{Bytes: readcache.DefaultBytes, MinReads: readcache.DefaultMinReads}
@@ -149,6 +151,17 @@ func Spelled(t testing.TB, template string) func(*Setup) {
 		t.Fatal(err)
 	}
 	return func(s *Setup) { s.Apps["prod.billing"].Tenants.Key = spelling }
+}
+
+// AllHot has the read cache take every key that is read.
+func AllHot(s *Setup) { s.ReadCache.MinReads = 1 }
+
+// ReadCacheHits returns how many reads the read cache has answered.
+func (g *Gateway) ReadCacheHits() (hits int) {
+	for _, app := range g.setup.Counters.Apps() {
+		hits += int(app.ReadCacheHits.Load())
+	}
+	return hits
 }
 
 // Behind makes a gateway's backend the primary that Sentinels name.
