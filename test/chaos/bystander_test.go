@@ -31,6 +31,7 @@ const (
 )
 
 const streetConfig = `listen: unix:%s
+read_cache_min_reads: 1
 backends: {main: 'redis://%s', moving: 'redis://%s', steady: 'redis://%s'}
 apps:
   prod.billing: {password: secret, tenants: {secret: secret}, limits: {memory: 64mb, eviction: noeviction}}
@@ -68,7 +69,7 @@ func (r *resident) round(ctx context.Context) error {
 	defer c.Close()
 	queue := "q" + filepath.Base(r.endpoint.Address)
 	for _, command := range [][]string{
-		{"SET", "k", strings.Repeat("v", 1000)}, {"GET", "k"}, {"RPUSH", queue, "job"}, {"BLPOP", queue, "1"},
+		{"SET", "k", strings.Repeat("v", 1000)}, {"GET", "k"}, {"GET", "k"}, {"RPUSH", queue, "job"}, {"BLPOP", queue, "1"},
 		{"EVAL", "return redis.call('incr', KEYS[1])", "1", "n"},
 	} {
 		if _, err := c.Call(command...); err != nil {

@@ -37,11 +37,14 @@ type world struct {
 	side         *redistest.Server
 	gateways     []*gateway
 	began        time.Time
+	hits         int // of the read caches; see addHits
 
 	mu     sync.Mutex
 	events map[string]int
 	// losses are the spans in which Redis itself may have lost what it acknowledged.
 	losses [][2]time.Time
+	// handovers are the spans of planned failovers.
+	handovers [][2]time.Time
 }
 
 func random(actor int) *rand.Rand { return rand.New(rand.NewPCG(*seed, uint64(actor))) }
@@ -109,8 +112,9 @@ func TestChaos(t *testing.T) {
 		disturbing.Wait()
 		writing.Wait()
 	}()
-	for _, writer := range writers {
+	for i, writer := range writers {
 		writing.Go(func() { writer.run(writes) })
+		writing.Go(func() { writer.read(writes, random(len(writers)+i)) })
 	}
 	disturbing.Go(func() { w.disturbGateways(faults) })
 	disturbing.Go(func() { w.moveNamespaces(faults) })
@@ -126,9 +130,17 @@ func TestChaos(t *testing.T) {
 	var total tally
 	for _, writer := range writers {
 		writer.check(&total)
+		writer.checkReads(&total)
+	}
+	for _, g := range w.gateways {
+		w.addHits(g)
+	}
+	if w.hits < total.reads/5 {
+		t.Errorf("the read caches answered only %d of %d reads", w.hits, total.reads)
 	}
 	checkOutsideKeys(t, w.side)
 	t.Logf("%v", w.events)
 	t.Logf("%d writes acknowledged, of which crashes of Redis lost %d; %d not acknowledged, of which %d were applied",
 		total.acknowledged, total.lostByRedis, total.doubtful, total.appliedAnyway)
+	t.Logf("%d reads of counters, of which failovers of Redis made %d stale; %d hits in the read caches", total.reads, total.staleByRedis, w.hits)
 }

@@ -34,9 +34,10 @@ func (w *world) disturbCluster(ctx context.Context) {
 			w.crash(w.cluster.Owner(slot), choice == 2)
 		case choice == 1 && time.Since(deposed[w.cluster.Owner(slot)]) > 2*nodeTimeout:
 			w.note("failover", tag)
-			old := w.cluster.Owner(slot)
+			old, from := w.cluster.Owner(slot), time.Now()
 			w.cluster.FailOver(slot)
 			deposed[old] = time.Now()
+			w.handovers = append(w.handovers, [2]time.Time{from, deposed[old]})
 		default:
 			w.note("slot moved", tag)
 			w.reshard(ctx, r, slot)

@@ -5,9 +5,13 @@ package chaos
 import (
 	"context"
 	"fmt"
+	"io"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -17,6 +21,8 @@ import (
 
 // The config never changes, so a restarted gateway has only the records to go by.
 const configForm = `listen: unix:%s
+admin: {listen: '127.0.0.1:0', token: secret-for-metrics}
+read_cache_min_reads: 1
 backends: {main: 'redis://%s', side: 'redis://%s'}
 apps:
   prod.auth: {password: secret}
@@ -49,6 +55,26 @@ func (w *world) start(g *gateway) {
 	g.MustLast()
 }
 
+// addHits counts what a gateway's read cache has answered. Call it once, at the end of the process.
+func (w *world) addHits(g *gateway) {
+	admin := regexp.MustCompile(`admin listening.*(127\.0\.0\.1:\d+)`).FindStringSubmatch(g.Log())
+	if admin == nil { // It is still starting.
+		return
+	}
+	request, err := http.NewRequestWithContext(w.Context(), http.MethodGet, "http://"+admin[1]+"/metrics", nil)
+	proctest.Must(w, err)
+	request.Header.Set("Authorization", "Bearer secret-for-metrics")
+	response, err := http.DefaultClient.Do(request)
+	proctest.Must(w, err)
+	defer response.Body.Close()
+	metrics, err := io.ReadAll(response.Body)
+	proctest.Must(w, err)
+	for _, series := range regexp.MustCompile(`(?m)^sublet_read_cache_hits_total\S* (\S+)$`).FindAllStringSubmatch(string(metrics), -1) {
+		hits, _ := strconv.ParseFloat(series[1], 64)
+		w.hits += int(hits)
+	}
+}
+
 func (w *world) disturbGateways(ctx context.Context) {
 	for r := random(-1); rest(ctx, r, 3*time.Second) && !w.Failed(); {
 		i := r.IntN(len(w.gateways))
@@ -62,6 +88,7 @@ func (w *world) disturbGateways(ctx context.Context) {
 		}
 		if fate == 1 {
 			w.note("gateway killed", i)
+			w.addHits(g)
 			g.Kill()
 			rest(ctx, r, time.Second)
 			w.start(g)

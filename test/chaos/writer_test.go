@@ -9,7 +9,6 @@ import (
 	"encoding/hex"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -37,6 +36,11 @@ type writer struct {
 
 	writes       []write
 	acknowledged atomic.Int64
+
+	// increment is the last one of its counter that was acknowledged, with the new count as its position.
+	increment  atomic.Pointer[write]
+	reads      int
+	staleReads []staleRead
 }
 
 // A write is what became of one entry.
@@ -83,11 +87,15 @@ func (w *writer) dial() *redistest.Client {
 func (w *writer) log(n int) string   { return fmt.Sprint(w.prefix, w.name, ":", n/writesPerLog) }
 func (w *writer) entry(n int) string { return fmt.Sprint(w.name, "-", n) }
 
-// run gives up on some slow gateways, as a client with a timeout does, and waits for others.
+// open gives up on some slow gateways, as a client with a timeout does, and waits for others.
+func (w *writer) open(r *rand.Rand) (*client.Conn, error) {
+	endpoint := client.Endpoint{Network: "unix", Address: w.gateways[r.IntN(len(w.gateways))].socket, Username: w.login, Password: w.password}
+	return endpoint.Open(w.Context(), []time.Duration{time.Second, 20 * time.Second}[r.IntN(2)])
+}
+
 func (w *writer) run(ctx context.Context) {
 	for rest(ctx, w.random, 50*time.Millisecond) {
-		endpoint := client.Endpoint{Network: "unix", Address: w.gateways[w.random.IntN(len(w.gateways))].socket, Username: w.login, Password: w.password}
-		console, err := endpoint.Open(w.Context(), []time.Duration{time.Second, 20 * time.Second}[w.random.IntN(2)])
+		console, err := w.open(w.random)
 		if err != nil {
 			continue
 		}
@@ -129,6 +137,13 @@ func (w *writer) pipeline(console *client.Conn) error {
 			add(says(w.owner), "GET", w.prefix+"owner")
 		}
 	}
+	if w.random.IntN(4) == 0 {
+		sent := time.Now()
+		add(func(v resp.Value) bool {
+			w.increment.Store(&write{sent: sent, answered: time.Now(), position: v.Int()})
+			return v.Kind == ':'
+		}, "INCR", w.counter())
+	}
 	return console.Pipeline(request, len(takers), func(frame []byte) {
 		if reply := resp.Decode(frame); !reply.IsError() && !takers[0](reply) {
 			w.Errorf("at %s, %s of %s got a reply that is not its own, or is wrong: %s", time.Since(w.began), w.name, w.owner, reply)
@@ -139,7 +154,7 @@ func (w *writer) pipeline(console *client.Conn) error {
 	})
 }
 
-type tally struct{ acknowledged, lostByRedis, doubtful, appliedAnyway int }
+type tally struct{ acknowledged, lostByRedis, doubtful, appliedAnyway, reads, staleByRedis int }
 
 // check reads the writer's lists back.
 func (w *writer) check(total *tally) {
@@ -178,7 +193,7 @@ func (w *writer) checkLog(first int, positions map[string]int, total *tally) {
 		}
 		total.acknowledged++
 		switch when := write.sent.Sub(w.began); {
-		case position == 0 && slices.ContainsFunc(w.losses, func(span [2]time.Time) bool { return write.answered.After(span[0]) && write.sent.Before(span[1]) }):
+		case position == 0 && overlaps(w.losses, write.sent, write.answered):
 			total.lostByRedis++
 		case position == 0:
 			w.Errorf("%s of %s, sent at %s, was acknowledged and is lost", w.entry(n), w.owner, when)

@@ -34,7 +34,8 @@ func (g *game) playDeck() {
 		case n < 9:
 			g.alone(worker)
 		case n < 12:
-			worker.do(g.batch(solo)...)
+			calls := g.batch(solo)
+			g.amidReads(worker, calls, func() { worker.do(calls...) })
 		case n < 15:
 			g.transaction(worker)
 		case n < 19:
@@ -90,7 +91,12 @@ func (g *game) route(calls []call) []call {
 // alone plays one template, waiting for each reply.
 func (g *game) alone(worker *pair) {
 	t, _ := g.take(0)
-	for _, c := range g.route(g.deal(t, true)) {
+	calls := g.route(g.deal(t, true))
+	g.amidReads(worker, calls, func() { g.oneByOne(worker, calls) })
+}
+
+func (g *game) oneByOne(worker *pair, calls []call) {
+	for _, c := range calls {
 		switch mayRefuse := c.mutated && g.underRule(); {
 		case cursorIndex(c.name()) > 0:
 			worker.pass(c, mayRefuse)
@@ -135,13 +141,15 @@ func (g *game) transaction(worker *pair) {
 	calls = append(calls, literal(pick(g.generator, []string{"EXEC", "EXEC", "EXEC", "EXEC", "DISCARD"})))
 
 	worker.queue, worker.late = nil, false
-	if g.oneIn(2) {
-		worker.do(calls...)
-		return
-	}
-	for _, c := range calls {
-		worker.do(c)
-	}
+	g.amidReads(worker, calls, func() {
+		if g.oneIn(2) {
+			worker.do(calls...)
+			return
+		}
+		for _, c := range calls {
+			worker.do(c)
+		}
+	})
 }
 
 // publishAndSubscribe changes the subscriber's state, and then publishes.

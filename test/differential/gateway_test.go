@@ -15,12 +15,12 @@ type tenancy struct {
 	key                string // the app's tenants.key, if not the default
 }
 
-// startGateway starts one for a tenancy or a regime.
+// startGateway starts one for a tenancy or a regime, on which every key is hot.
 func startGateway(t *testing.T, backend, key string, changes ...func(*gatewaytest.Setup)) *gatewaytest.Gateway {
 	if key != "" {
 		changes = append(changes, gatewaytest.Spelled(t, key))
 	}
-	return gatewaytest.Start(t, backend, changes...)
+	return gatewaytest.Start(t, backend, append(changes, gatewaytest.AllHot)...)
 }
 
 func tenancies() []tenancy {
@@ -98,4 +98,7 @@ func playOn(t *testing.T, f redistest.Flavor, gateway *gatewaytest.Gateway, serv
 	s.store = store{client: redistest.Dial(t, server.Addr), prefix: n.prefix, scope: n.scope}
 	s.afterDeck = settleNeighbours(t, gateway, server.Addr, n.login, s.store).checkUndisturbed
 	play(t, f, s, covered)
+	if hits := gateway.ReadCacheHits(); hits < 10 && !t.Failed() {
+		t.Errorf("the read cache answered only %d reads", hits)
+	}
 }

@@ -67,6 +67,9 @@ func (n *neighbours) mayChange(name string) bool {
 	if strings.HasPrefix(name, "sublet:made:") { // See "Listing keys" in docs/scripts.md.
 		return true
 	}
+	if strings.HasPrefix(name, "sublet:readcache:") { // It is how the read cache notices SWAPDB.
+		return true
+	}
 	for db := range databases {
 		if strings.HasPrefix(name, n.client.prefix(db)) {
 			return true

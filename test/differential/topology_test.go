@@ -73,7 +73,7 @@ func TestBulkSentinelsHideAPrivateServer(t *testing.T) {
 		for name, s := range games(len(f.Name)) {
 			t.Run(name, func(t *testing.T) {
 				s.avoids = countsReplicas
-				playOn(t, f, gatewaytest.Start(t, "", gatewaytest.Behind(sentinels)), sentinels.Primary(), tenancies()[2], s, coverage{})
+				playOn(t, f, startGateway(t, "", "", gatewaytest.Behind(sentinels)), sentinels.Primary(), tenancies()[2], s, coverage{})
 			})
 			sentinels.Primary().Do("FLUSHALL")
 			sentinels.Primary().Do("FUNCTION", "FLUSH")

@@ -35,7 +35,7 @@ type world struct {
 func newWorld(t *testing.T, r route) *world {
 	w := &world{t: t, route: r, backend: redistest.Start(t, redistest.Default(t))}
 	for r != libraryOnRedis && len(w.gateways) < 2 {
-		w.gateways = append(w.gateways, gatewaytest.Start(t, w.backend.Addr, func(s *gatewaytest.Setup) {
+		w.gateways = append(w.gateways, gatewaytest.Start(t, w.backend.Addr, gatewaytest.AllHot, func(s *gatewaytest.Setup) {
 			if r == shielded {
 				s.Apps[app].Shield = []shield.Rule{{Match: "invoice:*", MaxWait: shield.LongestMaxWait}}
 			}
