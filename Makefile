@@ -61,9 +61,11 @@ $(DJANGO)/.venv/installed: $(DJANGO)/requirements.txt
 	touch $@
 
 # Numbered writes under faults. CHAOSFLAGS takes -seed, -length and -crashes=false.
+# Then the read cache loses its safeguards one by one, and test/linearizable must notice.
 .PHONY: chaos
 chaos:
 	scripts/with-servers.sh go test -tags chaos -count 1 -timeout 0 -v ./test/chaos $(CHAOSFLAGS)
+	scripts/with-servers.sh go test -tags chaos -count 1 -v -run WithoutASafeguard ./test/linearizable
 
 .PHONY: test-browser
 test-browser:

@@ -4,6 +4,8 @@ package linearizable
 
 import (
 	"slices"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -21,10 +23,6 @@ func lasting() workload {
 	load := mixed()
 	load.expiring = 0
 	return load
-}
-
-func follow(replica *redistest.Server, primary string) {
-	replica.Do("REPLICAOF", "127.0.0.1", proctest.Port(primary))
 }
 
 func TestBulkAFailoverBehindOneAddress(t *testing.T) {
@@ -153,5 +151,35 @@ func TestBulkACluster(t *testing.T) {
 			replica.Do("CLUSTER", "FAILOVER", "TAKEOVER")
 			w.home.Store(replica)
 		})
+	})
+}
+
+// Newer servers hand a slot over whole. Nobody reads through the gateway while it is away.
+func TestBulkASlotThatLeavesAndReturns(t *testing.T) {
+	each(t, func(t *testing.T, f redistest.Flavor) {
+		cluster := redistest.StartCluster(t, f, false)
+		g := gatewaytest.Start(t, cluster.Addr(), gatewaytest.AllHot)
+		const stored = "prod:{shop}:"
+		slot := strconv.Itoa(hashslot.Of(stored))
+		handOver := func(from, to *redistest.Server) {
+			valkey := from.Do("CLUSTER", "MIGRATESLOTS", "SLOTSRANGE", slot, slot, "NODE", to.Do("CLUSTER", "MYID").Text)
+			if valkey.IsError() && to.Do("CLUSTER", "MIGRATION", "IMPORT", slot, slot).IsError() {
+				cluster.Open(hashslot.Of(stored), to).Finish()
+			}
+			redistest.Eventually(t, "the slot to move", func() bool {
+				return strings.HasPrefix(from.Do("EXISTS", stored).Text, "MOVED") && !to.Do("EXISTS", stored).IsError()
+			})
+		}
+		home := cluster.Owner(hashslot.Of(stored))
+		away := cluster.Nodes[(slices.Index(cluster.Nodes, home)+1)%3]
+		c := g.Login(t, app().login)
+		c.Want("MSET changed 1 deleted 1", "+OK")
+		warm(t, g, c, "MGET changed deleted", `["1" "1"]`)
+		handOver(home, away)
+		away.Do("SET", stored+"changed", "2")
+		away.Do("DEL", stored+"deleted")
+		handOver(away, home)
+		c.Want("GET deleted", "nil")
+		c.Want("GET changed", `"2"`)
 	})
 }

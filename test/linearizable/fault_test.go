@@ -8,6 +8,7 @@ import (
 
 	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/resp"
+	"github.com/sublet/sublet/test/harness/proctest"
 	"github.com/sublet/sublet/test/harness/redistest"
 )
 
@@ -22,6 +23,10 @@ func (w *world) wipe(fault func()) {
 	from := w.history.now()
 	fault()
 	w.history.record(step{commands: []command{{name: "FLUSHALL"}}, connection: faultConnection}, from, resp.Value{Kind: '+', Text: "OK"})
+}
+
+func follow(replica *redistest.Server, primary string) {
+	replica.Do("REPLICAOF", "127.0.0.1", proctest.Port(primary))
 }
 
 func replication(s *redistest.Server) map[string]string {

@@ -34,7 +34,7 @@ type workload struct {
 }
 
 // mixed is the usual workload.
-func mixed() workload { return workload{keys: maxKeys, depth: 6, writeEvery: 10, expiring: 0.3} }
+func mixed() workload { return workload{keys: maxKeys, depth: 6, writeEvery: 14, expiring: 0.3} }
 
 // A generator makes one connection's steps. No two writes have the same value.
 type generator struct {

@@ -75,6 +75,7 @@ func newWorld(t *testing.T, address string, home *redistest.Server, changes ...f
 	for i := range w.gateways {
 		w.gateways[i] = gatewaytest.Start(t, address, func(s *gatewaytest.Setup) {
 			s.Loops, s.Accountant = i+1, accounting.Run
+			gatewaytest.AllHot(s)
 			for _, change := range changes {
 				change(s)
 			}
@@ -93,6 +94,7 @@ func (w *world) play(what string, n tenancy, load workload) {
 // playThrough checks a history with a fault in the middle.
 func (w *world) playThrough(what string, n tenancy, load workload, fault func()) {
 	w.Helper()
+	earlierHits := w.hits()
 	h := w.record(n, load, fault)
 	began := time.Now()
 	if err := h.check(); err != nil {
@@ -101,8 +103,14 @@ func (w *world) playThrough(what string, n tenancy, load workload, fault func())
 	if fault == nil && len(h.failures) > 0 {
 		w.Fatalf("%s: %d commands failed, the first with %s", what, len(h.failures), h.failures[0])
 	}
-	w.Logf("%s: %d steps in %v, %d reads, %d failures, checked in %v", what, len(h.operations), began.Sub(h.began), h.reads, len(h.failures), time.Since(began))
+	hits := w.hits() - earlierHits
+	if hits < h.reads/10 {
+		w.Errorf("%s: the read caches answered only %d of %d reads", what, hits, h.reads)
+	}
+	w.Logf("%s: %d steps, %d failures, %d%% of reads were hits; checked in %v", what, len(h.operations), len(h.failures), 100*hits/h.reads, time.Since(began))
 }
+
+func (w *world) hits() int { return w.gateways[0].ReadCacheHits() + w.gateways[1].ReadCacheHits() }
 
 // record plays one round on new keys. Other namespaces have had keys of the same names.
 func (w *world) record(n tenancy, load workload, fault func()) *history {
@@ -129,7 +137,12 @@ func (w *world) record(n tenancy, load workload, fault func()) *history {
 	return w.history
 }
 
+// awaitStretch waits until the caches are at work, and then until every connection has been served for a while.
 func (w *world) awaitStretch() {
+	for i, g := range w.gateways {
+		hits := g.ReadCacheHits()
+		redistest.Eventually(w, fmt.Sprint("hits in gateway ", i), func() bool { return g.ReadCacheHits() > hits })
+	}
 	var before []int64
 	for _, c := range w.connections {
 		before = append(before, c.served.Load())
