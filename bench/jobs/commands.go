@@ -54,14 +54,15 @@ func firstListing(s *site) {
 	s.expect("listed", listed, len(s.direct.Do("KEYS", prefix+"t:c0:*").Elems))
 }
 
-// drain times a worker from the start of its process until only the stream is left.
+// drain times a worker from the start of its process until the key of the last event has gone.
 func drain(s *site) {
 	s.direct.Load(s.keys, invalidation.AddEvent)
 	s.timed(func() float64 {
 		worker := invalidation.StartWorker(s.Rig, s.backend, invalidation.StreamSource)
-		s.Await("the backlog to drain", func() bool { return s.direct.Do("DBSIZE").Int() == 1 })
+		s.Await("the backlog to drain", func() bool { return s.direct.Do("EXISTS", s.data(s.keys - 1)[1]).Int() == 0 })
 		return peakMiB(worker.Pid())
 	})
+	s.expect("left", len(s.direct.Do("KEYS", "*:invoice:*").Elems), 0)
 	share := 1 / s.result.ratio()
 	s.result.note = fmt.Sprintf("%.3f of the rate of pipelined DELs; the target is at least %.2f: %s", share, drainTarget, stat.Verdict(share >= drainTarget))
 }
