@@ -1,10 +1,13 @@
 package keyindex
 
 import (
-	"bytes"
 	"encoding/binary"
+	"math/bits"
 	"slices"
 )
+
+// usualName is a length that few names exceed.
+const usualName = 128
 
 // A block has the names from one position up to the next block's. They are sorted, and each
 // is stored as how many bytes it shares with the one before, the length of the rest, and that rest.
@@ -39,6 +42,11 @@ func appendEntry(dst []byte, shared int, rest []byte) []byte {
 }
 
 func commonLength(a, b []byte) (n int) {
+	for ; n+8 <= len(a) && n+8 <= len(b); n += 8 {
+		if differ := binary.LittleEndian.Uint64(a[n:]) ^ binary.LittleEndian.Uint64(b[n:]); differ != 0 {
+			return n + bits.TrailingZeros64(differ)/8
+		}
+	}
 	for n < len(a) && n < len(b) && a[n] == b[n] {
 		n++
 	}
@@ -49,6 +57,13 @@ func commonLength(a, b []byte) (n int) {
 // and how many bytes the name shares with the entry before that.
 func (b *block) seek(name []byte) (e entry, shared int, found bool) {
 	for at := 0; at < len(b.data); at = e.end {
+		// Most entries share more than the name does, and so are before it. This passes the short ones quickly.
+		for data := b.data; at+1 < len(data) && int(data[at]) > shared && data[at]|data[at+1] < 0x80; {
+			at += 2 + int(data[at+1])
+		}
+		if at == len(b.data) {
+			break
+		}
 		e = b.entryAt(at)
 		if e.shared > shared {
 			continue
@@ -56,10 +71,12 @@ func (b *block) seek(name []byte) (e entry, shared int, found bool) {
 		if e.shared < shared {
 			return e, shared, false
 		}
-		if order := bytes.Compare(e.rest, name[shared:]); order >= 0 {
-			return e, shared, order == 0
+		rest := name[shared:]
+		n := commonLength(e.rest, rest)
+		if n == len(rest) || (n < len(e.rest) && e.rest[n] > rest[n]) {
+			return e, shared, n == len(e.rest)
 		}
-		shared += commonLength(e.rest, name[shared:])
+		shared += n
 	}
 	return entry{start: len(b.data), end: len(b.data)}, shared, false
 }
@@ -69,7 +86,7 @@ func (b *block) add(name []byte) {
 	if found {
 		return
 	}
-	var space [128]byte
+	var space [usualName]byte
 	entries := appendEntry(space[:0], shared, name[shared:])
 	if next.end > next.start {
 		more := commonLength(next.rest, name[next.shared:])
@@ -125,7 +142,7 @@ func (b *block) replace(start, end int, entries []byte) {
 
 // names visits each name, which is valid only during its visit.
 func (b *block) names(yield func(name []byte) bool) {
-	var name []byte
+	name := make([]byte, 0, usualName)
 	for at := 0; at < len(b.data); {
 		e := b.entryAt(at)
 		name = append(name[:e.shared], e.rest...)

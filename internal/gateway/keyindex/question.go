@@ -3,7 +3,6 @@ package keyindex
 import (
 	"bytes"
 	"cmp"
-	"math/rand/v2"
 	"strconv"
 	"time"
 
@@ -68,10 +67,7 @@ func (x *index) answerWaiting() error {
 func (x *index) lookUp(q *question) {
 	from := q.From
 	if q.Anywhere {
-		first, last := x.names.find(q.Range.First), x.names.find(q.Range.End-1)
-		if (last-first)*blockNames > PageNames {
-			from = max(from, x.names.blocks[first+rand.IntN(last-first+1)].first)
-		}
+		from = max(from, x.names.anywhere(q.Range))
 	}
 	steps := maxMatchSteps
 	q.keys, q.next = x.names.page(q.Range, from, func(stored []byte) bool {

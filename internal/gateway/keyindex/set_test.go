@@ -58,6 +58,47 @@ func TestASetHasWhatWasAddedAndNotRemoved(t *testing.T) {
 	}
 }
 
+func TestShelvesComeAndGoWithTheirNames(t *testing.T) {
+	t.Parallel()
+	const names = 60_000
+	s := newSet(billing(keyspace.Plain))
+	nameOf := func(i int) string { return "prod:billing:t:" + strconv.Itoa(i%2) + ":" + strconv.Itoa(i) }
+	for i := range names {
+		s.add([]byte(nameOf(i)))
+	}
+	full := len(s.shelves)
+	tenant, starts := Of([]byte("1")), map[int]bool{}
+	for range 200 {
+		from := max(s.anywhere(tenant), tenant.First)
+		if from >= tenant.End {
+			t.Fatalf("a random page begins at %x, past the tenant's %x", from, tenant)
+		}
+		starts[s.find(from).shelf] = true
+	}
+	if len(starts) < 2 {
+		t.Errorf("random pages begin on %d of %d shelves", len(starts), full)
+	}
+	var want []string
+	for i := range names {
+		if i%2 == 0 || i == 1 {
+			want = append(want, nameOf(i))
+		} else {
+			s.remove([]byte(nameOf(i)))
+		}
+	}
+	if len(s.shelves) >= full {
+		t.Errorf("it keeps %d of %d shelves for half the names", len(s.shelves), full)
+	}
+	for i := 3; i < names; i += 200 {
+		s.add([]byte(nameOf(i)))
+		want = append(want, nameOf(i))
+	}
+	slices.Sort(want)
+	if got := namesOf(s, All()); !slices.Equal(got, want) {
+		t.Fatalf("it has %d names, want %d", len(got), len(want))
+	}
+}
+
 func TestAKeyKeepsItsPositionInAnyLayout(t *testing.T) {
 	t.Parallel()
 	for _, key := range []string{"t:acme:k", "plans:k"} {
