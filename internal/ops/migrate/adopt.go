@@ -172,6 +172,17 @@ func (a *adopter) foreign(stored string) bool {
 
 // walk gives visit each of the source's keys once, and counts those that are not the app's.
 func (a *adopter) walk(stage Stage, visit func([]*keyInfo) error) (skipped int, err error) {
+	return a.walkNames(stage, func(pairs []pair) error {
+		items, err := a.from.inspect(pairs)
+		if err != nil {
+			return err
+		}
+		return visit(slices.DeleteFunc(items, (*keyInfo).gone))
+	})
+}
+
+// walkNames is walk for a visitor that need not know what the keys hold.
+func (a *adopter) walkNames(stage Stage, visit func([]pair) error) (skipped int, err error) {
 	done := 0
 	a.Report(Progress{stage, done})
 	err = scanOnce(a.source, glob.Escape(a.Prefix)+"*", a.guard, func(names []string) error {
@@ -186,10 +197,7 @@ func (a *adopter) walk(stage Stage, visit func([]*keyInfo) error) (skipped int, 
 				pairs = append(pairs, pair{name, key})
 			}
 		}
-		items, err := a.from.inspect(pairs)
-		if err == nil {
-			err = visit(slices.DeleteFunc(items, (*keyInfo).gone))
-		}
+		err := visit(pairs)
 		done += len(pairs)
 		a.Report(Progress{stage, done})
 		return cmp.Or(err, a.checkpoint())
@@ -199,18 +207,28 @@ func (a *adopter) walk(stage Stage, visit func([]*keyInfo) error) (skipped int, 
 
 // sift returns the keys that the namespace lacks, and for each of the others what it has.
 func (a *adopter) sift(items []*keyInfo) (fresh []*keyInfo, taken map[*keyInfo]*keyInfo, err error) {
-	found, err := a.to.inspect(targetPairs(items))
+	// Most are not there, which one command for each tells.
+	has, err := a.to.exist(len(items), func(i int) string { return items[i].targetKey })
+	if err != nil {
+		return nil, nil, err
+	}
+	var there []*keyInfo
+	for i, it := range items {
+		if has[i] {
+			there = append(there, it)
+		}
+	}
+	found, err := a.to.inspect(targetPairs(there))
 	if err != nil {
 		return nil, nil, err
 	}
 	taken = map[*keyInfo]*keyInfo{}
-	for i, it := range items {
-		if found[i].kind == kindNone {
-			fresh = append(fresh, it)
-		} else {
+	for i, it := range there {
+		if found[i].kind != kindNone {
 			taken[it] = found[i]
 		}
 	}
+	fresh = slices.DeleteFunc(slices.Clone(items), func(it *keyInfo) bool { return taken[it] != nil })
 	return fresh, taken, nil
 }
 
@@ -309,22 +327,34 @@ func (a *adopter) copyIn(items []*keyInfo) (placed []*keyInfo, err error) {
 func (a *adopter) verify() error {
 	a.guard.recheck = nil
 	if a.result.Changed.Count == 0 {
-		_, err := a.walk(Checking, func(items []*keyInfo) error {
-			late, _, err := a.sift(items)
-			if err != nil {
-				return err
-			}
-			expiries, err := a.from.firstExpiries(late)
-			for it, expiry := range expiries {
-				if !passed(expiry) {
-					a.result.Changed.add(a.bare(it))
-				}
-			}
-			return err
-		})
-		if err != nil {
+		if _, err := a.walkNames(Checking, a.noteLate); err != nil {
 			return err
 		}
 	}
 	return cmp.Or(a.checkManifest(), a.guard.read())
+}
+
+// noteLate counts as changed those of the source's keys that the namespace lacks.
+func (a *adopter) noteLate(pairs []pair) error {
+	has, err := a.to.exist(len(pairs), func(i int) string { return pairs[i].to })
+	if err != nil {
+		return err
+	}
+	var lacking []pair
+	for i, p := range pairs {
+		if !has[i] {
+			lacking = append(lacking, p)
+		}
+	}
+	late, err := a.from.inspect(lacking)
+	if err != nil {
+		return err
+	}
+	expiries, err := a.from.firstExpiries(slices.DeleteFunc(late, (*keyInfo).gone))
+	for it, expiry := range expiries {
+		if !passed(expiry) {
+			a.result.Changed.add(a.bare(it))
+		}
+	}
+	return err
 }

@@ -89,6 +89,16 @@ func (it *keyInfo) gone() bool { return it.kind == kindNone || passed(it.deadlin
 
 func passed(deadline int64) bool { return deadline != 0 && deadline <= time.Now().UnixMilli()+1 }
 
+// exist reports which of n keys exist. It asks by PTTL, which does not count as a use of them.
+func (s *endpoint) exist(n int, name func(i int) string) ([]bool, error) {
+	has, b := make([]bool, n), s.batch()
+	for i := range n {
+		b.add(name(i), func(frame []byte) { has[i] = resp.Integer(frame) != -2 }, "PTTL", name(i))
+		b.demand.replies += shortReply
+	}
+	return has, b.run()
+}
+
 // inspect looks at keys without reading their contents.
 func (s *endpoint) inspect(pairs []pair) ([]*keyInfo, error) {
 	all, items, b := make([]keyInfo, len(pairs)), make([]*keyInfo, len(pairs)), s.batch()

@@ -90,17 +90,16 @@ func (r *manifest) each(step func() int, visit func([]*keyInfo) error) error {
 
 // absent returns the keys that an endpoint lacks, although they have not expired.
 func (s *endpoint) absent(items []*keyInfo) (absent []*keyInfo, err error) {
-	b := s.batch()
-	for _, it := range items {
-		b.add(it.name, func(frame []byte) {
-			if resp.Integer(frame) == -2 && !it.gone() {
-				absent = append(absent, it)
-			}
-		}, "PTTL", it.name)
-		b.demand.replies += shortReply
+	has, err := s.exist(len(items), func(i int) string { return items[i].name })
+	if err != nil {
+		return nil, err
 	}
-	err = b.run()
-	return absent, err
+	for i, it := range items {
+		if !has[i] && !it.gone() {
+			absent = append(absent, it)
+		}
+	}
+	return absent, nil
 }
 
 // firstExpiries returns a time before which each key cannot expire, or 0. A hash goes with the last of its fields, so any one tells.
