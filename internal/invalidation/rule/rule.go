@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tidwall/gjson"
+
 	"github.com/sublet/sublet/internal/invalidation/event"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/redis/glob"
@@ -50,11 +52,14 @@ type Target struct {
 }
 
 // Stem returns what starts a tenant's names, as its app sees them.
-func (s *Set) Stem(tenant string) string {
+func (s *Set) Stem(tenant string) string { return s.Join(tenant, "") }
+
+// Join returns a tenant's name for a key as its app sees it.
+func (s *Set) Join(tenant, key string) string {
 	if tenant == "" {
-		return ""
+		return key
 	}
-	return s.Spelling.Join(tenant, "")
+	return s.Spelling.Join(tenant, key)
 }
 
 // Check reports what is wrong with a rule for the set's app.
@@ -117,10 +122,19 @@ func checkData(data []byte) error {
 	switch {
 	case len(data) > event.MaxData:
 		return fmt.Errorf("its data is larger than %d bytes", event.MaxData)
-	case !json.Valid(data) || bytes.TrimSpace(data)[0] != '{':
+	case !isJSON(data) || bytes.TrimSpace(data)[0] != '{':
 		return errors.New("its data is not a JSON object")
 	}
 	return nil
+}
+
+// isJSON prefers gjson, which is several times as fast, but recurses as deep as the data nests.
+func isJSON(data []byte) bool {
+	const shallow = 4 << 10
+	if len(data) <= shallow {
+		return gjson.ValidBytes(data)
+	}
+	return json.Valid(data)
 }
 
 var errTenant = errors.New("its tenant is not one name")

@@ -111,13 +111,14 @@ func (t *Template) start() string {
 // expand appends a name, or a pattern, for each combination of the fields' values.
 // It spends budget on them.
 func (t *Template) expand(names []string, data string, budget *int) ([]string, error) {
-	return t.expandFrom(names, "", t.parts, data, budget)
+	var space [128]byte
+	return t.expandFrom(names, space[:0], t.parts, data, budget)
 }
 
-func (t *Template) expandFrom(names []string, name string, parts []part, data string, budget *int) (_ []string, err error) {
+func (t *Template) expandFrom(names []string, name []byte, parts []part, data string, budget *int) (_ []string, err error) {
 	for i, p := range parts {
 		if p.field == "" {
-			name += t.literal(p.text)
+			name = append(name, t.literal(p.text)...)
 			continue
 		}
 		// Each look is paid for, since it may pass over all the data.
@@ -131,7 +132,7 @@ func (t *Template) expandFrom(names []string, name string, parts []part, data st
 			if !ok {
 				return names, err
 			}
-			name += text
+			name = append(name, text...)
 			continue
 		}
 		var flaw error
@@ -140,7 +141,7 @@ func (t *Template) expandFrom(names []string, name string, parts []part, data st
 			var ok bool
 			text, ok, err = t.spell(p, element)
 			if ok {
-				names, err = t.expandFrom(names, name+text, parts[i+1:], data, budget)
+				names, err = t.expandFrom(names, append(name, text...), parts[i+1:], data, budget)
 			}
 			*budget--
 			if err != nil {
@@ -157,7 +158,7 @@ func (t *Template) expandFrom(names []string, name string, parts []part, data st
 	if *budget < 0 {
 		return names, errTooMany
 	}
-	return append(names, name), nil
+	return append(names, string(name)), nil
 }
 
 func (t *Template) literal(text string) string {

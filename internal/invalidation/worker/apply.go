@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"slices"
 
 	"github.com/sublet/sublet/internal/invalidation/rule"
 	"github.com/sublet/sublet/internal/invalidation/source"
@@ -20,6 +21,11 @@ type applier struct {
 	rules *rule.Set
 	open  operator.Opener
 	conn  *client.Conn
+
+	// These keep their room from one batch to the next, since collecting them would slow a backlog.
+	outcomes []outcome
+	keys     []operator.Key
+	batch    operator.Batch
 }
 
 type outcome struct {
@@ -49,19 +55,21 @@ func (a *applier) close() {
 	}
 }
 
-// apply returns an outcome for each event, and leaves the connection open.
+// apply returns an outcome for each event, valid until the next call, and leaves the connection open.
 func (a *applier) apply(ctx context.Context, events []source.Event) (outcomes []outcome, err error) {
 	if a.conn == nil {
 		if a.conn, err = a.open(ctx, a.app); err != nil {
 			return nil, err
 		}
 	}
-	outcomes = make([]outcome, len(events))
-	p := plan{keys: make([]operator.Key, 0, len(events))}
+	a.outcomes = slices.Grow(a.outcomes[:0], len(events))
+	outcomes = a.outcomes[:len(events)]
+	a.keys = slices.Grow(a.keys[:0], len(events))
+	p := plan{keys: a.keys}
 	var targets []rule.Target
 	for i, e := range events {
 		o := &outcomes[i]
-		o.flaw = e.Flaw
+		*o = outcome{flaw: e.Flaw}
 		if o.flaw == "" {
 			var flaw error
 			targets, o.matched, flaw = a.rules.Resolve(targets[:0], e.Type, e.Data)
@@ -88,9 +96,9 @@ func (a *applier) apply(ctx context.Context, events []source.Event) (outcomes []
 
 // add reports false if it left a protected key out.
 func (p *plan) add(t *rule.Target, rules *rule.Set) bool {
-	stem, at, whole := rules.Stem(t.Tenant), tenantDB{t.Tenant, t.DB}, true
+	at, whole := tenantDB{t.Tenant, t.DB}, true
 	for _, key := range t.Keys {
-		key = stem + key
+		key = rules.Join(t.Tenant, key)
 		if rules.Protects(t.DB, key) {
 			whole = false
 			continue
@@ -112,13 +120,13 @@ func (p *plan) add(t *rule.Target, rules *rule.Set) bool {
 		if p.patterns[at] == nil {
 			p.patterns[at] = map[string]bool{}
 		}
-		p.patterns[at][stem+pattern], p.size = true, p.size+len(pattern)+16
+		p.patterns[at][rules.Join(t.Tenant, pattern)], p.size = true, p.size+len(pattern)+16
 	}
 	return whole
 }
 
 func (a *applier) carryOut(p *plan) error {
-	var batch operator.Batch
+	batch := &a.batch
 	batch.UnlinkKeys(nil, p.keys)
 	for at, tags := range p.tags {
 		batch.OutdateTags(at.db, a.rules.Stem(at.tenant), tags)

@@ -20,15 +20,22 @@ func (b *Batch) AddIn(db int, onReply func(frame []byte), command ...string) {
 
 // UnlinkKeys is Unlink for keys of any database.
 func (b *Batch) UnlinkKeys(deleted *int, keys []Key) {
-	var byDB [keyspace.Databases][]string
+	var counts [keyspace.Databases]int
 	for _, key := range keys {
-		byDB[key.DB] = append(byDB[key.DB], key.Name)
+		counts[key.DB]++
 	}
-	for db, names := range byDB {
-		if len(names) > 0 {
-			b.Select(db)
-			b.Unlink(deleted, names...)
+	for db, count := range counts {
+		if count == 0 {
+			continue
 		}
+		names := make([]string, 0, count)
+		for _, key := range keys {
+			if key.DB == db {
+				names = append(names, key.Name)
+			}
+		}
+		b.Select(db)
+		b.Unlink(deleted, names...)
 	}
 }
 

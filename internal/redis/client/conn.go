@@ -97,7 +97,11 @@ func (c *Conn) Pipeline(commands []byte, replies int, visit func(frame []byte)) 
 
 // Send implements Sender.
 func (c *Conn) Send(commands []Command, visit func(i int, frame []byte)) error {
-	var request []byte
+	size := 0
+	for _, command := range commands {
+		size += len(command.Bytes)
+	}
+	request := make([]byte, 0, size)
 	for _, command := range commands {
 		request = append(request, command.Bytes...)
 	}

@@ -51,6 +51,7 @@ type consumer struct {
 
 	choresAt time.Time // when they were last done
 	conn     *client.Conn
+	batch    client.Batch
 	apply    func([]source.Event) error
 	count    int
 	skew     time.Duration // how far this process's clock is ahead of the server's
@@ -98,7 +99,7 @@ func (c *consumer) follow(until time.Time) error {
 // a failure both are still this worker's, and join finds them.
 func (c *consumer) deliverAndRead(events []source.Event) (next []source.Event, err error) {
 	var reading sync.WaitGroup
-	reading.Go(func() { next, err = c.read(">") })
+	reading.Go(func() { next, err = c.readAhead() })
 	failure := c.apply(events)
 	reading.Wait()
 	if failure != nil {
@@ -138,25 +139,43 @@ func (c *consumer) readClock() error {
 
 // exchange sends a command after the acknowledgements that are due, and gives its reply to onReply.
 func (c *consumer) exchange(onReply func(frame []byte), command ...string) error {
-	var batch client.Batch
+	c.queueAcks()
+	c.batch.Add(c.key, onReply, command...)
+	return c.batch.Run(c.conn)
+}
+
+func (c *consumer) queueAcks() {
 	if len(c.applied) > 0 {
-		batch.Add(c.key, nil, append([]string{"XACK", c.key, group}, c.applied...)...)
+		c.batch.Add(c.key, nil, append([]string{"XACK", c.key, group}, c.applied...)...)
 		c.applied = c.applied[:0]
 	}
-	batch.Add(c.key, onReply, command...)
-	return batch.Run(c.conn)
 }
 
 func (c *consumer) read(from string, options ...string) (events []source.Event, err error) {
+	c.queueAcks()
+	c.queueRead(&events, from, options...)
+	err = c.batch.Run(c.conn)
+	return events, err
+}
+
+// readAhead reads new events without waiting for any. The acknowledgements come
+// second, so that Redis has them to work on while the events are parsed.
+func (c *consumer) readAhead() (events []source.Event, err error) {
+	c.queueRead(&events, ">")
+	c.queueAcks()
+	err = c.batch.Run(c.conn)
+	return events, err
+}
+
+func (c *consumer) queueRead(into *[]source.Event, from string, options ...string) {
 	command := append([]string{"XREADGROUP", "GROUP", group, c.Worker, "COUNT", strconv.Itoa(c.count)}, options...)
-	err = c.exchange(func(frame []byte) {
+	c.batch.Add(c.key, func(frame []byte) {
 		if n, streams := resp.Elements(frame); n > 0 {
 			_, pair := resp.Elements(streams)
 			_, entries := resp.Cut(pair)
-			events = c.parse(entries)
+			*into = c.parse(entries)
 		}
 	}, append(command, "STREAMS", c.key, from)...)
-	return events, err
 }
 
 func (c *consumer) deliver(events []source.Event) error {
@@ -185,25 +204,30 @@ func (c *consumer) parse(list []byte) []source.Event {
 		c.count = max(min(2*c.count, maxBatch, batchBytes*n/len(list)), 1)
 	}
 	events := make([]source.Event, n)
+	lastType := ""
 	for i := range events {
 		e := &events[i]
 		_, entries = resp.Elements(entries)
 		id, rest, _ := resp.CutBulk(entries)
 		e.ID = string(id)
 		e.Published = timeOf(e.ID).Add(c.skew)
-		var fields []byte
-		fields, entries = resp.Cut(rest)
-		if resp.IsNull(fields) {
+		if resp.IsNull(rest) {
 			e.Flaw = flawRemoved
+			_, entries = resp.Cut(rest)
 			continue
 		}
-		for _, fields = resp.Elements(fields); len(fields) > 0; {
+		var words int
+		words, entries = resp.Elements(rest)
+		for range words / 2 {
 			var name, value []byte
-			name, fields, _ = resp.CutBulk(fields)
-			value, fields, _ = resp.CutBulk(fields)
+			name, entries, _ = resp.CutBulk(entries)
+			value, entries, _ = resp.CutBulk(entries)
 			switch string(name) {
 			case "type":
-				e.Type = string(value)
+				if lastType != string(value) { // Events of one type share its text.
+					lastType = string(value)
+				}
+				e.Type = lastType
 			case "data":
 				e.Data = value
 			}
