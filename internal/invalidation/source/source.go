@@ -16,6 +16,9 @@ import (
 // before others may take them.
 const ReclaimAfter = 5 * time.Second
 
+// MaxApplying is how many batches a source may have applied at once.
+const MaxApplying = 2
+
 // An Event is one delivery.
 type Event struct {
 	ID   string // the broker's name for it
@@ -36,9 +39,9 @@ type Backlog struct {
 
 // A Source gives each event to at least one of the workers that consume it.
 type Source interface {
-	// Consume gives batches to apply, one at a time, until ctx ends or anything
-	// fails. It always returns an error, which holds no secret. A batch is
-	// acknowledged only after apply has returned nil, and is otherwise delivered
+	// Consume gives batches to apply, up to MaxApplying at a time, until ctx ends or anything
+	// fails. No call of apply outlasts it. It always returns an error, which holds no secret.
+	// A batch is acknowledged only after apply has returned nil, and is otherwise delivered
 	// again. Events that were published before any worker ran are delivered too.
 	// However the broker fails, Consume returns in bounded time.
 	Consume(ctx context.Context, apply func([]Event) error) error

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sublet/sublet/internal/invalidation/source"
@@ -13,37 +15,64 @@ import (
 
 // A consumer is one source at work.
 type consumer struct {
-	applier
-
 	source   source.Source
 	status   *sourceStatus
 	counters *counter.App
 	logger   *slog.Logger
-	warned   time.Time // of a dead letter
+
+	mu sync.Mutex
+	// idle are the appliers that have no batch. The last is taken first, so only a backlog connects the others.
+	idle   []*applier
+	warned time.Time // of a dead letter
+}
+
+func (f *consumer) borrowApplier() *applier {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	a := f.idle[len(f.idle)-1]
+	f.idle = f.idle[:len(f.idle)-1]
+	return a
+}
+
+func (f *consumer) returnApplier(a *applier) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.idle = append(f.idle, a)
+}
+
+// mayWarn reports true at most once a minute.
+func (f *consumer) mayWarn() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if time.Since(f.warned) <= time.Minute {
+		return false
+	}
+	f.warned = time.Now()
+	return true
 }
 
 func (f *consumer) consume(ctx context.Context) {
-	defer f.close()
+	for _, a := range f.idle {
+		defer a.close()
+	}
 	backoff := retry.Backoff{First: firstBackoff, Max: lastBackoff}
 	logged := ""
-	recovered := func() {
-		backoff.Reset()
-		logged = ""
-	}
 	retry.Loop(ctx, func() time.Duration {
 		began := time.Now()
+		var worked atomic.Bool
 		err := f.source.Consume(ctx, func(events []source.Event) error {
 			err := f.take(ctx, events)
 			if err == nil {
-				recovered()
+				worked.Store(true)
 			}
 			return err
 		})
 		if ctx.Err() != nil {
 			return 0
 		}
-		if time.Since(began) > recoveredAfter {
-			recovered()
+		if worked.Load() || time.Since(began) > recoveredAfter {
+			backoff.Reset()
+			logged = ""
 		}
 		f.status.fail(err)
 		if err.Error() != logged {
@@ -55,7 +84,9 @@ func (f *consumer) consume(ctx context.Context) {
 }
 
 func (f *consumer) take(ctx context.Context, events []source.Event) error {
-	outcomes, err := f.apply(ctx, events)
+	a := f.borrowApplier()
+	defer f.returnApplier(a)
+	outcomes, err := a.apply(ctx, events)
 	if err != nil {
 		return err
 	}
@@ -66,13 +97,12 @@ func (f *consumer) take(ctx context.Context, events []source.Event) error {
 			letters = append(letters, DeadLetter{Source: f.status.label, Event: e.ID, Type: e.Type, Data: string(e.Data), Reason: o.flaw, Unreadable: e.Flaw != ""})
 		}
 	}
-	dropped, err := storeDeadLetters(f.conn, letters)
+	dropped, err := storeDeadLetters(a.conn, letters)
 	if err != nil {
-		f.close()
+		a.close()
 		return err
 	}
-	if len(letters) > 0 && time.Since(f.warned) > time.Minute {
-		f.warned = time.Now()
+	if len(letters) > 0 && f.mayWarn() {
 		f.logger.Warn("an event could not be applied; see `sublet dead-letters list`", "event", letters[0].Event, "older_letters_dropped", dropped)
 	}
 	f.status.count(events, outcomes, done, dropped)

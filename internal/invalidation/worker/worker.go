@@ -110,7 +110,10 @@ func (w *Worker) start(app keyspace.Name, settings Settings) *runningApp {
 		rec := w.statusOf(app, label)
 		logger := w.options.Logger.With("app", app.String(), "source", label)
 		s := spec.Open(source.Env{App: app, Worker: w.name, Redis: w.options.Redis, Logger: logger})
-		f := &consumer{source: s, status: rec, logger: logger, counters: w.options.Meters.App(app), applier: applier{app: app, rules: &settings.Rules, open: w.options.Redis}}
+		f := &consumer{source: s, status: rec, logger: logger, counters: w.options.Meters.App(app)}
+		for range source.MaxApplying {
+			f.idle = append(f.idle, &applier{app: app, rules: &settings.Rules, open: w.options.Redis})
+		}
 		r.statuses = append(r.statuses, rec)
 		r.tasks.Go(func() {
 			defer s.Close()

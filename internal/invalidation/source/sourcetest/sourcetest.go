@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -37,6 +38,7 @@ func Run(t *testing.T, start func(t *testing.T) Broker) {
 		"events from before the first start": earlyEvents,
 		"text and numbers arrive exact":      exactData,
 		"a failed batch comes again":         failedBatch,
+		"so does one in a backlog":           failedInBacklog,
 		"workers share":                      sharedWork,
 		"a stuck worker's events move on":    stuckWorker,
 		"the broker restarts":                restartedBroker,
@@ -165,6 +167,28 @@ func failedBatch(r *rig) {
 		return nil
 	})
 	r.await(50)
+	r.awaitEmpty()
+}
+
+// failedInBacklog fails a large batch once, while later batches may be under way.
+func failedInBacklog(r *rig) {
+	const events = 5000
+	r.publish(1, events)
+	var failed atomic.Bool
+	var applying atomic.Int32
+	r.work(func(batch []source.Event) error {
+		defer applying.Add(-1)
+		if n := applying.Add(1); n > source.MaxApplying {
+			r.Errorf("%d batches are applied at once", n)
+		}
+		for _, e := range batch {
+			if gjson.GetBytes(e.Data, "n").Int() == events/2 && !failed.Swap(true) {
+				return errors.New("the backend is down")
+			}
+		}
+		return nil
+	})
+	r.await(events)
 	r.awaitEmpty()
 }
 

@@ -4,9 +4,9 @@ package stream
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/sublet/sublet/internal/invalidation/source"
@@ -82,8 +82,8 @@ func (s *stream) Consume(ctx context.Context, apply func([]source.Event) error) 
 func (c *consumer) follow(until time.Time) error {
 	for time.Now().Before(until) {
 		events, err := c.read(">", "BLOCK", strconv.FormatInt(max(time.Until(until).Milliseconds(), 0)+1, 10))
-		for err == nil && len(events) >= readAheadFrom && time.Now().Before(until) {
-			events, err = c.deliverAndRead(events)
+		if err == nil {
+			events, err = c.catchUp(events, until)
 		}
 		if err == nil {
 			err = c.deliver(events)
@@ -95,18 +95,35 @@ func (c *consumer) follow(until time.Time) error {
 	return nil
 }
 
-// deliverAndRead has Redis prepare the next batch while this one is applied. After
-// a failure both are still this worker's, and join finds them.
-func (c *consumer) deliverAndRead(events []source.Event) (next []source.Event, err error) {
-	var reading sync.WaitGroup
-	reading.Go(func() { next, err = c.readAhead() })
-	failure := c.apply(events)
-	reading.Wait()
-	if failure != nil {
-		return nil, failure
+// catchUp applies batches for as long as they are large, and returns the first that it leaves. It reads
+// the next while others are applied, so that Redis and this process work at the same time.
+// After a failure the unfinished ones are still this worker's, and join finds them.
+func (c *consumer) catchUp(events []source.Event, until time.Time) (_ []source.Event, err error) {
+	var applying []func() error // each waits for a batch
+	for err == nil && len(events) >= readAheadFrom && time.Now().Before(until) {
+		applying = append(applying, c.startApplying(events))
+		events, err = c.readAhead()
+		if len(applying) == source.MaxApplying {
+			err = cmp.Or(applying[0](), err)
+			applying = applying[1:]
+		}
 	}
-	c.finish(events)
-	return next, err
+	for _, wait := range applying {
+		err = cmp.Or(wait(), err)
+	}
+	return events, err
+}
+
+func (c *consumer) startApplying(events []source.Event) (wait func() error) {
+	done := make(chan error, 1)
+	go func() { done <- c.apply(events) }()
+	return func() error {
+		err := <-done
+		if err == nil {
+			c.finish(events)
+		}
+		return err
+	}
 }
 
 // join makes the group if need be, and finishes what this worker held when it last failed.
