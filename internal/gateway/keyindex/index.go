@@ -2,16 +2,16 @@ package keyindex
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/sublet/sublet/internal/redis/resp"
-
 	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/cluster"
+	"github.com/sublet/sublet/internal/redis/resp"
 )
 
 const (
@@ -195,17 +195,15 @@ func (x *index) takeChanges() error {
 // build takes one step of the pass.
 func (x *index) build() error {
 	prefixes := x.app.prefixes()
-	var adding sync.WaitGroup
-	adding.Go(x.addFound) // The server works meanwhile.
-	var found []byte
-	err := x.pass.Step(x.conn, scanStep, func(stored []byte) {
+	keep := func(stored []byte) {
 		if slices.ContainsFunc(prefixes, func(prefix string) bool { return bytes.HasPrefix(stored, []byte(prefix)) }) {
-			found = resp.AppendBulk(found, stored)
+			x.found = resp.AppendBulk(x.found, stored)
 			x.kept++
 		}
-	})
-	adding.Wait()
-	x.found = found
+	}
+	var refusal error
+	err := x.conn.PipelineWhile(x.pass.AppendStep(nil, scanStep), x.addFound, 1, func(frame []byte) { refusal = x.pass.ReadStep(frame, keep) })
+	err = cmp.Or(err, refusal)
 	x.steps++
 	switch {
 	case err != nil:
@@ -214,6 +212,7 @@ func (x *index) build() error {
 		return errCommon
 	case x.pass.Done():
 		x.addFound()
+		x.found = nil
 		x.built.Store(true)
 		return nil
 	}
@@ -228,7 +227,7 @@ func (x *index) addFound() {
 	for stored := range client.Keys(x.found) {
 		x.names.add(stored)
 	}
-	x.found = nil
+	x.found = x.found[:0]
 }
 
 func (x *index) hasGarbage() bool {

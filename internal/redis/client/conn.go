@@ -76,12 +76,18 @@ func (c *Conn) Call(command ...string) (resp.Value, error) {
 
 // Pipeline sends commands and gives each reply to visit, for the length of the call.
 func (c *Conn) Pipeline(commands []byte, replies int, visit func(frame []byte)) error {
+	return c.PipelineWhile(commands, func() {}, replies, visit)
+}
+
+// PipelineWhile is Pipeline, and does other work while the server does its own. That work may not use c.
+func (c *Conn) PipelineWhile(commands []byte, work func(), replies int, visit func(frame []byte)) error {
 	c.idle.mu.Lock()
 	defer c.idle.rest()
 	_ = c.conn.SetDeadline(time.Now().Add(c.timeout))
 	if _, err := c.conn.Write(commands); err != nil {
 		return err
 	}
+	work()
 	if err := c.readPingReply(); err != nil {
 		return err
 	}
