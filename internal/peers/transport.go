@@ -114,6 +114,9 @@ func (t *Transport) AppendEcho(request []byte) []byte {
 
 // AwaitEcho returns once all has arrived that the server sent before it ran that command.
 func (t *Transport) AwaitEcho(timeout time.Duration) error {
+	if t.feed != nil {
+		t.feed.Hurry()
+	}
 	select {
 	case <-t.echoed:
 		return nil

@@ -42,6 +42,7 @@ type account struct {
 	// dirty are the keys that wait to be measured, and inDoubt is what they took before.
 	dirty   []id
 	inDoubt int64
+	churn   churn
 	// unsure are the large collections that have changed since they were last sampled deeply.
 	unsure    map[id]struct{}
 	urgent    bool // one of them has changed much

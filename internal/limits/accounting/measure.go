@@ -92,6 +92,7 @@ func (l *leader) touch(stored []byte, wasWritten bool) (i id, fresh bool) {
 		l.controller.Reads.Take(acct.name, key) // The miss that led to this write was no use of it.
 	}
 	if wasWritten {
+		acct.churn.rewritten = acct.churn.rewritten || !fresh
 		l.ledger.at(i).stamp = l.freshStamp()
 		l.ledger.at(i).flags |= written
 		l.ledger.unqueue(&acct.queue, i)
@@ -168,11 +169,11 @@ func (l *leader) ask(replies int) ([]int64, error) {
 // each round, so that it alone waits for them. If those turn out as they were, as when keys are
 // only overwritten, the rest can wait too, and each is then measured once for many writes.
 func (l *leader) measure() error {
-	type slice struct{ bytes, keys int64 }
-	most, unfinished := max(2*l.batchSize()/max(len(l.behind), 1), 64), map[*account]slice{}
+	type slice struct{ count, bytes, keys int64 }
+	most, taken := max(2*l.batchSize()/max(len(l.behind), 1), leastSlice), map[*account]slice{}
 	batch := l.batch[:0]
 	for acct := range l.behind {
-		count := min(len(acct.dirty), most)
+		count := l.sliceSize(acct, most)
 		if count > 0 && len(acct.unsure) == 0 {
 			acct.unsettled -= acct.unsettled / int64(len(acct.dirty)) * int64(count)
 		}
@@ -180,20 +181,24 @@ func (l *leader) measure() error {
 		acct.dirty = acct.dirty[count:]
 		if len(acct.dirty) == 0 {
 			acct.dirty = nil
-		} else {
-			unfinished[acct] = slice{acct.bytes, acct.keys}
+		}
+		if count >= leastSlice {
+			taken[acct] = slice{int64(count), acct.bytes, acct.keys}
 		}
 	}
 	l.batch = batch
 	if err := l.measureKeys(batch); err != nil {
 		return err
 	}
-	l.backlog = len(unfinished) > 0
-	for acct, before := range unfinished {
+	l.backlog = false
+	for acct, before := range taken {
 		change := max(acct.bytes-before.bytes, before.bytes-acct.bytes)
-		steady := before.keys > 0 && change < before.bytes/before.keys*int64(most)/16
-		l.unfinished = l.unfinished || !steady || l.crowded(acct)
-		l.note(acct)
+		acct.churn.steady = before.keys > 0 && change < before.bytes/before.keys*before.count/16
+		if len(acct.dirty) > 0 {
+			l.backlog = true
+			l.unfinished = l.unfinished || !acct.churn.steady || l.crowded(acct)
+			l.note(acct)
+		}
 	}
 	return nil
 }

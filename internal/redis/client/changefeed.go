@@ -16,6 +16,11 @@ const (
 	maxChanges = 256 << 20
 	// maxSpare bounds the room that is kept for them once they have been.
 	maxSpare = 4 << 20
+	// A server sends changes in each turn of its loop, and waking for each costs more than the writes do. So they
+	// gather in the socket for gatherFor, unless anything else has been awaited or has come within that time.
+	gatherFor, gatherBytes = 5 * time.Millisecond, 64 << 10
+	// catchUpFor is time for the records that TLS has read ahead, which the socket no longer shows.
+	catchUpFor = 200 * time.Microsecond
 )
 
 // After these, any key may have changed, and the feed has ended.
@@ -44,8 +49,11 @@ type ChangeFeed struct {
 	conn    *Conn
 	pongs   chan error
 	changed chan struct{}
+	hurry   chan struct{}
 	done    chan struct{}
 	err     error // why it ended: set before done closes
+
+	gatherFrom time.Time // only for its goroutine
 
 	mu      sync.Mutex
 	changes []byte
@@ -58,7 +66,8 @@ func NewChangeFeed(c *Conn, onMessage func(Message), channels ...string) (*Chang
 		c.Close()
 		return nil, err
 	}
-	f := &ChangeFeed{conn: c, pongs: make(chan error, 1), changed: make(chan struct{}, 1), done: make(chan struct{})}
+	f := &ChangeFeed{conn: c, pongs: make(chan error, 1), done: make(chan struct{})}
+	f.changed, f.hurry = make(chan struct{}, 1), make(chan struct{}, 1)
 	go func() {
 		defer close(f.done)
 		for f.err == nil {
@@ -85,19 +94,52 @@ func (f *ChangeFeed) read(onMessage func(Message)) error {
 	case resp.IsNull(m.Payload):
 		return ErrFlushed
 	default:
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		if len(f.changes) > maxChanges {
-			return ErrOverflow
+		if err := f.add(m.Payload); err != nil {
+			return err
 		}
-		_, keys := resp.Elements(m.Payload)
-		f.changes = append(f.changes, keys...)
-		select {
-		case f.changed <- struct{}{}:
-		default:
-		}
+		f.gather()
+		return nil
+	}
+	f.gatherFrom = time.Now().Add(gatherFor)
+	return nil
+}
+
+func (f *ChangeFeed) add(payload []byte) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if len(f.changes) > maxChanges {
+		return ErrOverflow
+	}
+	_, keys := resp.Elements(payload)
+	f.changes = append(f.changes, keys...)
+	select {
+	case f.changed <- struct{}{}:
+	default:
 	}
 	return nil
+}
+
+// gather waits for more changes, once all that have come are read.
+func (f *ChangeFeed) gather() {
+	if time.Now().Before(f.gatherFrom) {
+		return
+	}
+	f.conn.whileDeaf(gatherBytes, func() {
+		select {
+		case <-f.hurry:
+			f.gatherFrom = time.Now().Add(gatherFor)
+		case <-time.After(gatherFor):
+			f.gatherFrom = time.Now().Add(catchUpFor)
+		}
+	})
+}
+
+// Hurry has the feed read at once what comes next. It is for a caller that awaits a message.
+func (f *ChangeFeed) Hurry() {
+	select {
+	case f.hurry <- struct{}{}:
+	default:
+	}
 }
 
 // ID returns what Conn.Track needs.
@@ -107,6 +149,7 @@ func (f *ChangeFeed) ID() int { return f.conn.ID() }
 // which anyone had received at the call. A server sends changes at the end of a turn of its
 // loop, so a second Sync adds all that it had made by then. After an error, only Close is of use.
 func (f *ChangeFeed) Sync() error {
+	f.Hurry()
 	_, err := f.conn.conn.Write(resp.AppendCommand(nil, "PING")) // One at a time cannot fill the socket.
 	if err != nil {
 		f.Close()

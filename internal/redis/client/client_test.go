@@ -96,3 +96,16 @@ func TestAChangeFeedHasEveryChangeAfterItsBarrier(t *testing.T) {
 		}
 	})
 }
+
+func TestAChangeFeedNeedsNoBarrierToHearOfOneSmallChange(t *testing.T) {
+	address := redistest.Start(t, redistest.Default(t)).Addr
+	feed, err := client.NewChangeFeed(open(t, address), nil)
+	must(t, err)
+	defer feed.Close()
+	must(t, open(t, address).Track(feed.ID(), []string{"a:"}))
+	writer := redistest.Dial(t, address)
+	for range 10 { // Each but the first comes while the feed gathers, or after it has.
+		writer.Do("SET", "a:k", "v")
+		redistest.Eventually(t, "the change", func() bool { return len(feed.Take(nil)) > 0 })
+	}
+}
