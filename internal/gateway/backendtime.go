@@ -21,6 +21,9 @@ import (
 const (
 	// A kind of command is timed timedEachTick times in a tick, and then once in timedOneIn.
 	timedEachTick, timedOneIn = 20, 32
+	// An owner's commands of one name are told apart by their keys until floodFrom in a row have been quick within a tick.
+	// They are then one kind, but for keys known to be slow: a flood over many keys would otherwise all be timed.
+	floodFrom = 100
 	// A command is timed from this many arguments, whatever it is.
 	manyArguments = 128
 	// The server may take several reads for a command of splitFrom bytes, and run others' in between.
@@ -32,7 +35,7 @@ const (
 	forgetKindsAfter = 10 * time.Minute
 )
 
-// A kind is one command, or one script, of one app or of one of its tenants, on one server.
+// A kind is one command on one key, or one script, of one app or of one of its tenants, on one server.
 type kind struct {
 	node    *upstream.Node
 	owner   timeshare.Owner
@@ -43,6 +46,11 @@ type kind struct {
 // A program that writes its values into the text of its scripts sends no others.
 func (k kind) firstRuns() kind { return kind{k.node, k.owner, math.MaxUint64} }
 
+// onAnyKey returns the kind for all the owner's commands of one name.
+func (k kind) onAnyKey(spec *command.Spec) kind {
+	return kind{k.node, k.owner, math.MaxUint64 - 1 - uint64(spec.ID)}
+}
+
 // A quickKind is what an app's commands of one kind take, where they are not slow.
 type quickKind struct {
 	mean       time.Duration
@@ -50,6 +58,7 @@ type quickKind struct {
 	trialUntil time.Duration // the first is in flight, and the others wait for it
 	tick       time.Duration
 	timedNow   int
+	inARow     int // quick measurements in this tick, since the last slow one
 }
 
 // A slowKind is what one owner's take.
@@ -78,6 +87,17 @@ func (t *threadTimes) charge(counters *counter.Set, took time.Duration) {
 		counters.BackendTime.Add(uint64(t.carry / time.Microsecond))
 		t.carry %= time.Microsecond
 	}
+}
+
+// quickOf returns what is known of a kind, which may be nothing yet.
+func (t *threadTimes) quickOf(k kind, now time.Duration) *quickKind {
+	quick := t.quick[k]
+	if quick == nil {
+		makeRoom(t.quick)
+		quick = &quickKind{tick: now}
+		t.quick[k] = quick
+	}
+	return quick
 }
 
 // noteSlow takes in a measurement, and reports false if neither that nor its kind was slow.
@@ -143,13 +163,12 @@ func (c *call) awaitTime() bool {
 		return true
 	}
 	c.kind = kind{c.shard.node, c.timeOwner(), c.commandKind()}
-	ofApp := kind{c.shard.node, timeshare.Owner{App: c.kind.owner.App}, c.kind.command}
-	c.quick = times.quick[ofApp]
-	if c.quick == nil {
-		makeRoom(times.quick)
-		c.quick = &quickKind{tick: s.thread.now}
-		times.quick[ofApp] = c.quick
+	if c.joinsFlood() {
+		c.quick = c.anyKey
+		return true
 	}
+	ofApp := kind{c.shard.node, timeshare.Owner{App: c.kind.owner.App}, c.kind.command}
+	c.quick = times.quickOf(ofApp, s.thread.now)
 	if turn := s.attempt.ownTurn(); turn != nil {
 		return turn.Come()
 	}
@@ -169,6 +188,18 @@ func (c *call) awaitTime() bool {
 	turn := node.Time().Ask(c.kind.owner, slow.estimate, node.RoundTrip(), func() { s.thread.loop.Post(func() { s.resume(waitTime) }) })
 	s.thisAttempt().turn = turn
 	return turn.Come()
+}
+
+// joinsFlood reports whether the command is taken to be as quick as the many of its name that its owner sends, whatever its key.
+func (c *call) joinsFlood() bool {
+	t := c.s.thread
+	c.anyKey = nil
+	if c.spec.Group == "scripting" {
+		return false
+	}
+	c.anyKey = t.times.quickOf(c.kind.onAnyKey(c.spec), t.now)
+	c.anyKey.advance(t.now)
+	return c.anyKey.inARow >= floodFrom && c.s.attempt.ownTurn() == nil && t.times.slow[c.kind] == nil
 }
 
 func (a *attempt) ownTurn() *timeshare.Turn {
@@ -207,7 +238,7 @@ func (c *call) sendTimed() outcome {
 		s.thread.times.charge(counters, quick.mean)
 		return c.send()
 	}
-	m := &measurement{thread: s.thread, kind: c.kind, quick: quick, counters: counters, turn: turn, trial: !quick.known}
+	m := &measurement{thread: s.thread, kind: c.kind, quick: quick, anyKey: c.anyKey, counters: counters, turn: turn, trial: !quick.known}
 	m.Lap, m.doubt = m.note, newDoubt(c.shard.node, c.size, quick.mean, turn)
 	if m.trial {
 		quick.trialUntil = s.thread.now + trialPatience
@@ -235,9 +266,22 @@ func (c *call) noteQuick() {
 
 // due reports whether a command of the kind is to be timed.
 func (k *quickKind) due(now time.Duration) bool {
-	if k.tick != now {
-		k.tick, k.timedNow = now, 0
-	}
+	k.advance(now)
 	k.timedNow++
 	return !k.known || k.timedNow <= timedEachTick || rand.IntN(timedOneIn) == 0
+}
+
+// advance begins the counts of a new tick.
+func (k *quickKind) advance(now time.Duration) {
+	if k.tick != now {
+		k.tick, k.timedNow, k.inARow = now, 0, 0
+	}
+}
+
+// count takes in a measurement of any key's.
+func (k *quickKind) count(took time.Duration) {
+	k.inARow++
+	if took >= timeshare.SlowFrom {
+		k.inARow = 0
+	}
 }

@@ -187,3 +187,28 @@ func TestAScriptWhoseNamesHaveAgedKeepsItsTurn(t *testing.T) {
 		t.Error("it has waited for all the neighbour's commands")
 	}
 }
+
+func TestAFloodOfQuickCommandsOverManyKeysIsOnlySampled(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, redistest.Start(t, redistest.Default(t)))
+	c := w.login("prod.shop")
+	timings := func() (calls int) {
+		_, _ = fmt.Sscanf(field(w.direct, "cmdstat_time"), "calls=%d", &calls)
+		return calls / 2
+	}
+	const depth = 2000
+	serial := 0
+	redistest.Eventually(t, "a pipeline of which few are timed", func() bool {
+		var request strings.Builder
+		for range depth {
+			serial++
+			fmt.Fprintf(&request, "HGETALL h%d\r\n", serial)
+		}
+		before := timings()
+		c.Write(request.String())
+		for range depth {
+			c.Expect("[]")
+		}
+		return timings()-before < depth/4
+	})
+}

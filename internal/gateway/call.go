@@ -54,6 +54,7 @@ type call struct {
 	cached  bool // it goes to the read cache
 	kind    kind
 	quick   *quickKind // nil unless it may be slow
+	anyKey  *quickKind // with quick: the same for all keys, or nil for a script
 	reply   expectedReply
 	charge  admission.Charge
 	verdict admission.Verdict // for a script: whether it may add data

@@ -16,6 +16,7 @@ type measurement struct {
 	thread   *ioThread
 	kind     kind
 	quick    *quickKind
+	anyKey   *quickKind // may be nil
 	counters *counter.Set
 	turn     *timeshare.Turn
 	trial    bool
@@ -30,6 +31,9 @@ func (m *measurement) note(took time.Duration) {
 	times, quick := &m.thread.times, m.quick
 	took = m.doubt.settle(took)
 	times.charge(m.counters.Current(), took)
+	if m.anyKey != nil {
+		m.anyKey.count(took)
+	}
 	if m.trial {
 		times.noteSlow(m.kind.firstRuns(), took, m.thread.now)
 	}
