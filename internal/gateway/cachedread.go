@@ -3,6 +3,8 @@ package gateway
 import (
 	"math"
 
+	"github.com/sublet/sublet/internal/redis/command"
+
 	"github.com/sublet/sublet/internal/cacheentry"
 	"github.com/sublet/sublet/internal/gateway/readcache"
 	"github.com/sublet/sublet/internal/gateway/upstream"
@@ -19,6 +21,8 @@ const (
 	mixingPause = 8
 	// hitsPerLoad is how many hits weigh as much as one command, since they take only the thread's time.
 	hitsPerLoad = 8
+	// These bound a run of GETs that share one pending entry.
+	maxRun, maxRunBytes = 64, 32 << 10
 )
 
 // A cacheUse is how a session has fared with the read cache.
@@ -125,7 +129,8 @@ func (c *call) sendCached() outcome {
 	c.noteQuick()
 	t.cache.TookHit()
 	c.forward()
-	if !t.cache.TookHit() || s.state == closed {
+	hit, ok := t.cache.TookHit()
+	if !ok || s.state == closed {
 		t.times.charge(c.counters, c.shard.node.Info().Mean(c.spec))
 		return done
 	}
@@ -134,5 +139,59 @@ func (c *call) sendCached() outcome {
 	if p := s.out.pending.Back(); t.cacheHits%hitsPerLoad != 0 {
 		p.weigh(-p.load)
 	}
+	if len(c.behind) > 0 && c.spec.Is(command.Lookup) && s.ns.direct != nil && !s.ns.paced && !c.translated() && !s.out.muted && s.replyMode == repliesOn {
+		c.takeRun(hit)
+	}
 	return done
+}
+
+// takeRun takes in the GETs behind a GET that is a hit, for as long as they are hits too and have the
+// same owner. Most stages would decide for them as they just did, so they pass only those that look at the key.
+func (c *call) takeRun(hit readcache.Hit) {
+	var parser resp.Parser
+	var space [2][]byte
+	p, counters, first := c.s.out.pending.Back(), c.counters, c.args[1]
+	limited, bytes := c.shard.limits.Limited(), 0
+	for p.replies < maxRun && bytes < maxRunBytes {
+		args, size, _ := parser.Next(c.behind, resp.LoggedIn(), space[:])
+		if size == 0 || len(args) != 2 || !c.spec.IsCalledBy(args[0]) {
+			break
+		}
+		c.args[1] = args[1]
+		if c.authorizeNames() != "" || c.counters != counters || c.request.Unmatched != nil {
+			break
+		}
+		reply := hit.Extend(c.storedKey(args[1]))
+		if reply == 0 {
+			break
+		}
+		bytes += reply
+		p.replies++
+		c.length, c.behind = c.length+size, c.behind[size:]
+		if limited {
+			c.noteUse()
+		}
+		c.sample(true)
+	}
+	c.args[1] = first
+	c.request.Unmatched = nil
+	c.authorizeNames()
+	p.weigh((p.replies + bytes>>10) / hitsPerLoad)
+	counters.Commands.Add(uint64(p.replies - 1))
+}
+
+// ReplyRun is for the read cache.
+func (o *output) ReplyRun(frames [][]byte) {
+	if o.s.state == closed {
+		return
+	}
+	p, last := o.pending.Front(), len(frames)-1
+	for _, frame := range frames[:last] {
+		p.got += len(frame)
+		o.write(frame)
+	}
+	p.counters.Hits.Add(uint64(last))
+	p.counters.BytesOut.Add(uint64(p.got))
+	p.replies -= last
+	o.Reply(frames[last], true)
 }

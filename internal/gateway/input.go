@@ -109,8 +109,11 @@ func (in *input) run(data []byte) (used int) {
 			in.starved = true
 			break
 		}
-		if len(args) > 0 && t.call.execute(s, args, size, data[used+size:]) == retryLater {
-			break
+		if len(args) > 0 {
+			if t.call.execute(s, args, size, data[used+size:]) == retryLater {
+				break
+			}
+			size = t.call.length
 		}
 		used += size
 		in.ahead.pass(size)

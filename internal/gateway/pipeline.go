@@ -59,6 +59,7 @@ func (c *call) resolve() (refusal string) {
 }
 
 // execute runs a session's next command, which took size bytes. behind is the input that follows it.
+// The call's length is then all that it has taken, which may be more: see takeRun.
 func (c *call) execute(s *session, args [][]byte, size int, behind []byte) outcome {
 	spec := s.client.lastCommand // Clients repeat themselves, and comparing is cheaper than hashing.
 	if spec == nil || !spec.IsCalledBy(args[0]) {
@@ -83,7 +84,7 @@ func (c *call) execute(s *session, args [][]byte, size int, behind []byte) outco
 		s.replyMode = mode
 		return retryLater
 	}
-	c.finish(size, s.out.pending.Len() > owed)
+	c.finish(c.length, s.out.pending.Len() > owed)
 	return done
 }
 

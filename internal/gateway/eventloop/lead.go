@@ -27,6 +27,7 @@ func (l *Loop) Hasten() {
 }
 
 func (l *Loop) sendRipe() {
+	l.turn++
 	for _, c := range l.ripe {
 		c.sendEarly()
 	}

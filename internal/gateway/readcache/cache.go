@@ -38,8 +38,8 @@ type Cache struct {
 	start   time.Time
 	now     time.Duration // counts ticks
 	seed    maphash.Seed
-	skip    int // reads before the next sample
-	lastHit bool
+	skip    int     // reads before the next sample
+	lastHit *server // see TookHit
 
 	servers map[*upstream.Pool]*server
 	apps    map[*atomic.Uint64]*app
@@ -87,11 +87,10 @@ func (c *Cache) Serves(hits *atomic.Uint64) bool {
 	return a != nil && a.values > 0
 }
 
-// TookHit reports whether a read has been given to a front since the last call, for which the server has nothing to do.
-func (c *Cache) TookHit() bool {
-	hit := c.lastHit
-	c.lastHit = false
-	return hit
+// TookHit returns the last read that was given to a front, if the server has nothing to do for it. Each is returned once.
+func (c *Cache) TookHit() (hit Hit, ok bool) {
+	hit.server, c.lastHit = c.lastHit, nil
+	return hit, hit.server != nil
 }
 
 // Sampled reports whether this read's keys are to be given to Note.

@@ -62,10 +62,11 @@ func (f *front) Send(appended []byte, replies int) {
 	s := f.server
 	s.requests = s.requests[:len(s.requests)+len(appended)]
 	form, keys := s.lookUp(appended, replies)
+	s.cache.lastHit = s
 	if form == forwarded {
+		s.cache.lastHit = nil
 		s.forward(appended, replies)
 	}
-	s.cache.lastHit = form != forwarded
 	r := s.queue.Push()
 	r.receiver, r.replies, r.size, r.keys, r.form, r.proto = s.sender, replies, len(appended), keys, form, f.proto
 }
@@ -89,7 +90,7 @@ func (s *server) lookUp(commands []byte, replies int) (f form, keys int) {
 		return forwarded, 0
 	}
 	var first *entry
-	for hit := true; hit && keys < n-1; keys++ {
+	for ; keys < n-1; keys++ {
 		var key []byte
 		key, words, _ = resp.CutBulk(words)
 		e := s.entries[string(key)]
@@ -97,7 +98,7 @@ func (s *server) lookUp(commands []byte, replies int) (f form, keys int) {
 			first = e
 		}
 		*s.hits.Push() = e
-		hit = e.filled() && e.slot == first.slot && s.cache.now-e.touched < touchEvery
+		hit := s.mayAnswer(e) && e.slot == first.slot
 		if !hit && (e != nil || keys == 0 || keys < n-2 || !s.cache.absent(key)) {
 			s.miss(keys+1, words)
 			return forwarded, 0
@@ -105,6 +106,32 @@ func (s *server) lookUp(commands []byte, replies int) (f form, keys int) {
 	}
 	s.confirm(first.slot)
 	return f, keys
+}
+
+func (s *server) mayAnswer(e *entry) bool { return e.filled() && s.cache.now-e.touched < touchEvery }
+
+// A Hit is a read that the cache will answer, unless its keys change first.
+type Hit struct{ server *server }
+
+// A RunReceiver can take the replies to a run of GETs together.
+type RunReceiver interface {
+	// ReplyRun delivers whole replies, each a string. The bytes are valid only during the call.
+	ReplyRun(frames [][]byte)
+}
+
+// Extend adds the GET of one more stored key to a hit that is a GET, if that is a hit too, and returns the size of its
+// reply or else 0. Nothing may have been sent in between, and the sender must be a RunReceiver.
+func (h Hit) Extend(key []byte) (size int) {
+	s := h.server
+	e := s.entries[string(key)]
+	if !s.mayAnswer(e) || e.slot != s.lastSlot {
+		return 0
+	}
+	*s.hits.Push() = e
+	r := s.queue.Back()
+	r.keys++
+	r.replies++
+	return len(e.frame)
 }
 
 // miss takes back the entries of a read that must be sent, and notes that the server will see them, and the rest of its keys, in use.
@@ -221,10 +248,13 @@ func (s *server) sendOutdated(now time.Duration) {
 		if r.receiver != nil && (late[r.receiver] || !s.stand(from, r.keys, now)) {
 			late[r.receiver] = true
 			s.queue.At(i).receiver = nil
-			request := s.requests[at : at+r.size]
-			s.requests = append(s.requests, request...)
-			s.forward(request, r.replies)
-			*s.queue.Push() = read{receiver: r.receiver, replies: r.replies, size: r.size, proto: r.proto}
+			start := len(s.requests)
+			s.requests = append(s.requests, s.requests[at:at+r.size]...)
+			for more := 1; r.form == get && more < r.keys; more++ {
+				s.requests = resp.AppendCommand(s.requests, "GET", (*s.hits.At(from + more)).key)
+			}
+			s.forward(s.requests[start:], r.replies)
+			*s.queue.Push() = read{receiver: r.receiver, replies: r.replies, size: len(s.requests) - start, proto: r.proto}
 		}
 		from += r.keys
 		at += r.size
@@ -234,6 +264,10 @@ func (s *server) sendOutdated(now time.Duration) {
 // answer gives a receiver the values at the front of s.hits.
 func (s *server) answer(to upstream.Receiver, f form, keys int, proto resp.Proto, now time.Duration) {
 	first := *s.hits.Front()
+	if f == get && keys > 1 {
+		s.answerRun(to, keys)
+		return
+	}
 	first.tenant.app.hits.Add(1)
 	if f == ttlAndGet {
 		s.scratch = resp.AppendInt(s.scratch[:0], first.ttlAt(now))
@@ -259,4 +293,18 @@ func (s *server) answer(to upstream.Receiver, f form, keys int, proto resp.Proto
 	}
 	s.scratch = out
 	to.Reply(out, true)
+}
+
+func (s *server) answerRun(to upstream.Receiver, keys int) {
+	(*s.hits.Front()).tenant.app.hits.Add(uint64(keys))
+	s.frames = s.frames[:0]
+	for i := range keys {
+		e := *s.hits.At(i)
+		e.hits++
+		s.frames = append(s.frames, e.frame)
+	}
+	if run, ok := to.(RunReceiver); ok {
+		run.ReplyRun(s.frames)
+	}
+	clear(s.frames)
 }

@@ -53,6 +53,7 @@ type server struct {
 func openServer(c *Cache, pool *upstream.Pool) *server {
 	s := &server{cache: c, pool: pool, cluster: pool.Route(0).Pools.Shape().Cluster, entries: map[string]*entry{}, confirmed: map[int]struct{}{}, lastSlot: -1}
 	s.conn = pool.Take(resp.RESP3, s)
+	s.conn.Lead()
 	s.ask(func(frame []byte) {
 		if resp.IsError(frame) {
 			s.refused(frame)
@@ -263,4 +264,5 @@ type reads struct {
 	frame   []byte // the start of a reply to the cache's own command
 	nulls   nullConverter
 	scratch []byte
+	frames  [][]byte
 }

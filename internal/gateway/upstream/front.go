@@ -25,6 +25,9 @@ func (p *Pool) Front(proto resp.Proto) *Conn {
 	return p.Shared(proto)
 }
 
+// Lead has a connection that many clients wait for written before their own, as the shared ones are.
+func (c *Conn) Lead() { c.transport.Lead() }
+
 // Retired reports whether the pool's server is no longer used.
 func (p *Pool) Retired() bool { return p.retired }
 
