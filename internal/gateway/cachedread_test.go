@@ -130,6 +130,35 @@ func TestAnOutdatedHitDoesNotSeeTheClientsLaterWrite(t *testing.T) {
 	}, everyKeyHot)
 }
 
+func TestEachGetOfARunIsCheckedAndCounted(t *testing.T) {
+	eachCacheWorld(t, func(t *testing.T, w cacheWorld) {
+		c := w.login("prod.billing")
+		for _, key := range []string{"t:a:k", "t:b:k", "plans:k"} {
+			c.Do("SET", key, key)
+			w.warm(c, "GET "+key, `"`+key+`"`)
+		}
+		a := w.login("prod.billing.a")
+		before := number(a, "keyspace_hits")
+		pipeline(t, c, "GET t:a:k", `"t:a:k"`, "GET t:a:k", `"t:a:k"`, "GET t:b:k", `"t:b:k"`, "GET t:b:k", `"t:b:k"`,
+			"GET k", "-NOPERM...", "GET plans:k", `"plans:k"`, "GET t:a:k", `"t:a:k"`, "GET t:a:none", "nil", "GET t:a:k", `"t:a:k"`)
+		if hits := number(a, "keyspace_hits") - before; hits != 4 {
+			t.Errorf("the tenant has %d hits", hits)
+		}
+
+		w.direct.Write(commands("MULTI", "DEBUG SLEEP 0.2", "DEL prod:billing:t:a:k", "RPUSH prod:billing:t:a:k x", "EXEC"))
+		time.Sleep(50 * time.Millisecond) // The run is then found before its invalidation has come.
+		a.Write(strings.Repeat(commands("GET k"), 100))
+		for changed, i := false, 0; i < 100; i++ {
+			reply := a.Receive()
+			if changed && !reply.IsError() {
+				t.Fatalf("reply %d is %s, after a newer one", i, reply)
+			}
+			changed = reply.IsError()
+		}
+		a.Want("PING", "+PONG")
+	}, everyKeyHot)
+}
+
 func TestTheShieldAndTheLibraryReadFromTheCache(t *testing.T) {
 	eachCacheWorld(t, func(t *testing.T, w cacheWorld) {
 		c := w.login("prod.billing")
