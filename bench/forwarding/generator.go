@@ -75,7 +75,11 @@ func uniform(command string) load {
 }
 
 // zipf sends every route the same requests. They are so many that a rare key is still rare when they repeat.
-func zipf(r *rig.Rig, w row, via route) sender {
+func zipf(reads float64) load {
+	return func(r *rig.Rig, w row, via route) sender { return sendZipf(r, w, via, reads) }
+}
+
+func sendZipf(r *rig.Rig, w row, via route, reads float64) sender {
 	w.fill(r.Dial(via.Endpoint))
 	source := rand.New(rand.NewPCG(1, 2))
 	ranks := rand.NewZipf(source, 1.2, 1, uint64(w.keys-1))
@@ -84,7 +88,7 @@ func zipf(r *rig.Rig, w row, via route) sender {
 	for i := range clients {
 		pipelines := encode(w, w.keys, func(dst []byte) []byte {
 			key := w.keyName(int(ranks.Uint64()))
-			if source.Float64() < 0.86 {
+			if source.Float64() < reads {
 				return resp.AppendCommand(dst, "GET", key)
 			}
 			return resp.AppendCommand(dst, "SET", key, value)

@@ -65,7 +65,9 @@ func rows() []row {
 		{name: "hot-p64", title: "Hot GET", pipeline: 64, data: hot, command: get, targets: targets{ofRedis: 1.4, backendCommands: 0.1}},
 		{name: "hot-16k", title: "Hot GET of 16 KiB", data: large, command: get, targets: targets{ofTwemproxy: 1.15, backendCommands: 0.1}},
 		{name: "hot-mget", title: "Hot MGET of 10", data: hot, command: mget, targets: targets{backendCommands: 0.1}},
-		{name: "zipf-p16", title: "Zipf 1.2, 86% reads", pipeline: 16, data: data{keys: 1_000_000, size: 64}, load: zipf, writes: 0.1, targets: targets{ofUncached: 1.3}},
+		{name: "zipf-p16", title: "Zipf 1.2, 86% reads", pipeline: 16, data: data{keys: 1_000_000, size: 64}, load: zipf(0.86), writes: 0.1, targets: targets{ofUncached: 1.3}},
+		{name: "zipf", title: "Zipf 1.2, 86% reads", data: data{keys: 1_000_000, size: 64}, load: zipf(0.86), writes: 0.1, targets: targets{ofUncached: 0.97}},
+		{name: "zipf-reads-p16", title: "Zipf 1.2, only reads", pipeline: 16, data: data{keys: 1_000_000, size: 64}, load: zipf(1), targets: targets{ofUncached: 0.97}},
 
 		{name: "get", title: "GET", data: cold, command: get, targets: targets{ofTwemproxy: 1}},
 		{name: "set", title: "SET", data: cold, command: set, writes: 1, targets: targets{ofTwemproxy: 1}},
