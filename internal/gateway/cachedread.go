@@ -51,7 +51,7 @@ func (c *call) useCache() bool {
 		return false
 	case s.backend.dedicated != nil || s.isOperator:
 		return false
-	case s.cacheUse.mixing > 0 && !cache.Eager():
+	case s.cacheUse.mixing > 0:
 		s.cacheUse.mixing--
 		return false
 	}

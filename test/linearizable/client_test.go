@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/test/harness/gatewaytest"
 	"github.com/sublet/sublet/test/harness/proctest"
 	"github.com/sublet/sublet/test/harness/redistest"
@@ -19,6 +20,7 @@ func TestAConnectionsStateAmongHits(t *testing.T) {
 	g := gatewaytest.Start(t, server.Addr, gatewaytest.AllHot)
 	for name, c := range map[string]struct{ sent, want string }{
 		"no change":      {"GET k; MGET k none; GET k", `$1 1 *2 $1 1 $-1 $1 1`},
+		"one reply less": {"CLIENT REPLY SKIP; GET k; GET k; GET k", `$1 1 $1 1`},
 		"QUIT":           {"GET k; QUIT; GET k", `$1 1 +OK`},
 		"a database":     {"GET k; SELECT 1; GET k; SELECT 0; GET k", `$1 1 +OK $-1 +OK $1 1`},
 		"a login":        {"GET k; AUTH prod.auth auth-password; GET k", `$1 1 +OK $-1`},
@@ -57,14 +59,34 @@ func TestATrackingClientHearsOfACachedKey(t *testing.T) {
 	g := gatewaytest.Start(t, server.Addr, gatewaytest.AllHot)
 	for _, mode := range []string{"ON", "ON BCAST"} {
 		writer, tracking := g.Login(t, app().login), g.Login(t, app().login)
-		writer.Want("SET k 1", "+OK")
+		writer.Want("MSET first 1 k 1", "+OK")
 		tracking.Want("HELLO 3", "%[...")
-		warm(t, g, tracking, "GET k", `"1"`)
+		warm(t, g, tracking, "MGET first k", `["1" "1"]`)
 		tracking.Want("CLIENT TRACKING "+mode, "+OK")
-		tracking.Want("GET k", `"1"`)
+		tracking.Write("GET first\r\nGET k\r\n")
+		tracking.Expect(`"1"`)
+		tracking.Expect(`"1"`)
 		writer.Want("SET k 2", "+OK")
 		tracking.Expect(`>["invalidate" ["k"]]`)
 		tracking.Want("GET k", `"2"`)
+	}
+}
+
+func TestRulesApplyToEachHit(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t, flavorFor(t))
+	g := gatewaytest.Start(t, server.Addr, gatewaytest.AllHot)
+	c := g.Login(t, "prod.billing")
+	for _, tenant := range []string{"a", "b", "c"} {
+		c.Want("SET t:"+tenant+":k "+tenant, "+OK")
+		warm(t, g, c, "GET t:"+tenant+":k", strconv.Quote(tenant))
+	}
+	g.Reload(func(s *gatewaytest.Setup) {
+		s.Apps["prod.billing"].Tenants.Overrides = map[string]settings.Override{"c": {Disabled: true}}
+	})
+	c.Write("GET t:a:k\r\nGET t:b:k\r\nGET t:c:k\r\nGET t:a:k\r\nGET k\r\nGET t:a:k\r\nMGET t:a:k t:c:k\r\nGET t:a:k t:a:k\r\n")
+	for _, want := range []string{`"a"`, `"b"`, "-NOPERM...", `"a"`, "-NOPERM...", `"a"`, "-NOPERM...", "-ERR wrong number..."} {
+		c.Expect(want)
 	}
 }
 

@@ -4,6 +4,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sublet/sublet/internal/gateway/eventloop"
+	"github.com/sublet/sublet/internal/gateway/readcache"
 	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/test/harness/gatewaytest"
 	"github.com/sublet/sublet/test/harness/redistest"
@@ -18,6 +20,22 @@ func TestReadsAmongWrites(t *testing.T) {
 		w.play("an app", app(), mixed())
 		w.play("its second database", secondDatabase(), mixed())
 		w.play("a tenant under a memory limit", tenant(), mixed())
+	})
+}
+
+func TestAReloadUnderThePortableDriver(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t, flavorFor(t))
+	w := newWorld(t, server.Addr, server, func(s *gatewaytest.Setup) { s.Driver = eventloop.Portable })
+	configure := func(config readcache.Config) {
+		for _, g := range w.gateways {
+			g.Reload(func(s *gatewaytest.Setup) { s.ReadCache = config })
+		}
+	}
+	w.playThrough("a cache that is turned off and on", app(), mixed(), func() {
+		configure(readcache.Config{})
+		time.Sleep(2 * timeToLive)
+		configure(w.setup.ReadCache)
 	})
 }
 
