@@ -27,6 +27,8 @@ const (
 // A history is what the connections of one round sent and got.
 type history struct {
 	began time.Time
+	// earlierHits is how many reads the caches had answered before it.
+	earlierHits int
 
 	mu         sync.Mutex
 	operations []porcupine.Operation

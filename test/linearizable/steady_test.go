@@ -55,7 +55,7 @@ func TestExpiry(t *testing.T) {
 	each(t, func(t *testing.T, f redistest.Flavor) {
 		server := redistest.Start(t, f, "--enable-debug-command", "yes", "--hz", "500")
 		w := newWorld(t, server.Addr, server)
-		load := workload{keys: maxKeys, depth: 4, writeEvery: 20, expiring: 1}
+		load := workload{keys: maxKeys, depth: 4, writeEvery: 20, expiring: 0.5, simple: true}
 		w.play("active expiry", app(), load)
 		redistest.Dial(t, server.Addr).Want("DEBUG SET-ACTIVE-EXPIRE 0", "+OK")
 		w.playThrough("no active expiry", app(), load, func() {

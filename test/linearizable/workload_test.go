@@ -28,6 +28,8 @@ type workload struct {
 	writeEvery int
 	// expiring is the share of plain SETs that give a time to live.
 	expiring float64
+	// simple has nothing sent but GET, MGET and SET.
+	simple bool
 	// flushes has clients of the gateways send FLUSHDB, and wipes has the direct one send the command of that name.
 	flushes bool
 	wipes   string
@@ -66,7 +68,7 @@ func (g *generator) pipeline(mayWrite bool) []step {
 
 func (g *generator) readStep() step {
 	s := step{commands: []command{g.read()}}
-	if g.expiring < 1 && g.IntN(15) == 0 { // It reaches the backend, which would remove an expired key.
+	if !g.simple && g.IntN(15) == 0 { // It reaches the backend, which would remove an expired key.
 		s.form = script + form(g.IntN(2))
 	}
 	return s
@@ -74,7 +76,7 @@ func (g *generator) readStep() step {
 
 func (g *generator) writeStep() step {
 	switch n := g.IntN(10); {
-	case g.expiring == 1:
+	case g.simple:
 		return step{commands: []command{g.set()}}
 	case n < 3 && g.wipes != "" && g.connection == directConnection:
 		return step{commands: []command{{name: g.wipes}}}
