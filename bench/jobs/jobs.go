@@ -35,7 +35,7 @@ func table(cacheUser func() string) []job {
 		{name: "adopt", data: shop, reference: scanPass(), run: adopt},
 		{name: "purge", data: shop, reference: scanPass(), run: purge},
 		{name: "keys", data: shop, reference: scanPass(), run: listKeys},
-		{name: "usage", data: shop, reference: scanPass(), run: usage},
+		{name: "usage", data: shop, fewer: 5, reference: scanPass(), run: usage}, // It rests for nine tenths of the time.
 		{name: "doctor", data: threeApps, reference: scanPass(), run: doctor},
 		{name: "doctor", variant: "a prefix for each key", data: prefixForEach, reference: scanPass(), run: doctor},
 		{name: "index", data: shop, reference: bareKeys(), run: firstListing},
