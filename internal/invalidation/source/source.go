@@ -16,7 +16,7 @@ import (
 // before others may take them.
 const ReclaimAfter = 5 * time.Second
 
-// MaxApplying is how many batches a source may have applied at once.
+// MaxApplying is how many calls of apply a source may have under way.
 const MaxApplying = 2
 
 // An Event is one delivery.
