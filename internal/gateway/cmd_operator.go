@@ -59,7 +59,7 @@ func (g *Gateway) dialOperator(ctx context.Context, snap *snapshot, name keyspac
 	if err != nil {
 		return nil, err
 	}
-	t := g.threads[g.turn.Add(1)%uint64(len(g.threads))]
+	t := g.nextThread()
 	socket, err := t.loop.Prepare(ctx, theirs, eventloop.Setup{})
 	s := newSession(t, NewListener(ListenerConfig{App: name}))
 	s.isOperator, s.client.addr = true, "operator"

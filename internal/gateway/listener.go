@@ -38,7 +38,9 @@ func (l *Listener) Set(config ListenerConfig) { l.config.Store(&config) }
 func (l *Listener) app() keyspace.Name { return l.config.Load().App }
 
 // Serve accepts clients until ln is closed. It returns when their handshakes are over, or the gateway has stopped.
+// It is fastest with a listener from eventloop.TakeListener.
 func (g *Gateway) Serve(ln net.Listener, listener *Listener) {
+	g.threads[0].loop.Listen(ln, acceptor{g, listener})
 	var handshakes sync.WaitGroup
 	defer handshakes.Wait()
 	for failing := false; ; {
@@ -68,7 +70,7 @@ func (g *Gateway) Serve(ln net.Listener, listener *Listener) {
 }
 
 func (g *Gateway) accept(ctx context.Context, conn net.Conn, listener *Listener, setup eventloop.Setup) {
-	t := g.threads[g.turn.Add(1)%uint64(len(g.threads))]
+	t := g.nextThread()
 	s := newSession(t, listener)
 	s.client.addr, s.client.localAddr = conn.RemoteAddr().String(), conn.LocalAddr().String()
 	if conn.LocalAddr().Network() == "unix" { // As Redis shows them.
@@ -78,7 +80,37 @@ func (g *Gateway) accept(ctx context.Context, conn net.Conn, listener *Listener,
 	socket, err := t.loop.Prepare(ctx, conn, setup)
 	if err != nil {
 		t.loop.Post(func() { t.warn("client dropped", "addr", s.client.addr, "reason", err.Error()) })
-	} else if !t.loop.Post(func() { s.start(socket) }) {
+	} else {
+		s.startLater(socket)
+	}
+}
+
+func (g *Gateway) nextThread() *ioThread { return g.threads[g.turn.Add(1)%uint64(len(g.threads))] }
+
+// startLater is start from outside the session's thread.
+func (s *session) startLater(socket *eventloop.Socket) {
+	if !s.thread.loop.Post(func() { s.start(socket) }) {
 		socket.Close()
+	}
+}
+
+// An acceptor takes the clients that the first thread accepts itself.
+type acceptor struct {
+	gateway  *Gateway
+	listener *Listener
+}
+
+// Plain is for the loop.
+func (a acceptor) Plain() bool { return a.listener.config.Load().TLS == nil }
+
+// Accepted is for the loop.
+func (a acceptor) Accepted(arrival eventloop.Arrival) {
+	t := a.gateway.nextThread()
+	s := newSession(t, a.listener)
+	s.client.addr, s.client.localAddr = arrival.Remote, arrival.Local
+	if socket := t.loop.Adopt(arrival); t == a.gateway.threads[0] {
+		s.start(socket)
+	} else {
+		s.startLater(socket)
 	}
 }

@@ -51,7 +51,7 @@ func (s *server) bind(cfg *config.Config) (*boundSockets, error) {
 		if s.listeners[address] != nil {
 			continue
 		}
-		ln, err := s.openSocket(address, cfg)
+		ln, err := s.openSocket(address, cfg, true)
 		if err != nil {
 			bound.close()
 			return nil, err
@@ -59,7 +59,7 @@ func (s *server) bind(cfg *config.Config) (*boundSockets, error) {
 		bound.clients[address] = ln
 	}
 	if address := cfg.Admin.Listen; address != (config.Address{}) && !s.admin.isAt(address) {
-		ln, err := s.openSocket(address, cfg)
+		ln, err := s.openSocket(address, cfg, false)
 		if err != nil {
 			bound.close()
 			return nil, err
@@ -129,7 +129,7 @@ func (s *server) openListeners(cfg *config.Config, sockets map[config.Address]*s
 		wants := wanted[address]
 		opened := &clientListener{socket: ln, config: gateway.NewListener(wants)}
 		s.listeners[address] = opened
-		s.serving.Go(func() { s.gateway.Serve(ln, opened.config) })
+		s.serving.Go(func() { s.gateway.Serve(ln.Listener, opened.config) })
 		if wants.App == (keyspace.Name{}) {
 			s.Logger.Info("listening", "address", ln.Addr().String(), "tls", wants.TLS != nil)
 		} else {

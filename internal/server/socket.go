@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/sublet/sublet/internal/gateway/eventloop"
 	"github.com/sublet/sublet/internal/server/config"
 	"github.com/sublet/sublet/internal/server/local"
 )
@@ -62,7 +63,8 @@ func (id *identity) refusal(other *identity) error {
 func offerName(a config.Address) string { return "socket " + a.String() }
 
 // openSocket binds an address, or else borrows it from a gateway that has the same configuration.
-func (s *server) openSocket(a config.Address, cfg *config.Config) (*socket, error) {
+// One that is forClients must go to Gateway.Serve.
+func (s *server) openSocket(a config.Address, cfg *config.Config, forClients bool) (*socket, error) {
 	sock := &socket{address: a}
 	if !a.AnyPort() {
 		// First, so that a gateway which lets go of the socket meanwhile sees that it has a successor.
@@ -82,6 +84,9 @@ func (s *server) openSocket(a config.Address, cfg *config.Config) (*socket, erro
 	if err != nil {
 		sock.offer.Close()
 		return nil, fmt.Errorf("cannot listen on %s: %w", a, err)
+	}
+	if forClients {
+		ln = eventloop.TakeListener(ln)
 	}
 	sock.Listener = ln
 	sock.offer.Serve(func(c *local.Conn) { sock.lend(c, *s.identity.Load()) })
@@ -175,7 +180,7 @@ func listen(a config.Address) (net.Listener, error) {
 	if a.Network == "unix" {
 		ln, err = local.ListenAt(a.Address)
 	} else {
-		ln, err = net.Listen(a.Network, a.Address)
+		ln, err = eventloop.ListenTCP(a.Network, a.Address)
 	}
 	if errors.Is(err, syscall.EADDRINUSE) {
 		return nil, errInUse

@@ -8,6 +8,8 @@ import (
 	"io"
 	"net"
 	"runtime"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 	"unsafe"
@@ -41,6 +43,9 @@ type epoll struct {
 	ready  int // how many of those the last wait found
 	input  []byte
 	iovecs [64]unix.Iovec
+
+	listeners    sync.Map // by their ids
+	lastListener atomic.Int32
 
 	heard   bool // a socket has been ready in this period
 	streak  int  // periods in a row before it, of which that is so
@@ -140,6 +145,9 @@ func (e *epoll) wait(block bool) {
 		if fd := int(event.Fd); fd == e.wakeup || fd == e.timer {
 			e.drain(fd)
 			ticked = ticked || fd == e.timer
+		} else if fd < 0 {
+			e.heard = true
+			e.acceptLater(event.Fd)
 		} else if c := e.conns[fd]; c != nil {
 			e.heard = true
 			e.serve(c, event)
@@ -148,6 +156,12 @@ func (e *epoll) wait(block bool) {
 	if ticked { // After the input, which may be what it would have timed out.
 		e.endPeriod()
 		e.tick()
+	}
+}
+
+func (e *epoll) acceptLater(id int32) {
+	if l, open := e.listeners.Load(id); open {
+		e.loop.Defer(l.(*listener))
 	}
 }
 
@@ -189,18 +203,22 @@ func (e *epoll) adopt(conn net.Conn) (driverConn, error) {
 	if !ok {
 		return nil, errors.New("the connection is not a socket")
 	}
-	w := &epollConn{epoll: e}
-	raw, err := socket.SyscallConn()
-	if err == nil {
-		var dupErr error
-		err = raw.Control(func(fd uintptr) { w.fd, dupErr = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
-		err = errors.Join(err, dupErr)
-	}
+	fd, err := duplicate(socket)
 	if err != nil {
 		return nil, fmt.Errorf("take over the socket: %w", err)
 	}
 	_ = conn.Close()
-	return w, nil
+	return &epollConn{epoll: e, fd: fd}, nil
+}
+
+func duplicate(socket syscall.Conn) (duplicated int, err error) {
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return -1, err
+	}
+	var dupErr error
+	err = raw.Control(func(fd uintptr) { duplicated, dupErr = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
+	return duplicated, errors.Join(err, dupErr)
 }
 
 type epollConn struct {

@@ -2,7 +2,7 @@
 // hands over what was read, and writes what was queued once a turn. It knows
 // nothing of Redis.
 //
-// Only Post, Stop, Prepare and Socket's methods may be called from outside the
+// Only Post, Stop, Prepare, Listen, Adopt and Socket's methods may be called from outside the
 // loop's goroutine.
 package eventloop
 

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/sublet/sublet/internal/gateway/eventloop"
 	"github.com/sublet/sublet/internal/gateway/readcache"
 	"github.com/sublet/sublet/internal/telemetry/counter"
 
@@ -93,7 +94,11 @@ func (g *Gateway) Reload(change func(*Setup)) {
 // Listen opens another listener, and returns its address.
 func (g *Gateway) Listen(listener *gateway.Listener) string {
 	g.t.Helper()
-	ln := proctest.Listen(g.t)
+	ln, err := eventloop.ListenTCP("tcp", "127.0.0.1:0")
+	proctest.Must(g.t, err)
+	if g.setup.Driver == eventloop.Native {
+		ln = eventloop.TakeListener(ln)
+	}
 	var serving sync.WaitGroup
 	serving.Go(func() { g.Serve(ln, listener) })
 	g.t.Cleanup(func() {
