@@ -76,6 +76,10 @@ func cmdExec(c *call) outcome {
 	if b.exclusive {
 		s.out.suspendUntil(p)
 	}
+	// The transaction came in one piece. Like Redis, give +QUEUED and the results in one write.
+	if s.conn.Buffered() > 0 && s.out.pending.Len() == 1 {
+		s.conn.Gather(true)
+	}
 	return done
 }
 

@@ -16,6 +16,8 @@ import (
 const (
 	// stepBytes is about what a queued command costs at EXEC, beyond its own bytes.
 	stepBytes = 96
+	// usualBytes holds the commands of a short transaction.
+	usualBytes = 256
 	// maxAnswers bounds the commands of one transaction that the gateway runs
 	// itself. All run at once, and a short one can have a long reply.
 	maxAnswers   = 10_000
@@ -77,6 +79,7 @@ func (tx *transaction) enqueue(c *call) outcome {
 		}
 	}
 	before := tx.footprint()
+	tx.commands = slices.Grow(tx.commands, max(c.length, usualBytes-len(tx.commands)))
 	tx.commands = resp.AppendCommand(tx.commands, c.args...)
 	tx.count++
 	tx.pace(c)
@@ -121,7 +124,7 @@ func (tx *transaction) walk(visit func(*call)) (refusal string) {
 	s, part := tx.s, &tx.s.thread.part
 	defer part.release()
 	var parser resp.Parser
-	var args [][]byte
+	args := make([][]byte, 0, 8)
 	for rest, db := tx.commands, s.db; len(rest) > 0; db = part.databaseAfter() {
 		var size int
 		args, size, _ = parser.Next(rest, resp.LoggedIn(), args)
