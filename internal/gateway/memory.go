@@ -27,14 +27,14 @@ const (
 type memoryUse struct {
 	s *session
 
+	// In the backend. No ledger sees it, so without a bound it would come out of the neighbours' shares.
+	watched, subscribed, blocked int
+	counted                      int // its part of namespace.backendState
+
 	// In the gateway.
 	stored   int // for a transaction, subscriptions and a key scan
 	granules int // of the whole footprint, as the budget has it
 	budgeted bool
-
-	// In the backend. No ledger sees it, so without a bound it would come out of the neighbours' shares.
-	watched, subscribed, blocked int
-	counted                      int // its part of namespace.backendState
 
 	// Since when its writes have been waiting for room, if they are.
 	waiting   bool

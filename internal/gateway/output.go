@@ -63,6 +63,23 @@ type output struct {
 	hits      hitCounter
 }
 
+// lentQueues are the space for one pending command, which a session that does not pipeline has only while it waits.
+type lentQueues []ring.Queue[pending]
+
+func (l *lentQueues) take() (q ring.Queue[pending]) {
+	if last := len(*l) - 1; last >= 0 {
+		q, *l = (*l)[last], (*l)[:last]
+	}
+	return q
+}
+
+func (l *lentQueues) takeBack(q *ring.Queue[pending]) {
+	if q.Cap() == 1 {
+		*l = append(*l, *q)
+		*q = ring.Queue[pending]{}
+	}
+}
+
 // A pending is a command whose reply the backend owes.
 type pending struct {
 	replyHandler
@@ -104,6 +121,9 @@ func (o *output) hasRoom() bool {
 
 // expect notes that a command of so many bytes has been sent.
 func (o *output) expect(route upstream.Route, size int) *pending {
+	if o.pending.Cap() == 0 {
+		o.pending = o.s.thread.lent.take()
+	}
 	p := o.pending.Push()
 	p.counters, p.muted, p.more = o.counters, o.muted, o.more
 	p.size, p.replies = size, 1
@@ -294,6 +314,7 @@ func (o *output) complete() {
 	o.pending.Pop()
 	if o.pending.Len() == 0 {
 		s.resume(waitReplies)
+		s.thread.lent.takeBack(&o.pending)
 	}
 	if strayed {
 		s.tracking.invalidateAll()

@@ -37,7 +37,7 @@ const (
 type session struct {
 	conn   eventloop.Conn
 	thread *ioThread
-	index  int // in thread.sessions
+	index  int32 // in thread.sessions
 	state  sessionState
 	waits  waitReason
 	woken  bool

@@ -72,6 +72,7 @@ type ioThread struct {
 	scratch       []byte
 	inputs        [][]byte
 	scriptCommand []byte
+	lent          lentQueues
 
 	warnings   int
 	draining   bool
@@ -132,7 +133,7 @@ func newIOThread(g *Gateway) (*ioThread, error) {
 }
 
 func (t *ioThread) add(s *session) {
-	s.index = len(t.sessions)
+	s.index = int32(len(t.sessions))
 	t.sessions = append(t.sessions, s)
 }
 
@@ -167,6 +168,7 @@ func (t *ioThread) tick() {
 	}
 	if t.now%time.Minute == 0 {
 		t.times.forget(t.now)
+		t.lent = nil // A burst may have left many.
 	}
 	t.needMemory.resumeAll() // Some may have waited too long.
 	t.times.trial.resumeAll()

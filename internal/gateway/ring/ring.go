@@ -10,6 +10,9 @@ type Queue[T any] struct {
 // Len returns how many values the queue holds.
 func (q *Queue[T]) Len() int { return q.size }
 
+// Cap returns how many values it has space for.
+func (q *Queue[T]) Cap() int { return len(q.slots) }
+
 // Push adds a zero value at the back and returns it. Like the results of Front
 // and Back, it is valid until the queue next changes.
 func (q *Queue[T]) Push() *T {
