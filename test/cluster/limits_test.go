@@ -118,7 +118,7 @@ func TestAMessageInATransactionIsChargedWhereItsSubscribersAre(t *testing.T) {
 func TestEachShardHasItsOwnBoundOnWhatIsInFlight(t *testing.T) {
 	meters := new(counter.Registry)
 	w := start(t, func(s *gatewaytest.Setup) { s.Counters = meters })
-	w.login("shop").Want("SET k v", "+OK") // With a neighbour, the bound is 384.
+	w.login("shop").Want("SET k v", "+OK") // With a neighbour, the bound is 256.
 	var clients []*redistest.Client
 	for range 200 {
 		clients = append(clients, w.login("billing"))

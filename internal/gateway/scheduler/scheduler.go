@@ -21,14 +21,15 @@ const (
 	// Otherwise an app's busy namespaces divide sharedLoad, which a neighbour's every command waits
 	// behind. Batches so small cost a fifth of the throughput. So while the neighbours send little,
 	// and lose little by the wait, they divide sparseLoad.
-	sharedLoad, sparseLoad = 96, 384
+	sharedLoad, sparseLoad = 96, 256
 	// Neighbours send little while the thread changes between namespaces under sparseChanges times in a sparsePeriod.
 	sparseChanges, sparsePeriod = 50, 100 * time.Millisecond
 	crowdedFor                  = time.Second // after that is no longer so
 	// A distant backend needs more in flight to be kept busy: one more for each so much of the round trip.
 	sharedPer, sparsePer = 4 * time.Microsecond, time.Microsecond
-	farthest             = 10 * time.Millisecond // A longer round trip earns no more.
-	leastLoad            = 2
+	// Only the part between these counts. The first is what a backend on the same machine takes to answer a probe.
+	nearest, farthest = 200 * time.Microsecond, 10 * time.Millisecond
+	leastLoad         = 2
 	// ScriptLoad is what a script weighs beyond its size.
 	ScriptLoad = 8
 )
@@ -134,7 +135,11 @@ func (l *ShardLoad) hasRoom() bool {
 }
 
 func (l *ShardLoad) fits(load, bound int, per time.Duration) bool {
-	return load < bound || load < bound+int(min(l.queue.roundTrip(), farthest)/per)
+	if load < bound {
+		return true
+	}
+	distance := min(l.queue.roundTrip(), farthest) - nearest
+	return load < bound+int(distance/per)
 }
 
 func (l *ShardLoad) callNext() {

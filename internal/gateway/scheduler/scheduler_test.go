@@ -63,16 +63,17 @@ func TestLoadInFlightIsBounded(t *testing.T) {
 		want        int
 	}{
 		{name: "alone", want: 2048},
-		{name: "alone, with a distant backend", roundTrip: time.Millisecond, want: 2048 + 1000},
+		{name: "alone, with a distant backend", roundTrip: time.Millisecond, want: 2048 + 800},
 		{name: "beside a busy app", app: "blog", commands: 25, want: 96},
 		{name: "beside a busy tenant of the same app", app: "shop", tenant: "b", commands: 25, want: 48},
-		{name: "beside a busy app, with a distant backend", app: "blog", commands: 25, roundTrip: time.Millisecond, want: 96 + 250},
-		{name: "a second after it was busy", app: "blog", commands: 25, since: time.Second, want: 384},
-		{name: "beside an app that sends little", app: "blog", commands: 20, want: 384},
-		{name: "beside a tenant that sends little", app: "shop", tenant: "b", want: 192},
-		{name: "beside that app, with a distant backend", app: "blog", roundTrip: time.Millisecond, want: 384 + 1000},
-		{name: "with a very distant backend", app: "blog", roundTrip: time.Second, want: 384 + 10_000},
-		{name: "soon after a neighbour", app: "blog", since: 29 * time.Second, want: 384},
+		{name: "beside a busy app, with a distant backend", app: "blog", commands: 25, roundTrip: time.Millisecond, want: 96 + 200},
+		{name: "a second after it was busy", app: "blog", commands: 25, since: time.Second, want: 256},
+		{name: "beside an app that sends little", app: "blog", commands: 20, want: 256},
+		{name: "beside a tenant that sends little", app: "shop", tenant: "b", want: 128},
+		{name: "beside that app, with a distant backend", app: "blog", roundTrip: time.Millisecond, want: 256 + 800},
+		{name: "with a backend on the same machine", app: "blog", roundTrip: 150 * time.Microsecond, want: 256},
+		{name: "with a very distant backend", app: "blog", roundTrip: time.Second, want: 256 + 9800},
+		{name: "soon after a neighbour", app: "blog", since: 29 * time.Second, want: 256},
 		{name: "long after a neighbour", app: "blog", since: 30 * time.Second, want: 2048},
 	} {
 		s := scheduler.New(new(loop))
