@@ -15,8 +15,9 @@ import (
 // changes connection only when it is owed nothing. So the cache is for runs of reads with nothing else among them.
 
 const (
-	// hopefulReads is how many of each 256 reads without a hit are tried in the cache, in a pipeline that starts with a miss.
-	hopefulReads = 48
+	// hopefulReads is how many of each 256 reads without a hit go to the cache whatever their key. Hits may
+	// be behind them, and it costs less to keep to one connection.
+	hopefulReads = 16
 	// mixingPause times the reads that make a key hot is how many it takes for a session to seem to send only reads.
 	mixingPause = 8
 	// hitsPerLoad is how many hits weigh as much as one command, since they take only the thread's time.
@@ -39,6 +40,14 @@ func isFastReadKey(key []byte) bool {
 
 // useCache picks the read cache as the command's connection, if that is allowed and likely to pay.
 func (c *call) useCache() bool {
+	c.cached = c.suitsCache() && c.s.backend.useFront()
+	if !c.cached {
+		c.s.thread.cache.NoteBypass()
+	}
+	return c.cached
+}
+
+func (c *call) suitsCache() bool {
 	s, cache := c.s, c.s.thread.cache
 	owed := s.out.pending.Len() > 0
 	switch {
@@ -58,15 +67,11 @@ func (c *call) useCache() bool {
 	if cache.Sampled() {
 		c.noteRead()
 	}
-	if cache.Empty() {
+	if cache.Empty() || cache.Resting() {
 		return false
 	}
 	s.cacheUse.misses++
-	if !owed && !c.mayStartRun() {
-		return false
-	}
-	c.cached = s.backend.useFront()
-	return c.cached
+	return owed || c.mayStartRun()
 }
 
 // mayStartRun reports whether this read, and those behind it, should go to the cache.
@@ -75,10 +80,8 @@ func (c *call) mayStartRun() bool {
 	if !cache.Serves(&s.ns.appCounters.ReadCacheHits) {
 		return false
 	}
-	if len(c.behind) == 0 || s.cacheUse.misses > hopefulReads {
-		if !cache.Has(c.pool(), c.storedKey(c.args[1])) {
-			return false
-		}
+	if s.cacheUse.misses > hopefulReads && !cache.Has(c.pool(), c.storedKey(c.args[1])) {
+		return false
 	}
 	return cache.Eager() || s.backend.current.Fronted() || c.onlyReadsBehind() // One that has sent only reads is trusted to go on so.
 }

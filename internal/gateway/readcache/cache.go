@@ -40,6 +40,7 @@ type Cache struct {
 	seed    maphash.Seed
 	skip    int     // reads before the next sample
 	lastHit *server // see TookHit
+	payoff  payoff
 
 	servers map[*upstream.Pool]*server
 	apps    map[*atomic.Uint64]*app
@@ -145,6 +146,7 @@ func mayCache(pool *upstream.Pool) bool {
 // Tick tells the cache that time has passed.
 func (c *Cache) Tick(elapsed time.Duration) {
 	c.now += elapsed
+	c.judgePayoff()
 	for range min(len(c.entries), sweepStep) {
 		c.swept = (c.swept + 1) % len(c.entries)
 		c.sweep(c.entries[c.swept])

@@ -274,8 +274,7 @@ func (s *server) answer(to upstream.Receiver, f form, keys int, proto resp.Proto
 		to.Reply(s.scratch, true)
 	}
 	if f != mget {
-		first.hits++
-		to.Reply(first.frame, true)
+		to.Reply(s.take(first), true)
 		return
 	}
 	out := resp.AppendArray(s.scratch[:0], keys)
@@ -285,8 +284,7 @@ func (s *server) answer(to upstream.Receiver, f form, keys int, proto resp.Proto
 			out = out[:0]
 		}
 		if e := *s.hits.At(i); e != nil {
-			e.hits++
-			out = append(out, e.frame...)
+			out = append(out, s.take(e)...)
 		} else {
 			out = proto.AppendNull(out)
 		}
@@ -295,13 +293,18 @@ func (s *server) answer(to upstream.Receiver, f form, keys int, proto resp.Proto
 	to.Reply(out, true)
 }
 
+// take counts a hit, and returns its reply.
+func (s *server) take(e *entry) []byte {
+	e.hits++
+	s.cache.payoff.noteHit(len(e.frame))
+	return e.frame
+}
+
 func (s *server) answerRun(to upstream.Receiver, keys int) {
 	(*s.hits.Front()).tenant.app.hits.Add(uint64(keys))
 	s.frames = s.frames[:0]
 	for i := range keys {
-		e := *s.hits.At(i)
-		e.hits++
-		s.frames = append(s.frames, e.frame)
+		s.frames = append(s.frames, s.take(*s.hits.At(i)))
 	}
 	if run, ok := to.(RunReceiver); ok {
 		run.ReplyRun(s.frames)

@@ -146,6 +146,7 @@ func (e *entry) invalidate() {
 func (s *server) confirm(slot int) {
 	if turn := s.cache.loop.Turn(); turn != s.turn {
 		s.turn = turn
+		s.cache.payoff.noteBarrier(turn)
 		s.forgetBarriers()
 	}
 	if slot == s.lastSlot {
