@@ -49,11 +49,11 @@ func (s *site) fill() { s.direct.Load(s.keys, s.data) }
 
 // serve starts a gateway whose app lives on main, and returns the app's login. A second backend is named big.
 func (s *site) serve(main rig.Endpoint, big ...rig.Endpoint) rig.Endpoint {
-	backends := fmt.Sprintf("main: 'redis://%s'", main.Addr)
+	backends := []string{fmt.Sprintf("main: 'redis://%s'", main.Addr)}
 	for _, at := range big {
-		backends += fmt.Sprintf(", big: 'redis://%s'", at.Addr)
+		backends = append(backends, fmt.Sprintf("big: 'redis://%s'", at.Addr))
 	}
-	gateway := s.StartSublet("serve", fmt.Sprintf(configuration, backends, s.password, "tenants-"+s.password))
+	gateway := s.StartSublet("serve", fmt.Sprintf(configuration, strings.Join(backends, ", "), s.password, "tenants-"+s.password))
 	s.gateways = append(s.gateways, gateway)
 	return rig.Endpoint{Addr: gateway.Addr, User: app, Password: s.password}
 }
