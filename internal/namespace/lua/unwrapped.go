@@ -19,7 +19,6 @@ import (
 // That is decided on the text, like all that isolation rests on. Each form below has only one reading from its first
 // word on, and the text outside them may not hold redis, server or KEYS, or the name of a variable that has a key.
 
-//nolint:gochecknoglobals // Immutable.
 var (
 	callForm   = regexp.MustCompile(`^redis\.p?call\s*\(\s*('\w+'|"\w+")`)
 	keyForm    = regexp.MustCompile(`^\s*,\s*(?:KEYS\[([1-9]\d{0,3})\]|(\w+))\s*[,)]`)
