@@ -115,7 +115,7 @@ func TestBulkACluster(t *testing.T) {
 		pinned := tenancy{login: "prod.billing.acme", stored: "prod:billing:t:{acme}:", pooled: true}
 		spread := tenancy{login: "prod.auth", stored: "prod:auth:"}
 		w.play("a pinned tenant", pinned, mixed())
-		w.play("a spread app", spread, mixed())
+		w.playThrough("killed connections", spread, mixed(), w.killConnections)
 
 		reshard := func(n tenancy) func() {
 			return func() {
@@ -181,5 +181,10 @@ func TestBulkASlotThatLeavesAndReturns(t *testing.T) {
 		handOver(away, home)
 		c.Want("GET deleted", "nil")
 		c.Want("GET changed", `"2"`)
+
+		warm(t, g, c, "GET changed", `"2"`)
+		if !home.Do("CLUSTER", "FLUSHSLOT", slot).IsError() { // Only Valkey has it.
+			c.Want("GET changed", "nil")
+		}
 	})
 }

@@ -29,6 +29,14 @@ func follow(replica *redistest.Server, primary string) {
 	replica.Do("REPLICAOF", "127.0.0.1", proctest.Port(primary))
 }
 
+// killConnections has the server hang up on the gateways, a few times and with their caches at work.
+func (w *world) killConnections() {
+	for range 3 {
+		w.awaitStretch()
+		w.home.Load().Do("CLIENT", "KILL", "TYPE", "normal")
+	}
+}
+
 func replication(s *redistest.Server) map[string]string {
 	return client.ParseInfo(s.Do("INFO", "replication").Text)
 }
@@ -48,7 +56,7 @@ func TestFaultsOfOneServer(t *testing.T) {
 	each(t, func(t *testing.T, f redistest.Flavor) {
 		server := redistest.Start(t, f)
 		w := newWorld(t, server.Addr, server)
-		w.playThrough("killed connections", tenant(), mixed(), func() { server.Do("CLIENT", "KILL", "TYPE", "normal") })
+		w.playThrough("killed connections", tenant(), mixed(), w.killConnections)
 		w.playThrough("a frozen server", app(), mixed(), func() {
 			server.Freeze()
 			time.Sleep(5 * timeToLive)
