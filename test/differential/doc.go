@@ -2,7 +2,7 @@
 //
 // It sends the same random commands to the gateway and to a private server of the backend's own flavour, and
 // compares every reply, the stored data, and the rest of the backend. It knows the gateway only as a client does.
-// Every key is hot, and is read before and after the commands that name it, so the read cache is compared too.
+// Every key is hot, and a string is read before and after the commands that name it, for the read cache's sake.
 //
 // The same commands are then played from inside Lua, written in each of the styles of carrier_test.go. The rules
 // have no private server to compare with, so rules_test.go compares what Lua refuses with what the gateway does.
