@@ -358,3 +358,15 @@ func TestAScriptWithNoPreludeKeepsToTheRules(t *testing.T) {
 		eval(auth, swap, "1 k v", "-NOPERM this app has no permissions to run the 'getset' command...")
 	})
 }
+
+// Lua takes a NUL and a minus sign after a digit as part of the number. So in this script it
+// finds a comment where other readers find a call, and the call's second line sets KEYS[1].
+func TestAScriptCannotHideAChangeOfKeysInACall(t *testing.T) {
+	const script = "local a, b = 1\x00--#[[\n\"]] a --\" redis.call('get'\n, KEYS[1], b = 1, ARGV[1], 2 return redis.call('get', KEYS[1])"
+	eachWorld(t, func(t *testing.T, w *world) {
+		w.login("prod.shop").Want("SET k theirs", "+OK")
+		if got := w.login("prod.auth").Do("EVAL", script, "1", "k", "prod:shop:k"); got.Text == "theirs" {
+			t.Error("the script has read a neighbour's key")
+		}
+	})
+}

@@ -18,10 +18,11 @@ import (
 //
 // That is decided on the text, like all that isolation rests on. Each form below has only one reading from its first
 // word on, and the text outside them may not hold redis, server or KEYS, or the name of a variable that has a key.
+// No form holds a line end, or a comment could hide its start from the server and leave KEYS to be read as other code.
 
 var (
-	callForm   = regexp.MustCompile(`^redis\.p?call\s*\(\s*('\w+'|"\w+")`)
-	keyForm    = regexp.MustCompile(`^\s*,\s*(?:KEYS\[([1-9]\d{0,3})\]|(\w+))\s*[,)]`)
+	callForm   = regexp.MustCompile(`^redis\.p?call[ \t]*\([ \t]*('\w+'|"\w+")`)
+	keyForm    = regexp.MustCompile(`^[ \t]*,[ \t]*(?:KEYS\[([1-9]\d{0,3})\]|(\w+))[ \t]*[,)]`)
 	helperForm = regexp.MustCompile(`^redis\.(?:error_reply|status_reply|sha1hex|replicate_commands)\(`)
 	// What follows the key must end the statement. Of the globals, only _VERSION could stand in for a variable out of scope.
 	variableForm = regexp.MustCompile(`^(local +([a-z]\w*) *= *KEYS\[([1-9]\d{0,3})\])\s*(?:;|(?:local|if|for|while|return|redis)\b)`)
@@ -38,7 +39,7 @@ type unwrapping struct {
 
 // unwrap returns the code to run in place of one that needs no prelude, and how many keys that takes.
 func unwrap(code, globals string) (text string, keys int, ok bool) {
-	if len(code) > maxExamined {
+	if len(code) > maxExamined || strings.Contains(code, "\x00") { // Lua takes a NUL for part of a number, or for a dot.
 		return "", 0, false
 	}
 	if p := newPrelude(code, globals); len(p.replaced) > 1 || len(p.hidden) > 0 {

@@ -6,7 +6,7 @@ func TestAScriptThatOnlyPassesItsKeysOnNeedsNoPrelude(t *testing.T) {
 	for body, want := range map[string]int{
 		"return 1":                          0,
 		"return redis.call('get', KEYS[1])": 1,
-		"redis.pcall(\"SET\",\n KEYS[2], ARGV[1] .. 'x') return redis.status_reply('OK')": 2,
+		"redis.pcall(\"SET\", KEYS[2],\n ARGV[1] .. 'x') return redis.status_reply('OK')": 2,
 		"return redis.call('mget', KEYS[3], KEYS[1])":                                     3,
 		"local a = KEYS[1]; local b = KEYS[2]\nreturn redis.call('smove', a, b, 'm')":     2,
 	} {
@@ -37,6 +37,7 @@ func TestAnyOtherScriptKeepsItsPrelude(t *testing.T) {
 		"do local _VERSION = KEYS[1]; end return redis.call('get', _VERSION)",
 		"return [[redis.call('del', KEYS[1])]]", "return t.redis.call('get', KEYS[1])", "function redis.sha1hex() end",
 		"return redis.call('get', --[[ KEYS[1]) ]] 'k')", "return redis.call('get', KEYS[1] --[[)]] and 'k')",
+		"return redis.call('get'\n, KEYS[1])", "return redis.call('get',\rKEYS[1])", "return redis.call(\n'get', KEYS[1])", "return 1\x00",
 	} {
 		if _, _, ok := unwrap(body, "novel"); ok {
 			t.Errorf("it would run with no prelude: %s", body)
