@@ -1,7 +1,9 @@
 package forwarding
 
 import (
+	"crypto/sha1"
 	"encoding/csv"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -29,11 +31,11 @@ func repeated(command string) load {
 	}
 }
 
-// loadingScript is repeated for a command that needs getScript loaded. twemproxy has no SCRIPT LOAD.
-func loadingScript(command string) load {
+// loadingScript is repeated for the EVALSHA of a script. It first sends an EVAL, since twemproxy has no SCRIPT LOAD.
+func loadingScript(script string) load {
 	return func(r *rig.Rig, w row, via route) sender {
-		r.Dial(via.Endpoint).Do("EVAL", getScript, "1", w.keyName(0))
-		return repeated(command)(r, w, via)
+		r.Dial(via.Endpoint).Do("EVAL", script, "1", w.keyName(0))
+		return repeated(fmt.Sprintf("EVALSHA %x 1 KEY", sha1.Sum([]byte(script))))(r, w, via)
 	}
 }
 

@@ -2,7 +2,6 @@ package forwarding
 
 import (
 	"cmp"
-	"crypto/sha1"
 	"fmt"
 	"slices"
 	"strings"
@@ -46,6 +45,9 @@ const ofAlone = 0.9
 
 const getScript = "return(redis.call('GET',KEYS[1]))"
 
+// joinScript makes a key's name, and so needs the prelude that keeps a script in its namespace.
+const joinScript = "return(redis.call('GET',KEYS[1]..''))"
+
 func rows() []row {
 	const get, set = "GET KEY", "SET KEY VALUE"
 	var (
@@ -55,7 +57,6 @@ func rows() []row {
 		hashes   = data{keys: 10_000, size: 64, hashes: true}
 		tenants  = data{keys: 1_000, size: 64, key: "t:" + random + ":k"}
 		mget     = "MGET" + strings.Repeat(" KEY", 10)
-		evalsha  = fmt.Sprintf("EVALSHA %x 1 KEY", sha1.Sum([]byte(getScript)))
 		noTwem   = []string{twemproxy}
 		noRivals = []string{twemproxy, predixy}
 	)
@@ -84,7 +85,9 @@ func rows() []row {
 		{name: "hgetall-p16", title: "HGETALL of 10 fields", pipeline: 16, data: hashes, command: "HGETALL KEY"},
 
 		{name: "eval-p16", title: "EVAL of one GET", pipeline: 16, data: hot, command: "EVAL " + getScript + " 1 KEY", targets: targets{ofRedis: 0.5}},
-		{name: "evalsha-p16", title: "EVALSHA of one GET", pipeline: 16, data: hot, load: loadingScript(evalsha), targets: targets{ofRedis: 0.55}},
+		{name: "evalsha-p16", title: "EVALSHA of one GET", pipeline: 16, data: hot, load: loadingScript(getScript), targets: targets{ofRedis: 0.55}},
+		{name: "eval-prelude-p16", title: "EVAL that makes a key's name", pipeline: 16, data: hot, command: "EVAL " + joinScript + " 1 KEY"},
+		{name: "evalsha-prelude-p16", title: "EVALSHA that makes a key's name", pipeline: 16, data: hot, load: loadingScript(joinScript)},
 		{name: "multi", title: "MULTI, SET, GET, EXEC", data: cold, load: transactions, writes: 1, without: noTwem},
 		{name: "blpop", title: "BLPOP on a list that has elements", data: data{size: 64}, load: blockingPops, writes: 1, without: noTwem, targets: targets{ofRedis: 0.8}},
 		{name: "pubsub", title: "Messages to 50 subscribers", pipeline: 16, data: data{size: 64}, load: fanOut, without: noTwem},

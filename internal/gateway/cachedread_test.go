@@ -65,7 +65,7 @@ func (w cacheWorld) warm(c *redistest.Client, line, want string) {
 }
 
 func TestACachedReadSeesEveryKindOfChange(t *testing.T) {
-	eachCacheWorld(t, func(t *testing.T, w cacheWorld) {
+	eachCacheWorld(t, func(_ *testing.T, w cacheWorld) {
 		c := w.login("prod.auth")
 		w.direct.Want("DEBUG SET-ACTIVE-EXPIRE 0", "+OK")
 		for _, change := range []struct{ line, want string }{
@@ -160,7 +160,7 @@ func TestEachGetOfARunIsCheckedAndCounted(t *testing.T) {
 }
 
 func TestTheShieldAndTheLibraryReadFromTheCache(t *testing.T) {
-	eachCacheWorld(t, func(t *testing.T, w cacheWorld) {
+	eachCacheWorld(t, func(_ *testing.T, w cacheWorld) {
 		c := w.login("prod.billing")
 		c.Want("SET t:a:invoice:1 v EX 1000", "+OK")
 		w.warm(c, "GET t:a:invoice:1", `"v"`)

@@ -46,7 +46,7 @@ func (p *payoff) noteHit(size int) { p.saved += 1 + size/bytesPerHit }
 
 func (c *Cache) judgePayoff() {
 	p := &c.payoff
-	if p.splits > fewSplits && p.saved < p.splits*splitCost && c.config.MinReads > 1 {
+	if p.splits > fewSplits && p.saved < p.splits*splitCost && !c.Eager() {
 		if c.now > p.restUntil+longestRest {
 			p.rest = 0
 		}
