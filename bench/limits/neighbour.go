@@ -16,6 +16,7 @@ type route struct {
 	quiet, neighbour rig.Endpoint
 	p50, p99, flood  []float64
 	reads            int
+	pause            time.Duration // between the quiet client's reads
 }
 
 // Neighbour measures a quiet client's latency beside a flood.
@@ -23,10 +24,12 @@ func Neighbour(r *rig.Rig) {
 	backend := r.StartRedis()
 	g := startGateway(r, backend, noLimits)
 	quiet := g.tenant("prod.billing.quiet")
-	routes := []*route{
-		{title: "Redis directly", quiet: backend, neighbour: backend},
-		{title: "sublet, from another app", quiet: quiet, neighbour: g.tenant("prod.shop.noisy")},
-		{title: "sublet, from the same app", quiet: quiet, neighbour: g.tenant("prod.billing.noisy")},
+	var routes []*route
+	for _, pause := range []time.Duration{time.Millisecond, 10 * time.Millisecond} {
+		routes = append(routes,
+			&route{title: "Redis directly", quiet: backend, neighbour: backend, pause: pause},
+			&route{title: "sublet, from another app", quiet: quiet, neighbour: g.tenant("prod.shop.noisy"), pause: pause},
+			&route{title: "sublet, from the same app", quiet: quiet, neighbour: g.tenant("prod.billing.noisy"), pause: pause})
 	}
 	direct := r.Dial(backend)
 	for round := range r.Rounds {
@@ -35,14 +38,14 @@ func Neighbour(r *rig.Rig) {
 		}
 	}
 	r.Table.Heading("A quiet client's GET beside a flood of SETs: 50 connections, pipeline 200")
-	r.Table.Row("Flood\tIts rate\tQuiet reads\tp50\tp99\tRatio\tIts range\tTarget 0.4x")
+	r.Table.Row("Flood\tQuiet pause\tIts rate\tQuiet reads\tp50\tp99\tRatio\tIts range\tTarget 0.4x")
 	for i, via := range routes {
 		comparison := "\t\t"
-		if i > 0 {
-			ratios := stat.Ratios(via.p99, routes[0].p99)
+		if first := i - i%3; i > first {
+			ratios := stat.Ratios(via.p99, routes[first].p99)
 			comparison = fmt.Sprintf("%.2fx\t%.2f-%.2f\t%s", stat.Median(ratios), slices.Min(ratios), slices.Max(ratios), stat.Verdict(stat.Median(ratios) <= 0.4))
 		}
-		r.Table.Row("%s\t%.0fk/s\t%d\t%.2f ms\t%.2f ms\t%s", via.title, stat.Median(via.flood)/1000, via.reads, stat.Median(via.p50), stat.Median(via.p99), comparison)
+		r.Table.Row("%s\t%s\t%.0fk/s\t%d\t%.2f ms\t%.2f ms\t%s", via.title, via.pause, stat.Median(via.flood)/1000, via.reads, stat.Median(via.p50), stat.Median(via.p99), comparison)
 	}
 }
 
@@ -60,7 +63,7 @@ func (via *route) measure(r *rig.Rig, direct *rig.Conn) {
 
 	var millis []float64
 	before, start := writes(), time.Now()
-	for ; time.Since(start) < r.Time; time.Sleep(time.Millisecond) {
+	for ; time.Since(start) < r.Time; time.Sleep(via.pause) {
 		sent := time.Now()
 		if quiet.Do("GET", "quiet").Text != "value" {
 			r.Fatal("the quiet client lost its key")

@@ -19,7 +19,7 @@ const (
 	loneLoad     = 2048
 	contendedFor = 30 * time.Second
 	// Otherwise an app's busy namespaces divide sharedLoad, which a neighbour's every command waits
-	// behind. Batches so small cost a fifth of the throughput. So while the neighbours send little,
+	// behind. Batches so small cost a fifth of the throughput. So while the neighbours are other apps that send little,
 	// and lose little by the wait, they divide sparseLoad.
 	sharedLoad, sparseLoad = 96, 256
 	// Neighbours send little while the thread changes between namespaces under sparseChanges times in a sparsePeriod.
@@ -67,13 +67,13 @@ func New(loop Loop) *Scheduler { return &Scheduler{loop: loop, busy: map[appShar
 func (s *Scheduler) SetTime(now time.Duration) { s.now = now }
 
 // noteChange notes that a command is of another namespace than the last.
-func (s *Scheduler) noteChange() {
+func (s *Scheduler) noteChange(sameApp bool) {
 	s.contendedUntil = s.now + contendedFor
 	if s.now-s.countedFrom >= sparsePeriod {
 		s.changes, s.countedFrom = 0, s.now
 	}
 	s.changes++
-	if s.changes >= sparseChanges {
+	if sameApp || s.changes >= sparseChanges {
 		s.crowdedUntil = s.now + crowdedFor
 	}
 }
@@ -109,7 +109,7 @@ type ShardLoad struct {
 func (l *ShardLoad) Admit(c Client) bool {
 	if q, s := l.queue, l.queue.scheduler; s.last != q {
 		if s.last != nil && s.last.name != q.name {
-			s.noteChange()
+			s.noteChange(s.last.name.AppName() == q.name.AppName())
 		}
 		s.last = q
 	}

@@ -69,7 +69,7 @@ func TestLoadInFlightIsBounded(t *testing.T) {
 		{name: "beside a busy app, with a distant backend", app: "blog", commands: 25, roundTrip: time.Millisecond, want: 96 + 200},
 		{name: "a second after it was busy", app: "blog", commands: 25, since: time.Second, want: 256},
 		{name: "beside an app that sends little", app: "blog", commands: 20, want: 256},
-		{name: "beside a tenant that sends little", app: "shop", tenant: "b", want: 128},
+		{name: "beside a tenant that sends little", app: "shop", tenant: "b", want: 48},
 		{name: "beside that app, with a distant backend", app: "blog", roundTrip: time.Millisecond, want: 256 + 800},
 		{name: "with a backend on the same machine", app: "blog", roundTrip: 150 * time.Microsecond, want: 256},
 		{name: "with a very distant backend", app: "blog", roundTrip: time.Second, want: 256 + 9800},
