@@ -12,6 +12,7 @@ import (
 	"github.com/sublet/sublet/internal/cacheentry"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/telemetry/counter"
+	"github.com/sublet/sublet/test/harness/gatewaytest"
 	"github.com/sublet/sublet/test/harness/redistest"
 )
 
@@ -273,6 +274,21 @@ func TestTheCacheIsOffWithoutTrackingOrWhenTurnedOff(t *testing.T) {
 				t.Fatalf("a hit with %s", denied)
 			}
 		}
+	}
+}
+
+// Its proxy may pass on a barrier's reply from one shard ahead of an invalidation from another.
+func TestTheCacheIsOffOnRedisEnterprise(t *testing.T) {
+	t.Parallel()
+	_, addr := redistest.Hosts()["redis-cloud"].Start(t, redistest.Default(t))
+	g := gatewaytest.Start(t, addr, gatewaytest.AllHot)
+	c := g.Login(t, "prod.auth")
+	c.Want("SET k v", "+OK")
+	for range 300 {
+		c.Want("GET k", `"v"`)
+	}
+	if hits := g.ReadCacheHits(); hits > 0 {
+		t.Errorf("%d hits", hits)
 	}
 }
 

@@ -104,8 +104,8 @@ func (l *Loop) run() {
 	}
 }
 
-// Turn returns a number that changes between the loop's writes and its next reads. So what is queued in a turn, on a
-// connection that does not Lead, leaves after all of that turn's input was read.
+// Turn returns a number that changes between the loop's writes, also those of Hasten, and its next reads.
+// So what is queued in a turn leaves after all of that turn's input was read.
 func (l *Loop) Turn() uint64 { return l.turn }
 
 // Post runs fn on the loop. It reports false, and does not, if the loop has been stopped.

@@ -54,15 +54,30 @@ func openServer(c *Cache, pool *upstream.Pool) *server {
 	s := &server{cache: c, pool: pool, cluster: pool.Route(0).Pools.Shape().Cluster, entries: map[string]*entry{}, confirmed: map[int]struct{}{}, lastSlot: -1}
 	s.conn = pool.Take(resp.RESP3, s)
 	s.conn.Lead()
+	s.require(func(id []byte) { s.startTracking(resp.Integer(id)) }, "CLIENT", "ID")
+	return s
+}
+
+// startTracking first makes sure that the server has REDIRECT. Redis Enterprise lacks it, and is a proxy
+// in front of shards: the reply to a barrier, from one of them, says nothing of the others' invalidations.
+func (s *server) startTracking(id int64) {
+	s.require(func([]byte) {}, "CLIENT", "TRACKING", "ON", "REDIRECT", strconv.FormatInt(id, 10))
+	s.require(func([]byte) {}, "CLIENT", "TRACKING", "OFF")
+	s.require(func([]byte) {
+		s.pool.SetFront(resp.RESP2, &front{s, resp.RESP2})
+		s.pool.SetFront(resp.RESP3, &front{s, resp.RESP3})
+	}, "CLIENT", "TRACKING", "ON", "OPTIN")
+}
+
+// require is ask for a command without which the server gets no cache.
+func (s *server) require(then func(frame []byte), words ...string) {
 	s.ask(func(frame []byte) {
 		if resp.IsError(frame) {
 			s.refused(frame)
 			return
 		}
-		pool.SetFront(resp.RESP2, &front{s, resp.RESP2})
-		pool.SetFront(resp.RESP3, &front{s, resp.RESP3})
-	}, "CLIENT", "TRACKING", "ON", "OPTIN")
-	return s
+		then(frame)
+	}, words...)
 }
 
 // refused closes the connection to a server that will not track.
