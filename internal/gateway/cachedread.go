@@ -3,11 +3,10 @@ package gateway
 import (
 	"math"
 
-	"github.com/sublet/sublet/internal/redis/command"
-
 	"github.com/sublet/sublet/internal/cacheentry"
 	"github.com/sublet/sublet/internal/gateway/readcache"
 	"github.com/sublet/sublet/internal/gateway/upstream"
+	"github.com/sublet/sublet/internal/redis/command"
 	"github.com/sublet/sublet/internal/redis/resp"
 )
 

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/sublet/sublet/internal/gateway/readcache"
-
 	"github.com/sublet/sublet/internal/gateway/upstream"
 	"github.com/sublet/sublet/internal/limits/admission"
 	"github.com/sublet/sublet/internal/namespace/keyspace"

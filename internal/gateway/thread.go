@@ -5,11 +5,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sublet/sublet/internal/gateway/readcache"
-
 	"github.com/sublet/sublet/internal/cacheentry"
 	"github.com/sublet/sublet/internal/gateway/eventloop"
 	"github.com/sublet/sublet/internal/gateway/notify"
+	"github.com/sublet/sublet/internal/gateway/readcache"
 	"github.com/sublet/sublet/internal/gateway/scheduler"
 	"github.com/sublet/sublet/internal/gateway/upstream"
 	"github.com/sublet/sublet/internal/limits/admission"
