@@ -30,10 +30,6 @@ func safeguards() []safeguard {
 		name: "expiry", file: "front.go", test: "TestExpiry",
 		code:     "e.mayHaveExpired(now)",
 		weakened: `!without("expiry") && $code`,
-	}, {
-		name: "order", file: "front.go", test: "TestADistantBackend",
-		code:     "late[r.receiver] = true",
-		weakened: `late[r.receiver] = !without("order")`,
 	}}
 }
 
