@@ -192,6 +192,25 @@ func TestHitsCountAsUseAndCostTheBackendLittle(t *testing.T) {
 	}
 }
 
+func TestANearlyFullBackendSeesHotKeysInUseManyTimesASecond(t *testing.T) {
+	t.Parallel()
+	backend := redistest.Start(t, redistest.Default(t), "--maxmemory", "16mb", "--maxmemory-policy", "allkeys-lru")
+	backend.Do("SETRANGE", "outside", "8000000", "x")
+	w := newCacheWorld(t, backend)
+	c := w.login("prod.auth")
+	c.Want("SET k v", "+OK")
+	w.warm(c, "GET k", `"v"`)
+	redistest.Eventually(t, "three forwarded reads within a second", func() bool {
+		forwarded := 0
+		for start := time.Now(); time.Since(start) < 900*time.Millisecond; {
+			if !w.isHit(c, "GET k", `"v"`) {
+				forwarded++
+			}
+		}
+		return forwarded >= 3 && forwarded <= 12
+	})
+}
+
 func TestTheBackendTracksOnlyHotKeysThatExist(t *testing.T) {
 	t.Parallel()
 	w := newCacheWorld(t, redistest.Start(t, redistest.Default(t)))
@@ -216,6 +235,9 @@ func TestTrackedNamesTakeLittleOfASmallBackend(t *testing.T) {
 	}
 	if n := number(w.direct, "tracking_total_keys"); n == 0 || n > 16<<20/100/128 {
 		t.Errorf("the backend tracks %d keys", n)
+	}
+	if !strings.Contains(w.Log(), "hot keys are not cached") {
+		t.Error("the log does not say that the rest are not cached")
 	}
 	other := w.login("prod.shop")
 	other.Want("SET k v", "+OK")

@@ -113,7 +113,7 @@ func newIOThread(g *Gateway) (*ioThread, error) {
 		namespaces: map[keyspace.Name]*namespace{},
 		operated:   map[keyspace.Name]*namespace{},
 		scheduler:  scheduler.New(loop),
-		cache:      readcache.New(loop, g.options.Loops, isFastReadKey),
+		cache:      readcache.New(loop, g.options.Loops, g.options.Logger, isFastReadKey),
 		times:      newThreadTimes(),
 		paused:     waitList{why: waitMove},
 		needMemory: waitList{why: waitMemory},

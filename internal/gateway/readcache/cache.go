@@ -2,6 +2,7 @@ package readcache
 
 import (
 	"hash/maphash"
+	"log/slog"
 	"math/rand/v2"
 	"strings"
 	"sync/atomic"
@@ -16,7 +17,10 @@ const (
 	// hotSamples is how many sampled reads within hotWindow make a key hot.
 	hotSamples, hotWindow = 4, 5 * time.Second
 	// touchEvery is how often a read of each entry is forwarded, so that the server sees it in use.
-	touchEvery = time.Second
+	// One that may soon evict must see it as used within the present second of its clock, or a flood could push it out.
+	touchEvery, touchNearlyFull = time.Second, 100 * time.Millisecond
+	// explainEvery is how often the log says why keys are not cached, for each reason.
+	explainEvery = time.Hour
 	// idleAfter is how long a value is kept that nobody reads.
 	idleAfter = 10 * time.Second
 	// A key whose value was not worth its fill waits for the next, twice as long each time.
@@ -30,17 +34,19 @@ const (
 // A Cache holds one thread's hot keys.
 type Cache struct {
 	loop   *eventloop.Loop
+	logger *slog.Logger
 	absent func(key []byte) bool
 	config Config
 	// threads is how many share the config's bytes, and the servers' memory.
 	threads int64
 
-	start   time.Time
-	now     time.Duration // counts ticks
-	seed    maphash.Seed
-	skip    int     // reads before the next sample
-	lastHit *server // see TookHit
-	payoff  payoff
+	start     time.Time
+	now       time.Duration // counts ticks
+	seed      maphash.Seed
+	skip      int                      // reads before the next sample
+	lastHit   *server                  // see TookHit
+	explained map[string]time.Duration // when each reason may next be logged
+	payoff    payoff
 
 	servers map[*upstream.Pool]*server
 	apps    map[*atomic.Uint64]*app
@@ -57,9 +63,9 @@ type Owner struct {
 }
 
 // New returns an empty cache for one of so many threads. absent reports whether the last key of an MGET is one that never exists.
-func New(loop *eventloop.Loop, threads int, absent func(key []byte) bool) *Cache {
+func New(loop *eventloop.Loop, threads int, logger *slog.Logger, absent func(key []byte) bool) *Cache {
 	return &Cache{
-		loop: loop, absent: absent, threads: int64(threads), start: time.Now(), seed: maphash.MakeSeed(),
+		loop: loop, logger: logger, explained: map[string]time.Duration{}, absent: absent, threads: int64(threads), start: time.Now(), seed: maphash.MakeSeed(),
 		servers: map[*upstream.Pool]*server{}, apps: map[*atomic.Uint64]*app{},
 	}
 }
@@ -123,7 +129,7 @@ func (c *Cache) Note(pool *upstream.Pool, owner Owner, key []byte) {
 	if !a.reads.count(maphash.Bytes(c.seed, key), min(c.config.MinReads, hotSamples)) {
 		return
 	}
-	if (s == nil || s.rested()) && mayCache(pool) {
+	if (s == nil || s.rested()) && c.mayCache(pool) {
 		s = openServer(c, pool)
 		c.servers[pool] = s
 	}
@@ -139,14 +145,28 @@ func (c *Cache) Note(pool *upstream.Pool, owner Owner, key []byte) {
 }
 
 // mayCache is false for a server that announces each miss: the cache's own reads would show.
-func mayCache(pool *upstream.Pool) bool {
-	return !pool.Retired() && !strings.Contains(pool.Node().Info().Settings["notify-keyspace-events"], "m")
+func (c *Cache) mayCache(pool *upstream.Pool) bool {
+	if strings.Contains(pool.Node().Info().Settings["notify-keyspace-events"], "m") {
+		c.explain(pool, "the backend's notify-keyspace-events has m")
+		return false
+	}
+	return !pool.Retired()
+}
+
+func (c *Cache) explain(pool *upstream.Pool, reason string) {
+	if c.now >= c.explained[reason] {
+		c.explained[reason] = c.now + explainEvery
+		c.logger.Info("hot keys are not cached", pool.Node().LogAttrs("reason", reason)...)
+	}
 }
 
 // Tick tells the cache that time has passed.
 func (c *Cache) Tick(elapsed time.Duration) {
 	c.now += elapsed
 	c.judgePayoff()
+	for _, s := range c.servers {
+		s.observe()
+	}
 	for range min(len(c.entries), sweepStep) {
 		c.swept = (c.swept + 1) % len(c.entries)
 		c.sweep(c.entries[c.swept])
@@ -158,7 +178,7 @@ func (c *Cache) Tick(elapsed time.Duration) {
 		switch {
 		case s.rested():
 			delete(c.servers, pool)
-		case s.conn != nil && s.queue.Len() == 0 && (!c.On() || !mayCache(pool)):
+		case s.conn != nil && s.queue.Len() == 0 && (!c.On() || !c.mayCache(pool)):
 			s.close(0)
 		}
 	}
@@ -180,7 +200,7 @@ func (c *Cache) sweep(e *entry) {
 	if e.filled() || e.filling || (c.now < e.retryAt+idleAfter && c.fits(e.tenant, 0)) {
 		return
 	}
-	if !e.tracked || e.server.nameLimit() == 0 {
+	if !e.tracked || e.server.nameLimit == 0 {
 		c.remove(e)
 	}
 }

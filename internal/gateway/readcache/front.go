@@ -108,7 +108,7 @@ func (s *server) lookUp(commands []byte, replies int) (f form, keys int) {
 	return f, keys
 }
 
-func (s *server) mayAnswer(e *entry) bool { return e.filled() && s.cache.now-e.touched < touchEvery }
+func (s *server) mayAnswer(e *entry) bool { return e.filled() && s.cache.now-e.touched < s.touchEvery }
 
 // A Hit is a read that the cache will answer, unless its keys change first.
 type Hit struct{ server *server }

@@ -34,8 +34,10 @@ type server struct {
 	entries  map[string]*entry
 	names    int64
 
-	info      *upstream.ServerInfo // from which maxMemory was read
-	maxMemory int64
+	info *upstream.ServerInfo // from which the next two follow
+	// nameLimit is 0 for a server without maxmemory, whose own tracking-table-max-keys is bound enough.
+	nameLimit  int64
+	touchEvery time.Duration
 
 	fills     int
 	fillBytes int64
@@ -52,6 +54,7 @@ type server struct {
 
 func openServer(c *Cache, pool *upstream.Pool) *server {
 	s := &server{cache: c, pool: pool, cluster: pool.Route(0).Pools.Shape().Cluster, entries: map[string]*entry{}, confirmed: map[int]struct{}{}, lastSlot: -1}
+	s.observe()
 	s.conn = pool.Take(resp.RESP3, s)
 	s.conn.Lead()
 	s.require(func(id []byte) { s.startTracking(resp.Integer(id)) }, "CLIENT", "ID")
@@ -86,6 +89,7 @@ func (s *server) refused(frame []byte) {
 		s.close(reopenAfter)
 		return
 	}
+	s.cache.explain(s.pool, "the backend refuses CLIENT TRACKING")
 	s.close(refusedFor)
 }
 
@@ -202,7 +206,11 @@ func (s *server) passBarrier(slot int, frame []byte) {
 // setMarker stores a marker that no database has had. If that fails, so does the next barrier.
 func (s *server) setMarker() {
 	name := keyspace.Record("readcache", rand.Text())
-	s.ask(func([]byte) {}, "SET", name, "1", "PX", markerLife)
+	s.ask(func(frame []byte) {
+		if resp.IsError(frame) {
+			s.cache.explain(s.pool, "the backend takes no new key, and the cache needs one")
+		}
+	}, "SET", name, "1", "PX", markerLife)
 	s.marker = resp.AppendCommand(nil, "GET", name)
 	s.forgetBarriers()
 }

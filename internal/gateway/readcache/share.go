@@ -51,16 +51,26 @@ func (c *Cache) charge(t *tenant, size int64) {
 	t.bytes += size
 }
 
-// nameLimit returns 0 for a server without maxmemory, whose own tracking-table-max-keys is bound enough.
-func (s *server) nameLimit() int64 {
-	if info := s.pool.Node().Info(); info != s.info {
-		s.info, s.maxMemory = info, client.Info(info.Fields).Int("maxmemory")
+// observe takes in what the server last said of its memory.
+func (s *server) observe() {
+	info := s.pool.Node().Info()
+	if info == s.info {
+		return
 	}
-	return s.maxMemory / namePart / s.cache.threads
+	fields := client.Info(info.Fields)
+	maxMemory := fields.Int("maxmemory")
+	s.info, s.nameLimit, s.touchEvery = info, maxMemory/namePart/s.cache.threads, touchEvery
+	if maxMemory > 0 && fields.Int("used_memory") > maxMemory/2 && fields["maxmemory_policy"] != "noeviction" {
+		s.touchEvery = touchNearlyFull
+	}
 }
 
 // mayTrack reports whether the server may be made to keep an entry's name.
 func (s *server) mayTrack(e *entry) bool {
-	limit, size, t := s.nameLimit(), e.nameSize(), e.tenant
-	return e.tracked || limit == 0 || withinShare(min(limit, s.cache.config.Bytes/s.cache.threads/4)-s.names-size, t.app.names+size, t.names+size)
+	limit, size, t := s.nameLimit, e.nameSize(), e.tenant
+	if e.tracked || limit == 0 || withinShare(min(limit, s.cache.config.Bytes/s.cache.threads/4)-s.names-size, t.app.names+size, t.names+size) {
+		return true
+	}
+	s.cache.explain(s.pool, "the keys that were cached before, and have not changed since, take a namespace's share of 1% of the backend's maxmemory")
+	return false
 }

@@ -37,10 +37,11 @@ const (
 	defaultPrivateDir = "sublet-data"
 	defaultMaxMemory  = 1 << 30
 
-	maxFileSize = 4 << 20
-	maxLoops    = 256
-	maxMinReads = 1_000_000
-	minBuffers  = 1 << 20
+	maxFileSize  = 4 << 20
+	maxLoops     = 256
+	maxMinReads  = 1_000_000
+	minReadCache = 1 << 20
+	minBuffers   = 1 << 20
 	// An empty Redis uses a few megabytes, and refuses every write below that.
 	minMaxMemory = 16 << 20
 )
@@ -136,7 +137,7 @@ func (v value) config() (*Config, error) {
 		"buffers":  into(&c.Buffers, sizeFrom(minBuffers)),
 		"timeouts": c.Timeouts.read,
 
-		"read_cache":           into(&c.ReadCache.Bytes, sizeFrom(0)),
+		"read_cache":           into(&c.ReadCache.Bytes, value.readCacheSize),
 		"read_cache_min_reads": into(&c.ReadCache.MinReads, between(1, maxMinReads)),
 	}, "apps")
 	if err != nil {
@@ -156,6 +157,14 @@ func (v value) config() (*Config, error) {
 		return nil, err
 	}
 	return c, nil
+}
+
+func (v value) readCacheSize() (int64, error) {
+	size, err := sizeFrom(0)(v)
+	if err != nil || (size > 0 && size < minReadCache) {
+		return 0, v.errorf("must be a size of at least 1mb, such as 64mb, or 0 to turn the cache off")
+	}
+	return size, nil
 }
 
 func (v value) checkVersion() error {

@@ -41,6 +41,8 @@ func TestErrorsGiveLineAndCauseButNoSecret(t *testing.T) {
 		{oneApp + "buffers: 1.5gb", 2, "a size such as"},
 		{oneApp + "buffers: 99999999999gb", 2, "a size such as"},
 		{oneApp + "buffers: 256", 2, "at least 1mb"},
+		{oneApp + "read_cache: 64", 2, "at least 1mb"},
+		{oneApp + "read_cache: off", 2, "0 to turn"},
 		{oneApp + "timeouts: {drain: 10}", 2, "with a unit"},
 		{oneApp + "timeouts: {login: -1s}", 2, "above zero"},
 		{oneApp + "listen: 6380", 2, "HOST:PORT"},
