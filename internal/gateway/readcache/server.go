@@ -263,6 +263,10 @@ func (s *server) fetch(e *entry, length int64) {
 		}
 		e.setValue(value, ttl, sent)
 	}, "PTTL", e.key)
+	if !s.cluster { // Or the value could be from a database that is swapped in just now, and out again before the next hit.
+		s.forgetBarriers()
+		s.confirm(e.slot)
+	}
 }
 
 func (s *server) endFill(e *entry) {
