@@ -105,6 +105,7 @@ linters:
             - github.com/sublet/sublet/internal/peers/placement
             - github.com/sublet/sublet/internal/redis/
             - github.com/sublet/sublet/internal/retry
+            - github.com/sublet/sublet/internal/telemetry/audit
             - github.com/sublet/sublet/internal/telemetry/counter
             - github.com/sublet/sublet/internal/shrink
           deny:

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sublet/sublet/internal/invalidation/immediate"
+	"github.com/sublet/sublet/internal/telemetry/audit"
 	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
@@ -31,7 +32,7 @@ func invalidateCommand(configPath *string) *cobra.Command {
 		}
 		return inNamespace(cmd, *configPath, args[0], func(t target) error {
 			r.App, r.Tenant = t.name.AppName().String(), t.name.Tenant
-			result, err := immediate.Run(cmd.Context(), t.open, t.Copies, t.cfg.Directory, r)
+			result, err := runInvalidate(cmd, t, r)
 			switch {
 			case errors.As(err, new(immediate.RequestError)):
 				return err
@@ -49,4 +50,15 @@ func invalidateCommand(configPath *string) *cobra.Command {
 		})
 	}
 	return cmd
+}
+
+func runInvalidate(cmd *cobra.Command, t target, r immediate.Request) (result immediate.Result, err error) {
+	if !r.All {
+		return immediate.Run(cmd.Context(), t.open, t.Copies, t.cfg.Directory, r)
+	}
+	err = audited(cmd, t.cfg, audit.Entry{Action: "invalidate", Target: t.name.String(), Keys: &result.Removed}, func(*audit.Entry) error {
+		result, err = immediate.Run(cmd.Context(), t.open, t.Copies, t.cfg.Directory, r)
+		return err
+	})
+	return result, err
 }

@@ -14,6 +14,8 @@ import (
 	"github.com/sublet/sublet/internal/ops/operator"
 	"github.com/sublet/sublet/internal/ops/purge"
 	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/internal/server/config"
+	"github.com/sublet/sublet/internal/telemetry/audit"
 	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
@@ -61,13 +63,13 @@ func purgeCommand(configPath *string) *cobra.Command {
 				rules := t.cfg.Invalidation()[t.name.AppName()].Rules
 				return worker.DropTenant(app, &rules, t.name.Tenant)
 			}
-			return runPurge(cmd, job, opts)
+			return runPurge(cmd, t.cfg, job, opts)
 		})
 	}
 	return cmd
 }
 
-func runPurge(cmd *cobra.Command, job *purge.Job, opts purgeOptions) (err error) {
+func runPurge(cmd *cobra.Command, cfg *config.Config, job *purge.Job, opts purgeOptions) (err error) {
 	report := purgeReport{Login: job.Name.String()}
 	if !job.Whole {
 		report.Pattern = job.Pattern
@@ -88,7 +90,8 @@ func runPurge(cmd *cobra.Command, job *purge.Job, opts purgeOptions) (err error)
 		err = confirmName(cmd, report.Login)
 	}
 	if err == nil && !opts.dryRun {
-		err = deleteWithProgress(cmd, job, &report)
+		entry := audit.Entry{Action: "purge", Target: report.Login, Detail: report.Pattern, Keys: &report.Deleted}
+		err = audited(cmd, cfg, entry, func(*audit.Entry) error { return deleteWithProgress(cmd, job, &report) })
 		report.Purged = err == nil
 	}
 	switch {

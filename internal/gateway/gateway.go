@@ -34,6 +34,7 @@ import (
 	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/peers/placement"
 	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/internal/telemetry/audit"
 	"github.com/sublet/sublet/internal/telemetry/counter"
 )
 
@@ -57,6 +58,8 @@ type Options struct {
 	Accountant Accountant
 	// NoIndex has every listing of keys make a pass. It is for a process that ends before an index of names could pay.
 	NoIndex bool
+	// Audit, if set, is told of clients' flushes.
+	Audit *audit.Log
 }
 
 // A Config is what a reload replaces.

@@ -12,14 +12,20 @@ import (
 
 	"github.com/sublet/sublet/internal/server/config"
 	"github.com/sublet/sublet/internal/server/local"
+	"github.com/sublet/sublet/internal/telemetry/audit"
 )
 
 // A control is where `sublet reload` reaches a process. The process sends a greeting, the
 // command a request, and the process its verdict.
 type control struct {
-	requests chan chan error
+	requests chan reloadRequest
 	services []*local.Service
 	cancel   context.CancelFunc
+}
+
+type reloadRequest struct {
+	by      audit.Actor
+	outcome chan<- error
 }
 
 type greeting struct {
@@ -31,7 +37,8 @@ type greeting struct {
 
 type request struct {
 	// Stale are the variables that the command sees with other values.
-	Stale []string `json:"stale"`
+	Stale []string    `json:"stale"`
+	By    audit.Actor `json:"by"`
 }
 
 type verdict struct {
@@ -61,7 +68,7 @@ func environmentOf(path string) map[string]string {
 
 func (s *server) openControl() *control {
 	ctx, cancel := context.WithCancel(context.Background())
-	c := &control{requests: make(chan chan error), cancel: cancel}
+	c := &control{requests: make(chan reloadRequest), cancel: cancel}
 	for _, name := range configNames(s.ConfigPath) {
 		service, err := local.Listen("config " + name)
 		if err != nil {
@@ -73,6 +80,10 @@ func (s *server) openControl() *control {
 		if lender, err := local.Listen(loanService(name)); err == nil { // Commands work without it.
 			lender.Serve(func(conn *local.Conn) { s.lendOperator(ctx, conn) })
 			c.services = append(c.services, lender)
+		}
+		if auditor, err := local.Listen(auditService(name)); err == nil { // Likewise.
+			auditor.Serve(s.answerAudit)
+			c.services = append(c.services, auditor)
 		}
 	}
 	return c
@@ -86,10 +97,10 @@ func (s *server) answerControl(ctx context.Context, c *control, conn *local.Conn
 	}
 	outcome := make(chan error, 1)
 	if len(asked.Stale) > 0 {
-		outcome <- s.reloadFailed(fmt.Errorf("the environment variable %s has another value in the running process, which keeps those that it started with; restart it", asked.Stale[0]))
+		outcome <- s.reloadFailed(audit.WithActor(ctx, asked.By), fmt.Errorf("the environment variable %s has another value in the running process, which keeps those that it started with; restart it", asked.Stale[0]))
 	} else {
 		select {
-		case c.requests <- outcome:
+		case c.requests <- reloadRequest{asked.By, outcome}:
 		case <-ctx.Done():
 			outcome <- errors.New("it is stopping")
 		}
@@ -157,7 +168,7 @@ func askToReload(conn *local.Conn, environment map[string]string) (process strin
 	if hello.Worker {
 		process = fmt.Sprintf("the worker (pid %d)", hello.PID)
 	}
-	var asked request
+	asked := request{By: audit.Command()}
 	for name, hash := range environment {
 		if theirs, set := hello.Environment[name]; set && theirs != hash {
 			asked.Stale = append(asked.Stale, name)

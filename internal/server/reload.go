@@ -9,19 +9,22 @@ import (
 
 	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/server/config"
+	"github.com/sublet/sublet/internal/telemetry/audit"
 )
 
 func (s *server) reload(ctx context.Context) error {
 	if err := s.tryReload(ctx); err != nil {
-		return s.reloadFailed(err)
+		return s.reloadFailed(ctx, err)
 	}
+	s.record(ctx, audit.Entry{Action: "reload"}, nil)
 	s.reports.NoteReload(nil)
 	s.Logger.Info("configuration reloaded", "apps", len(s.cfg.Apps))
 	return nil
 }
 
 // reloadFailed reports err, and returns it. Any goroutine may call it.
-func (s *server) reloadFailed(err error) error {
+func (s *server) reloadFailed(ctx context.Context, err error) error {
+	s.record(ctx, audit.Entry{Action: "reload"}, err)
 	s.reports.NoteReload(err)
 	s.Logger.Error("reload failed; the old configuration stays in force", "error", err)
 	return err
@@ -36,6 +39,11 @@ func (s *server) tryReload(ctx context.Context) error {
 	}
 	if err := needsRestart(s.cfg, cfg); err != nil {
 		return err
+	}
+	if cfg.Audit != s.cfg.Audit { // A file that fails already must not block an urgent change.
+		if err := audit.Prepare(cfg.Audit.File); err != nil {
+			return err
+		}
 	}
 	if err := s.checkSharers(cfg); err != nil {
 		return err
@@ -113,6 +121,10 @@ func (s *server) newFaults(ctx context.Context, found inspection) error {
 // apply cannot fail.
 func (s *server) apply(ctx context.Context, cfg *config.Config, bound *boundSockets, found inspection) {
 	s.monitor.stop()
+	if cfg.Audit != s.cfg.Audit { // Or else the old place would not show who ended its lines.
+		s.record(ctx, audit.Entry{Action: "reload", Detail: "audit.file changes"}, nil)
+		s.audit.SetFile(cfg.Audit.File)
+	}
 	s.identity.Store(s.identify(cfg))
 	for name, c := range found {
 		if len(c.changes) > 0 {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,6 +25,7 @@ import (
 	"github.com/sublet/sublet/internal/redis/supervisor"
 	"github.com/sublet/sublet/internal/retry"
 	"github.com/sublet/sublet/internal/server/config"
+	"github.com/sublet/sublet/internal/telemetry/audit"
 	"github.com/sublet/sublet/internal/telemetry/counter"
 	"github.com/sublet/sublet/internal/telemetry/report"
 	"github.com/sublet/sublet/internal/telemetry/stats"
@@ -83,6 +85,7 @@ type server struct {
 	reports    *report.Service
 	monitor    *monitor
 	control    *control
+	audit      *audit.Log
 	token      atomic.Value // a string
 	identity   atomic.Pointer[identity]
 	phase      atomic.Int32
@@ -95,11 +98,15 @@ func Run(ctx context.Context, opts Options) error {
 	if err != nil {
 		return err
 	}
+	if err := audit.Prepare(cfg.Audit.File); err != nil {
+		return err
+	}
 	stopping, release := untilSignal(ctx, opts.Stop)
 	defer release()
 
 	s := &server{Options: opts, cfg: cfg, listeners: map[config.Address]*clientListener{}}
 	s.worker = worker.New(worker.Options{Redis: s.operate, Meters: &s.counters, Logger: s.Logger, OnlyWatch: s.Role == OnlyGateway})
+	s.audit = audit.New(cfg.Audit.File, s.Logger)
 	s.identity.Store(s.identify(cfg))
 	s.startReports()
 	defer s.close()
@@ -112,9 +119,9 @@ func Run(ctx context.Context, opts Options) error {
 	for {
 		select {
 		case <-opts.Reload:
-			_ = s.reload(stopping) // It is logged.
-		case verdict := <-s.control.requests:
-			verdict <- s.reload(stopping)
+			_ = s.reload(audit.WithActor(stopping, audit.Actor{Signal: "SIGHUP"})) // It is logged.
+		case asked := <-s.control.requests:
+			asked.outcome <- s.reload(audit.WithActor(stopping, asked.by))
 		case <-stopping.Done():
 			s.drain(context.WithoutCancel(ctx))
 			return nil
@@ -171,7 +178,7 @@ func (s *server) start(ctx context.Context) error {
 }
 
 func (s *server) startDataPlane(ctx context.Context) (err error) {
-	options := gateway.Options{Loops: 1, Logger: s.Logger, Version: s.Version, NoIndex: s.attached}
+	options := gateway.Options{Loops: 1, Logger: s.Logger, Version: s.Version, NoIndex: s.attached, Audit: s.audit}
 	if s.Role != OnlyWorker {
 		options.Loops = s.cfg.Loops
 		options.Counters = &s.counters
@@ -203,7 +210,11 @@ func (s *server) invalidate(ctx context.Context, r immediate.Request) (immediate
 	if phase(s.phase.Load()) == starting {
 		return immediate.Result{}, errors.New("the gateway is starting")
 	}
-	return immediate.Run(ctx, s.operate, s.copies, s.settings.Load().Directory, r)
+	result, err := immediate.Run(ctx, s.operate, s.copies, s.settings.Load().Directory, r)
+	if r.All && !errors.As(err, new(immediate.RequestError)) {
+		s.record(ctx, audit.Entry{Action: "invalidate", Target: strings.TrimSuffix(r.App+"."+r.Tenant, "."), Keys: &result.Removed}, err)
+	}
+	return result, err
 }
 
 func (s *server) applyToGateway(cfg *config.Config) {
@@ -244,6 +255,7 @@ func (s *server) close() {
 	}
 	s.admin.close()
 	s.serving.Wait()
+	s.audit.Close()
 	if phase(s.phase.Load()) == draining {
 		s.Logger.Info("stopped")
 	}

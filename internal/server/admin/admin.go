@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/sublet/sublet/internal/server/dashboard"
+	"github.com/sublet/sublet/internal/telemetry/audit"
 	"github.com/sublet/sublet/internal/telemetry/report"
 )
 
@@ -66,7 +67,7 @@ func requireToken(token func() string, next http.Handler) http.Handler {
 		want := token()
 		a, b := sha256.Sum256([]byte(given)), sha256.Sum256([]byte(want))
 		if subtle.ConstantTimeCompare(a[:], b[:]) == 1 && want != "" && strings.EqualFold(scheme, "Bearer") {
-			next.ServeHTTP(w, r)
+			next.ServeHTTP(w, r.WithContext(audit.WithActor(r.Context(), audit.Actor{Token: 1, From: r.RemoteAddr})))
 			return
 		}
 		w.Header().Set("WWW-Authenticate", "Bearer")

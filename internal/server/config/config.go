@@ -52,6 +52,7 @@ type Config struct {
 	Listen    Address
 	TLS       *tls.Config // for Listen; nil is plain text
 	Admin     Admin
+	Audit     Audit
 	Backends  map[string]client.Endpoint // empty exactly when Private is set
 	Private   *Private
 	Apps      []App // in the file's order
@@ -67,6 +68,11 @@ type Config struct {
 type Admin struct {
 	Listen Address
 	Token  string
+}
+
+// Audit says where audit lines go: to File, or if that is empty to the log.
+type Audit struct {
+	File string
 }
 
 // Private describes the Redis that the gateway runs for itself.
@@ -136,6 +142,7 @@ func (v value) config() (*Config, error) {
 		"loops":    into(&c.Loops, between(1, maxLoops)),
 		"buffers":  into(&c.Buffers, sizeFrom(minBuffers)),
 		"timeouts": c.Timeouts.read,
+		"audit":    c.Audit.read,
 
 		"read_cache":           into(&c.ReadCache.Bytes, value.readCacheSize),
 		"read_cache_min_reads": into(&c.ReadCache.MinReads, between(1, maxMinReads)),
@@ -210,6 +217,10 @@ func (a *Admin) read(v value) error {
 		"listen": into(&a.Listen, value.listener),
 		"token":  into(&a.Token, value.text),
 	}, "listen")
+}
+
+func (a *Audit) read(v value) error {
+	return v.fields(fields{"file": into(&a.File, value.filePath)}, "file")
 }
 
 func (t *Timeouts) read(v value) error {

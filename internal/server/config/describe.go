@@ -22,6 +22,7 @@ type Description struct {
 	Listen   string                        `json:"listen"`
 	TLS      bool                          `json:"tls,omitempty"`
 	Admin    string                        `json:"admin,omitempty"`
+	Audit    string                        `json:"audit_file,omitempty"`
 	Backends map[string]backendDescription `json:"backends,omitempty"`
 	Private  *privateDescription           `json:"private,omitempty"`
 	Apps     map[string]appDescription     `json:"apps"`
@@ -135,7 +136,7 @@ type ruleDescription struct {
 func (c *Config) Describe() *Description {
 	d := &Description{
 		Listen: c.Listen.String(), TLS: c.TLS != nil, Admin: c.Admin.Listen.String(), Loops: c.Loops, Buffers: c.Buffers,
-		ReadCache: c.ReadCache.Bytes, ReadCacheMinReads: c.ReadCache.MinReads,
+		Audit: c.Audit.File, ReadCache: c.ReadCache.Bytes, ReadCacheMinReads: c.ReadCache.MinReads,
 		Backends: map[string]backendDescription{}, Apps: map[string]appDescription{},
 		Timeouts: map[string]float64{"login": c.Timeouts.Login.Seconds(), "backend": c.Timeouts.Backend.Seconds(), "drain": c.Timeouts.Drain.Seconds()},
 	}

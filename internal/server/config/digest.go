@@ -33,7 +33,8 @@ func (v value) digests(c *Config) Digests {
 	shown := c.Describe()
 	shown.Listen, shown.TLS, shown.Admin, shown.Loops, shown.Buffers = "", false, "", 0, 0
 	shown.ReadCache, shown.ReadCacheMinReads = 0, 0
-	for _, field := range []string{"version", "listen", "tls", "admin", "loops", "buffers", "read_cache", "read_cache_min_reads"} {
+	shown.Audit = ""
+	for _, field := range []string{"version", "listen", "tls", "admin", "audit", "loops", "buffers", "read_cache", "read_cache_min_reads"} {
 		delete(whole, field)
 	}
 	apps, _ := whole["apps"].(map[string]any)
