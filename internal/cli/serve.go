@@ -14,6 +14,7 @@ import (
 
 	"github.com/sublet/sublet/internal/cli/term"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/server"
 	"github.com/sublet/sublet/internal/server/config"
 )
@@ -84,7 +85,7 @@ func printURLs(w io.Writer, cfg *config.Config) {
 	for _, app := range cfg.Apps {
 		for _, tenant := range []string{"", "acme", "globex"} {
 			// An app without tenants, or a disabled tenant, has no connection.
-			if c, err := connectionOf(cfg, keyspace.Name{Env: app.Name.Env, App: app.Name.App, Tenant: tenant}); err == nil {
+			if c, err := connectionOf(cfg, settings.Login{Name: keyspace.Name{Env: app.Name.Env, App: app.Name.App, Tenant: tenant}}); err == nil {
 				fmt.Fprintf(table, "  %s\t%s\n", c.Login, term.Printable(c.redisCLI()))
 			}
 		}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/server/config"
 )
 
@@ -22,7 +22,7 @@ func urlCommand(configPath *string) *cobra.Command {
 	}
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		name, err := keyspace.Parse(args[0])
+		name, err := settings.ParseLogin(args[0])
 		if err != nil {
 			return err
 		}
@@ -52,7 +52,7 @@ type connection struct {
 	TLS      bool   `json:"tls"`
 }
 
-func connectionOf(cfg *config.Config, name keyspace.Name) (connection, error) {
+func connectionOf(cfg *config.Config, name settings.Login) (connection, error) {
 	password, err := cfg.Directory.Password(name)
 	if err != nil {
 		return connection{}, err

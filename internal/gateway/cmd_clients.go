@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/redis/resp"
 )
 
@@ -31,7 +32,7 @@ func describe(s *session) string {
 		"redir=%d resp=%d lib-name=%s lib-ver=%s\n",
 		s.client.id, s.client.addr, s.client.localAddr, s.name, s.age(), (s.thread.now-s.client.active)/time.Second, cmp.Or(flags.String(), "N"), s.db,
 		len(s.pubsub.names(plainChannel)), len(s.pubsub.names(patternChannel)), len(s.pubsub.names(shardChannel)), queued,
-		s.in.len(), queuedBytes, s.conn.Buffered(), s.memory.footprint(), last, s.ns.name, s.tracking.redirectID(), s.proto, s.client.libName, s.client.libVer)
+		s.in.len(), queuedBytes, s.conn.Buffered(), s.memory.footprint(), last, s.who(), s.tracking.redirectID(), s.proto, s.client.libName, s.client.libVer)
 }
 
 func (s *session) age() int64 { return int64((s.thread.now - s.client.born) / time.Second) }
@@ -109,10 +110,11 @@ func parseTest(s *session, option, value string) (test func(*session) bool, refu
 	case "name":
 		return func(p *session) bool { return p.name == value }, ""
 	case "user":
-		if value != s.ns.name.String() {
+		who, err := settings.ParseLogin(value)
+		if err != nil || who.Name != s.ns.name {
 			return nil, "ERR No such user '" + quote([]byte(value), 256) + "'"
 		}
-		return func(*session) bool { return true }, ""
+		return func(p *session) bool { return p.who() == who }, ""
 	case "maxage":
 		age, ok := resp.ParseInt([]byte(value))
 		if !ok || age < 1 {
@@ -214,7 +216,7 @@ func cmdClientUnblock(c *call) outcome {
 	return done
 }
 
-// visitPeers calls visit for each session of the same login, on that session's
+// visitPeers calls visit for each session of the same namespace, on that session's
 // own thread and one at a time. The session waits meanwhile, and then gets the
 // reply that finish appends.
 func (s *session) visitPeers(visit func(peer *session), finish func(out []byte) []byte) {

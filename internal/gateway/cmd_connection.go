@@ -160,5 +160,5 @@ func cmdReset(c *call) outcome {
 }
 
 func cmdWhoAmI(s *session, out []byte, _ [][]byte) []byte {
-	return resp.AppendBulk(out, s.ns.name.String())
+	return resp.AppendBulk(out, s.who().String())
 }

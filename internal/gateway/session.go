@@ -274,7 +274,7 @@ func (s *session) sweep() {
 func (s *session) log(message, reason string) {
 	login := ""
 	if s.ns != nil {
-		login = s.ns.name.String()
+		login = s.who().String()
 	}
 	s.thread.warn(message, "addr", s.client.addr, "login", login, "reason", reason)
 }

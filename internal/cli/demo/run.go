@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/resp"
 	"github.com/sublet/sublet/internal/redis/supervisor"
@@ -29,7 +30,7 @@ func through(cfg *config.Config) endpoints {
 		if err != nil {
 			return client.Endpoint{}, err
 		}
-		password, err := cfg.Directory.Password(name)
+		password, err := cfg.Directory.Password(settings.Login{Name: name})
 		return client.Endpoint{Network: cfg.Listen.Network, Address: cfg.Listen.Address, Username: login, Password: password}, err
 	}
 }

@@ -20,6 +20,7 @@ import (
 type App struct {
 	Name      keyspace.Name
 	Passwords []string // any one logs in; the first is handed out
+	Users     map[string]User
 	Backend   string
 	Spread    bool     // on a Cluster, its namespaces are not pinned to a slot
 	Contexts  []string // allowed first segments of keys; none allows all
@@ -35,11 +36,12 @@ type App struct {
 
 // Tenants is the settings of an app's tenants.
 type Tenants struct {
-	Secret    string
-	Key       keyspace.Spelling // as written; see App.Spelling
-	Shared    []string          // prefixes that the app login may use beside its tenants'
-	Limits    Limits            // of each by itself
-	Overrides map[string]Override
+	Secret       string            // derives the passwords that are handed out
+	OtherSecrets []string          // their passwords log in too, while the secret is being changed
+	Key          keyspace.Spelling // as written; see App.Spelling
+	Shared       []string          // prefixes that the app login may use beside its tenants'
+	Limits       Limits            // of each by itself
+	Overrides    map[string]Override
 
 	AllowUnmatched bool     // a name that is neither shared nor a tenant's is the app's own
 	Span           []string // commands that the app login may run across tenants
@@ -90,6 +92,9 @@ func (a *App) check() error {
 	errs := []error{a.Limits.Check("")}
 	if slices.Contains(a.Passwords, "") {
 		errs = append(errs, errors.New("a password is empty"))
+	}
+	for name := range a.Users {
+		errs = append(errs, a.CheckUser(name))
 	}
 	if a.Needs.Version != "" {
 		errs = append(errs, CheckVersion(a.Needs.Version))

@@ -15,12 +15,13 @@ import (
 
 // A Directory holds every app's logins and rules.
 type Directory struct {
-	apps map[keyspace.Name]*Policy
+	apps       map[keyspace.Name]*Policy
+	byPassword map[Proof][]keyspace.Name // the apps that have each
 }
 
 // NewDirectory checks the apps and indexes them.
 func NewDirectory(apps []App) (*Directory, error) {
-	d := &Directory{apps: map[keyspace.Name]*Policy{}}
+	d := &Directory{apps: map[keyspace.Name]*Policy{}, byPassword: map[Proof][]keyspace.Name{}}
 	for _, app := range apps {
 		if name, err := keyspace.Parse(app.Name.String()); err != nil || name != app.Name.AppName() || d.apps[name] != nil {
 			return nil, fmt.Errorf("app %q: the name is not a valid env.app, or is used twice", app.Name)
@@ -29,6 +30,10 @@ func NewDirectory(apps []App) (*Directory, error) {
 			return nil, fmt.Errorf("app %s: %w", app.Name, err)
 		}
 		d.apps[app.Name] = newPolicy(app)
+		for _, password := range slices.Compact(slices.Sorted(slices.Values(app.Passwords))) {
+			proof := Prove([]byte(password))
+			d.byPassword[proof] = append(d.byPassword[proof], app.Name)
+		}
 	}
 	return d, nil
 }
@@ -76,14 +81,14 @@ type Proof [sha256.Size]byte
 func Prove(password []byte) Proof { return sha256.Sum256(password) }
 
 // Admits reports whether a login is in order.
-func (d *Directory) Admits(name keyspace.Name, proof Proof) bool {
-	return d.Proves(name, proof) && d.CheckName(name) == nil
+func (d *Directory) Admits(login Login, proof Proof) bool {
+	return d.Proves(login, proof) && d.CheckName(login.Name) == nil
 }
 
 // Proves reports whether proof is of one of the login's passwords. The time
 // taken depends on no secret.
-func (d *Directory) Proves(name keyspace.Name, proof Proof) bool {
-	passwords, _ := d.passwords(name)
+func (d *Directory) Proves(login Login, proof Proof) bool {
+	passwords, _ := d.passwordsOf(login)
 	match := 0
 	for _, password := range passwords {
 		want := Prove([]byte(password))
@@ -92,16 +97,37 @@ func (d *Directory) Proves(name keyspace.Name, proof Proof) bool {
 	return match == 1
 }
 
+// AppsWith returns the apps that have a password.
+func (d *Directory) AppsWith(proof Proof) []keyspace.Name { return d.byPassword[proof] }
+
+// ReadOnly reports whether a login that is in order may change nothing.
+func (d *Directory) ReadOnly(login Login) bool {
+	return d.Policy(login.Name).app.Users[login.User].ReadOnly
+}
+
 // Password returns the password to hand out for a login.
-func (d *Directory) Password(name keyspace.Name) (string, error) {
-	passwords, err := d.passwords(name)
+func (d *Directory) Password(login Login) (string, error) {
+	passwords, err := d.passwordsOf(login)
 	if err == nil {
-		err = d.CheckName(name)
+		err = d.CheckName(login.Name)
 	}
 	if err != nil {
-		return "", fmt.Errorf("%s: %w", name, err)
+		return "", fmt.Errorf("%s: %w", login, err)
 	}
 	return passwords[0], nil
+}
+
+// passwordsOf lets a user into only those namespaces whose own login is open.
+func (d *Directory) passwordsOf(login Login) ([]string, error) {
+	passwords, err := d.passwords(login.Name)
+	if err != nil || login.User == "" {
+		return passwords, err
+	}
+	user, found := d.Policy(login.Name).app.Users[login.User]
+	if !found {
+		return nil, errors.New("the app has no such user: add it under `users` in the config")
+	}
+	return user.Passwords, nil
 }
 
 func (d *Directory) passwords(name keyspace.Name) ([]string, error) {
@@ -124,7 +150,11 @@ func (d *Directory) passwords(name keyspace.Name) ([]string, error) {
 	case policy.app.Tenants.Secret == "":
 		return nil, errors.New("the app has no tenants.secret to derive a password from")
 	}
-	mac := hmac.New(sha256.New, []byte(policy.app.Tenants.Secret))
-	mac.Write([]byte(name.String()))
-	return []string{hex.EncodeToString(mac.Sum(nil))}, nil
+	var derived []string
+	for _, secret := range append([]string{policy.app.Tenants.Secret}, policy.app.Tenants.OtherSecrets...) {
+		mac := hmac.New(sha256.New, []byte(secret))
+		mac.Write([]byte(name.String()))
+		derived = append(derived, hex.EncodeToString(mac.Sum(nil)))
+	}
+	return derived, nil
 }

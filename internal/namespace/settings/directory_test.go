@@ -23,7 +23,7 @@ func TestTenantPasswords(t *testing.T) {
 		{"acme", derived, true}, {"other", derived, false}, {"acme", "secret", false},
 		{"own", "two", true}, {"off", "one", false}, {"", "", false},
 	} {
-		if d.Admits(keyspace.Name{Env: "prod", App: "billing", Tenant: c.tenant}, Prove([]byte(c.password))) != c.want {
+		if d.Admits(Login{Name: keyspace.Name{Env: "prod", App: "billing", Tenant: c.tenant}}, Prove([]byte(c.password))) != c.want {
 			t.Errorf("%+v", c)
 		}
 	}

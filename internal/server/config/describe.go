@@ -67,6 +67,7 @@ type privateDescription struct {
 type appDescription struct {
 	Backend      string                   `json:"backend"`
 	Listen       string                   `json:"listen,omitempty"`
+	Users        map[string]string        `json:"users,omitempty"` // the access of each
 	Placement    string                   `json:"placement"`
 	Contexts     []string                 `json:"contexts,omitempty"`
 	Deny         []string                 `json:"deny,omitempty"`
@@ -175,6 +176,10 @@ func (app *App) describe() appDescription {
 	d := appDescription{
 		Backend: app.Backend, Listen: app.Listen.String(), Placement: "pinned", Contexts: app.Contexts, Deny: app.Deny,
 		Limits: app.Limits, Needs: needsDescription{Version: app.Needs.Version},
+	}
+	d.Users = map[string]string{}
+	for name, user := range app.Users {
+		d.Users[name] = map[bool]string{true: "read", false: "write"}[user.ReadOnly]
 	}
 	if app.Spread {
 		d.Placement = "spread"

@@ -20,6 +20,7 @@ apps:
   prod.shop:
     password: s3cret
     listen: 127.0.0.1:2
+    users: {support: {password: s3cret-too, access: read}}
     needs: {persistence: false}
     shield: [{match: "a:*"}]
     tenants: {secret: s3cret, key: "{tenant}:", overrides: {acme: {password: s3cret}}}
@@ -42,7 +43,7 @@ func described(t *testing.T, c *config.Config) string {
 func TestEverySettingIsDescribedAndNoSecret(t *testing.T) {
 	hidden := []string{
 		// Secrets.
-		"Admin.Token", "Endpoint.Password", "Sentinel.Password", "App.Passwords", "Tenants.Secret",
+		"Admin.Token", "Endpoint.Password", "Sentinel.Password", "App.Passwords", "Tenants.Secret", "Tenants.OtherSecrets", "User.Passwords",
 		// These follow from other settings, or are not the file's.
 		"Config.Directory", "Config.Digests", "Endpoint.Name", "Endpoint.Network", "Address.Network", "Name.Tenant",
 		"App.Invalidates", "App.Streams", "Set.Tenanted", "Set.Spelling", "Set.Shared", "Set.AllowUnmatched", "Set.Streams", "Needs.Persistence",

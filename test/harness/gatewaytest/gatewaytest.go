@@ -108,10 +108,10 @@ func (g *Gateway) Listen(listener *gateway.Listener) string {
 	return ln.Addr().String()
 }
 
-// Password returns the password of an app or tenant.
+// Password returns the password of a login.
 func (g *Gateway) Password(login string) string {
 	g.t.Helper()
-	name, err := keyspace.Parse(login)
+	name, err := settings.ParseLogin(login)
 	if err != nil {
 		g.t.Fatal(err)
 	}
