@@ -50,7 +50,7 @@ func (c *call) authorize() (refusal string) {
 		return "NOPERM " + spec.Title() + " is refused: " + spec.Reason
 	case dialect.Foreign(spec):
 		return "NOPERM " + spec.Title() + " is refused: this backend places its keys in a way that the gateway does not know"
-	case s.ns.policy.Denies(spec) && c.libraryScript() == nil:
+	case s.ns.policy.Denies(spec) && c.libraryScript == nil:
 		return "NOPERM this app has no permissions to run the '" + spec.Name + "' command: it is on its deny list"
 	case s.tx != nil && dialect.NoMulti(spec) && c.serverInfo().Valkey():
 		return "ERR Command '" + spec.Name + "' not allowed inside a transaction"

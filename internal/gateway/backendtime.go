@@ -134,7 +134,7 @@ func (c *call) mayBeSlow() bool {
 	if !c.spec.Is(command.Costly) && len(c.args) < manyArguments {
 		return false
 	}
-	return c.libraryScript() == nil && (!c.parsed || !c.request.Blocks)
+	return c.libraryScript == nil && (!c.parsed || !c.request.Blocks)
 }
 
 // commandKind tells the command apart from others whose times need not be like its own.

@@ -4,6 +4,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sublet/sublet/internal/cacheentry"
+
 	"github.com/sublet/sublet/internal/gateway/timeshare"
 
 	"github.com/sublet/sublet/internal/namespace/shield"
@@ -20,12 +22,13 @@ import (
 // A call is one command on its way through the pipeline. Each thread reuses one, so nothing is
 // allocated. For that reason no callback may keep a call: it copies out what it needs.
 type call struct {
-	s       *session
-	spec    *command.Spec // nil if the command is unknown
-	handler *handler
-	args    [][]byte
-	db      int
-	queued  bool // it is inside MULTI
+	s             *session
+	spec          *command.Spec // nil if the command is unknown
+	handler       *handler
+	args          [][]byte
+	libraryScript *cacheentry.Script // the one that it runs, if any
+	db            int
+	queued        bool // it is inside MULTI
 	// Its bytes in the input, and the input that has come behind it.
 	length int
 	behind []byte
@@ -94,6 +97,10 @@ func (s *session) endAttempt() {
 func (c *call) begin(s *session, spec *command.Spec, args [][]byte, db int) {
 	c.s, c.spec, c.args, c.db = s, spec, args, db
 	c.handler = s.thread.gateway.handlers.of(spec)
+	c.libraryScript = nil
+	if c.handler.evaluates {
+		c.libraryScript = findLibraryScript(spec, args)
+	}
 	c.queued = s.tx != nil && !c.handler.inMulti
 	c.parsed, c.forwarded, c.dedicated, c.verdict = false, false, false, admission.Allow
 	c.tenant, c.reply.room = nil, nil

@@ -190,7 +190,7 @@ func (c *call) findScript(bySHA bool) (use lua.Use, refusal string) {
 //   - EVAL, which must not fail so, goes by digest only if later commands can wait.
 //   - In a transaction, a script goes by digest only after it has gone as text.
 func cmdEval(c *call) translation {
-	bySHA, known := strings.HasPrefix(c.spec.Name, "evalsha"), c.libraryScript()
+	bySHA, known := strings.HasPrefix(c.spec.Name, "evalsha"), c.libraryScript
 	if known != nil && c.At.Spread() {
 		return c.refuseLibrary()
 	}

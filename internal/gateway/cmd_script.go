@@ -47,7 +47,7 @@ func (c *call) noScript() string {
 // for a command that names some. It reports false if the command must wait.
 func (c *call) lookUpScripts() bool {
 	s, spec, args := c.s, c.spec, c.args
-	if c.lookup().done || c.libraryScript() != nil {
+	if c.lookup().done || c.libraryScript != nil {
 		return true
 	}
 	var named [][]byte

@@ -22,9 +22,14 @@ func ignore([]byte) []byte       { return nil }
 func (b *backendConns) write(route upstream.Route, commands []byte, replies int, owner *ban.Owner) {
 	b.current.SetRoute(route)
 	b.current.Send(append(b.current.Reserve(&b.s.out, b.s.ns, false, len(commands)), commands...), replies)
-	if owner != nil {
-		b.current.SetScriptOwner(*owner)
+	if owner == nil {
+		return
 	}
+	t := b.s.thread
+	if t.scriptOwner != *owner {
+		t.scriptOwner = *owner
+	}
+	b.current.SetScriptOwner(t.scriptOwner)
 }
 
 // sendInternal sends commands, and gives each of their replies to then.

@@ -10,12 +10,11 @@ import (
 	"github.com/sublet/sublet/internal/telemetry/counter"
 )
 
-// libraryScript returns the cache library's script that a command runs, if it
+// findLibraryScript returns the cache library's script that a command runs, if it
 // runs one. Those are short and known, so they run where other scripts are denied
 // or held back, and no namespace needs to store them.
-func (c *call) libraryScript() *cacheentry.Script {
-	spec, args := c.spec, c.args
-	if spec.Syntax != command.Runs || spec.Group != "scripting" || spec.Parent != nil || spec.Name[0] != 'e' {
+func findLibraryScript(spec *command.Spec, args [][]byte) *cacheentry.Script {
+	if len(args) < 2 {
 		return nil
 	}
 	bySHA := len(spec.Name) >= len("evalsha") && spec.Name[4] == 's'

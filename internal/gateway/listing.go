@@ -76,7 +76,7 @@ func (c *call) listsOfScript() (lists lua.Lists) {
 		}
 		lists |= relayed
 	}
-	if lists == 0 || c.libraryScript() != nil {
+	if lists == 0 || c.libraryScript != nil {
 		return 0
 	}
 	return lists &^ lua.Relays

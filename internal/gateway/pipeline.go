@@ -136,7 +136,7 @@ func (c *call) route() (refusal string) {
 	options := routing.Options{Queued: c.queued, Mixes: c.s.isOperator || (!c.queued && ns.rules.Spans(c.spec))}
 	runsLua := routing.RunsLua(c.spec)
 	if runsLua {
-		options.AnySlots, options.Script = c.libraryScript() != nil, c.undeclaredScript()
+		options.AnySlots, options.Script = c.libraryScript != nil, c.undeclaredScript()
 	}
 	var tenant []byte
 	c.Target, tenant, refusal = ns.locations.Route(&c.request, options)

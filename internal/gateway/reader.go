@@ -140,7 +140,7 @@ func (t *tracking) afterCommand(c *call, sent bool) {
 // declaresReads reports whether the command's script is known to read only the keys that it declares.
 func (c *call) declaresReads() bool {
 	switch name := c.spec.Name; {
-	case c.libraryScript() != nil: // The keys that it declares change whenever the others do.
+	case c.libraryScript != nil: // The keys that it declares change whenever the others do.
 		return true
 	case name == "eval" || name == "eval_ro":
 		return lua.DeclaresReads(string(c.args[1]))

@@ -42,7 +42,7 @@ func (c *call) sample(sent bool) {
 	if weight == 0 && !mayFill {
 		return
 	}
-	key, known := c.firstKey(), c.libraryScript()
+	key, known := c.firstKey(), c.libraryScript
 	t := timing{spec: spec, weight: weight}
 	if key != nil {
 		t.key, t.reads = sampler.Hash(of, key), spec.Flags&(command.Lookup|command.LookupEach)

@@ -115,7 +115,7 @@ func (c *call) cancellation() []byte {
 		return shield.CancelAll(c.At.Space)
 	}
 	deletes := r.Spec.Is(command.Deletes) || (r.Spec.Is(command.Expires) && expiresNow(r.Spec.Name, r.Args))
-	if !deletes || c.libraryScript() != nil {
+	if !deletes || c.libraryScript != nil {
 		return nil
 	}
 	var stored []string

@@ -71,6 +71,7 @@ type ioThread struct {
 	scratch       []byte
 	inputs        [][]byte
 	scriptCommand []byte
+	scriptOwner   any // the last ban.Owner
 	lent          lentQueues
 
 	warnings   int

@@ -41,6 +41,7 @@ type Cache struct {
 	mu         sync.Mutex
 	namespaces map[keyspace.Name]*namespaceScripts
 	shared     map[Digest]*shared // an app's tenants all run the same scripts
+	last       *namespaceScripts  // to be asked for
 	size       int
 	peak       shrink.Peak // of namespaces
 }
@@ -51,6 +52,7 @@ type shared struct {
 }
 
 type namespaceScripts struct {
+	name   keyspace.Name
 	tiers  [2]map[Digest]*entry
 	bytes  [2]int
 	stamp  Stamp
@@ -80,16 +82,20 @@ type Use struct {
 }
 
 func (c *Cache) scriptsOf(name keyspace.Name) *namespaceScripts {
+	if c.last != nil && c.last.name == name {
+		return c.last
+	}
 	s := c.namespaces[name]
 	if s == nil {
 		if c.namespaces == nil {
 			c.namespaces, c.shared = map[keyspace.Name]*namespaceScripts{}, map[Digest]*shared{}
 		}
 		c.trim(name)
-		s = &namespaceScripts{tiers: [2]map[Digest]*entry{{}, {}}}
+		s = &namespaceScripts{name: name, tiers: [2]map[Digest]*entry{{}, {}}}
 		c.namespaces[name] = s
 		c.size += entrySize
 	}
+	c.last = s
 	return s
 }
 
@@ -237,6 +243,7 @@ func (c *Cache) trim(keep keyspace.Name) {
 func (c *Cache) forget(name keyspace.Name, s *namespaceScripts) {
 	c.empty(s)
 	delete(c.namespaces, name)
+	c.last = nil
 	c.size -= entrySize
 }
 

@@ -28,14 +28,18 @@ func Sum(body []byte) (d Digest) {
 
 // ParseDigest reads a digest as a client gives it, in either letter case.
 func ParseDigest(text []byte) (d Digest, ok bool) {
-	var sum [sha1.Size]byte
 	if len(text) != len(d) {
 		return d, false
 	}
-	_, err := hex.Decode(sum[:], text)
-	hex.Encode(d[:], sum[:])
-	return d, err == nil
+	for i, c := range text {
+		d[i] = lowerHex[c]
+	}
+	return d, bytes.IndexByte(d[:], '.') < 0
 }
+
+// lowerHex has each hex digit in lower case at the digit's own place, and dots at the others. Each run of a script reads its digest several times.
+const lowerHex = "................................................0123456789.......abcdef..........................abcdef........................." +
+	"................................................................................................................................"
 
 // A Form is a wrapped script as the backend knows it.
 type Form struct {

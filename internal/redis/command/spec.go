@@ -114,8 +114,12 @@ type Spec struct {
 // Is reports whether the command has any of the flags.
 func (s *Spec) Is(flags Flags) bool { return s.Flags&flags != 0 }
 
-// Bare reports whether a call with n arguments has only those that the command requires.
-func (s *Spec) Bare(n int) bool { return n == s.arity || n == -s.arity }
+// Bare reports whether a call with n arguments has only those that the command requires, or only keys.
+func (s *Spec) Bare(n int) bool { return n == s.arity || n == -s.arity || s.takesOnlyKeys() }
+
+func (s *Spec) takesOnlyKeys() bool {
+	return s.Class == Data && s.Syntax == Runs && len(s.Runs) == 1 && s.Runs[0] == Run{First: 1, Last: -1, Step: 1}
+}
 
 // Title returns the name as people write it, such as "CLIENT KILL".
 func (s *Spec) Title() string { return strings.ToUpper(strings.ReplaceAll(s.Name, "|", " ")) }
