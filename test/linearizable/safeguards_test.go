@@ -27,7 +27,7 @@ func safeguards() []safeguard {
 		code:     "s.failures++",
 		weakened: `if without("marker") { return }; $code`,
 	}, {
-		name: "expiry", file: "front.go", test: "TestExpiry",
+		name: "expiry", file: "answer.go", test: "TestExpiry",
 		code:     "e.mayHaveExpired(now)",
 		weakened: `!without("expiry") && $code`,
 	}}
