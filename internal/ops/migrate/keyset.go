@@ -83,12 +83,4 @@ func (r renaming) rename(stored string) (string, bool) {
 }
 
 // pairs returns those of some stored names that are in the key set.
-func (r renaming) pairs(names []string) []pair {
-	pairs := make([]pair, 0, len(names))
-	for _, name := range names {
-		if targetKey, ok := r.rename(name); ok {
-			pairs = append(pairs, pair{name, targetKey})
-		}
-	}
-	return pairs
-}
+func (r renaming) pairs(names []string) []pair { return pairsOf(r, names) }

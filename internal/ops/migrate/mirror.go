@@ -24,16 +24,40 @@ var (
 	errMismatch = errors.New("does not come out the same on the target")
 )
 
+// A mapping says which of one side's keys are mirrored, and what the other side calls them.
+type mapping interface {
+	// pattern matches all of them, and maybe others.
+	pattern() string
+	// rename reports false for a key that is not mirrored.
+	rename(name string) (string, bool)
+}
+
+// pairsOf returns those of some names that are mirrored.
+func pairsOf(m mapping, names []string) []pair {
+	pairs := make([]pair, 0, len(names))
+	for _, name := range names {
+		if other, ok := m.rename(name); ok {
+			pairs = append(pairs, pair{name, other})
+		}
+	}
+	return pairs
+}
+
 // A mirror keeps a key set at the target in step with the source. It holds for as long as
 // neither changes shape and no connection is lost.
 type mirror struct {
 	*copier
-	renaming
+
+	// forth is from the source's names, and back from the target's.
+	forth, back mapping
+	// mend makes some of the target's keys the same as the source's, or leaves them dirty.
+	mend func([]*keyInfo) error
+	// syncLibraries is nil where functions are not mirrored.
+	syncLibraries func() error
 
 	ctx            context.Context //nolint:containedctx // It ends the work between two exchanges.
 	source, target *client.Client
 	feeds          feeds
-	libraries      *functionLibraries
 	report         func(Progress)
 
 	// dirty are the source's keys that may differ from the target's.
@@ -50,8 +74,19 @@ type mirror struct {
 	changes  int
 }
 
+// newMirror returns one that overwrites the target's keys. The caller gives it its mappings and feeds.
+func newMirror(ctx context.Context, source, target *client.Client, from, to *endpoint, report func(Progress)) *mirror {
+	m := &mirror{
+		ctx: ctx, source: source, target: target, report: report,
+		dirty: map[string]struct{}{}, mismatches: map[string]int{}, streams: map[string]fingerprint{},
+	}
+	m.copier = newCopier(from, to, m.betweenExchanges)
+	m.mend = m.copyAndCompare
+	return m
+}
+
 func (m *mirror) changed(name string) {
-	if _, ok := m.rename(name); ok {
+	if _, ok := m.forth.rename(name); ok {
 		m.dirty[name] = struct{}{}
 		delete(m.mismatches, name)
 		if f := m.streams[name]; f.groupless { // It may have been replaced.
@@ -79,7 +114,7 @@ func (m *mirror) betweenExchanges() error {
 }
 
 func (m *mirror) look(names []string) ([]*keyInfo, error) {
-	items, err := m.copier.from.inspect(m.pairs(names))
+	items, err := m.copier.from.inspect(pairsOf(m.forth, names))
 	for _, it := range items {
 		if _, known := m.streams[it.name]; it.kind != kindStream {
 			delete(m.streams, it.name)
@@ -93,7 +128,7 @@ func (m *mirror) look(names []string) ([]*keyInfo, error) {
 // walk gives visit all the source's keys that are not dirty.
 func (m *mirror) walk(stage Stage, visit func([]*keyInfo) error) error {
 	done := 0
-	return m.source.Scan(m.pattern(), m.copier.from.guard.keysPerStep, func(names []string) error {
+	return m.source.Scan(m.forth.pattern(), m.copier.from.guard.keysPerStep, func(names []string) error {
 		items, err := m.look(names)
 		done += len(items)
 		if err == nil {
@@ -107,11 +142,11 @@ func (m *mirror) walk(stage Stage, visit func([]*keyInfo) error) error {
 	})
 }
 
-// sweep marks the keys that only the target has, and returns how many it has in all.
-func (m *mirror) sweep() (found int, err error) {
+// sweep marks the keys that only the target has, and returns how many it has in all. It calls between after each step.
+func (m *mirror) sweep(between func() error) (found int, err error) {
 	b := m.copier.from.batch()
-	err = m.target.Scan(m.pattern(), fullStep, func(names []string) error {
-		for _, p := range m.reversed().pairs(names) {
+	err = m.target.Scan(m.back.pattern(), fullStep, func(names []string) error {
+		for _, p := range pairsOf(m.back, names) {
 			found++
 			b.add(p.to, func(frame []byte) {
 				if resp.Integer(frame) == 0 {
@@ -122,14 +157,14 @@ func (m *mirror) sweep() (found int, err error) {
 		if err := b.run(); err != nil {
 			return err
 		}
-		return m.betweenExchanges()
+		return between()
 	})
 	return found, err
 }
 
 // fill leaves every key either compared and found the same, or dirty.
 func (m *mirror) fill() error {
-	found, err := m.sweep()
+	found, err := m.sweep(m.betweenExchanges)
 	if err == nil && found == 0 {
 		err = m.walk(Copying, m.copy)
 	}
@@ -146,7 +181,7 @@ func (m *mirror) fill() error {
 		})
 	}
 	if err == nil {
-		_, err = m.sweep()
+		_, err = m.sweep(m.betweenExchanges)
 	}
 	return err
 }
@@ -194,11 +229,10 @@ func (m *mirror) catchUp() error {
 		}
 		return err
 	}
-	libraries, err := m.libraries.listAt(m.source, m.renaming.from)
-	if err != nil {
-		return err
+	if m.syncLibraries == nil {
+		return nil
 	}
-	return m.libraries.sync(libraries)
+	return m.syncLibraries()
 }
 
 // flush mends the keys that are dirty now. Those that it does not get to stay so.
@@ -222,7 +256,7 @@ func (m *mirror) flush() error {
 			}
 		}
 		if err == nil {
-			err = m.copyAndCompare(items)
+			err = m.mend(items)
 		}
 		if err != nil {
 			for _, name := range step {

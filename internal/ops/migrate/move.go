@@ -271,11 +271,17 @@ func (m *mover) openMirror(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	m.mirror = &mirror{
-		renaming: p.renaming, ctx: ctx, source: p.source.Client, target: p.target.Client, libraries: m.librariesOn(p.renaming.keySet, p.target), report: m.Report,
-		dirty: map[string]struct{}{}, mismatches: map[string]int{}, streams: map[string]fingerprint{},
+	m.mirror = newMirror(ctx, p.source.Client, p.target.Client, from, to, m.Report)
+	m.mirror.forth = p.renaming
+	m.mirror.back = p.renaming.reversed()
+	libraries := m.librariesOn(p.renaming.keySet, p.target)
+	m.mirror.syncLibraries = func() error {
+		wanted, err := libraries.listAt(p.source.Client, p.renaming.from)
+		if err != nil {
+			return err
+		}
+		return libraries.sync(wanted)
 	}
-	m.mirror.copier = newCopier(from, to, m.mirror.betweenExchanges)
 	m.mirror.feeds, err = openFeeds(ctx, p.source.Client, m.settings.Timeout, p.renaming.starts(p.renaming.from))
 	return err
 }
