@@ -16,11 +16,12 @@ import (
 func urlCommand(configPath *string) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "url LOGIN",
-		Short:   "Print the connection URL of an app or a tenant",
-		Example: "  redis-cli -u \"$(sublet url prod.billing.acme)\"",
+		Short:   "Print the connection URL of an app, a tenant or a user",
+		Example: "  redis-cli -u \"$(sublet url prod.billing.acme)\"\n  sublet url support~prod.billing",
 		Args:    arity(1, 1),
 	}
 	asJSON := jsonFlag(cmd)
+	passwordOnly := cmd.Flags().Bool("password-only", false, "put the login into the password, for clients that drop the user name")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		name, err := settings.ParseLogin(args[0])
 		if err != nil {
@@ -33,6 +34,9 @@ func urlCommand(configPath *string) *cobra.Command {
 		c, err := connectionOf(cfg, name)
 		if err != nil {
 			return err
+		}
+		if *passwordOnly {
+			c = c.withoutUser()
 		}
 		if *asJSON {
 			return printJSON(cmd, c)
@@ -61,18 +65,29 @@ func connectionOf(cfg *config.Config, name settings.Login) (connection, error) {
 		return connection{}, errors.New("`listen` has port 0, so the port is known only to the running gateway; see its log")
 	}
 	c := connection{Login: name.String(), Password: password, Network: cfg.Listen.Network, Address: cfg.Listen.Address, TLS: cfg.TLS != nil}
-	userinfo := escape(c.Login) + ":" + escape(password) + "@"
-	if c.Network == "unix" {
-		c.URL = "unix://" + userinfo + strings.ReplaceAll(escape(c.Address), "%2F", "/")
-		return c, nil
+	if c.Network != "unix" {
+		c.Address = reachable(c.Address)
 	}
-	c.Address = reachable(c.Address)
-	scheme := "redis"
-	if c.TLS {
-		scheme = "rediss"
-	}
-	c.URL = scheme + "://" + userinfo + c.Address
+	c.URL = c.urlAs(c.Login)
 	return c, nil
+}
+
+// withoutUser returns the connection for a client that sends only a password.
+func (c connection) withoutUser() connection {
+	c.Password = c.Login + ":" + c.Password
+	c.URL = c.urlAs("")
+	return c
+}
+
+func (c connection) urlAs(user string) string {
+	userinfo := escape(user) + ":" + escape(c.Password) + "@"
+	switch {
+	case c.Network == "unix":
+		return "unix://" + userinfo + strings.ReplaceAll(escape(c.Address), "%2F", "/")
+	case c.TLS:
+		return "rediss://" + userinfo + c.Address
+	}
+	return "redis://" + userinfo + c.Address
 }
 
 // redisCLI returns a command that opens the connection.

@@ -52,6 +52,8 @@ func (c *call) authorize() (refusal string) {
 		return "NOPERM " + spec.Title() + " is refused: this backend places its keys in a way that the gateway does not know"
 	case s.ns.policy.Denies(spec) && c.libraryScript == nil:
 		return "NOPERM this app has no permissions to run the '" + spec.Name + "' command: it is on its deny list"
+	case s.readOnly && !spec.Is(command.Harmless):
+		return c.readOnlyRefusal()
 	case s.tx != nil && dialect.NoMulti(spec) && c.serverInfo().Valkey():
 		return "ERR Command '" + spec.Name + "' not allowed inside a transaction"
 	case s.tx != nil && dialect.NoMulti(spec):
@@ -62,6 +64,8 @@ func (c *call) authorize() (refusal string) {
 		return "ERR Can't execute '" + dialect.Name(spec) + "': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context"
 	case !c.parsed:
 		return ""
+	case s.readOnly:
+		c.disarm()
 	}
 	return c.authorizeNames()
 }

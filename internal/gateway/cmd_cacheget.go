@@ -83,7 +83,7 @@ func (g *cacheGet) script(c *call) translation {
 
 // admitLease gets the memory for the lease that a CACHE.GET may take. It never waits, since the command may well be a hit.
 func (c *call) admitLease() (admission.Charge, admission.Verdict) {
-	if !c.shard.limits.Limited() {
+	if !c.shard.limits.Limited() || c.s.readOnly {
 		return admission.Charge{}, admission.Allow
 	}
 	const records = 3 // the lease, and for a tenant's first its epoch and clock
@@ -127,9 +127,11 @@ func (g *cacheGet) refund() {
 	p.charges = nil
 }
 
-// answerError turns a lease that there was no memory for into a reply that the reader can use.
+// answerError turns a lease that there was no memory or no right for into a reply that the reader can use.
 func (g *cacheGet) answerError(frame []byte, verdict admission.Verdict) []byte {
 	switch {
+	case g.s.readOnly && isNoPermission(frame):
+		return g.load(noLease)
 	case !isOOM(frame):
 		return frame
 	case verdict == admission.Wait: // Room is on its way, and without a lease all readers would load.

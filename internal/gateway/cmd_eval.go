@@ -84,7 +84,9 @@ func (c *call) clientsRun() run {
 	return run{args: args, count: n - 1}
 }
 
-func (c *call) scriptTerms() *lua.Terms { return c.s.ns.scriptTerms(c.serverInfo().Dialect, c.verdict) }
+func (c *call) scriptTerms() *lua.Terms {
+	return c.s.ns.scriptTerms(termsKey{c.serverInfo().Dialect, c.verdict, c.s.readOnly})
+}
 
 // prepare returns the version of a script that this call needs, and its arguments.
 func (c *call) prepare(script *lua.Script, known *cacheentry.Script) (*lua.Script, run) {
@@ -103,16 +105,17 @@ func (c *call) prepare(script *lua.Script, known *cacheentry.Script) (*lua.Scrip
 }
 
 type termsKey struct {
-	dialect *command.Dialect
-	verdict admission.Verdict
+	dialect  *command.Dialect
+	verdict  admission.Verdict
+	readOnly bool
 }
 
-// scriptTerms returns the terms for a script that has had that verdict.
-func (ns *namespace) scriptTerms(dialect *command.Dialect, verdict admission.Verdict) *lua.Terms {
+// scriptTerms returns the terms for a run of a script.
+func (ns *namespace) scriptTerms(key termsKey) *lua.Terms {
 	if ns.terms == nil || len(ns.terms) > 32 {
 		ns.terms = map[termsKey]*lua.Terms{}
 	}
-	if terms := ns.terms[termsKey{dialect, verdict}]; terms != nil {
+	if terms := ns.terms[key]; terms != nil {
 		return terms
 	}
 	elsewhere := ns.locations.Away()
@@ -121,12 +124,13 @@ func (ns *namespace) scriptTerms(dialect *command.Dialect, verdict admission.Ver
 	}
 	spread := slices.ContainsFunc(ns.locations.All, (*routing.Location).Spread)
 	terms := lua.NewTerms(&ns.rules, func(spec *command.Spec) bool {
-		return ns.policy.Denies(spec) || dialect.Foreign(spec) || (spread && (spec.Name == "scan" || spec.Name == "keys"))
+		return ns.policy.Denies(spec) || key.dialect.Foreign(spec) || (key.readOnly && writesInScript(spec)) ||
+			(spread && (spec.Name == "scan" || spec.Name == "keys"))
 	}, elsewhere)
-	if verdict != admission.Allow {
-		terms = terms.Full(verdict == admission.AllowShrinkOnly)
+	if key.verdict != admission.Allow {
+		terms = terms.Full(key.verdict == admission.AllowShrinkOnly)
 	}
-	ns.terms[termsKey{dialect, verdict}] = terms
+	ns.terms[key] = terms
 	return terms
 }
 
@@ -164,6 +168,13 @@ func (c *call) findScript(bySHA bool) (use lua.Use, refusal string) {
 		return lua.Use{}, refusal
 	}
 	cache, globals := &s.thread.gateway.scripts, c.serverInfo().Globals
+	if !bySHA && s.readOnly { // Kept, it could push out one of the app's.
+		script, err := lua.New(string(args[1]), globals)
+		if err != nil {
+			return use, err.Error()
+		}
+		return lua.Use{Script: script}, ""
+	}
 	if !bySHA {
 		use, err := cache.Put(s.ns.name, args[1], lua.Evaluated, globals, false)
 		if err != nil {
@@ -172,6 +183,10 @@ func (c *call) findScript(bySHA bool) (use lua.Use, refusal string) {
 		return use, ""
 	}
 	if use, ok := cache.Get(s.ns.name, digest, globals); ok && isDigest {
+		if use.Unsaved && s.readOnly { // It is left to a run that may write.
+			cache.NotSaved(s.ns.name, digest)
+			use.Unsaved = false
+		}
 		return use, ""
 	}
 	return lua.Use{}, c.noScript()
@@ -217,7 +232,7 @@ func (c *call) runScript(use lua.Use, bySHA bool, known *cacheentry.Script) tran
 		return failure(errNoPlace)
 	}
 	textCommand, digestCommand := "EVAL", "EVALSHA"
-	if c.request.Spec.Is(command.ReadOnly) {
+	if s.readOnly || c.request.Spec.Is(command.ReadOnly) {
 		textCommand, digestCommand = "EVAL_RO", "EVALSHA_RO"
 	}
 	sent := &sentScript{

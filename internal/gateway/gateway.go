@@ -77,23 +77,24 @@ type Config struct {
 
 // A Gateway serves clients on any number of listeners.
 type Gateway struct {
-	options    Options
-	started    time.Time
-	handlers   handlers
-	seed       maphash.Seed
-	unprobed   *upstream.ServerInfo
-	threads    []*ioThread
-	counters   *counter.Registry
-	budget     budget.Budget[*session]
-	scripts    lua.Cache
-	lua        luaAccounts
-	bans       ban.List
-	indexes    *keyindex.Registry
-	snapshot   atomic.Pointer[snapshot]
-	snapshotMu sync.Mutex // orders refresh
-	watcher    *placement.Watcher
-	lastID     atomic.Int64
-	turn       atomic.Uint64 // picks the thread of the next client
+	options      Options
+	started      time.Time
+	handlers     handlers
+	seed         maphash.Seed
+	unprobed     *upstream.ServerInfo
+	threads      []*ioThread
+	counters     *counter.Registry
+	budget       budget.Budget[*session]
+	scripts      lua.Cache
+	lua          luaAccounts
+	bans         ban.List
+	readOnlyBans ban.List
+	indexes      *keyindex.Registry
+	snapshot     atomic.Pointer[snapshot]
+	snapshotMu   sync.Mutex // orders refresh
+	watcher      *placement.Watcher
+	lastID       atomic.Int64
+	turn         atomic.Uint64 // picks the thread of the next client
 
 	life   context.Context
 	cancel context.CancelFunc

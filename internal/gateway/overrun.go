@@ -14,9 +14,17 @@ import (
 	"github.com/sublet/sublet/internal/redis/resp"
 )
 
+// bansOf keeps read-only users apart, so that none can have its app's scripts held back.
+func (g *Gateway) bansOf(readOnly bool) *ban.List {
+	if readOnly {
+		return &g.readOnlyBans
+	}
+	return &g.bans
+}
+
 // ban refuses an owner's scripts for a while.
 func (g *Gateway) ban(owner ban.Owner, killed bool) {
-	for _, b := range g.bans.Ban(owner, killed, time.Now()) {
+	for _, b := range g.bansOf(owner.ReadOnly).Ban(owner, killed, time.Now()) {
 		g.counters.App(b.Name).Tenant([]byte(b.Name.Tenant)).Overruns.Add(1)
 		g.options.Logger.Warn("script overran", "login", b.Name.String(), "killed", killed, "held_back", b.Length)
 	}
@@ -62,7 +70,7 @@ func (g watchdog) Overrun(node *upstream.Node, busy *upstream.Overrun) {
 			g.ban(owner, false)
 			return
 		}
-		news = g.bans.Suspect(owner.Name, time.Now()) || news
+		news = g.bansOf(owner.ReadOnly).Suspect(owner.Name, time.Now()) || news
 		logins = append(logins, owner.Name.String())
 	}
 	slices.Sort(logins)
@@ -73,7 +81,7 @@ func (g watchdog) Overrun(node *upstream.Node, busy *upstream.Overrun) {
 
 // scriptOwner returns who answers for the script that the command runs.
 func (c *call) scriptOwner() ban.Owner {
-	owner := ban.Owner{Login: c.s.ns.name, Name: c.s.ns.name}
+	owner := ban.Owner{Login: c.s.ns.name, Name: c.s.ns.name, ReadOnly: c.s.readOnly}
 	if c.tenant != nil {
 		owner.Name.Tenant = string(c.tenant)
 	}
@@ -81,13 +89,13 @@ func (c *call) scriptOwner() ban.Owner {
 }
 
 func (c *call) onProbation() bool {
-	bans := &c.s.thread.gateway.bans
+	bans := c.s.thread.gateway.bansOf(c.s.readOnly)
 	return !bans.Empty() && bans.OnProbation(c.scriptOwner().Name, time.Now())
 }
 
 // banRefusal returns the refusal for the command's script, if its owner is banned.
 func (c *call) banRefusal() string {
-	bans := &c.s.thread.gateway.bans
+	bans := c.s.thread.gateway.bansOf(c.s.readOnly)
 	if bans.Empty() || c.s.isOperator {
 		return ""
 	}

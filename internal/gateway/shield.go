@@ -51,7 +51,7 @@ func (c *call) shieldKey(key []byte) *shield.Key {
 	if tenant, rest := s.ns.locations.Cut(key); tenant != nil {
 		seen, owner.Tenant = rest, string(tenant)
 	}
-	if len(key) > maxShieldedKey {
+	if len(key) > maxShieldedKey || s.readOnly { // Nobody must wait for a reader who cannot fill.
 		return nil
 	}
 	if rule := shield.Find(s.ns.policy.Shield(), seen); rule != nil {
@@ -93,7 +93,7 @@ func (c *call) shieldRoute() upstream.Route {
 
 // shield is the stage that dooms the loads of the keys that a command may delete.
 func (c *call) shield() {
-	if !c.forwarded || len(c.s.ns.policy.Shield()) == 0 {
+	if !c.forwarded || len(c.s.ns.policy.Shield()) == 0 || c.s.readOnly {
 		return
 	}
 	c.eachPart(func(part *call) {

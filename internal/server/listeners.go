@@ -1,11 +1,13 @@
 package server
 
 import (
+	"crypto/tls"
 	"errors"
 	"maps"
 	"net"
 	"net/http"
 	"slices"
+	"sync/atomic"
 
 	"github.com/sublet/sublet/internal/gateway"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
@@ -141,27 +143,51 @@ func (s *server) openListeners(cfg *config.Config, sockets map[config.Address]*s
 // switchAdmin moves the admin listener to where cfg wants it. ln is what bind
 // made for that.
 func (s *server) switchAdmin(cfg *config.Config, ln *socket) {
-	s.token.Store(cfg.Admin.Token)
-	if s.admin.isAt(cfg.Admin.Listen) {
-		return
+	stays := s.admin.isAt(cfg.Admin.Listen)
+	if !stays { // Closed first, or a TLS listener could take plain text for a moment.
+		s.admin.close()
+		s.admin = nil
 	}
-	s.admin.close()
-	s.admin = nil
-	if ln == nil {
+	before := s.adminTerms.Swap(&cfg.Admin)
+	if stays && (before.TLS != nil || cfg.Admin.TLS != nil) {
+		s.admin.closeIdle()
+	}
+	if stays || ln == nil {
 		return
 	}
 	httpServer := admin.NewServer(admin.Options{
-		Ready: s.ready, Token: func() string { return s.token.Load().(string) },
+		Ready: s.ready, Tokens: func() []string { return s.adminTerms.Load().Tokens },
 		Metrics: prom.Handler(prom.Options{Counters: &s.counters, Aggregator: s.aggregator, Reports: s.reports, Invalidation: s.worker.Status}),
 		Reports: s.reports, Invalidate: s.invalidate, Logger: s.Logger,
 	})
 	s.admin = &adminListener{socket: ln, http: httpServer}
 	s.serving.Go(func() {
-		if err := httpServer.Serve(ln); !errors.Is(err, http.ErrServerClosed) && !errors.Is(err, net.ErrClosed) {
+		if err := httpServer.Serve(securedListener{ln, &s.adminTerms}); !errors.Is(err, http.ErrServerClosed) && !errors.Is(err, net.ErrClosed) {
 			s.Logger.Error("the admin listener failed", "error", err)
 		}
 	})
-	s.Logger.Info("admin listening", "address", ln.Addr().String())
+	s.Logger.Info("admin listening", "address", ln.Addr().String(), "tls", cfg.Admin.TLS != nil)
+}
+
+// A securedListener gives each connection the TLS settings that are in force when it arrives.
+type securedListener struct {
+	net.Listener
+
+	terms *atomic.Pointer[config.Admin]
+}
+
+func (l securedListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if settings := l.terms.Load().TLS; err == nil && settings != nil {
+		return tls.Server(conn, settings), nil
+	}
+	return conn, err
+}
+
+// closeIdle has the clients that keep a connection open, as scrapers do for good, shake hands anew.
+func (a *adminListener) closeIdle() {
+	a.http.SetKeepAlivesEnabled(false)
+	a.http.SetKeepAlivesEnabled(true)
 }
 
 func (a *adminListener) isAt(address config.Address) bool {

@@ -86,7 +86,7 @@ type server struct {
 	monitor    *monitor
 	control    *control
 	audit      *audit.Log
-	token      atomic.Value // a string
+	adminTerms atomic.Pointer[config.Admin] // for the admin listener's goroutines
 	identity   atomic.Pointer[identity]
 	phase      atomic.Int32
 	serving    sync.WaitGroup

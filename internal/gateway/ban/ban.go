@@ -26,6 +26,8 @@ type Owner struct {
 	Login keyspace.Name
 	// Name is the login, or the tenant whose keys an app login declared.
 	Name keyspace.Name
+	// ReadOnly marks the read-only users of that login, for whose scripts nobody else answers.
+	ReadOnly bool
 }
 
 // A Ban is one that has just begun.

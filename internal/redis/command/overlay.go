@@ -29,6 +29,25 @@ func (t *Table) classify() {
 	t.classifyGrowth()
 	t.classifyEffects()
 	t.classifyLeases()
+	t.classifyHarmless()
+}
+
+// classifyHarmless is an allow-list: a new command is closed to read-only users until a server
+// calls it read-only, or it is named here. The gateway keeps scripts, PFCOUNT and CACHE.GET from writing.
+func (t *Table) classifyHarmless() {
+	for _, spec := range t.all {
+		if (spec.Is(ReadOnly) && !spec.Is(Write)) || strings.HasSuffix(spec.Name, "|help") {
+			spec.Flags |= Harmless
+		}
+	}
+	t.each(subscriptions+` pubsub|* eval evalsha fcall script|exists script|show function|list function|stats cache.get
+		auth hello quit reset select ping echo time multi exec discard watch unwatch asking readonly readwrite
+		client|id client|getname client|setname client|setinfo client|info client|list client|reply client|no-evict
+		client|no-touch client|capa client|tracking client|caching client|getredir client|trackinginfo
+		command command|* acl|cat acl|genpass acl|whoami acl|list acl|users acl|getuser config|get info role lastsave module|list
+		monitor slowlog|get slowlog|len commandlog|get commandlog|len memory|doctor memory|stats memory|malloc-stats
+		latency|latest latency|history latency|histogram latency|doctor latency|graph
+		cluster|info cluster|keyslot cluster|myid cluster|nodes cluster|shards cluster|slots`, func(s *Spec) { s.Flags |= Harmless })
 }
 
 func (t *Table) classifyLeases() {

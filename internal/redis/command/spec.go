@@ -48,6 +48,7 @@ const (
 	Extends     // writes into a string that is there
 	Costly      // its work can be far more than its bytes suggest, so it is timed
 	NamesTags   // its names are tags, which have a tenant as keys do, but no context
+	Harmless    // a read-only user may run it
 )
 
 const flagNames = "write readonly denyoom blocking noscript no_multi admin"

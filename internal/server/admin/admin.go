@@ -20,9 +20,9 @@ import (
 type Options struct {
 	// Ready returns why the gateway should get no traffic, in words that anyone may read, or nil.
 	Ready func() error
-	// Token returns the bearer token, which a reload may change. Without one, only
+	// Tokens returns the bearer tokens, which a reload may change. Without one, only
 	// the health checks and the dashboard's files are served.
-	Token      func() string
+	Tokens     func() []string
 	Metrics    http.Handler
 	Reports    *report.Service
 	Invalidate Invalidator
@@ -34,10 +34,10 @@ func NewServer(opts Options) *http.Server {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { answerProbe(w, nil) })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) { answerProbe(w, opts.Ready()) })
-	mux.Handle("GET /metrics", requireToken(opts.Token, opts.Metrics))
-	mux.Handle("POST /api/v1/invalidate", requireToken(opts.Token, opts.Invalidate))
+	mux.Handle("GET /metrics", requireToken(opts.Tokens, opts.Metrics))
+	mux.Handle("POST /api/v1/invalidate", requireToken(opts.Tokens, opts.Invalidate))
 	for path, read := range reportRoutes(opts.Reports) {
-		mux.Handle("GET "+path, requireToken(opts.Token, read))
+		mux.Handle("GET "+path, requireToken(opts.Tokens, read))
 	}
 	for pattern, file := range dashboard.Routes() {
 		mux.Handle(pattern, file)
@@ -61,20 +61,29 @@ func answerProbe(w http.ResponseWriter, problem error) {
 	_, _ = io.WriteString(w, "ok\n")
 }
 
-func requireToken(token func() string, next http.Handler) http.Handler {
+func requireToken(tokens func() []string, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		scheme, given, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-		want := token()
-		a, b := sha256.Sum256([]byte(given)), sha256.Sum256([]byte(want))
-		if subtle.ConstantTimeCompare(a[:], b[:]) == 1 && want != "" && strings.EqualFold(scheme, "Bearer") {
+		accepted := tokens()
+		if isAmong(given, accepted) && strings.EqualFold(scheme, "Bearer") {
 			next.ServeHTTP(w, r.WithContext(audit.WithActor(r.Context(), audit.Actor{Token: 1, From: r.RemoteAddr})))
 			return
 		}
 		w.Header().Set("WWW-Authenticate", "Bearer")
-		if want == "" { // The dashboard's sign-in looks for these words.
+		if len(accepted) == 0 { // The dashboard's sign-in looks for these words.
 			http.Error(w, "the config has no admin.token: set one, and run `sublet reload`", http.StatusUnauthorized)
 			return
 		}
 		http.Error(w, "send the config's admin.token as `Authorization: Bearer TOKEN`", http.StatusUnauthorized)
 	})
+}
+
+// isAmong takes a time that depends on no token.
+func isAmong(given string, tokens []string) bool {
+	proof, match := sha256.Sum256([]byte(given)), 0
+	for _, token := range tokens {
+		want := sha256.Sum256([]byte(token))
+		match |= subtle.ConstantTimeCompare(proof[:], want[:])
+	}
+	return match == 1
 }

@@ -52,9 +52,10 @@ func (c *Config) readApp(login string, v value) (app App, err error) {
 		return app, v.errorf("%v", err)
 	}
 	app.Backend = DefaultBackend
-	var invalidation value
+	var users, invalidation value
 	err = v.fields(fields{
 		"password":     into(&app.Passwords, value.passwords),
+		"users":        later(&users),
 		"backend":      into(&app.Backend, c.backendName),
 		"listen":       into(&app.Listen, value.localListener),
 		"contexts":     into(&app.Contexts, value.contexts),
@@ -66,6 +67,9 @@ func (c *Config) readApp(login string, v value) (app App, err error) {
 		"invalidation": later(&invalidation),
 		"placement":    into(&app.Spread, value.spread),
 	}, "password")
+	if err == nil && users.present() {
+		err = app.readUsers(users)
+	}
 	if err == nil && invalidation.present() {
 		err = app.readInvalidation(invalidation)
 	}
@@ -116,14 +120,14 @@ func (c *Config) backendName(v value) (string, error) {
 // severalCommands lets a subcommand pass, as in "client kill".
 func severalCommands(text string) bool { return looksSeveral(text) && settings.CheckDeny(text) != nil }
 
-// passwords is more lenient than other lists, since a password may hold anything: quotes
+// passwords also reads secrets and tokens. It is more lenient than other lists, since a password may hold anything: quotes
 // alone make it one, and so does coming from a variable.
 func (v value) passwords() ([]string, error) {
 	var list []string
 	err := v.items(func(item value) error {
 		written := item.node.Value
 		if !item.quoted() && (strings.Contains(written, ",") || strings.Contains(written, "} ${")) {
-			return item.errorf("looks like several passwords in one; %s, or quote a password that holds a comma", listForm("password"))
+			return item.errorf("looks like several %ss in one; %s, or quote a %[1]s that holds a comma", v.name(), listForm(v.name()))
 		}
 		s, err := item.text()
 		list = append(list, s)
@@ -150,7 +154,7 @@ func (c *Config) tenants(v value) (*settings.Tenants, error) {
 	}
 	var overrides value
 	err := v.fields(fields{
-		"secret":    into(&t.Secret, value.text),
+		"secret":    func(v value) error { return v.secrets(t) },
 		"shared":    into(&t.Shared, listOf(looksSeveral, t.CheckShared)),
 		"key":       into(&t.Key, value.spelling),
 		"unmatched": into(&t.AllowUnmatched, value.allows),
@@ -162,6 +166,16 @@ func (c *Config) tenants(v value) (*settings.Tenants, error) {
 		t.Overrides, err = c.overrides(overrides, t.Key.Reserve(t.Shared...), t.Limits.Eviction)
 	}
 	return t, err
+}
+
+func (v value) secrets(t *settings.Tenants) error {
+	all, err := v.passwords()
+	if err != nil {
+		return err
+	}
+	t.Secret = all[0]
+	t.OtherSecrets = append(t.OtherSecrets, all[1:]...)
+	return nil
 }
 
 func (v value) allows() (bool, error) {

@@ -67,7 +67,8 @@ type Config struct {
 // Admin describes the HTTP listener. There is none if Listen is zero.
 type Admin struct {
 	Listen Address
-	Token  string
+	Tokens []string    // any one is accepted
+	TLS    *tls.Config // nil is plain HTTP
 }
 
 // Audit says where audit lines go: to File, or if that is empty to the log.
@@ -106,7 +107,7 @@ func Parse(path string, text []byte, env func(string) (string, bool)) (*Config, 
 	if err != nil {
 		return nil, &Error{File: path, Cause: err.Error()}
 	}
-	doc := &document{file: path, dir: dir, env: env, budget: expansionBudget, listeners: map[Address]string{}}
+	doc := &document{file: path, dir: dir, env: env, secrets: map[string]string{}, budget: expansionBudget, listeners: map[Address]string{}}
 	root, err := doc.parse(text)
 	if err != nil {
 		return nil, err
@@ -199,13 +200,7 @@ func (c *Config) readListen(root, listen, serverTLS value) (err error) {
 		c.Listen = Address{Network: "tcp", Address: DefaultListen}
 		root.doc.listeners[c.Listen] = "listen"
 	}
-	if !serverTLS.present() {
-		return nil
-	}
-	if c.Listen.Network == "unix" {
-		return serverTLS.errorf("needs a HOST:PORT in listen, not a Unix socket")
-	}
-	c.TLS, err = serverTLS.serverTLS()
+	c.TLS, err = serverTLS.serverTLS(c.Listen)
 	return err
 }
 
@@ -213,10 +208,17 @@ func (a *Admin) read(v value) error {
 	if !v.present() {
 		return nil
 	}
-	return v.fields(fields{
+	var serverTLS value
+	err := v.fields(fields{
 		"listen": into(&a.Listen, value.listener),
-		"token":  into(&a.Token, value.text),
+		"token":  into(&a.Tokens, value.passwords),
+		"tls":    later(&serverTLS),
 	}, "listen")
+	if err != nil {
+		return err
+	}
+	a.TLS, err = serverTLS.serverTLS(a.Listen)
+	return err
 }
 
 func (a *Audit) read(v value) error {

@@ -55,7 +55,7 @@ func TestEveryFieldHoweverSaved(t *testing.T) {
 	}
 	want := &config.Config{
 		Listen: tcp("127.0.0.1:7380"),
-		Admin:  config.Admin{Listen: tcp("127.0.0.1:7381"), Token: "s3cret-token"},
+		Admin:  config.Admin{Listen: tcp("127.0.0.1:7381"), Tokens: []string{"s3cret-token"}},
 		Backends: map[string]client.Endpoint{
 			"main":  {Network: "tcp", Address: "127.0.0.1:7379", Username: "gateway", Password: "s3cret/1"},
 			"local": {Network: "unix", Address: "/run/redis/redis.sock"},
@@ -235,7 +235,7 @@ func TestStarterKeepsWhatItIsGiven(t *testing.T) {
 		equal(t, c.Listen.Address, socket)
 		equal(t, c.Backends["main"].Password, `$$"`)
 		equal(t, []any{c.Apps[0].Name.String(), c.Apps[0].Tenants == nil}, []any{"1.10", true})
-		for _, secret := range []string{c.Admin.Token, c.Apps[0].Passwords[0], c.Apps[1].Passwords[0], c.Apps[1].Tenants.Secret} {
+		for _, secret := range []string{c.Admin.Tokens[0], c.Apps[0].Passwords[0], c.Apps[1].Passwords[0], c.Apps[1].Tenants.Secret} {
 			if secrets[secret] || len(secret) < 26 {
 				t.Errorf("the secret %q is short or was used before", secret)
 			}

@@ -19,16 +19,19 @@ import (
 // A Description is every setting in force, without the secrets. Sizes are in bytes, and times in
 // seconds. A test fails while a field of Config has no effect on it, and is not listed as hidden.
 type Description struct {
-	Listen   string                        `json:"listen"`
-	TLS      bool                          `json:"tls,omitempty"`
-	Admin    string                        `json:"admin,omitempty"`
-	Audit    string                        `json:"audit_file,omitempty"`
-	Backends map[string]backendDescription `json:"backends,omitempty"`
-	Private  *privateDescription           `json:"private,omitempty"`
-	Apps     map[string]appDescription     `json:"apps"`
-	Loops    int                           `json:"loops"`
-	Timeouts map[string]float64            `json:"timeouts"`
-	Buffers  int64                         `json:"buffers"`
+	Listen        string                        `json:"listen"`
+	TLS           bool                          `json:"tls,omitempty"`
+	ClientCA      bool                          `json:"tls_client_ca,omitempty"`
+	AdminTLS      bool                          `json:"admin_tls,omitempty"`
+	AdminClientCA bool                          `json:"admin_tls_client_ca,omitempty"`
+	Admin         string                        `json:"admin,omitempty"`
+	Audit         string                        `json:"audit_file,omitempty"`
+	Backends      map[string]backendDescription `json:"backends,omitempty"`
+	Private       *privateDescription           `json:"private,omitempty"`
+	Apps          map[string]appDescription     `json:"apps"`
+	Loops         int                           `json:"loops"`
+	Timeouts      map[string]float64            `json:"timeouts"`
+	Buffers       int64                         `json:"buffers"`
 
 	ReadCache         int64 `json:"read_cache"`
 	ReadCacheMinReads int   `json:"read_cache_min_reads"`
@@ -138,6 +141,7 @@ func (c *Config) Describe() *Description {
 	d := &Description{
 		Listen: c.Listen.String(), TLS: c.TLS != nil, Admin: c.Admin.Listen.String(), Loops: c.Loops, Buffers: c.Buffers,
 		Audit: c.Audit.File, ReadCache: c.ReadCache.Bytes, ReadCacheMinReads: c.ReadCache.MinReads,
+		ClientCA: asksForCertificate(c.TLS), AdminTLS: c.Admin.TLS != nil, AdminClientCA: asksForCertificate(c.Admin.TLS),
 		Backends: map[string]backendDescription{}, Apps: map[string]appDescription{},
 		Timeouts: map[string]float64{"login": c.Timeouts.Login.Seconds(), "backend": c.Timeouts.Backend.Seconds(), "drain": c.Timeouts.Drain.Seconds()},
 	}
@@ -164,6 +168,8 @@ func describeBackend(e *client.Endpoint) backendDescription {
 	}
 	return d
 }
+
+func asksForCertificate(c *tls.Config) bool { return c != nil && c.ClientCAs != nil }
 
 func describeTLS(c *tls.Config) tlsDescription {
 	if c == nil {

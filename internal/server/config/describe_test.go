@@ -43,7 +43,7 @@ func described(t *testing.T, c *config.Config) string {
 func TestEverySettingIsDescribedAndNoSecret(t *testing.T) {
 	hidden := []string{
 		// Secrets.
-		"Admin.Token", "Endpoint.Password", "Sentinel.Password", "App.Passwords", "Tenants.Secret", "Tenants.OtherSecrets", "User.Passwords",
+		"Admin.Tokens", "Endpoint.Password", "Sentinel.Password", "App.Passwords", "Tenants.Secret", "Tenants.OtherSecrets", "User.Passwords",
 		// These follow from other settings, or are not the file's.
 		"Config.Directory", "Config.Digests", "Endpoint.Name", "Endpoint.Network", "Address.Network", "Name.Tenant",
 		"App.Invalidates", "App.Streams", "Set.Tenanted", "Set.Spelling", "Set.Shared", "Set.AllowUnmatched", "Set.Streams", "Needs.Persistence",

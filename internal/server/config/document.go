@@ -37,6 +37,7 @@ type document struct {
 	file      string
 	dir       string
 	env       func(string) (string, bool)
+	secrets   map[string]string         // what each ${file:PATH} has held, by its absolute path
 	budget    int                       // what is left of expansionBudget
 	listeners map[Address]string        // the field that claimed each address
 	outboxes  map[postgres.Location]int // the line that claimed each table

@@ -15,6 +15,8 @@ import (
 func listForm(name string) string {
 	example, ok := map[string]string{
 		"password":    `["new", "old"]`,
+		"secret":      `["new", "old"]`,
+		"token":       `["new", "old"]`,
 		"contexts":    `[session, token]`,
 		"fingerprint": `["sha256:NEW", "sha256:OLD"]`,
 		"deny":        `[KEYS, FLUSHALL]`,

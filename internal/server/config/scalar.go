@@ -43,7 +43,7 @@ func pasted(r rune) bool { return invisible(r) || unicode.In(r, unicode.Pi, unic
 
 func invisible(r rune) bool { return r != ' ' && unicode.In(r, unicode.Zs, unicode.Cf) }
 
-// expand replaces each ${NAME}, and turns $${ into ${. What a variable holds is
+// expand replaces each ${NAME} and ${file:PATH}, and turns $${ into ${. What those hold is
 // not read again, either for variables or as YAML.
 func (v value) expand(s string) (string, error) {
 	var out strings.Builder
@@ -61,13 +61,13 @@ func (v value) expand(s string) (string, error) {
 			s = after
 			continue
 		}
-		name, rest, closed := strings.Cut(after, "}")
-		if !closed || name == "" || strings.ContainsFunc(name, func(r rune) bool { return !isWordChar(r) }) {
-			return "", v.errorf("${ must be followed by a variable's name and }; write $${ for a literal ${")
+		reference, rest, closed := strings.Cut(after, "}")
+		if !closed {
+			return "", v.errorf(badReference)
 		}
-		content, ok := v.doc.env(name)
-		if !ok {
-			return "", v.errorf("the environment variable %s is not set", name)
+		content, err := v.lookUp(reference)
+		if err != nil {
+			return "", err
 		}
 		v.doc.budget -= len(content)
 		if v.doc.budget < 0 {
@@ -76,6 +76,23 @@ func (v value) expand(s string) (string, error) {
 		out.WriteString(content)
 		s = rest
 	}
+}
+
+const badReference = "${ must be followed by a variable's name and }, or by file:PATH}; write $${ for a literal ${"
+
+// lookUp returns what the text between ${ and } stands for.
+func (v value) lookUp(reference string) (string, error) {
+	if path, isFile := strings.CutPrefix(reference, "file:"); isFile {
+		return v.secretFile(path)
+	}
+	if reference == "" || strings.ContainsFunc(reference, func(r rune) bool { return !isWordChar(r) }) {
+		return "", v.errorf(badReference)
+	}
+	content, ok := v.doc.env(reference)
+	if !ok {
+		return "", v.errorf("the environment variable %s is not set", reference)
+	}
+	return content, nil
 }
 
 // checkUnexpanded refuses text that names a variable as a shell, Kubernetes or Windows would.

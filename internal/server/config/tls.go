@@ -9,16 +9,27 @@ import (
 	"github.com/sublet/sublet/internal/redis/client"
 )
 
-func (v value) serverTLS() (*tls.Config, error) {
+// serverTLS reads the tls field of the listener at an address. It returns nil if there is none.
+func (v value) serverTLS(at Address) (*tls.Config, error) {
+	if !v.present() {
+		return nil, nil
+	}
+	if at.Network == "unix" {
+		return nil, v.errorf("needs a HOST:PORT in listen, not a Unix socket")
+	}
+	c := &tls.Config{MinVersion: tls.VersionTLS12}
 	var cert, key []byte
 	err := v.fields(fields{
-		"cert": into(&cert, value.fileContent),
-		"key":  into(&key, value.fileContent),
+		"cert":      into(&cert, value.fileContent),
+		"key":       into(&key, value.fileContent),
+		"client_ca": into(&c.ClientCAs, value.authorities),
 	}, "cert", "key")
 	if err != nil {
 		return nil, err
 	}
-	c := &tls.Config{MinVersion: tls.VersionTLS12}
+	if c.ClientCAs != nil {
+		c.ClientAuth = tls.RequireAndVerifyClientCert
+	}
 	return c, v.addKeyPair(c, cert, key)
 }
 
