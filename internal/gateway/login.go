@@ -85,10 +85,10 @@ func (s *session) setReadOnly(readOnly bool) {
 
 // identify returns the login that the credentials prove, or else the refusal.
 func (s *session) identify(user, password []byte) (_ settings.Login, _ settings.Proof, refusal string) {
-	if string(user) != "default" {
+	if len(user) > 0 && string(user) != "default" {
 		return s.verify(user, password, true)
 	}
-	// Clients with no user field send that name, or none.
+	// Clients with no user field send that name, or none. For a URL with no user, redis-cli sends an empty one.
 	proof := settings.Prove(password)
 	switch apps := s.thread.snapshot.directory.AppsWith(proof); {
 	case slices.Contains(apps, s.listener.app()):

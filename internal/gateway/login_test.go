@@ -21,7 +21,7 @@ func TestWaysToLogIn(t *testing.T) {
 			"HELLO 3 AUTH prod.auth auth-password SETNAME n":      `%["server" ...`,
 			"HELLO 2 AUTH default prod.auth:auth-password":        `["server" ...`,
 			"AUTH prod.auth shop-password":                        "-WRONGPASS...",
-			"AUTH auth-password":                                  "-WRONGPASS...",
+			"AUTH auth-password":                                  "+OK",
 			"AUTH auth-password prod.auth":                        "-WRONGPASS...",
 			"AUTH prod.auth.x auth-password":                      "-WRONGPASS...",
 			"AUTH prod.auth\x00 auth-password":                    "-WRONGPASS...",

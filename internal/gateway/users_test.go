@@ -56,7 +56,7 @@ func TestAUserIsKnownByName(t *testing.T) {
 	wantClosed(t, dev)
 
 	w.Reload(func(s *setup) {
-		s.Apps["prod.billing"].Tenants.Overrides = map[string]settings.Override{"shut": {Disabled: true}}
+		s.Apps["prod.billing"].Tenants = &settings.Tenants{Secret: "billing-secret", Overrides: map[string]settings.Override{"shut": {Disabled: true}}}
 	})
 	c := redistest.Dial(t, w.Addr)
 	for _, login := range []string{
@@ -81,6 +81,9 @@ func TestABarePasswordNamesItsApp(t *testing.T) {
 	pipeline(t, redistest.Dial(t, w.Addr), "AUTH common", "-WRONGPASS...", "AUTH "+w.Password("prod.billing.acme"), "-WRONGPASS...",
 		"AUTH with:colon", "+OK", "ACL WHOAMI", `"prod.auth"`, "AUTH default billing-password", "+OK", "ACL WHOAMI", `"prod.billing"`,
 		"AUTH prod.shop:common", "+OK", "ACL WHOAMI", `"prod.shop"`)
+	c := redistest.Dial(t, w.Addr)
+	c.Send("AUTH", "", "prod.shop:common")
+	c.Expect("+OK")
 }
 
 func TestAReadOnlyUserChangesNothingByAnyCommand(t *testing.T) {

@@ -90,7 +90,7 @@ func TestBothListenersAskForAClientsCertificate(t *testing.T) {
 		equal(t, answers(&http.Transport{TLSClientConfig: client}, "https"), false)
 		conn, err := tls.DialWithDialer(&net.Dialer{Timeout: redistest.Patience}, "tcp", p.address(), client)
 		s.must(err) // In TLS 1.3 the client's part ends before the server's verdict.
-		defer conn.Close()
+		defer func() { _ = conn.Close() }()
 		_, _ = conn.Write([]byte("PING\r\n"))
 		if _, err := conn.Read(make([]byte, 1)); err == nil {
 			t.Error("a client with no trusted certificate was answered")

@@ -110,7 +110,7 @@ func TestLogsHoldNoSecretOrValue(t *testing.T) {
 	c.Want("SET s3cret-key s3cret-value", "+OK")
 	for _, line := range []string{
 		"INCR s3cret-key", "APPEND s3cret-key s3cret-value", "s3cret-command s3cret-value", "CONFIG SET requirepass s3cret",
-		"AUTH prod.auth s3cret-guess", "AUTH s3cret-auth", "AUTH s3cret.auth prod.auth", "HELLO 3 AUTH prod.auth s3cret-guess",
+		"AUTH prod.auth s3cret-guess", "AUTH s3cret-guess", "AUTH s3cret.auth prod.auth", "HELLO 3 AUTH prod.auth s3cret-guess",
 	} {
 		c.Want(line, "-...")
 	}
