@@ -102,6 +102,7 @@ linters:
             - github.com/sublet/sublet/internal/gateway/
             - github.com/sublet/sublet/internal/limits/admission
             - github.com/sublet/sublet/internal/namespace/
+            - github.com/sublet/sublet/internal/peers$
             - github.com/sublet/sublet/internal/peers/placement
             - github.com/sublet/sublet/internal/redis/
             - github.com/sublet/sublet/internal/retry

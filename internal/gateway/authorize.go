@@ -62,6 +62,8 @@ func (c *call) authorize() (refusal string) {
 		return "ERR " + spec.Title() + " is not allowed inside a transaction: through the gateway it takes more than one step"
 	case s.tx == nil && s.pubsub.active() && s.proto == resp.RESP2 && !c.handler.whileSubscribed:
 		return "ERR Can't execute '" + dialect.Name(spec) + "': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context"
+	case s.monitoring && touchesData(spec):
+		return "ERR Replica can't interact with the keyspace"
 	case !c.parsed:
 		return ""
 	case s.readOnly:

@@ -239,6 +239,7 @@ func (c *call) sendTimed() outcome {
 		return c.send()
 	}
 	m := &measurement{thread: s.thread, kind: c.kind, quick: quick, anyKey: c.anyKey, counters: counters, turn: turn, trial: !quick.known}
+	m.command = c.newTimedCommand()
 	m.Lap, m.doubt = m.note, newDoubt(c.shard.node, c.size, quick.mean, turn)
 	if m.trial {
 		quick.trialUntil = s.thread.now + trialPatience

@@ -150,6 +150,9 @@ func (c *call) sendCached() outcome {
 // takeRun takes in the GETs behind a GET that is a hit, for as long as they are hits too and have the
 // same owner. Most stages would decide for them as they just did, so they pass only those that look at the key.
 func (c *call) takeRun(hit readcache.Hit) {
+	if c.s.tap() != nil { // Each must be shown.
+		return
+	}
 	var parser resp.Parser
 	var space [2][]byte
 	p, counters, first := c.s.out.pending.Back(), c.counters, c.args[1]

@@ -29,9 +29,12 @@ type call struct {
 	libraryScript *cacheentry.Script // the one that it runs, if any
 	db            int
 	queued        bool // it is inside MULTI
-	// Its bytes in the input, and the input that has come behind it.
+	// Its bytes in the input, how many it has taken, and the input that has come behind it.
+	raw    []byte
 	length int
 	behind []byte
+
+	unshown bool // monitors are not to see it when it is done
 
 	// From parse and authorize.
 	request  rewrite.Request
@@ -104,7 +107,7 @@ func (c *call) begin(s *session, spec *command.Spec, args [][]byte, db int) {
 	c.queued = s.tx != nil && !c.handler.inMulti
 	c.parsed, c.forwarded, c.dedicated, c.verdict = false, false, false, admission.Allow
 	c.tenant, c.reply.room = nil, nil
-	c.quick, c.cached = nil, false
+	c.quick, c.cached, c.unshown = nil, false, false
 	c.wasPutOff, c.unspent, c.unspentOthers, c.shielded = false, nil, nil, nil
 	if s.ns == nil {
 		c.counters, c.At = nil, nil
@@ -115,7 +118,7 @@ func (c *call) begin(s *session, spec *command.Spec, args [][]byte, db int) {
 
 // release drops the call's hold on a session and its input.
 func (c *call) release() {
-	c.s, c.args, c.tenant, c.behind = nil, nil, nil, nil
+	c.s, c.args, c.tenant, c.raw, c.behind = nil, nil, nil, nil, nil
 	c.request.Release()
 }
 
@@ -189,6 +192,7 @@ func (c *call) isGreeting() bool {
 // reject is refuse without the counting.
 func (c *call) reject(text string) outcome {
 	s := c.s
+	c.unshown = true
 	s.out.counters = c.counters
 	s.pubsub.subscribing = false
 	if c.handler.exec {

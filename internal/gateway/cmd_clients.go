@@ -15,9 +15,9 @@ import (
 // buffers are there because client libraries parse them.
 func describe(s *session) string {
 	var flags strings.Builder
-	for i, set := range []bool{s.pubsub.active(), s.tx != nil, s.blocked(), s.tracking.on(), s.tracking.on() && s.tracking.mode.bcast, s.noEvict, s.noTouch} {
+	for i, set := range []bool{s.monitoring, s.pubsub.active(), s.tx != nil, s.blocked(), s.tracking.on(), s.tracking.on() && s.tracking.mode.bcast, s.noEvict, s.noTouch} {
 		if set {
-			flags.WriteByte("PxbtBeT"[i])
+			flags.WriteByte("OPxbtBeT"[i])
 		}
 	}
 	queued, queuedBytes, last := -1, 0, "NULL"

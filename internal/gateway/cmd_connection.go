@@ -136,6 +136,7 @@ func cmdReset(c *call) outcome {
 	}
 	s.out.muted = false
 	reset := func([]byte) []byte {
+		s.stopMonitoring()
 		s.backend.drop()
 		s.shield.releaseLeases()
 		s.watch, s.tx, s.memory.stored = watch{}, nil, 0

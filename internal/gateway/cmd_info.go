@@ -124,7 +124,7 @@ func (p *keyPass) count(named bool, reply func(*keyCounts) []byte) {
 }
 
 func (p *keyPass) askTTL(at *routing.Location, f foundKey, counts *keyCounts) {
-	p.s.chargeStep(keysTime(at.Pools.Info(), 1))
+	p.chargeStep(keysTime(at.Pools.Info(), 1))
 	route := at.RouteToKey(string(f.stored), upstream.Reads|upstream.Apart)
 	p.s.backend.sendInternal(route, resp.AppendCommand(nil, []byte("PTTL"), f.stored), 1, func(frame []byte) []byte {
 		if resp.IsError(frame) {

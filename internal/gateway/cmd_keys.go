@@ -284,9 +284,9 @@ func (p *keyPass) unlink(at *routing.Location, keys []foundKey) {
 		send := func() { p.s.backend.sendInternal(route, request, 1, then) }
 		expected := keysTime(shard.node.Info(), len(stored))
 		if len(stored) >= manyArguments {
-			p.s.timeStep(shard.node, len(request), expected, send)
+			p.timeStep(shard.node, len(request), expected, send)
 		} else {
-			p.s.chargeStep(expected)
+			p.chargeStep(expected)
 			send()
 		}
 	}

@@ -136,6 +136,7 @@ func cmdConfigGet(s *session, out []byte, args [][]byte) []byte {
 		"proto-max-bulk-len": strconv.Itoa(512 << 20),
 	}
 	maps.Copy(settings, info.Settings)
+	maps.Copy(settings, slowLogSettings(info))
 	settings["timeout"] = "0" // The backend's does not reach clients.
 	usage := s.ns.usage()
 	settings["maxmemory"], settings["maxmemory-policy"] = strconv.FormatInt(usage.Limit, 10), string(usage.Eviction)

@@ -65,6 +65,7 @@ func cmdExec(c *call) outcome {
 	for owner := range b.owners {
 		s.backend.current.SetScriptOwner(owner)
 	}
+	c.showTransaction()
 	tx.end()
 	s.watch.active = false
 

@@ -29,9 +29,12 @@ import (
 	"github.com/sublet/sublet/internal/gateway/budget"
 	"github.com/sublet/sublet/internal/gateway/eventloop"
 	"github.com/sublet/sublet/internal/gateway/keyindex"
+	"github.com/sublet/sublet/internal/gateway/monitor"
+	"github.com/sublet/sublet/internal/gateway/slowlog"
 	"github.com/sublet/sublet/internal/gateway/upstream"
 	"github.com/sublet/sublet/internal/namespace/lua"
 	"github.com/sublet/sublet/internal/namespace/settings"
+	"github.com/sublet/sublet/internal/peers"
 	"github.com/sublet/sublet/internal/peers/placement"
 	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/telemetry/audit"
@@ -56,6 +59,8 @@ type Options struct {
 	Counters *counter.Registry // a new one if nil
 	// Accountant is needed for limits on memory, and for gateways to share one on ops.
 	Accountant Accountant
+	// Peers is needed for MONITOR and SLOWLOG to cover other gateways. It names each backend by its ID.
+	Peers *peers.Group
 	// NoIndex has every listing of keys make a pass. It is for a process that ends before an index of names could pay.
 	NoIndex bool
 	// Audit, if set, is told of clients' flushes.
@@ -89,6 +94,8 @@ type Gateway struct {
 	lua          luaAccounts
 	bans         ban.List
 	readOnlyBans ban.List
+	monitors     *monitor.Hub
+	slowLogs     *slowlog.Logs
 	indexes      *keyindex.Registry
 	snapshot     atomic.Pointer[snapshot]
 	snapshotMu   sync.Mutex // orders refresh
@@ -118,6 +125,8 @@ func New(options Options) (*Gateway, error) {
 	g.indexes = keyindex.NewRegistry(g.life, keyindex.Options{Logger: options.Logger})
 	g.watcher = placement.NewWatcher(host{g}, options.Logger)
 	g.snapshot.Store(&snapshot{directory: new(settings.Directory), loginTimeout: DefaultLoginTimeout, placement: g.watcher.View()})
+	g.monitors = monitor.NewHub(g.life, options.Peers, g.backendFor("monitor"))
+	g.slowLogs = slowlog.New(g.life, options.Peers, g.backendFor("slowlog|get", "slowlog|len", "slowlog|reset"))
 	g.budget.SetLimit(DefaultBufferLimit)
 	for range options.Loops {
 		t, err := newIOThread(g)
@@ -227,6 +236,8 @@ func (g *Gateway) stop() {
 	}
 	g.tasks.Wait()
 	g.indexes.Wait()
+	g.monitors.Wait()
+	g.slowLogs.Wait()
 }
 
 // nextID returns a client id. Ids follow the clock, so that they tell a client

@@ -64,6 +64,11 @@ func handlerTable() map[string]handler {
 		"readonly readwrite": {answer: cmdReadMode},
 		"wait waitaof":       {run: cmdWait, queuedAsIs: true},
 
+		"monitor":       {run: cmdMonitor},
+		"slowlog|get":   {run: cmdSlowLogGet},
+		"slowlog|len":   {run: cmdSlowLogLen},
+		"slowlog|reset": {run: cmdSlowLogReset},
+
 		"get mget": {cached: true},
 
 		"cluster|help cluster|keyslot": {plan: planClusterCommand},

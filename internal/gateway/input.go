@@ -110,7 +110,7 @@ func (in *input) run(data []byte) (used int) {
 			break
 		}
 		if len(args) > 0 {
-			if t.call.execute(s, args, size, data[used+size:]) == retryLater {
+			if t.call.execute(s, args, data[used:used+size], data[used+size:]) == retryLater {
 				break
 			}
 			size = t.call.length

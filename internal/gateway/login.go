@@ -136,8 +136,8 @@ func (c *call) logIn(user, password []byte) (refusal string) {
 	case refusal != "":
 		return refusal
 	case s.ns != nil && s.ns.name == name:
-	case s.backend.pinned():
-		return "ERR the login cannot change while the connection has WATCH, subscriptions, tracking or modes in force: send RESET first"
+	case s.backend.pinned() || s.monitoring:
+		return "ERR the login cannot change while the connection has WATCH, MONITOR, subscriptions, tracking or modes in force: send RESET first"
 	default:
 		ns, refusal := s.thread.join(name, s.isOperator)
 		if refusal != "" {

@@ -14,6 +14,7 @@ type measurement struct {
 	upstream.Stopwatch
 
 	thread   *ioThread
+	command  *timedCommand
 	kind     kind
 	quick    *quickKind
 	anyKey   *quickKind // may be nil
@@ -29,7 +30,11 @@ func (m *measurement) note(took time.Duration) {
 		return
 	}
 	times, quick := &m.thread.times, m.quick
+	measured := took >= 0
 	took = m.doubt.settle(took)
+	if measured {
+		m.command.add(took)
+	}
 	times.charge(m.counters.Current(), took)
 	if m.anyKey != nil {
 		m.anyKey.count(took)
@@ -94,20 +99,26 @@ func (d doubt) settle(took time.Duration) time.Duration {
 }
 
 // chargeStep charges the current command for work that the gateway has had the backend do for it.
-func (s *session) chargeStep(took time.Duration) {
-	if !s.isOperator {
+func (p *keyPass) chargeStep(took time.Duration) {
+	if s := p.s; !s.isOperator {
+		p.command.add(took)
 		s.thread.times.charge(s.out.counters.Current(), took)
 	}
 }
 
 // timeStep charges the current command for the request of so many bytes that send makes, or for expected if that cannot be measured.
-func (s *session) timeStep(node *upstream.Node, size int, expected time.Duration, send func()) {
+func (p *keyPass) timeStep(node *upstream.Node, size int, expected time.Duration, send func()) {
+	s := p.s
 	if s.isOperator {
 		send()
 		return
 	}
 	times, counters, d := &s.thread.times, s.out.counters, newDoubt(node, size, expected, nil)
-	lap := func(took time.Duration) { times.charge(counters.Current(), d.settle(took)) }
+	lap := func(took time.Duration) {
+		took = d.settle(took)
+		times.charge(counters.Current(), took)
+		p.command.add(took)
+	}
 	s.backend.current.Time(&upstream.Stopwatch{Lap: lap}, s.ns, send)
 }
 

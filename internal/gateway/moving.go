@@ -64,6 +64,8 @@ func reviewState(s *session, moved, reloaded bool) {
 		s.drop("its namespace moved to another backend, where its state cannot follow")
 	case reloaded && (!s.pubsub.allowed() || !s.tracking.allowed()):
 		s.drop("it holds a subscription or tracks a prefix that its app's rules no longer allow")
+	case s.monitoring && s.ns.policy.Denies(s.thread.table.Named("monitor")):
+		s.drop("it is a monitor, and MONITOR is now on its app's deny list")
 	case !dedicated || !slices.ContainsFunc(s.ns.locations.All, reshaped):
 	case !s.pubsub.hearsAll():
 		s.lose()

@@ -58,15 +58,15 @@ func (c *call) resolve() (refusal string) {
 	return c.route()
 }
 
-// execute runs a session's next command, which took size bytes. behind is the input that follows it.
+// execute runs a session's next command, which came as raw. behind is the input that follows it.
 // The call's length is then all that it has taken, which may be more: see takeRun.
-func (c *call) execute(s *session, args [][]byte, size int, behind []byte) outcome {
+func (c *call) execute(s *session, args [][]byte, raw, behind []byte) outcome {
 	spec := s.client.lastCommand // Clients repeat themselves, and comparing is cheaper than hashing.
 	if spec == nil || !spec.IsCalledBy(args[0]) {
 		spec = s.thread.table.Lookup(args)
 	}
 	c.begin(s, spec, args, s.db)
-	c.length, c.behind = size, behind
+	c.raw, c.length, c.behind = raw, len(raw), behind
 	if c.queued {
 		c.db = s.tx.db
 	}
@@ -93,6 +93,9 @@ func (c *call) finish(size int, sent bool) {
 	s := c.s
 	c.sample(sent)
 	c.sampleUnmatched()
+	if !s.thread.gateway.monitors.Idle() {
+		c.show()
+	}
 	if s.tracking.on() {
 		s.tracking.afterCommand(c, sent)
 	}

@@ -25,6 +25,7 @@ type keyPass struct {
 	*keyscan.Scan
 
 	s         *session
+	command   *timedCommand // nil if its time is not for the slow log
 	locations []*routing.Location
 	slot      int
 	walk      *indexWalk // nil if it scans the backend
@@ -76,7 +77,12 @@ func newKeyPass(s *session, locations []*routing.Location, slot int) *keyPass {
 	for i, at := range locations {
 		backends[i] = scanBackend{at}
 	}
-	return &keyPass{Scan: keyscan.New(backends, slot, s.ns.moves), s: s, locations: locations, slot: slot, began: s.thread.now, failed: passOn}
+	p := &keyPass{Scan: keyscan.New(backends, slot, s.ns.moves), s: s, locations: locations, slot: slot, began: s.thread.now, failed: passOn}
+	// A pass that gathers names for a script or a transaction is not that command's own time.
+	if c := &s.thread.call; c.s == s && !c.forwarded && !s.isOperator {
+		p.command = c.newTimedCommand()
+	}
+	return p
 }
 
 // match has the pass look for a pattern, which depends on the location.
@@ -119,7 +125,7 @@ func (p *keyPass) step() {
 		count, options := p.options(at)
 		request := append(resp.AppendBulk(resp.AppendBulk(resp.AppendArray(nil, 2+count), "SCAN"), cursor), options...)
 		s.backend.use(false)
-		s.timeStep(pool.Node(), len(request), 0, func() {
+		p.timeStep(pool.Node(), len(request), 0, func() {
 			s.backend.sendAndWait(pool.Route(upstream.Keyless), request, func(frame []byte) []byte {
 				s.ns.scanSteps.End(s)
 				s.memory.stored -= p.kept

@@ -133,7 +133,7 @@ func (p *keyPass) takeAside(take func() []byte) {
 
 func (p *keyPass) takeIndexPage(places []*routing.Location, page keyindex.Page) []byte {
 	w := p.walk
-	p.s.chargeStep(keysTime(p.s.serverInfo(), page.Checked))
+	p.chargeStep(keysTime(p.s.serverInfo(), page.Checked))
 	switch {
 	case errors.Is(page.Err, keyindex.ErrBuilding):
 		return p.goOn(!w.paged || p.s.thread.now-p.began < pagePatience)

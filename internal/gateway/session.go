@@ -42,7 +42,8 @@ type session struct {
 	waits  waitReason
 	woken  bool
 
-	cacheUse cacheUse
+	cacheUse   cacheUse
+	monitoring bool // it is in thread.monitors
 
 	login
 	clientOptions
@@ -235,6 +236,7 @@ func (s *session) close() {
 	s.backend.drop()
 	s.backend.multi.Desist()
 	s.out.discard()
+	s.stopMonitoring()
 	s.endAttempt()
 	if s.ns != nil {
 		s.ns.scanSteps.End(s)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/sublet/sublet/internal/cacheentry"
 	"github.com/sublet/sublet/internal/gateway/eventloop"
+	"github.com/sublet/sublet/internal/gateway/monitor"
 	"github.com/sublet/sublet/internal/gateway/notify"
 	"github.com/sublet/sublet/internal/gateway/readcache"
 	"github.com/sublet/sublet/internal/gateway/scheduler"
@@ -50,6 +51,8 @@ type ioThread struct {
 	paused     waitList
 	needMemory waitList
 	barriers   map[keyspace.Name]*bool // see rests
+
+	monitors map[*session]*monitor.Monitor
 
 	hubs    *notify.Hubs
 	feeds   map[feedKey]*feed
@@ -119,6 +122,7 @@ func newIOThread(g *Gateway) (*ioThread, error) {
 		paused:     waitList{why: waitMove},
 		needMemory: waitList{why: waitMemory},
 		barriers:   map[keyspace.Name]*bool{},
+		monitors:   map[*session]*monitor.Monitor{},
 		feeds:      map[feedKey]*feed{},
 		shield:     newThreadShield(),
 		library:    map[*cacheentry.Script]*lua.Script{},

@@ -22,14 +22,15 @@ const (
 // A backend keeps up the group's transport through one backend.
 type backend struct {
 	group     *Group
+	name      string
 	stop      context.CancelFunc
 	tried     chan struct{}
 	transport atomic.Pointer[Transport] // nil while it is down
 }
 
-func (g *Group) connect(dial Dialer) *backend {
+func (g *Group) connect(name string, dial Dialer) *backend {
 	ctx, stop := context.WithCancel(g.life)
-	b := &backend{group: g, stop: stop, tried: make(chan struct{})}
+	b := &backend{group: g, name: name, stop: stop, tried: make(chan struct{})}
 	tried := sync.OnceFunc(func() { close(b.tried) })
 	g.tasks.Go(func() {
 		defer tried()

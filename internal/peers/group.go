@@ -61,6 +61,7 @@ type Group struct {
 	mu       sync.Mutex
 	backends map[string]*backend
 	peers    Roster[peerState]
+	topics   map[string]topicHandler
 	open     map[uint64]*openQuestion
 	serial   uint64
 	recent   [maxAnswering]questionID // the last questions, which may come by several backends
@@ -70,7 +71,8 @@ type Group struct {
 type peerState struct {
 	Peer
 
-	mute bool // it let a question pass, and has said nothing since
+	mute    bool     // it let a question pass, and has said nothing since
+	heardOn []string // the backends, by name
 }
 
 type questionID struct {
@@ -85,6 +87,7 @@ type question struct {
 }
 
 type openQuestion struct {
+	via     *backend // nil if it is put through all
 	answers map[string]json.RawMessage
 	changed chan struct{}
 }
@@ -94,7 +97,7 @@ func Join(self Peer, answer func(question json.RawMessage) any) *Group {
 	self.ID = rand.Text()
 	g := &Group{
 		self: self, joined: time.Now(), answer: answer, questions: make(chan question, maxAnswering),
-		backends: map[string]*backend{}, peers: Roster[peerState]{}, open: map[uint64]*openQuestion{},
+		backends: map[string]*backend{}, peers: Roster[peerState]{}, open: map[uint64]*openQuestion{}, topics: map[string]topicHandler{},
 	}
 	g.life, g.stop = context.WithCancel(context.Background())
 	g.tasks.Go(g.serve)
@@ -112,7 +115,7 @@ func (g *Group) Use(ctx context.Context, backends map[string]Dialer) {
 	}
 	for name, dial := range backends {
 		if g.backends[name] == nil {
-			g.backends[name] = g.connect(dial)
+			g.backends[name] = g.connect(name, dial)
 		}
 	}
 	all := slices.Collect(maps.Values(g.backends))
@@ -212,15 +215,22 @@ func (g *Group) expected() Roster[peerState] {
 	return g.peers
 }
 
+// awaits reports whether a question has answers to come. It needs g.mu.
+func (g *Group) awaits(in *openQuestion) bool {
+	for id, p := range g.expected() {
+		if in.answers[id] == nil && !p.State.mute && in.reaches(&p.State) {
+			return true
+		}
+	}
+	return g.answer == nil && len(in.answers) == 0
+}
+
 func (g *Group) await(ctx context.Context, in *openQuestion) (timedOut bool) {
 	timeout := time.NewTimer(patience)
 	defer timeout.Stop()
 	for {
 		g.mu.Lock()
-		waiting := g.answer == nil && len(in.answers) == 0
-		for id, p := range g.expected() {
-			waiting = waiting || (in.answers[id] == nil && !p.State.mute)
-		}
+		waiting := g.awaits(in)
 		g.mu.Unlock()
 		if !waiting {
 			return false
@@ -247,27 +257,37 @@ func (g *Group) collect(serial uint64, timedOut bool, all *Answers) {
 			continue
 		}
 		all.Silent = append(all.Silent, p.Peer)
-		p.mute = p.mute || (timedOut && in.answers[id] == nil)
+		p.mute = p.mute || (timedOut && in.answers[id] == nil && in.reaches(p))
 	}
 	for _, b := range g.backends {
 		all.Cut = all.Cut || !b.up()
 	}
 }
 
-// receive takes in the other processes' messages. It reports whether any of those is new here.
+// receive takes in the other processes' messages. It reports whether any of those is new on that backend.
 func (g *Group) receive(texts [][]byte, via *backend) (newcomer bool) {
 	for _, text := range texts {
 		m, err := decode(text)
-		if err == nil && m.From != g.self.ID && g.hear(m, via) {
+		if err != nil || m.From == g.self.ID {
+			continue
+		}
+		if g.hear(m, via) {
 			newcomer = true
+		}
+		if m.Topic != "" && g.answer != nil {
+			g.answerTopic(m, via)
 		}
 	}
 	return newcomer
 }
 
-func (g *Group) heard(id string, peer Peer) (newcomer bool) {
-	state, newcomer := g.peers.Heard(id, g.now())
-	*state = peerState{Peer: peer}
+func (g *Group) heard(id string, peer Peer, via *backend) (newcomer bool) {
+	state, _ := g.peers.Heard(id, g.now())
+	state.Peer, state.mute = peer, false
+	newcomer = !slices.Contains(state.heardOn, via.name)
+	if newcomer {
+		state.heardOn = append(state.heardOn, via.name)
+	}
 	return newcomer
 }
 
@@ -277,15 +297,15 @@ func (g *Group) hear(m *message, via *backend) (newcomer bool) {
 	if m.Leaving {
 		delete(g.peers, m.From)
 	} else if m.Peer != nil && len(g.expected()) < maxPeers {
-		newcomer = g.heard(m.From, *m.Peer)
+		newcomer = g.heard(m.From, *m.Peer, via)
 	}
 	for _, known := range m.Knows {
 		if g.peers[known.ID] == nil && known.ID != g.self.ID && g.answer == nil && len(g.peers) < maxPeers {
-			g.heard(known.ID, known)
+			g.heard(known.ID, known, via)
 		}
 	}
 	switch id := (questionID{m.From, m.Serial}); {
-	case m.Question != nil && g.answer != nil && !slices.Contains(g.recent[:], id):
+	case m.Question != nil && m.Topic == "" && g.answer != nil && !slices.Contains(g.recent[:], id):
 		g.recent[g.oldest] = id
 		g.oldest = (g.oldest + 1) % len(g.recent)
 		select {
@@ -308,7 +328,7 @@ func (g *Group) serve() {
 		case <-g.life.Done():
 			return
 		case q := <-g.questions:
-			m := &message{Serial: q.Serial, Answers: true}
+			m := new(message)
 			m.Answer, _ = json.Marshal(g.answer(q.Question))
 			g.mu.Lock()
 			for _, known := range g.expected() {
@@ -317,12 +337,17 @@ func (g *Group) serve() {
 				}
 			}
 			g.mu.Unlock()
-			text, err := g.encode(m)
-			if err != nil { // The asker counts it as silent, without waiting.
-				m.Answer = nil
-				text, _ = g.encode(m)
-			}
-			q.via.publish(ownChannel(q.From), text)
+			g.reply(q, m)
 		}
 	}
+}
+
+func (g *Group) reply(q question, m *message) {
+	m.Serial, m.Answers = q.Serial, true
+	text, err := g.encode(m)
+	if err != nil { // The asker counts it as silent, without waiting.
+		m.Answer = nil
+		text, _ = g.encode(m)
+	}
+	q.via.publish(ownChannel(q.From), text)
 }

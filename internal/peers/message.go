@@ -32,6 +32,7 @@ type message struct {
 
 	Serial   uint64          `json:"serial,omitempty"` // the asker's, in both directions
 	Question json.RawMessage `json:"question,omitempty"`
+	Topic    string          `json:"topic,omitempty"` // of a question that is a Topic's
 	Answers  bool            `json:"answers,omitempty"`
 	Answer   json.RawMessage `json:"answer,omitempty"`
 	Knows    []Peer          `json:"knows,omitempty"`

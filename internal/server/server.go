@@ -183,6 +183,7 @@ func (s *server) startDataPlane(ctx context.Context) (err error) {
 		options.Loops = s.cfg.Loops
 		options.Counters = &s.counters
 		options.Accountant = accounting.Run
+		options.Peers = s.reports.Peers()
 	}
 	if s.cfg.Private != nil {
 		if s.privateAt, err = s.findPrivate(ctx, s.cfg.Private); err != nil {

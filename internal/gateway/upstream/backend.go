@@ -100,6 +100,9 @@ func (b *Backend) Close() {
 // Name returns the backend's name in the configuration.
 func (b *Backend) Name() string { return b.settings.Load().Name }
 
+// ID tells the backend from this process's others. Its name does not, since a reload may give that to another server.
+func (b *Backend) ID() string { return fmt.Sprintf("%p", b) }
+
 // Timeout returns how long a server may stay silent while it owes a reply.
 func (b *Backend) Timeout() time.Duration { return b.settings.Load().Timeout }
 

@@ -113,7 +113,7 @@ func (s *ServerInfo) unfit(clustered bool) error {
 }
 
 func settingsQuery() []string {
-	return strings.Fields(`CONFIG GET timeout save appendonly appendfsync notify-keyspace-events
+	return strings.Fields(`CONFIG GET timeout save appendonly appendfsync notify-keyspace-events slowlog-log-slower-than
 		hash-max-* list-max-* set-max-* zset-max-* stream-node-max-*`)
 }
 

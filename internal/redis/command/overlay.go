@@ -161,6 +161,9 @@ func (t *Table) classifyAnswered() {
 		acl|whoami config|get asking readonly readwrite cluster|*
 		client|id client|getname client|setname client|setinfo client|info client|list client|kill
 		client|unblock client|reply client|no-evict client|no-touch client|capa`)
+	const debugging = "monitor slowlog|get slowlog|len slowlog|reset"
+	t.class(Local, debugging)
+	t.each(debugging, func(s *Spec) { s.Flags |= Alone })
 	t.class(Plain, "cluster|keyslot cluster|help")
 	t.each(subscriptions+` pubsub|numpat auth hello
 		client|reply client|unblock client|no-touch client|list client|kill`, func(s *Spec) { s.Flags |= Alone })

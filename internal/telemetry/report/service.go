@@ -6,7 +6,6 @@ package report
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -91,10 +90,13 @@ func (s *Service) Apply(ctx context.Context, config Config) {
 	s.config.Store(&config)
 	dialers := map[string]peers.Dialer{}
 	for _, backend := range config.Backends {
-		dialers[fmt.Sprintf("%p", backend)] = backend.Open // A reload may give a name to another server.
+		dialers[backend.ID()] = backend.Open
 	}
 	s.peers.Use(ctx, dialers)
 }
+
+// Peers returns the process's group, in which each backend is named by its ID.
+func (s *Service) Peers() *peers.Group { return s.peers }
 
 // Close stops the service.
 func (s *Service) Close() {
