@@ -92,5 +92,6 @@ func play(t *testing.T, f redistest.Flavor, s setting, covered coverage) {
 			return
 		}
 	}
+	g.monitor()
 	g.quit()
 }
