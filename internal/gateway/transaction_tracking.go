@@ -47,6 +47,9 @@ func (q *queuedTracking) run(s *session) outcome {
 			q.first, q.shown = t.mode, t.mode.clone()
 		}
 		if refusal := t.check(args); refusal != "" {
+			if next, _ := parseTracking(args); next != nil && next.redirect != 0 {
+				return q.refuseRedirected(s, next.redirect, refusal)
+			}
 			q.note(resp.AppendError(nil, refusal), t.mode)
 			continue
 		}
@@ -65,6 +68,20 @@ func (q *queuedTracking) run(s *session) outcome {
 		return s.suspend(waitFeed)
 	}
 	return proceed
+}
+
+// refuseRedirected first looks for the target of a command that is wrong anyway: Redis reports a missing one before all else.
+func (q *queuedTracking) refuseRedirected(s *session, target int64, refusal string) outcome {
+	text := errNoTarget
+	s.visitPeers(func(peer *session) {
+		if peer.client.id == target {
+			text = refusal
+		}
+	}, func(out []byte) []byte {
+		q.note(resp.AppendError(nil, text), s.tracking.mode)
+		return out
+	})
+	return retryLater
 }
 
 func (q *queuedTracking) note(reply []byte, mode *trackingMode) {
