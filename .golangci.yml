@@ -90,6 +90,8 @@ linters:
           allow:
             - github.com/sublet/sublet/internal/gateway/upstream
             - github.com/sublet/sublet/internal/namespace/keyspace
+            - github.com/sublet/sublet/internal/namespace/settings
+            - github.com/sublet/sublet/internal/peers/placement
             - github.com/sublet/sublet/internal/redis/
             - github.com/sublet/sublet/internal/retry
           deny:
@@ -123,6 +125,7 @@ linters:
             - github.com/sublet/sublet/internal/namespace/
             - github.com/sublet/sublet/internal/ops/
             - github.com/sublet/sublet/internal/peers/placement
+            - github.com/sublet/sublet/internal/peers/tenants
             - github.com/sublet/sublet/internal/redis/
             - github.com/sublet/sublet/internal/retry
             - github.com/sublet/sublet/internal/telemetry/units

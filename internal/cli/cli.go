@@ -28,6 +28,7 @@ func Main(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root.AddCommand(workerCommand(configPath), invalidateCommand(configPath), deadLettersCommand(configPath))
 	root.AddCommand(keysCommand(configPath), purgeCommand(configPath), doctorCommand(configPath), demoCommand())
 	root.AddCommand(outboxCommand())
+	root.AddCommand(tenantCommand(configPath))
 	root.AddCommand(usageCommand(configPath), topCommand(configPath))
 	root.AddCommand(moveCommand(configPath), adoptCommand(configPath))
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {

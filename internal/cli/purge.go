@@ -10,11 +10,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sublet/sublet/internal/cli/term"
-	"github.com/sublet/sublet/internal/invalidation/worker"
 	"github.com/sublet/sublet/internal/ops/operator"
 	"github.com/sublet/sublet/internal/ops/purge"
-	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/server/config"
+	"github.com/sublet/sublet/internal/server/tenancy"
 	"github.com/sublet/sublet/internal/telemetry/audit"
 	"github.com/sublet/sublet/internal/telemetry/units"
 )
@@ -59,10 +58,7 @@ func purgeCommand(configPath *string) *cobra.Command {
 				Open: t.Open, Copies: t.Copies, Conn: t.conn,
 				Name: t.name, Policy: t.cfg.Directory.Policy(t.name), Pattern: pattern, Whole: len(args) == 1,
 			}
-			job.DropLetters = func(app *client.Conn) error {
-				rules := t.cfg.Invalidation()[t.name.AppName()].Rules
-				return worker.DropTenant(app, &rules, t.name.Tenant)
-			}
+			job.DropLetters = tenancy.LetterDropper(t.cfg, t.name)
 			return runPurge(cmd, t.cfg, job, opts)
 		})
 	}

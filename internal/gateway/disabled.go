@@ -1,11 +1,11 @@
 package gateway
 
-// A disabled tenant is shut to its app's login. The rules refuse its names; this file
+// A disabled or suspended tenant is shut to its app's login. The rules refuse its names; this file
 // covers what names no key, and what was under way when the tenant was disabled.
 
 // isShut reports whether one of the namespace's keys is a disabled tenant's.
 func (ns *namespace) isShut(key []byte) bool {
-	return len(ns.rules.Disabled) > 0 && ns.rules.Disabled[string(ns.locations.TenantOf(key))]
+	return ns.rules.ShutsAny() && ns.rules.Shuts(ns.locations.TenantOf(key))
 }
 
 // hasMore reports whether after has a tenant that before lacks.
@@ -21,7 +21,7 @@ func hasMore(after, before map[string]bool) bool {
 // shutOutDisabled ends a session's hold on the keys of tenants that have just been disabled.
 func (s *session) shutOutDisabled() {
 	for i := range s.out.pending.Len() {
-		if p := s.out.pending.At(i); p.blocks && p.counters != nil && s.ns.rules.Disabled[p.counters.Name.Tenant] {
+		if p := s.out.pending.At(i); p.blocks && p.counters != nil && s.ns.rules.Shuts([]byte(p.counters.Name.Tenant)) {
 			s.drop("it is blocked on the keys of a tenant that has been disabled")
 			return
 		}

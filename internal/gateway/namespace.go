@@ -20,6 +20,8 @@ import (
 	"github.com/sublet/sublet/internal/telemetry/counter"
 )
 
+const errStopped = "ERR the namespace is stopped: "
+
 // A namespace is what one thread's sessions of one login have in common.
 type namespace struct {
 	thread      *ioThread
@@ -77,6 +79,9 @@ type shard struct {
 // join returns the namespace of a login that the thread's snapshot admits, or else
 // why it has no room for another client.
 func (t *ioThread) join(name keyspace.Name, isOperator bool) (ns *namespace, refusal string) {
+	if fault := t.snapshot.directory.Policy(name).Assignments().Fault(); fault != nil && fault.Lost && name.Tenant != "" && !isOperator {
+		return nil, errStopped + fault.Reason
+	}
 	ns = t.namespacesOf(isOperator)[name]
 	if ns == nil {
 		ns = t.newNamespace(name, isOperator)
@@ -170,7 +175,9 @@ func (ns *namespace) locate() (moved bool) {
 		sites[at.PoolSet] = at
 		b := routing.Backend{Pools: at.PoolSet, Cluster: at.Shape().Cluster, Layout: t.snapshot.layout(name.AppName(), home), Spelling: ns.policy.Spelling()}
 		if err != nil {
-			b.Stopped = "ERR the namespace is stopped: " + err.Error()
+			b.Stopped = errStopped + err.Error()
+		} else if fault := ns.policy.Assignments().Fault(); fault != nil && !ns.isOperator {
+			b.Stopped = errStopped + fault.Reason
 		}
 		return b
 	}

@@ -46,6 +46,9 @@ func (a *Attachment) Copies(ctx context.Context, name keyspace.Name, visit func(
 
 // Detach ends the gateway.
 func (a *Attachment) Detach() {
+	if a.s.tenants != nil {
+		a.s.tenants.Close()
+	}
 	ended, end := context.WithCancel(context.Background())
 	end()
 	a.s.gateway.Shutdown(ended)

@@ -78,7 +78,7 @@ func (m *monitor) await(ctx context.Context, backend string) error {
 	case <-m.tried[backend]:
 	case <-ctx.Done():
 	}
-	return m.server.gateway.AwaitBackend(ctx, backend)
+	return m.server.awaitTenants(ctx, backend)
 }
 
 func (m *monitor) watch(ctx context.Context, name string, endpoint client.Endpoint) {

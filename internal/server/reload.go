@@ -9,6 +9,7 @@ import (
 
 	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/server/config"
+	"github.com/sublet/sublet/internal/server/tenancy"
 	"github.com/sublet/sublet/internal/telemetry/audit"
 )
 
@@ -45,6 +46,10 @@ func (s *server) tryReload(ctx context.Context) error {
 			return err
 		}
 	}
+	if err := tenancy.CheckReload(s.cfg, cfg); err != nil {
+		return err
+	}
+	s.assignTenants(cfg)
 	if err := s.checkSharers(cfg); err != nil {
 		return err
 	}
@@ -135,6 +140,8 @@ func (s *server) apply(ctx context.Context, cfg *config.Config, bound *boundSock
 	// change before it. New listeners may name new apps, so they open after it.
 	s.updateListeners(cfg)
 	s.applyToGateway(cfg)
+	s.followTenants(cfg)
+	s.awaitNewTenants(ctx, cfg)
 	s.applyToReports(ctx, cfg, 0)
 	s.monitor = s.startMonitor(cfg, s.monitor.after(found))
 	s.worker.Apply(cfg.Invalidation())
@@ -147,6 +154,8 @@ func needsRestart(old, next *config.Config) error {
 	switch {
 	case old.Loops != next.Loops:
 		return errors.New("changing `loops` needs a restart")
+	case old.StateDir != next.StateDir:
+		return errors.New("changing `state_dir` needs a restart")
 	case (old.Private == nil) != (next.Private == nil):
 		return errors.New("changing between the private Redis and `backends` needs a restart")
 	case old.Private != nil && *old.Private != *next.Private:

@@ -25,7 +25,7 @@ func (s *server) applyToReports(ctx context.Context, cfg *config.Config, wait ti
 		policy := cfg.Directory.Policy(app.Name)
 		_, invalidated := invalidation[app.Name]
 		next.Apps = append(next.Apps, report.App{
-			Login: app.Name.String(), Limits: policy.Limits(), Layout: policy.Layout(true), Ephemeral: app.Ephemeral, Invalidated: invalidated,
+			Login: app.Name.String(), Limits: policy.Limits(), State: policy.State, Layout: policy.Layout(true), Ephemeral: app.Ephemeral, Invalidated: invalidated,
 		})
 	}
 	ctx, cancel := context.WithTimeout(ctx, wait)

@@ -21,10 +21,12 @@ import (
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/ops/migrate"
 	"github.com/sublet/sublet/internal/ops/operator"
+	"github.com/sublet/sublet/internal/peers/tenants"
 	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/supervisor"
 	"github.com/sublet/sublet/internal/retry"
 	"github.com/sublet/sublet/internal/server/config"
+	"github.com/sublet/sublet/internal/server/tenancy"
 	"github.com/sublet/sublet/internal/telemetry/audit"
 	"github.com/sublet/sublet/internal/telemetry/counter"
 	"github.com/sublet/sublet/internal/telemetry/report"
@@ -85,6 +87,8 @@ type server struct {
 	reports    *report.Service
 	monitor    *monitor
 	control    *control
+	tenants    *tenants.Store
+	tenancy    atomic.Pointer[tenancy.Service]
 	audit      *audit.Log
 	adminTerms atomic.Pointer[config.Admin] // for the admin listener's goroutines
 	identity   atomic.Pointer[identity]
@@ -108,6 +112,7 @@ func Run(ctx context.Context, opts Options) error {
 	s.worker = worker.New(worker.Options{Redis: s.operate, Meters: &s.counters, Logger: s.Logger, OnlyWatch: s.Role == OnlyGateway})
 	s.audit = audit.New(cfg.Audit.File, s.Logger)
 	s.identity.Store(s.identify(cfg))
+	s.openTenants(tenants.Keep)
 	s.startReports()
 	defer s.close()
 	if err := s.start(stopping); err != nil {
@@ -158,7 +163,9 @@ func (s *server) start(ctx context.Context) error {
 		bound.close()
 		return err
 	}
+	s.assignTenants(s.cfg)
 	s.applyToGateway(s.cfg)
+	s.followTenants(s.cfg)
 	s.applyToReports(ctx, s.cfg, 0)
 	s.monitor = s.startMonitor(s.cfg, nil)
 	awaitBackends(ctx, s.cfg, patience, s.monitor.await)
@@ -256,6 +263,7 @@ func (s *server) close() {
 	}
 	s.admin.close()
 	s.serving.Wait()
+	s.tenants.Close()
 	s.audit.Close()
 	if phase(s.phase.Load()) == draining {
 		s.Logger.Info("stopped")
@@ -276,6 +284,7 @@ func (s *server) ready() error {
 		case err != nil:
 			return errors.New("a backend is down")
 		}
+		return s.tenantsReady()
 	}
 	return nil
 }

@@ -65,7 +65,7 @@ func (r *Request) check(directory *settings.Directory) (keyspace.Name, error) {
 		return name, errors.New("say what to delete: keys, tags, or all")
 	}
 	rules := directory.Policy(name).Rules(name)
-	rules.Disabled = nil // That binds the app, and not its operators.
+	rules.Disabled, rules.Assignments = nil, nil // That binds the app, and not its operators.
 	for _, key := range r.Keys {
 		if r.Tenant != "" {
 			break

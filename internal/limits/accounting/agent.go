@@ -213,6 +213,9 @@ func (a *agent) step() (time.Duration, error) {
 		a.version, a.resendConfig = version, true
 		a.changes++
 	}
+	if tenants := a.controller.Reassigned(); a.leader != nil {
+		a.leader.reassign(tenants)
+	}
 	if err := a.beatIfDue(); err != nil {
 		return 0, err
 	}

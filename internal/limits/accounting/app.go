@@ -102,6 +102,7 @@ func (l *leader) gatherConfigs() map[string][]admission.App {
 	add := func(apps map[string]admission.App) {
 		for login, config := range apps {
 			all := configs[login]
+			config.Assignments = own[login].Assignments
 			if len(all) == 0 || !reflect.DeepEqual(all[0], config) {
 				configs[login] = append(all, config)
 			}
@@ -153,9 +154,7 @@ func (l *leader) configureApp(a *app, configs []admission.App) {
 	})
 	requeue := false
 	for _, acct := range a.list {
-		before := acct.limits
-		acct.limits = l.limitsOf(acct)
-		requeue = requeue || before.Eviction != acct.limits.Eviction || !slices.Equal(before.Keep, acct.limits.Keep)
+		requeue = l.renewLimits(acct) || requeue
 		for gateway := range acct.overheads {
 			if _, lives := l.versions[gateway]; !lives {
 				delete(acct.overheads, gateway)
@@ -168,9 +167,40 @@ func (l *leader) configureApp(a *app, configs []admission.App) {
 	}
 }
 
+// renewLimits reports whether other keys of the account may be evicted under its limits as they are now.
+func (l *leader) renewLimits(acct *account) (requeue bool) {
+	before := acct.limits
+	acct.limits = l.limitsOf(acct)
+	return before.Eviction != acct.limits.Eviction || !slices.Equal(before.Keep, acct.limits.Keep)
+}
+
+// reassign is configure for a few tenants.
+func (l *leader) reassign(tenants []keyspace.Name) {
+	requeue := map[*account]bool{}
+	for _, name := range tenants {
+		a := l.apps[name.AppName().Stems()[0]]
+		if a == nil || a.accounts[name.Tenant] == nil {
+			continue
+		}
+		acct := a.accounts[name.Tenant]
+		if l.renewLimits(acct) && acct.entries > 0 {
+			requeue[acct] = true
+		}
+		l.note(acct)
+		l.unfinished = true
+	}
+	if len(requeue) > 0 {
+		l.requeue(func(acct *account) bool { return requeue[acct] })
+	}
+}
+
 // requeueApps queues again, in the order of their use, those keys of some apps that may be evicted.
 func (l *leader) requeueApps(which func(*app) bool) {
-	for i := range l.ledger.byStamp(func(e *entry) bool { return which(l.accounts[e.account].app) }) {
+	l.requeue(func(acct *account) bool { return which(acct.app) })
+}
+
+func (l *leader) requeue(which func(*account) bool) {
+	for i := range l.ledger.byStamp(func(e *entry) bool { return which(l.accounts[e.account]) }) {
 		l.ledger.unqueue(&l.accounts[l.ledger.at(i).account].queue, i)
 		l.classify(i)
 	}
@@ -193,7 +223,10 @@ func (l *leader) limitsOf(acct *account) (limits settings.Limits) {
 			limits.Eviction = settings.NoEviction
 		}
 	}
-	if !l.canEvict {
+	// A leader whose own config lacks the app cannot know a tenant's plan.
+	first := &acct.app.configs[0]
+	unknown := first.Assignments == nil && first.Assigned != nil && acct.name.Tenant != ""
+	if !l.canEvict || unknown {
 		limits.Eviction = settings.NoEviction
 	}
 	acct.whole = limits.Memory

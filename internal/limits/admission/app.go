@@ -18,6 +18,8 @@ type App struct {
 	Layout keyspace.Layout `json:"layout,omitempty"`
 	Absent bool            `json:"absent,omitempty"`
 	Except []string        `json:"except,omitempty"`
+	// OnlyRates is for a controller that counts only ops and connections.
+	OnlyRates bool `json:"only_rates,omitempty"`
 }
 
 // Space returns how the keys of one of the app's namespaces are named on the backend.
@@ -26,6 +28,9 @@ func (a *App) Space(name keyspace.Name) keyspace.Space { return name.In(a.Layout
 // Of is AppLimits.Of, but the keys of a tenant that does not live here are never evicted.
 func (a *App) Of(tenant string) settings.Limits {
 	limits := a.AppLimits.Of(tenant)
+	if a.OnlyRates {
+		return rates(limits)
+	}
 	if !a.Lives(tenant) {
 		limits.Memory, limits.Eviction = 0, settings.NoEviction
 	}

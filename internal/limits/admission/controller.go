@@ -50,6 +50,8 @@ type Controller struct {
 	held     int64 // what the waiters have been admitted, and have not sent
 	hints    map[string]struct{}
 	names    []byte // see Names
+
+	reassigned []keyspace.Name
 }
 
 // A Waiter is told when a write that had to wait should try again.

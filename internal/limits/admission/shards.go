@@ -32,18 +32,28 @@ func (ctl *Controller) Retire() {
 // ConfigureFront is Configure for a controller that counts only ops and connections.
 func (ctl *Controller) ConfigureFront(apps map[keyspace.Name]App) {
 	front := map[keyspace.Name]App{}
-	rates := func(l settings.Limits) settings.Limits {
-		return settings.Limits{Ops: l.Ops, Connections: l.Connections}
-	}
 	for name, a := range apps {
-		f := settings.AppLimits{Limits: rates(a.Limits), Tenanted: a.Tenanted, Tenants: rates(a.Tenants), Overrides: map[string]settings.Limits{}}
-		for tenant, own := range a.Overrides {
-			f.Overrides[tenant] = rates(own)
+		f := settings.AppLimits{Limits: rates(a.Limits), Tenanted: a.Tenanted, Tenants: rates(a.Tenants)}
+		f.Overrides, f.Plans, f.Planned, f.Assignments = allRates(a.Overrides), allRates(a.Plans), a.Planned, a.Assignments
+		for _, kind := range a.Assigned {
+			f.Assigned = append(f.Assigned, rates(kind))
 		}
-		front[name] = App{AppLimits: f}
+		front[name] = App{AppLimits: f, OnlyRates: true}
 	}
 	ctl.front.Store(true)
 	ctl.Configure(front)
+}
+
+func rates(l settings.Limits) settings.Limits {
+	return settings.Limits{Ops: l.Ops, Connections: l.Connections}
+}
+
+func allRates(all map[string]settings.Limits) map[string]settings.Limits {
+	only := map[string]settings.Limits{}
+	for name, limits := range all {
+		only[name] = rates(limits)
+	}
+	return only
 }
 
 // Front reports whether the controller counts only ops and connections.

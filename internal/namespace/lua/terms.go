@@ -1,6 +1,7 @@
 package lua
 
 import (
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -39,6 +40,10 @@ type Terms struct {
 	prefixes int
 }
 
+// maxSuspended is how many suspended tenants go along with a script that declares no tenant's key.
+// Beyond that, such a script may touch no tenant.
+const maxSuspended = 1000
+
 // A Pin is what a script must know when its server has only some of the login's keys.
 type Pin struct {
 	// Stem, if set, is the lead, id and end with which all its names must start. The prefix stands for it.
@@ -70,7 +75,11 @@ func NewTerms(rules *settings.Rules, denies func(*command.Spec) bool, elsewhere 
 		t.denied += " t:" + tenant + " "
 	}
 	var disabled strings.Builder
-	for tenant := range rules.Disabled {
+	suspended := []string{"*"}
+	if rules.Assignments.Suspensions() <= maxSuspended {
+		suspended = rules.Assignments.Suspended()
+	}
+	for _, tenant := range slices.AppendSeq(suspended, maps.Keys(rules.Disabled)) {
 		disabled.WriteString(" t:" + tenant + " disabled ")
 	}
 	t.disabled = disabled.String()

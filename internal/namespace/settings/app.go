@@ -4,6 +4,7 @@
 package settings
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -41,6 +42,7 @@ type Tenants struct {
 	Key          keyspace.Spelling // as written; see App.Spelling
 	Shared       []string          // prefixes that the app login may use beside its tenants'
 	Limits       Limits            // of each by itself
+	Plans        map[string]Limits // by name
 	Overrides    map[string]Override
 
 	AllowUnmatched bool     // a name that is neither shared nor a tenant's is the app's own
@@ -52,7 +54,8 @@ type Override struct {
 	Passwords []string // replace the derived password
 	Disabled  bool
 	Backend   string // if not its app's
-	Limits    Limits // a zero field is inherited from Tenants.Limits
+	Plan      string
+	Limits    Limits // a zero field is inherited from the plan, and then from Tenants.Limits
 }
 
 // Spelling returns how the app's keys name their tenants, and which names are no tenant's. The
@@ -78,7 +81,11 @@ func (a *App) AllLimits() AppLimits {
 	}
 	all.Spelling = a.Spelling()
 	all.Tenanted, all.Tenants, all.Overrides = true, a.Tenants.Limits, map[string]Limits{}
+	all.Plans, all.Planned = a.Tenants.Plans, map[string]string{}
 	for tenant, override := range a.Tenants.Overrides {
+		if override.Plan != "" {
+			all.Planned[tenant] = override.Plan
+		}
 		if !reflect.ValueOf(override.Limits).IsZero() {
 			all.Overrides[tenant] = override.Limits
 		}
@@ -119,10 +126,37 @@ func (t *Tenants) check() error {
 	for _, entry := range t.Span {
 		errs = append(errs, CheckSpan(entry))
 	}
+	for name, plan := range t.Plans {
+		errs = append(errs, CheckPlanName(name), plan.Check(t.Limits.Eviction))
+	}
 	for _, override := range t.Overrides {
-		errs = append(errs, override.Limits.Check(t.Limits.Eviction))
+		errs = append(errs, CheckPlan(t.Plans, override.Plan), override.Limits.Check(t.EvictionUnder(override.Plan)))
 	}
 	return errors.Join(errs...)
+}
+
+// EvictionUnder returns the policy that a tenant inherits on a plan, or on none.
+func (t *Tenants) EvictionUnder(plan string) Eviction {
+	return cmp.Or(t.Plans[plan].Eviction, t.Limits.Eviction)
+}
+
+// CheckPlanName reports what is wrong with the name of an entry of Tenants.Plans.
+func CheckPlanName(name string) error {
+	if !keyspace.ValidPart([]byte(name)) {
+		return errors.New("a plan's name is 1 to 64 letters, digits, _ or -")
+	}
+	return nil
+}
+
+// CheckPlan reports whether a tenant cannot be given a plan. An empty name stands for none.
+func CheckPlan(plans map[string]Limits, name string) error {
+	switch _, known := plans[name]; {
+	case known || name == "":
+		return nil
+	case len(plans) == 0:
+		return errors.New("the app has no plans: add some under tenants.plans")
+	}
+	return fmt.Errorf("no such plan; the app's tenants.plans are %s", strings.Join(slices.Sorted(maps.Keys(plans)), ", "))
 }
 
 // checkOverrides reports an entry of Tenants.Overrides that can name no tenant.

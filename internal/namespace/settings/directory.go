@@ -38,6 +38,20 @@ func NewDirectory(apps []App) (*Directory, error) {
 	return d, nil
 }
 
+// With returns the directory with the assignments of each app that has tenants.
+func (d *Directory) With(assignments func(app keyspace.Name) *Assignments) *Directory {
+	next := &Directory{apps: maps.Clone(d.apps)}
+	for name, policy := range d.apps {
+		if policy.Tenanted() {
+			with := *policy
+			with.limits.Assignments = assignments(name)
+			with.pool.Assignments = with.limits.Assignments
+			next.apps[name] = &with
+		}
+	}
+	return next
+}
+
 // Policy returns the rules of the app that name is or belongs to, or nil.
 func (d *Directory) Policy(name keyspace.Name) *Policy { return d.apps[name.AppName()] }
 
@@ -145,6 +159,8 @@ func (d *Directory) passwords(name keyspace.Name) ([]string, error) {
 	switch override := policy.app.Tenants.Overrides[name.Tenant]; {
 	case override.Disabled:
 		return nil, errors.New("the tenant is disabled")
+	case policy.Assignments().Of(name.Tenant).Suspended:
+		return nil, errors.New("the tenant is suspended")
 	case len(override.Passwords) > 0:
 		return override.Passwords, nil
 	case policy.app.Tenants.Secret == "":

@@ -64,6 +64,29 @@ func (l Limits) Check(inherited Eviction) error {
 	return errors.Join(errs...)
 }
 
+// over returns the limits with what they inherit from others.
+func (l Limits) over(base Limits) Limits {
+	return Limits{
+		Memory:      cmp.Or(l.Memory, base.Memory),
+		Eviction:    cmp.Or(l.Eviction, base.Eviction),
+		Keep:        slices.Concat(base.Keep, l.Keep),
+		Ops:         cmp.Or(l.Ops, base.Ops),
+		Connections: cmp.Or(l.Connections, base.Connections),
+	}
+}
+
+// kind returns limits that bound the same things, with no matter how much.
+func (l Limits) kind() Limits {
+	kind := Limits{Memory: min(l.Memory, 1), Eviction: l.Eviction, Ops: min(l.Ops, 1)}
+	if len(l.Keep) > 0 {
+		kind.Keep = []string{"*"}
+	}
+	return kind
+}
+
+// missingPlan stands for a plan that the config lacks. That may have protected the tenant's keys.
+func missingPlan() Limits { return Limits{Eviction: NoEviction} }
+
 // CheckPattern reports what is wrong with a pattern of keys.
 func CheckPattern(pattern string) error {
 	if pattern == "" || len(pattern) > 1024 {
@@ -96,6 +119,12 @@ type AppLimits struct {
 	Overrides map[string]Limits `json:"overrides,omitempty"`
 	Needs     Needs             `json:"needs"`
 
+	Plans   map[string]Limits `json:"plans,omitzero"`
+	Planned map[string]string `json:"planned,omitzero"` // the plans that overrides name
+	// Each gateway reads the Assignments for itself. Assigned has an example of each kind of limits in them.
+	Assignments *Assignments `json:"-"`
+	Assigned    []Limits     `json:"assigned,omitempty"`
+
 	Spelling keyspace.Spelling `json:"key,omitzero"`
 
 	Invalidates bool     `json:"invalidates,omitempty"`
@@ -119,14 +148,32 @@ func (a AppLimits) Of(tenant string) Limits {
 	case tenant == "":
 		return Limits{Eviction: a.Limits.Eviction, Keep: a.ownKeep()}
 	}
-	own := a.Overrides[tenant]
-	return Limits{
-		Memory:      cmp.Or(own.Memory, a.Tenants.Memory),
-		Eviction:    cmp.Or(own.Eviction, a.Tenants.Eviction, a.Limits.Eviction),
-		Keep:        slices.Concat(a.Limits.Keep, a.Tenants.Keep, own.Keep),
-		Ops:         cmp.Or(own.Ops, a.Tenants.Ops),
-		Connections: cmp.Or(own.Connections, a.Tenants.Connections),
+	limits := a.Tenants.over(Limits{Eviction: a.Limits.Eviction, Keep: a.Limits.Keep})
+	assigned := a.Assignments.Of(tenant)
+	if assigned.Plan == "" {
+		limits = a.Overrides[tenant].over(a.Plans[a.Planned[tenant]].over(limits))
+	} else {
+		plan, known := a.Plans[assigned.Plan]
+		if !known {
+			plan = missingPlan()
+		}
+		limits = plan.over(a.Overrides[tenant].over(limits))
 	}
+	if assigned.Limits != nil {
+		limits = assigned.Limits.over(limits)
+	}
+	return limits
+}
+
+// PlanOf returns the name of a tenant's plan, or "".
+func (a AppLimits) PlanOf(tenant string) string {
+	return cmp.Or(a.Assignments.Of(tenant).Plan, a.Planned[tenant])
+}
+
+// SetApart reports whether a tenant's limits may differ from the usual ones.
+func (a AppLimits) SetApart(tenant string) bool {
+	_, overridden := a.Overrides[tenant]
+	return overridden || a.PlanOf(tenant) != "" || a.Assignments.Of(tenant).Limits != nil
 }
 
 func (a AppLimits) ownKeep() []string {
@@ -155,7 +202,12 @@ func (a AppLimits) AnyTenant(test func(Limits) bool) bool {
 			return true
 		}
 	}
-	return test(a.Tenants)
+	for _, limits := range a.Plans {
+		if test(limits) {
+			return true
+		}
+	}
+	return test(a.Tenants) || slices.ContainsFunc(a.Assigned, test)
 }
 
 // Any is AnyTenant for the app's own limits too.

@@ -43,7 +43,28 @@ func (p *Policy) Backend() string { return p.app.Backend }
 func (p *Policy) Tenanted() bool { return p.app.Tenants != nil }
 
 // Limits returns the app's limits.
-func (p *Policy) Limits() AppLimits { return p.limits }
+func (p *Policy) Limits() AppLimits {
+	limits := p.limits
+	limits.Assigned = limits.Assignments.kindsUnder(limits.Plans)
+	return limits
+}
+
+// Assignments returns what has been set for the app's tenants outside the config.
+func (p *Policy) Assignments() *Assignments { return p.limits.Assignments }
+
+// State returns the word for whether one of the app's tenants is served: active, suspended or disabled.
+func (p *Policy) State(tenant string) string {
+	switch {
+	case p.pool.Disabled[tenant]:
+		return "disabled"
+	case p.Assignments().Of(tenant).Suspended:
+		return "suspended"
+	}
+	return "active"
+}
+
+// Tenants returns what the config says of the app's tenants, or nil. It must not be modified.
+func (p *Policy) Tenants() *Tenants { return p.app.Tenants }
 
 // Layout returns how the app's keys are named on a backend.
 func (p *Policy) Layout(cluster bool) keyspace.Layout {

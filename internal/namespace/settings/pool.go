@@ -24,8 +24,9 @@ func CheckSpan(entry string) error {
 type PoolRules struct {
 	// AllowUnmatched makes the names that Unmatched finds the app's own.
 	AllowUnmatched bool
-	// Disabled are the tenants whose names are refused.
-	Disabled map[string]bool
+	// Disabled are the tenants whose names are refused, as are those of any that Assignments suspend.
+	Disabled    map[string]bool
+	Assignments *Assignments
 
 	span []*command.Spec
 }
@@ -49,10 +50,21 @@ func newPoolRules(t *Tenants) PoolRules {
 // Spans reports whether a command may run across tenants.
 func (r *PoolRules) Spans(spec *command.Spec) bool { return slices.Contains(r.span, spec) }
 
-// CheckEnabled returns an error for a tenant that is disabled.
+// Shuts reports whether a tenant is disabled or suspended.
+func (r *PoolRules) Shuts(tenant []byte) bool {
+	return r.Disabled[string(tenant)] || r.Assignments.Suspends(tenant)
+}
+
+// ShutsAny reports whether any tenant is.
+func (r *PoolRules) ShutsAny() bool { return len(r.Disabled) > 0 || r.Assignments.Suspensions() > 0 }
+
+// CheckEnabled returns an error for a tenant that is disabled or suspended.
 func (r *PoolRules) CheckEnabled(tenant []byte) error {
 	if r.Disabled[string(tenant)] {
 		return fmt.Errorf("the tenant %s is disabled", tenant)
+	}
+	if r.Assignments.Suspends(tenant) {
+		return fmt.Errorf("the tenant %s is disabled: it has been suspended", tenant)
 	}
 	return nil
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/peers/placement"
+	"github.com/sublet/sublet/internal/peers/tenants"
 	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/hashslot"
 	"github.com/sublet/sublet/internal/retry"
@@ -127,6 +128,11 @@ func (m *mover) begin() (err error) {
 	p := m.plan
 	if err := m.claimNames(p.target); err != nil {
 		return err
+	}
+	if m.policy.Tenanted() {
+		if err := tenants.Copy(m.name.AppName(), placement.Through(p.source.Client), placement.Through(p.target.Client)); err != nil {
+			return fmt.Errorf("copy the tenants' settings: %w", err)
+		}
 	}
 	record := placement.Record{From: p.From, To: p.To, Before: m.Own(), After: m.after(p.To), Staying: strings.Join(p.Staying, " "), Mover: m.token}
 	if m.move, err = placement.Begin(m.name, p.last, record, p.source.Client, p.target.Client); err != nil {

@@ -14,6 +14,7 @@ import (
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/peers/placement"
+	"github.com/sublet/sublet/internal/peers/tenants"
 	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/hashslot"
 )
@@ -98,7 +99,19 @@ func Open(ctx context.Context, settings Settings, name keyspace.Name) (*Namespac
 	}
 	connecting.Wait()
 	n.readRecords()
+	n.settings.Directory = settings.Directory.With(n.readAssignments)
+	n.policy = n.settings.Directory.Policy(name)
 	return n, nil
+}
+
+// readAssignments lets a job heed the plans of its own app's tenants. Where those cannot be read, it has the config's limits.
+func (n *Namespace) readAssignments(app keyspace.Name) *settings.Assignments {
+	home, err := n.backend(n.homeOf(app))
+	if app != n.name.AppName() || err != nil {
+		return nil
+	}
+	assignments, _ := tenants.Read(app, placement.Through(home.Client))
+	return assignments
 }
 
 // Close closes all connections.

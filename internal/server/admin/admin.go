@@ -26,6 +26,7 @@ type Options struct {
 	Metrics    http.Handler
 	Reports    *report.Service
 	Invalidate Invalidator
+	Tenants    Tenants
 	Logger     *slog.Logger
 }
 
@@ -38,6 +39,9 @@ func NewServer(opts Options) *http.Server {
 	mux.Handle("POST /api/v1/invalidate", requireToken(opts.Tokens, opts.Invalidate))
 	for path, read := range reportRoutes(opts.Reports) {
 		mux.Handle("GET "+path, requireToken(opts.Tokens, read))
+	}
+	for pattern, call := range opts.Tenants.routes() {
+		mux.Handle(pattern, requireToken(opts.Tokens, call))
 	}
 	for pattern, file := range dashboard.Routes() {
 		mux.Handle(pattern, file)

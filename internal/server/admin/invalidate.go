@@ -28,21 +28,32 @@ func writeJSON(w http.ResponseWriter, status int, body any) {
 	_ = json.NewEncoder(w).Encode(body)
 }
 
+// decodeOnly reads a body that is one JSON value, with no unknown field.
+func decodeOnly(body io.Reader, into any) error {
+	decoder := json.NewDecoder(body)
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(into); err != nil {
+		return err
+	}
+	if _, end := decoder.Token(); !errors.Is(end, io.EOF) {
+		return errors.New("something follows it")
+	}
+	return nil
+}
+
+// liftDeadlines is for a pass over many keys, which takes as long as it takes.
+func liftDeadlines(w http.ResponseWriter) {
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Time{})
+	_ = http.NewResponseController(w).SetReadDeadline(time.Time{})
+}
+
 func (run Invalidator) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	var request immediate.Request
-	decoder := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxBody))
-	decoder.DisallowUnknownFields()
-	err := decoder.Decode(&request)
-	if _, end := decoder.Token(); err == nil && !errors.Is(end, io.EOF) {
-		err = errors.New("something follows it")
-	}
-	if err != nil {
+	if err := decodeOnly(http.MaxBytesReader(w, r.Body, maxBody), &request); err != nil {
 		writeJSON(w, http.StatusBadRequest, errorBody{"the body must be one JSON object of at most 8 MiB, with app, and any of tenant, keys, tags, db and all: " + err.Error()})
 		return
 	}
-	// A pass over many keys takes as long as it takes.
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Time{})
-	_ = http.NewResponseController(w).SetReadDeadline(time.Time{})
+	liftDeadlines(w)
 	switch result, err := run(r.Context(), request); {
 	case errors.As(err, new(immediate.RequestError)):
 		writeJSON(w, http.StatusBadRequest, errorBody{err.Error()})

@@ -152,18 +152,22 @@ func (c *Config) tenants(v value) (*settings.Tenants, error) {
 	if key := v.children()["key"]; key.present() { // The shared prefixes depend on it. Its faults are reported in order, below.
 		t.Key, _ = key.spelling()
 	}
-	var overrides value
+	var plans, overrides value
 	err := v.fields(fields{
 		"secret":    func(v value) error { return v.secrets(t) },
 		"shared":    into(&t.Shared, listOf(looksSeveral, t.CheckShared)),
 		"key":       into(&t.Key, value.spelling),
 		"unmatched": into(&t.AllowUnmatched, value.allows),
 		"span":      into(&t.Span, listOf(looksSeveral, settings.CheckSpan)),
+		"plans":     later(&plans),
 		"overrides": later(&overrides),
 		"limits":    into(&t.Limits, limitsUnder("")),
 	}, "secret")
+	if err == nil && plans.present() {
+		t.Plans, err = plans.plans(t.Limits.Eviction)
+	}
 	if err == nil && overrides.present() {
-		t.Overrides, err = c.overrides(overrides, t.Key.Reserve(t.Shared...), t.Limits.Eviction)
+		t.Overrides, err = c.overrides(overrides, t)
 	}
 	return t, err
 }
@@ -203,19 +207,25 @@ func (v value) spelling() (keyspace.Spelling, error) {
 	return spelling, nil
 }
 
-func (c *Config) overrides(v value, spelling keyspace.Spelling, inherited settings.Eviction) (map[string]settings.Override, error) {
+func (c *Config) overrides(v value, t *settings.Tenants) (map[string]settings.Override, error) {
+	spelling := t.Key.Reserve(t.Shared...)
 	overrides := map[string]settings.Override{}
 	return overrides, v.entries(func(name string, entry value) error {
 		if err := spelling.Check(name); err != nil {
 			return entry.errorf("%v", err)
 		}
 		var o settings.Override
+		var limits value
 		err := entry.fields(fields{
 			"password": into(&o.Passwords, value.passwords),
 			"backend":  into(&o.Backend, c.backendName),
 			"disabled": into(&o.Disabled, value.boolean),
-			"limits":   into(&o.Limits, limitsUnder(inherited)),
+			"plan":     into(&o.Plan, planAmong(t.Plans)),
+			"limits":   later(&limits),
 		})
+		if err == nil && limits.present() {
+			o.Limits, err = limitsUnder(t.EvictionUnder(o.Plan))(limits)
+		}
 		overrides[name] = o
 		return err
 	})

@@ -62,6 +62,7 @@ type Config struct {
 	Buffers   int64
 	ReadCache readcache.Config
 	Digests   Digests
+	StateDir  string // as written; see StateDirs
 }
 
 // Admin describes the HTTP listener. There is none if Listen is zero.
@@ -133,17 +134,18 @@ func (v value) config() (*Config, error) {
 	}
 	var listen, serverTLS, admin, backends, private, apps value
 	err := v.fields(fields{
-		"version":  func(value) error { return nil },
-		"listen":   later(&listen),
-		"tls":      later(&serverTLS),
-		"admin":    later(&admin),
-		"backends": later(&backends),
-		"private":  later(&private),
-		"apps":     later(&apps),
-		"loops":    into(&c.Loops, between(1, maxLoops)),
-		"buffers":  into(&c.Buffers, sizeFrom(minBuffers)),
-		"timeouts": c.Timeouts.read,
-		"audit":    c.Audit.read,
+		"version":   func(value) error { return nil },
+		"listen":    later(&listen),
+		"tls":       later(&serverTLS),
+		"admin":     later(&admin),
+		"backends":  later(&backends),
+		"private":   later(&private),
+		"apps":      later(&apps),
+		"loops":     into(&c.Loops, between(1, maxLoops)),
+		"buffers":   into(&c.Buffers, sizeFrom(minBuffers)),
+		"timeouts":  c.Timeouts.read,
+		"state_dir": into(&c.StateDir, value.filePath),
+		"audit":     c.Audit.read,
 
 		"read_cache":           into(&c.ReadCache.Bytes, value.readCacheSize),
 		"read_cache_min_reads": into(&c.ReadCache.MinReads, between(1, maxMinReads)),

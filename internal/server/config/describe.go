@@ -32,6 +32,7 @@ type Description struct {
 	Loops         int                           `json:"loops"`
 	Timeouts      map[string]float64            `json:"timeouts"`
 	Buffers       int64                         `json:"buffers"`
+	StateDir      string                        `json:"state_dir,omitempty"`
 
 	ReadCache         int64 `json:"read_cache"`
 	ReadCacheMinReads int   `json:"read_cache_min_reads"`
@@ -95,6 +96,7 @@ type tenantsDescription struct {
 	Key            string                         `json:"key"`
 	Shared         []string                       `json:"shared,omitempty"`
 	Limits         settings.Limits                `json:"limits"`
+	Plans          map[string]settings.Limits     `json:"plans,omitempty"`
 	Overrides      []string                       `json:"overrides,omitempty"`
 	AllowUnmatched bool                           `json:"allow_unmatched,omitempty"`
 	Span           []string                       `json:"span,omitempty"`
@@ -104,6 +106,7 @@ type tenantsDescription struct {
 
 type overrideDescription struct {
 	Backend     string          `json:"backend,omitempty"`
+	Plan        string          `json:"plan,omitempty"`
 	OwnPassword bool            `json:"own_password,omitempty"`
 	Limits      settings.Limits `json:"limits"` // with what they inherit
 }
@@ -139,7 +142,7 @@ type ruleDescription struct {
 // Describe returns what may be shown of the configuration.
 func (c *Config) Describe() *Description {
 	d := &Description{
-		Listen: c.Listen.String(), TLS: c.TLS != nil, Admin: c.Admin.Listen.String(), Loops: c.Loops, Buffers: c.Buffers,
+		Listen: c.Listen.String(), TLS: c.TLS != nil, Admin: c.Admin.Listen.String(), Loops: c.Loops, Buffers: c.Buffers, StateDir: c.StateDir,
 		Audit: c.Audit.File, ReadCache: c.ReadCache.Bytes, ReadCacheMinReads: c.ReadCache.MinReads,
 		ClientCA: asksForCertificate(c.TLS), AdminTLS: c.Admin.TLS != nil, AdminClientCA: asksForCertificate(c.Admin.TLS),
 		Backends: map[string]backendDescription{}, Apps: map[string]appDescription{},
@@ -215,11 +218,11 @@ func (app *App) describe() appDescription {
 func (app *App) describeTenants() *tenantsDescription {
 	t, limits := app.Tenants, app.AllLimits()
 	d := &tenantsDescription{Key: t.Key.Template(), Shared: t.Shared, Limits: t.Limits, Overrides: slices.Sorted(maps.Keys(t.Overrides)), Overridden: map[string]overrideDescription{}}
-	d.AllowUnmatched, d.Span = t.AllowUnmatched, t.Span
+	d.AllowUnmatched, d.Span, d.Plans = t.AllowUnmatched, t.Span, t.Plans
 	d.Limits.Eviction = cmp.Or(t.Limits.Eviction, app.Limits.Eviction)
 	for _, name := range d.Overrides {
 		o := t.Overrides[name]
-		d.Overridden[name] = overrideDescription{Backend: o.Backend, OwnPassword: len(o.Passwords) > 0, Limits: limits.Of(name)}
+		d.Overridden[name] = overrideDescription{Backend: o.Backend, Plan: o.Plan, OwnPassword: len(o.Passwords) > 0, Limits: limits.Of(name)}
 		if o.Disabled {
 			d.Disabled = append(d.Disabled, name)
 		}

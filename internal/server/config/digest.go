@@ -34,8 +34,8 @@ func (v value) digests(c *Config) Digests {
 	shown.Listen, shown.TLS, shown.Admin, shown.Loops, shown.Buffers = "", false, "", 0, 0
 	shown.ClientCA, shown.AdminTLS, shown.AdminClientCA = false, false, false
 	shown.ReadCache, shown.ReadCacheMinReads = 0, 0
-	shown.Audit = ""
-	for _, field := range []string{"version", "listen", "tls", "admin", "audit", "loops", "buffers", "read_cache", "read_cache_min_reads"} {
+	shown.Audit, shown.StateDir = "", ""
+	for _, field := range []string{"version", "listen", "tls", "admin", "audit", "state_dir", "loops", "buffers", "read_cache", "read_cache_min_reads"} {
 		delete(whole, field)
 	}
 	apps, _ := whole["apps"].(map[string]any)

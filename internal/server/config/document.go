@@ -38,6 +38,7 @@ type document struct {
 	dir       string
 	env       func(string) (string, bool)
 	secrets   map[string]string         // what each ${file:PATH} has held, by its absolute path
+	literal   bool                      // it comes from a caller, and must not read the machine's variables or files
 	budget    int                       // what is left of expansionBudget
 	listeners map[Address]string        // the field that claimed each address
 	outboxes  map[postgres.Location]int // the line that claimed each table

@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"errors"
 	"strings"
 
 	"github.com/sublet/sublet/internal/namespace/settings"
@@ -24,6 +25,38 @@ func limitsUnder(inherited settings.Eviction) func(value) (settings.Limits, erro
 			err = v.fault(l.Check(inherited))
 		}
 		return l, err
+	}
+}
+
+// ParseLimits reads a tenant's limits that inherit a policy, as the file would spell them. That includes JSON.
+func ParseLimits(text []byte, inherited settings.Eviction) (settings.Limits, error) {
+	doc := &document{file: "limits", budget: expansionBudget, literal: true}
+	root, err := doc.parse(text)
+	if err != nil {
+		return settings.Limits{}, errors.New("limits must be a mapping, such as {memory: 4mb, eviction: allkeys-lru, ops: 100}")
+	}
+	limits, err := limitsUnder(inherited)(root)
+	if fault, ok := errors.AsType[*Error](err); ok {
+		fault.Line = 0
+	}
+	return limits, err
+}
+
+func (v value) plans(inherited settings.Eviction) (map[string]settings.Limits, error) {
+	plans := map[string]settings.Limits{}
+	return plans, v.entries(func(name string, entry value) (err error) {
+		if err := entry.fault(settings.CheckPlanName(name)); err != nil {
+			return err
+		}
+		plans[name], err = limitsUnder(inherited)(entry)
+		return err
+	})
+}
+
+func planAmong(plans map[string]settings.Limits) func(value) (string, error) {
+	return func(v value) (string, error) {
+		name, err := v.text()
+		return name, cmp.Or(err, v.fault(settings.CheckPlan(plans, name)))
 	}
 }
 

@@ -46,6 +46,9 @@ func invisible(r rune) bool { return r != ' ' && unicode.In(r, unicode.Zs, unico
 // expand replaces each ${NAME} and ${file:PATH}, and turns $${ into ${. What those hold is
 // not read again, either for variables or as YAML.
 func (v value) expand(s string) (string, error) {
+	if v.doc.literal {
+		return s, nil
+	}
 	var out strings.Builder
 	for {
 		before, after, found := strings.Cut(s, "${")

@@ -89,6 +89,8 @@ interface Page {
   scope: Scope;
   namespace: Row;
   exposure?: string;
+  plan?: string;
+  state?: "active" | "suspended" | "disabled";
   seen: boolean;
   hot_keys: Frequent[];
   commands: Frequent[];

@@ -39,7 +39,8 @@ type Advice struct {
 type App struct {
 	Login  string
 	Limits settings.AppLimits
-	Layout keyspace.Layout // on a Cluster
+	State  func(tenant string) string // see settings.Policy.State
+	Layout keyspace.Layout            // on a Cluster
 	// Ephemeral is set by `needs.persistence: false`, and not by its absence.
 	Ephemeral bool
 	// Invalidated is whether it has sources of events.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sublet/sublet/internal/gateway/upstream"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/telemetry/counter"
 	"github.com/sublet/sublet/internal/telemetry/stats"
 )
 
@@ -52,6 +53,13 @@ type namespace struct {
 	app     *App
 	backend string
 	limits  settings.Limits
+}
+
+func (ns *namespace) state() string {
+	if ns.name.Tenant == "" || ns.name.Tenant == counter.Other || ns.app.State == nil {
+		return ""
+	}
+	return ns.app.State(ns.name.Tenant)
 }
 
 func (c *layout) find(login string) (namespace, error) {

@@ -138,6 +138,9 @@ type Page struct {
 	Namespace Row   `json:"namespace"`
 	// Exposure says why memory protection does not hold on its backend, if it does not.
 	Exposure string `json:"exposure,omitempty"`
+	// Plan and State are a tenant's. The state is active, suspended or disabled.
+	Plan  string `json:"plan,omitempty"`
+	State string `json:"state,omitempty"`
 	// Seen is false for a tenant that no process has seen, or that all have forgotten.
 	Seen     bool             `json:"seen"`
 	HotKeys  []stats.Frequent `json:"hot_keys"`
@@ -181,7 +184,7 @@ func (s *Service) Page(ctx context.Context, login string) (Page, error) {
 	return Page{
 		Scope: r.scope, Namespace: s.row(&ns, f, r.causes()), Seen: seen, History: newSeries(sum.History, sum.Since, r.second, f.KnownMemory()),
 		HotKeys: most(sum.Keys), Commands: most(sum.Commands), Refusals: most(sum.Refusals), Failures: most(sum.Failures),
-		Exposure: r.exposure(ns.backend), Unmatched: r.unmatched(login),
+		Exposure: r.exposure(ns.backend), Unmatched: r.unmatched(login), Plan: ns.app.Limits.PlanOf(ns.name.Tenant), State: ns.state(),
 	}, nil
 }
 

@@ -166,7 +166,7 @@ func (agg *Aggregator) Export(name keyspace.Name) Export {
 		}
 		ns.exported = true
 		limits := &usual
-		if _, own := config.Overrides[ns.counters.Name.Tenant]; own || ns == a.namespaces[0] {
+		if config.SetApart(ns.counters.Name.Tenant) || ns == a.namespaces[0] {
 			limits = new(config.Of(ns.counters.Name.Tenant))
 		}
 		for _, s := range agg.symptoms {

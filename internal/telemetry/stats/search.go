@@ -26,7 +26,7 @@ func (agg *Aggregator) each(visit func(ns *namespaceState, limits *settings.Limi
 		visit(&a.whole, &config.Limits)
 		usual := config.Of(counter.Other)
 		for _, ns := range a.namespaces[1:] {
-			if _, own := config.Overrides[ns.counters.Name.Tenant]; own {
+			if config.SetApart(ns.counters.Name.Tenant) {
 				visit(ns, new(config.Of(ns.counters.Name.Tenant)))
 			} else {
 				visit(ns, &usual)

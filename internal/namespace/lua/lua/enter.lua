@@ -58,6 +58,9 @@ if #prefix == 1 then
         if owner == '' and string.find(marks, ' t:' .. tenant .. ' disabled ', 1, true) then
           return nil, 'the tenant ' .. tenant .. ' is disabled'
         end
+        if owner == '' and string.find(marks, ' t:* disabled ', 1, true) then
+          return nil, "many tenants are suspended, so a script must declare one of its tenant's keys"
+        end
         if owner == '' and (string.find(denied, ' t:* ', 1, true) or string.find(denied, ' t:' .. tenant .. ' ', 1, true)) then
           return nil, "this tenant's keys are on another server: declare one of them, and no shared key"
         end

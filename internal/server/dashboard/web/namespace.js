@@ -78,8 +78,10 @@ export function NamespacePage({ login }) {
     h("div", { class: "title" },
       h("h1", null, login),
       h("span", { class: "note" }, `${kind} on backend ${row.backend} · ${format.keys(row.keys)}${row.eviction && ` · ${row.eviction}`}`),
+      data.state && h("span", { id: "tenant-settings", class: "note" }, `${data.plan ? `Plan ${data.plan}` : "No plan"} · ${data.state}`),
       lettersButton(letters),
       coverage(data.scope)),
+    data.state && data.state !== "active" && h("p", { id: "tenant-shut", class: "banner plain" }, `This tenant is ${data.state}: it cannot log in, and its app cannot reach its keys.`),
     exposure(row.backend, data.exposure),
     !data.seen && h("p", { class: "banner plain" }, row.keys === null ? "The gateways have no figures for this tenant." : "This tenant has no keys, and has sent nothing lately."),
     row.troubles.length > 0 && h("ul", { id: "troubles", class: "troubles" }, row.troubles.map((t) =>

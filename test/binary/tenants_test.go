@@ -1,0 +1,234 @@
+//go:build unix
+
+package binary_test
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/sublet/sublet/test/harness/redistest"
+)
+
+const (
+	plans      = "plans: {free: {memory: 256kb, eviction: noeviction, connections: 2}, pro: {ops: 100000}}"
+	tenantsKey = "sublet:tenants:1:{sublet:placement:1}:prod.billing"
+	acmePath   = "/api/v1/tenants/prod.billing.acme"
+)
+
+func plannedApp(more string) string {
+	return "apps: {prod.billing: {password: s3cret-billing, tenants: {secret: s3cret-tenants, " + more + "}}}"
+}
+
+// call returns the status and body of a call to the admin API.
+func (p *process) call(method, path, body string) string {
+	p.t.Helper()
+	request, err := http.NewRequestWithContext(p.t.Context(), method, "http://"+p.logged("admin listening")[0].text("address")+path, strings.NewReader(body))
+	p.must(err)
+	request.Header.Set("Authorization", "Bearer s3cret-token")
+	response, err := http.DefaultClient.Do(request)
+	p.must(err)
+	defer response.Body.Close()
+	answer, err := io.ReadAll(response.Body)
+	p.must(err)
+	return fmt.Sprintf("%d %s", response.StatusCode, answer)
+}
+
+func (s *site) tenantPassword(id string) string {
+	return decode[record](s.t, s.output("url", "prod.billing."+id, "--json")).text("password")
+}
+
+// authAs returns the reply to a tenant's login.
+func (p *process) authAs(id, password string) string {
+	c := p.dial()
+	defer c.Close()
+	return c.Do("AUTH", "prod.billing."+id, password).Text
+}
+
+func (p *process) awaitSetting(setting string) {
+	p.t.Helper()
+	redistest.Eventually(p.t, "the gateway to have "+setting, func() bool { return strings.Contains(p.call("GET", acmePath, ""), setting) })
+}
+
+func TestPlansAndSuspensionsHoldOnEveryGateway(t *testing.T) {
+	t.Parallel()
+	_, backends := backend(t)
+	s := newSite(t)
+	s.configure(anyPort, anyAdmin, backends, plannedApp(plans+", overrides: {initech: {plan: pro, disabled: true}}"))
+	leader, other := s.serve(), s.serve()
+	password, value := s.tenantPassword("acme"), strings.Repeat("v", 32<<10)
+	acme, app := other.login("prod.billing.acme", password), other.login("prod.billing", "s3cret-billing")
+	fill := func() (refusal string) {
+		for i := range 20 {
+			if reply := acme.Do("SET", fmt.Sprint("k", i), value); reply.IsError() {
+				return reply.Text
+			}
+		}
+		return ""
+	}
+	equal(t, fill(), "")
+
+	contains(t, leader.call("PUT", acmePath, `{"plan": "free"}`), `200 {"login":"prod.billing.acme","plan":"free"`)
+	redistest.Eventually(t, "the plan to bind", func() bool { return strings.HasPrefix(fill(), "OOM") })
+	other.login("prod.billing.acme", password)
+	contains(t, other.authAs("acme", password), "max number of clients")
+	s.output("tenant", "set", "prod.billing.acme", "--limits", "{memory: 64mb}")
+	redistest.Eventually(t, "its own limit to bind", func() bool { return fill() == "" })
+
+	blocked := other.login("prod.billing", "s3cret-billing")
+	blocked.Send("BLPOP", "t:acme:queue", "0")
+	script := []string{"EVAL", "return redis.call('exists', ARGV[1])", "0", "t:acme:k0"}
+	equal(t, app.Do(script...).Int(), 1)
+	contains(t, leader.call("PUT", acmePath, `{"suspended": true}`), `"plan":"free","suspended":true`)
+	contains(t, leader.authAs("acme", password), "WRONGPASS")
+	wantClosed(t, acme)
+	wantClosed(t, blocked)
+	contains(t, app.Do("GET", "t:acme:k0").Text, "NOPERM the tenant acme is disabled")
+	contains(t, app.Do(script...).Text, "disabled")
+	app.Want("SET t:globex:k v", "+OK")
+
+	s.output("tenant", "set", "prod.billing.acme", "--resume")
+	redistest.Eventually(t, "the tenant to be resumed", func() bool { return app.Do(script...).Int() == 1 })
+	contains(t, leader.call("PUT", "/api/v1/tenants/prod.billing.initech", `{"suspended": false}`), `"plan":"pro","suspended":false,"state":"disabled"`)
+	contains(t, leader.call("GET", "/api/v1/tenants?app=prod.billing&limit=1", ""), `"next":"prod.billing.acme"`)
+	rest := leader.call("GET", "/api/v1/tenants?app=prod.billing&after=prod.billing.acme", "")
+	contains(t, rest, "initech")
+	lacks(t, rest, "acme")
+
+	contains(t, other.tryReload(anyPort, anyAdmin, backends, plannedApp("shared: [all]")), "the plan free is in use by 1 tenant")
+	contains(t, s.serve().await("tenants have a plan that the config lacks", 1).text("plan"), "free")
+}
+
+func TestTheTenantAPIRefusesBadInput(t *testing.T) {
+	t.Parallel()
+	_, backends := backend(t)
+	s := newSite(t)
+	s.configure(anyPort, anyAdmin, backends, plannedApp(plans))
+	p := s.serve()
+	for body, cause := range map[string]string{
+		`{}`:                               "say what to change",
+		`{"plan": "gold"}`:                 "free, pro",
+		`{"plan": 3}`:                      "plan must be a name",
+		`{"suspend": true}`:                "unknown field",
+		`{"limits": []}`:                   "must be an object",
+		`{"limits": {"ops": -1}}`:          "ops: must be from 1",
+		`{"limits": {"memory": "4mb"}}`:    "needs `eviction`",
+		`{"limits": {"ops": "${GORACE}"}}`: "whole number",
+	} {
+		answer := p.call("PUT", acmePath, body)
+		contains(t, answer, "400 ")
+		contains(t, answer, cause)
+	}
+	contains(t, p.call("DELETE", "/api/v1/tenants/prod.billing", ""), "400 ")
+	contains(t, p.call("GET", "/api/v1/tenants/prod.shop.acme", ""), "404 ")
+	contains(t, p.get(acmePath), "401 ")
+	equal(t, p.call("GET", "/api/v1/tenants", ""), "200 {\"tenants\":[]}\n")
+}
+
+func TestEraseOnAFullBackend(t *testing.T) {
+	t.Parallel()
+	redis, backends := backend(t)
+	s := newSite(t)
+	s.configure(anyPort, anyAdmin, backends, plannedApp(plans))
+	p, direct := s.serve(), redistest.Dial(t, redis.Addr)
+	app := p.login("prod.billing", "s3cret-billing")
+	acme := p.login("prod.billing.acme", s.tenantPassword("acme"))
+	sha := acme.Do("SCRIPT", "LOAD", "return 1").Text
+	for _, tenant := range []string{"acme", "globex", "initech"} {
+		app.Want("SET t:"+tenant+":k v", "+OK")
+	}
+	direct.Want("CONFIG SET maxmemory 1", "+OK")
+	contains(t, p.call("DELETE", acmePath, ""), `200 {"login":"prod.billing.acme","suspended":true,"deleted":1}`)
+	wantClosed(t, acme)
+	s.refuses("nothing was deleted", "tenant", "erase", "prod.billing.globex")
+	equal(t, s.output("tenant", "erase", "prod.billing.globex", "--yes"), "Suspended prod.billing.globex, and deleted 1 key.")
+	direct.Want("EXISTS prod:billing:t:acme:k prod:billing:t:globex:k prod:billing:t:initech:k", ":1")
+	equal(t, p.await("audit", 2).text("action"), "erase")
+
+	direct.Want("CONFIG SET maxmemory 0", "+OK")
+	p.call("PUT", acmePath, `{"suspended": false}`)
+	equal(t, p.login("prod.billing.acme", s.tenantPassword("acme")).Do("SCRIPT", "EXISTS", sha).Elems[0].Int(), 0)
+}
+
+func TestASuspensionOutlivesItsRecord(t *testing.T) {
+	t.Parallel()
+	redis, backends := backend(t)
+	s := newSite(t)
+	s.configure(anyPort, anyAdmin, backends, plannedApp(plans))
+	p, direct, password := s.serve(), redistest.Dial(t, redis.Addr), s.tenantPassword("acme")
+	awaitPutBack := func() {
+		t.Helper()
+		redistest.Eventually(t, "the record to be put back", func() bool { return strings.Contains(direct.Do("HGET", tenantsKey, "t:acme").Text, " 1 ") })
+	}
+	p.call("PUT", acmePath, `{"plan": "pro", "suspended": false}`)
+	snapshot := direct.Do("DUMP", tenantsKey).Text
+	p.call("PUT", acmePath, `{"suspended": true}`)
+	direct.Do("RESTORE", tenantsKey, "0", snapshot, "REPLACE")
+	awaitPutBack()
+
+	// With no gateway running, a change of plan does not know of the suspension.
+	p.kill()
+	direct.Want("FLUSHALL", "+OK")
+	s.output("tenant", "set", "prod.billing.acme", "--plan", "free")
+	p = s.serve()
+	contains(t, p.authAs("acme", password), "WRONGPASS")
+	p.awaitSetting(`"plan":"free","suspended":true`)
+	awaitPutBack()
+	p.stop()
+
+	damage := func() []string {
+		files, _ := filepath.Glob(s.path("sublet-data", "tenants", "prod.billing", "*.tenants"))
+		for _, file := range files {
+			info, err := os.Stat(file)
+			s.must(err)
+			equal(t, info.Mode().Perm(), 0o600)
+			s.must(os.Truncate(file, info.Size()/2))
+		}
+		return files
+	}
+	damage()
+	p = s.serve()
+	p.awaitSetting(`"suspended":true`)
+	equal(t, p.get("/readyz"), "200 ok")
+	p.stop()
+
+	files := damage()
+	direct.Want("FLUSHALL", "+OK")
+	p = s.serve()
+	contains(t, p.authAs("acme", password), "is damaged")
+	app := p.login("prod.billing", "s3cret-billing")
+	contains(t, app.Do("GET", "t:acme:k").Text, "is damaged")
+	contains(t, p.get("/readyz"), "503")
+	for _, file := range files {
+		s.must(os.Remove(file))
+	}
+	redistest.Eventually(t, "the app to be served", func() bool { return !app.Do("GET", "t:acme:k").IsError() })
+
+	s.output("tenant", "set", "prod.billing.acme", "--suspend")
+	p.awaitSetting(`"suspended":true`)
+	p.stop()
+	redis.Kill()
+	contains(t, s.serve().authAs("acme", password), "WRONGPASS")
+}
+
+func TestTenantsSettingsFollowAMoveToACluster(t *testing.T) {
+	t.Parallel()
+	redis, _ := backend(t)
+	cluster := redistest.StartCluster(t, redistest.Default(t), 3, 0)
+	s := newSite(t)
+	s.configure(anyPort, anyAdmin, fmt.Sprintf("backends: {main: 'redis://%s', next: 'redis://%s'}", redis.Addr, cluster.Nodes[0].Addr), plannedApp(plans))
+	s.output("tenant", "set", "prod.billing.acme", "--plan", "free")
+	s.output("move", "prod.billing", "--to", "next", "--yes")
+	redis.Kill()
+	p, password := s.serve(), s.tenantPassword("acme")
+	acme := p.login("prod.billing.acme", password)
+	p.login("prod.billing.acme", password)
+	contains(t, p.authAs("acme", password), "max number of clients")
+	s.output("tenant", "set", "prod.billing.acme", "--suspend")
+	wantClosed(t, acme)
+	contains(t, s.output("tenant", "list"), "prod.billing.acme  free  suspended")
+}
