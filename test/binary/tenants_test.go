@@ -3,9 +3,10 @@
 package binary_test
 
 import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -24,22 +25,17 @@ func plannedApp(more string) string {
 	return "apps: {prod.billing: {password: s3cret-billing, tenants: {secret: s3cret-tenants, " + more + "}}}"
 }
 
-// call returns the status and body of a call to the admin API.
-func (p *process) call(method, path, body string) string {
+// api returns the status and body of a call to the admin API.
+func (p *process) api(method, path, body string) string {
 	p.t.Helper()
-	request, err := http.NewRequestWithContext(p.t.Context(), method, "http://"+p.logged("admin listening")[0].text("address")+path, strings.NewReader(body))
-	p.must(err)
-	request.Header.Set("Authorization", "Bearer s3cret-token")
-	response, err := http.DefaultClient.Do(request)
-	p.must(err)
-	defer response.Body.Close()
-	answer, err := io.ReadAll(response.Body)
-	p.must(err)
-	return fmt.Sprintf("%d %s", response.StatusCode, answer)
+	return p.call(method, path, "s3cret-token", body)
 }
 
-func (s *site) tenantPassword(id string) string {
-	return decode[record](s.t, s.output("url", "prod.billing."+id, "--json")).text("password")
+// acmePassword is the one that plannedApp's secret gives.
+func acmePassword() string {
+	mac := hmac.New(sha256.New, []byte("s3cret-tenants"))
+	mac.Write([]byte("prod.billing.acme"))
+	return hex.EncodeToString(mac.Sum(nil))
 }
 
 // authAs returns the reply to a tenant's login.
@@ -51,7 +47,7 @@ func (p *process) authAs(id, password string) string {
 
 func (p *process) awaitSetting(setting string) {
 	p.t.Helper()
-	redistest.Eventually(p.t, "the gateway to have "+setting, func() bool { return strings.Contains(p.call("GET", acmePath, ""), setting) })
+	redistest.Eventually(p.t, "the gateway to have "+setting, func() bool { return strings.Contains(p.api("GET", acmePath, ""), setting) })
 }
 
 func TestPlansAndSuspensionsHoldOnEveryGateway(t *testing.T) {
@@ -60,7 +56,7 @@ func TestPlansAndSuspensionsHoldOnEveryGateway(t *testing.T) {
 	s := newSite(t)
 	s.configure(anyPort, anyAdmin, backends, plannedApp(plans+", overrides: {initech: {plan: pro, disabled: true}}"))
 	leader, other := s.serve(), s.serve()
-	password, value := s.tenantPassword("acme"), strings.Repeat("v", 32<<10)
+	password, value := acmePassword(), strings.Repeat("v", 32<<10)
 	acme, app := other.login("prod.billing.acme", password), other.login("prod.billing", "s3cret-billing")
 	fill := func() (refusal string) {
 		for i := range 20 {
@@ -72,7 +68,8 @@ func TestPlansAndSuspensionsHoldOnEveryGateway(t *testing.T) {
 	}
 	equal(t, fill(), "")
 
-	contains(t, leader.call("PUT", acmePath, `{"plan": "free"}`), `200 {"login":"prod.billing.acme","plan":"free"`)
+	contains(t, leader.api("PUT", acmePath, `{"plan": "free"}`), `200 {"login":"prod.billing.acme","plan":"free"`)
+	other.awaitSetting(`"plan":"free"`)
 	redistest.Eventually(t, "the plan to bind", func() bool { return strings.HasPrefix(fill(), "OOM") })
 	other.login("prod.billing.acme", password)
 	contains(t, other.authAs("acme", password), "max number of clients")
@@ -83,7 +80,7 @@ func TestPlansAndSuspensionsHoldOnEveryGateway(t *testing.T) {
 	blocked.Send("BLPOP", "t:acme:queue", "0")
 	script := []string{"EVAL", "return redis.call('exists', ARGV[1])", "0", "t:acme:k0"}
 	equal(t, app.Do(script...).Int(), 1)
-	contains(t, leader.call("PUT", acmePath, `{"suspended": true}`), `"plan":"free","suspended":true`)
+	contains(t, leader.api("PUT", acmePath, `{"suspended": true}`), `"plan":"free","suspended":true`)
 	contains(t, leader.authAs("acme", password), "WRONGPASS")
 	wantClosed(t, acme)
 	wantClosed(t, blocked)
@@ -93,9 +90,9 @@ func TestPlansAndSuspensionsHoldOnEveryGateway(t *testing.T) {
 
 	s.output("tenant", "set", "prod.billing.acme", "--resume")
 	redistest.Eventually(t, "the tenant to be resumed", func() bool { return app.Do(script...).Int() == 1 })
-	contains(t, leader.call("PUT", "/api/v1/tenants/prod.billing.initech", `{"suspended": false}`), `"plan":"pro","suspended":false,"state":"disabled"`)
-	contains(t, leader.call("GET", "/api/v1/tenants?app=prod.billing&limit=1", ""), `"next":"prod.billing.acme"`)
-	rest := leader.call("GET", "/api/v1/tenants?app=prod.billing&after=prod.billing.acme", "")
+	contains(t, leader.api("PUT", "/api/v1/tenants/prod.billing.initech", `{"suspended": false}`), `"plan":"pro","suspended":false,"state":"disabled"`)
+	contains(t, leader.api("GET", "/api/v1/tenants?app=prod.billing&limit=1", ""), `"next":"prod.billing.acme"`)
+	rest := leader.api("GET", "/api/v1/tenants?app=prod.billing&after=prod.billing.acme", "")
 	contains(t, rest, "initech")
 	lacks(t, rest, "acme")
 
@@ -119,14 +116,14 @@ func TestTheTenantAPIRefusesBadInput(t *testing.T) {
 		`{"limits": {"memory": "4mb"}}`:    "needs `eviction`",
 		`{"limits": {"ops": "${GORACE}"}}`: "whole number",
 	} {
-		answer := p.call("PUT", acmePath, body)
+		answer := p.api("PUT", acmePath, body)
 		contains(t, answer, "400 ")
 		contains(t, answer, cause)
 	}
-	contains(t, p.call("DELETE", "/api/v1/tenants/prod.billing", ""), "400 ")
-	contains(t, p.call("GET", "/api/v1/tenants/prod.shop.acme", ""), "404 ")
+	contains(t, p.api("DELETE", "/api/v1/tenants/prod.billing", ""), "400 ")
+	contains(t, p.api("GET", "/api/v1/tenants/prod.shop.acme", ""), "404 ")
 	contains(t, p.get(acmePath), "401 ")
-	equal(t, p.call("GET", "/api/v1/tenants", ""), "200 {\"tenants\":[]}\n")
+	equal(t, p.api("GET", "/api/v1/tenants", ""), `200 {"tenants":[]}`)
 }
 
 func TestEraseOnAFullBackend(t *testing.T) {
@@ -136,13 +133,13 @@ func TestEraseOnAFullBackend(t *testing.T) {
 	s.configure(anyPort, anyAdmin, backends, plannedApp(plans))
 	p, direct := s.serve(), redistest.Dial(t, redis.Addr)
 	app := p.login("prod.billing", "s3cret-billing")
-	acme := p.login("prod.billing.acme", s.tenantPassword("acme"))
+	acme := p.login("prod.billing.acme", acmePassword())
 	sha := acme.Do("SCRIPT", "LOAD", "return 1").Text
 	for _, tenant := range []string{"acme", "globex", "initech"} {
 		app.Want("SET t:"+tenant+":k v", "+OK")
 	}
 	direct.Want("CONFIG SET maxmemory 1", "+OK")
-	contains(t, p.call("DELETE", acmePath, ""), `200 {"login":"prod.billing.acme","suspended":true,"deleted":1}`)
+	contains(t, p.api("DELETE", acmePath, ""), `200 {"login":"prod.billing.acme","suspended":true,"deleted":1}`)
 	wantClosed(t, acme)
 	s.refuses("nothing was deleted", "tenant", "erase", "prod.billing.globex")
 	equal(t, s.output("tenant", "erase", "prod.billing.globex", "--yes"), "Suspended prod.billing.globex, and deleted 1 key.")
@@ -150,8 +147,8 @@ func TestEraseOnAFullBackend(t *testing.T) {
 	equal(t, p.await("audit", 2).text("action"), "erase")
 
 	direct.Want("CONFIG SET maxmemory 0", "+OK")
-	p.call("PUT", acmePath, `{"suspended": false}`)
-	equal(t, p.login("prod.billing.acme", s.tenantPassword("acme")).Do("SCRIPT", "EXISTS", sha).Elems[0].Int(), 0)
+	p.api("PUT", acmePath, `{"suspended": false}`)
+	equal(t, p.login("prod.billing.acme", acmePassword()).Do("SCRIPT", "EXISTS", sha).Elems[0].Int(), 0)
 }
 
 func TestASuspensionOutlivesItsRecord(t *testing.T) {
@@ -159,14 +156,14 @@ func TestASuspensionOutlivesItsRecord(t *testing.T) {
 	redis, backends := backend(t)
 	s := newSite(t)
 	s.configure(anyPort, anyAdmin, backends, plannedApp(plans))
-	p, direct, password := s.serve(), redistest.Dial(t, redis.Addr), s.tenantPassword("acme")
+	p, direct, password := s.serve(), redistest.Dial(t, redis.Addr), acmePassword()
 	awaitPutBack := func() {
 		t.Helper()
 		redistest.Eventually(t, "the record to be put back", func() bool { return strings.Contains(direct.Do("HGET", tenantsKey, "t:acme").Text, " 1 ") })
 	}
-	p.call("PUT", acmePath, `{"plan": "pro", "suspended": false}`)
+	p.api("PUT", acmePath, `{"plan": "pro", "suspended": false}`)
 	snapshot := direct.Do("DUMP", tenantsKey).Text
-	p.call("PUT", acmePath, `{"suspended": true}`)
+	p.api("PUT", acmePath, `{"suspended": true}`)
 	direct.Do("RESTORE", tenantsKey, "0", snapshot, "REPLACE")
 	awaitPutBack()
 
@@ -218,13 +215,13 @@ func TestASuspensionOutlivesItsRecord(t *testing.T) {
 func TestTenantsSettingsFollowAMoveToACluster(t *testing.T) {
 	t.Parallel()
 	redis, _ := backend(t)
-	cluster := redistest.StartCluster(t, redistest.Default(t), 3, 0)
+	cluster := redistest.StartCluster(t, redistest.Default(t), false)
 	s := newSite(t)
 	s.configure(anyPort, anyAdmin, fmt.Sprintf("backends: {main: 'redis://%s', next: 'redis://%s'}", redis.Addr, cluster.Nodes[0].Addr), plannedApp(plans))
 	s.output("tenant", "set", "prod.billing.acme", "--plan", "free")
 	s.output("move", "prod.billing", "--to", "next", "--yes")
 	redis.Kill()
-	p, password := s.serve(), s.tenantPassword("acme")
+	p, password := s.serve(), acmePassword()
 	acme := p.login("prod.billing.acme", password)
 	p.login("prod.billing.acme", password)
 	contains(t, p.authAs("acme", password), "max number of clients")

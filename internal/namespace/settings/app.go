@@ -81,7 +81,9 @@ func (a *App) AllLimits() AppLimits {
 	}
 	all.Spelling = a.Spelling()
 	all.Tenanted, all.Tenants, all.Overrides = true, a.Tenants.Limits, map[string]Limits{}
-	all.Plans, all.Planned = a.Tenants.Plans, map[string]string{}
+	if a.Tenants.Plans != nil {
+		all.Plans, all.Planned = a.Tenants.Plans, map[string]string{}
+	}
 	for tenant, override := range a.Tenants.Overrides {
 		if override.Plan != "" {
 			all.Planned[tenant] = override.Plan
