@@ -23,7 +23,7 @@ apps:
     users: {support: {password: s3cret-too, access: read}}
     needs: {persistence: false}
     shield: [{match: "a:*"}]
-    tenants: {secret: s3cret, key: "{tenant}:", overrides: {acme: {password: s3cret}}}
+    tenants: {secret: s3cret, key: "{tenant}:", plans: {free: {ops: 5}}, overrides: {acme: {password: s3cret}}}
     invalidation:
       sources:
         - stream: events
