@@ -47,7 +47,7 @@ test:
 
 # Workers spend most of their time waiting, so more tests run at once than there may be cores.
 test-frameworks: $(BULLMQ)/node_modules/.package-lock.json $(NODE_CLIENT)/node_modules/.package-lock.json $(DJANGO)/.venv/installed
-	@scripts/install.sh laravel django sidekiq celery
+	@scripts/install.sh laravel django sidekiq celery redis-cli prometheus-redis-exporter
 	scripts/with-servers.sh go test -tags frameworks -count 1 -parallel 4 $(TESTFLAGS) ./test/frameworks
 
 %/node_modules/.package-lock.json: %/package-lock.json

@@ -32,12 +32,12 @@ forbid_cluster() {
 	echo 'create_main_cluster = false' | as_root tee "$setting" >/dev/null
 }
 
-# Debian's package enables a system service, and starts it.
-disable_nats() {
+# Some of Debian's packages enable a system service, and start it.
+disable_service() {
 	if [ -d /run/systemd/system ]; then
-		as_root systemctl disable --quiet --now nats-server.service
+		as_root systemctl disable --quiet --now "$1.service"
 	else
-		as_root rm -f /etc/systemd/system/multi-user.target.wants/nats-server.service
+		as_root rm -f "/etc/systemd/system/multi-user.target.wants/$1.service"
 	fi
 }
 
@@ -77,6 +77,7 @@ for program; do
 	django) deb='python3-django python3-django-redis' formula='' ;;
 	venv) deb=python3-venv formula='' ;;
 	sidekiq) deb=ruby-sidekiq formula='' ;;
+	prometheus-redis-exporter) deb=$program formula='' ;;
 	celery) deb='python3-celery python3-redis' formula='' ;;
 	*) fail "$0: no package is known for $program" ;;
 	esac
@@ -101,7 +102,9 @@ if have apt-get; then
 	as_root apt-get update -qq >&2 || true
 	as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends \
 		-o DPkg::Lock::Timeout=120 $debs >&2
-	case $debs in *nats-server*) disable_nats ;; esac
+	for service in nats-server prometheus-redis-exporter; do
+		case $debs in *"$service"*) disable_service "$service" ;; esac
+	done
 elif have brew; then
 	brew install $formulae >&2
 else

@@ -12,6 +12,7 @@ import (
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/ops/migrate"
 	"github.com/sublet/sublet/internal/server/config"
+	"github.com/sublet/sublet/internal/telemetry/audit"
 	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
@@ -198,9 +199,11 @@ func (r *moveRun) move() error {
 	}
 	var outcome migrate.Outcome
 	began := time.Now()
-	err = withProgress(r.cmd, r.n, plan.Keys, func(ctx context.Context) (err error) {
-		outcome, err = r.n.Move(ctx, plan, r.maxPause)
-		return err
+	err = r.audited("from "+plan.From+" to "+plan.To, &plan.Keys, func() error {
+		return withProgress(r.cmd, r.n, plan.Keys, func(ctx context.Context) (err error) {
+			outcome, err = r.n.Move(ctx, plan, r.maxPause)
+			return err
+		})
 	})
 	if err != nil {
 		return r.stopped(err)
@@ -218,6 +221,15 @@ func (r *moveRun) move() error {
 		r.say("The old copy is still on %s. Delete it with `sublet move %s --delete-old`.", plan.From, r.name)
 	}
 	return nil
+}
+
+// audited runs a step that changes something, unless this is a dry run.
+func (r *moveRun) audited(detail string, keys *int, step func() error) error {
+	if r.dryRun {
+		return step()
+	}
+	entry := audit.Entry{Action: "move", Target: r.name.String(), Detail: detail, Keys: keys}
+	return audited(r.cmd, r.cfg, entry, func(*audit.Entry) error { return step() })
 }
 
 func (r *moveRun) stopped(cause error) error {
@@ -262,7 +274,11 @@ func (r *moveRun) rollBack() error {
 	if to := r.n.Last().To; r.to != "" && to != "" && r.to != to {
 		return fmt.Errorf("the last move of %s is to %s: leave out --to", r.name, to)
 	}
-	partial, err := r.n.Rollback(r.dryRun)
+	var partial string
+	err := r.audited("rollback", nil, func() (err error) {
+		partial, err = r.n.Rollback(r.dryRun)
+		return err
+	})
 	if err != nil {
 		return err
 	} else if r.dryRun {
@@ -288,7 +304,7 @@ func (r *moveRun) settleHome() error {
 	if err != nil || r.dryRun {
 		return err
 	}
-	if err := r.n.Settle(r.to); err != nil {
+	if err := r.audited("settle on "+r.to, &there.Keys, func() error { return r.n.Settle(r.to) }); err != nil {
 		return err
 	}
 	r.say("%s lives on %s.", r.name, r.to)
@@ -317,9 +333,11 @@ func (r *moveRun) delete(backend, which string, ask bool) error {
 			return err
 		}
 	}
-	err = withProgress(r.cmd, r.n, old.Keys, func(ctx context.Context) (err error) {
-		r.report.Deleted, err = r.n.Delete(ctx, old)
-		return err
+	err = r.audited("delete the "+which+" copy on "+old.Backend, &r.report.Deleted, func() error {
+		return withProgress(r.cmd, r.n, old.Keys, func(ctx context.Context) (err error) {
+			r.report.Deleted, err = r.n.Delete(ctx, old)
+			return err
+		})
 	})
 	if err != nil {
 		return fmt.Errorf("deleting stopped after %s: %w", units.Count(r.report.Deleted, "key"), err)

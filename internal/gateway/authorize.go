@@ -34,6 +34,9 @@ func (c *call) parseNames(args [][]byte) {
 	if c.spec.Name == "del" { // UNLINK does the same, but frees a huge value on another thread.
 		args[0] = c.s.thread.unlink
 	}
+	if c.spec.Syntax == command.Copy || c.spec.Syntax == command.Move {
+		c.request.Databases = c.s.databases()
+	}
 	c.request.Parse(c.spec, args, c.db)
 	c.parsed = true
 }

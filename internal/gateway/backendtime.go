@@ -232,14 +232,18 @@ func (c *call) sendTimed() outcome {
 	}
 	switch {
 	case quick == nil:
-		s.thread.times.charge(counters, c.shard.node.Info().Mean(c.spec))
+		mean := c.shard.node.Info().Mean(c.spec)
+		s.thread.times.charge(counters, mean)
+		c.timedTally().AddTime(mean)
 		return c.send()
 	case turn == nil && !quick.due(s.thread.now):
 		s.thread.times.charge(counters, quick.mean)
+		c.timedTally().AddTime(quick.mean)
 		return c.send()
 	}
 	m := &measurement{thread: s.thread, kind: c.kind, quick: quick, anyKey: c.anyKey, counters: counters, turn: turn, trial: !quick.known}
 	m.command = c.newTimedCommand()
+	m.tally = c.timedTally()
 	m.Lap, m.doubt = m.note, newDoubt(c.shard.node, c.size, quick.mean, turn)
 	if m.trial {
 		quick.trialUntil = s.thread.now + trialPatience

@@ -122,7 +122,7 @@ func (c *call) pool() *upstream.Pool { return c.At.Pools.PoolOf(c.Slot) }
 // storedKey is stored, in the thread's scratch space.
 func (c *call) storedKey(key []byte) []byte {
 	t := c.s.thread
-	return t.keep(c.scope()[c.db].Append(t.scratch, key))
+	return t.keep(c.scope().In(c.db).Append(t.scratch, key))
 }
 
 // sendCached is sendTimed for a read that goes to the cache. A hit takes none of the backend's time.
@@ -183,6 +183,7 @@ func (c *call) takeRun(hit readcache.Hit) {
 	c.authorizeNames()
 	p.weigh((p.replies + bytes>>10) / hitsPerLoad)
 	counters.Commands.Add(uint64(p.replies - 1))
+	c.s.ns.tally(c.spec).Count.Add(uint64(p.replies - 1))
 }
 
 // ReplyRun is for the read cache.

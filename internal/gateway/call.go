@@ -167,8 +167,15 @@ func (c *call) answer(frame string) outcome {
 
 // fail answers the command with an error that Redis would give too. Its text starts with its code.
 func (c *call) fail(text string) outcome {
+	c.countFailed()
 	c.s.out.replyError(text)
 	return done
+}
+
+func (c *call) countFailed() {
+	if c.s.ns != nil && c.spec != nil {
+		c.s.ns.tally(c.spec).Failed.Add(1)
+	}
 }
 
 // refuse answers a command that the gateway will not run, counts it, and spoils an open transaction.
@@ -195,11 +202,16 @@ func (c *call) reject(text string) outcome {
 	c.unshown = true
 	s.out.counters = c.counters
 	s.pubsub.subscribing = false
+	c.auditRefusal()
+	if s.ns != nil && c.spec != nil {
+		s.ns.tally(c.spec).Rejected.Add(1)
+	}
 	if c.handler.exec {
 		return abortTransaction(c, "-EXECABORT Transaction discarded because of: "+strings.TrimPrefix(text, "ERR ")+"\r\n")
 	}
 	if s.tx != nil {
 		s.tx.spoiled = true
 	}
-	return c.fail(text)
+	s.out.replyError(text)
+	return done
 }

@@ -27,13 +27,21 @@ func printable(label []byte) bool {
 	return len(label) <= maxLabel
 }
 
-func parseDatabase(arg []byte) (db int, refusal string) {
+// databases returns how many the session may use. An operator must reach keys that a larger backend allowed.
+func (s *session) databases() int {
+	if s.isOperator {
+		return keyspace.Databases
+	}
+	return s.serverInfo().Databases()
+}
+
+func (s *session) parseDatabase(arg []byte) (db int, refusal string) {
 	switch n, ok := resp.ParseInt(arg); {
 	case !ok:
 		return 0, errInteger
 	case n < math.MinInt32 || n > math.MaxInt32:
 		return 0, "ERR value is out of range, value must between -2147483648 and 2147483647"
-	case n < 0 || n >= keyspace.Databases:
+	case n < 0 || n >= int64(s.databases()):
 		return 0, "ERR DB index is out of range"
 	default:
 		return int(n), ""
@@ -41,7 +49,7 @@ func parseDatabase(arg []byte) (db int, refusal string) {
 }
 
 func cmdSelect(s *session, out []byte, args [][]byte) []byte {
-	db, refusal := parseDatabase(args[1])
+	db, refusal := s.parseDatabase(args[1])
 	if refusal != "" {
 		return resp.AppendError(out, refusal)
 	}

@@ -56,7 +56,7 @@ func (c *call) newRun() run {
 	if c.tenant != nil && (at != home || !at.Spread()) {
 		pin.Stem = at.Spelling.Join(string(c.tenant), "")
 	}
-	pin.Channels = at.Channels[0].Join(pin.Stem)
+	pin.Channels = at.Channels.In(0).Join(pin.Stem)
 	r.args = pin.Append(terms.Append(r.args, prefix.Join(pin.Stem), c.tenant))
 	r.count += lua.PinCount
 	return r
@@ -89,11 +89,11 @@ func (c *call) scriptTerms() *lua.Terms {
 }
 
 // prepare returns the version of a script that this call needs, and its arguments.
-func (c *call) prepare(script *lua.Script, known *cacheentry.Script) (*lua.Script, run) {
+func (c *call) prepare(script *lua.Script, known *cacheentry.Script, listing *lua.Listing) (*lua.Script, run) {
 	if known != nil {
 		return script, c.newRun()
 	}
-	if listing := c.s.listing().forScript(c); listing != nil {
+	if listing != nil {
 		r := c.newRun()
 		args, more := listing.Append(r.args)
 		return script.Listing(), run{args: args, count: r.count + more}
@@ -126,7 +126,7 @@ func (ns *namespace) scriptTerms(key termsKey) *lua.Terms {
 	terms := lua.NewTerms(&ns.rules, func(spec *command.Spec) bool {
 		return ns.policy.Denies(spec) || key.dialect.Foreign(spec) || (key.readOnly && writesInScript(spec)) ||
 			(spread && (spec.Name == "scan" || spec.Name == "keys"))
-	}, elsewhere)
+	}, elsewhere).WithDatabases(ns.locations.Home.Pools.Info().Databases())
 	if key.verdict != admission.Allow {
 		terms = terms.Full(key.verdict == admission.AllowShrinkOnly)
 	}
@@ -219,7 +219,12 @@ func cmdEval(c *call) translation {
 // runScript translates the call's request into a run of a script.
 func (c *call) runScript(use lua.Use, bySHA bool, known *cacheentry.Script) translation {
 	s := c.s
-	wrapped, run := c.prepare(use.Script, known)
+	var listing *lua.Listing
+	if known == nil {
+		listing = s.listing().forScript(c)
+	}
+	listing, flush := c.auditLua(listing)
+	wrapped, run := c.prepare(use.Script, known, listing)
 	script, cached := lua.Call{Form: &wrapped.Evaluated}, true
 	if bySHA && !c.queued {
 		script.Form = &wrapped.Loaded
@@ -229,6 +234,9 @@ func (c *call) runScript(use lua.Use, bySHA bool, known *cacheentry.Script) tran
 	}
 	if script.Form == nil {
 		s.ns.dropNew(use)
+		if flush != nil {
+			flush.take()
+		}
 		return failure(errNoPlace)
 	}
 	textCommand, digestCommand := "EVAL", "EVALSHA"
@@ -265,6 +273,7 @@ func (c *call) runScript(use lua.Use, bySHA bool, known *cacheentry.Script) tran
 	}
 	sent.mayMiss = byDigest && !c.queued
 	t.onReply = sent.take
+	flush.watch(&t)
 	return t
 }
 

@@ -142,10 +142,10 @@ func cmdFunctionStats(c *call) translation {
 }
 
 // withLibraries gives next the namespace's libraries. That returns the reply, or sends more.
-func withLibraries(s *session, withCode bool, next func(libraries []resp.Value) []byte) {
+func withLibraries(s *session, withCode bool, failed onReply, next func(libraries []resp.Value) []byte) {
 	s.backend.sendAndWait(s.ns.locations.Home.Route(upstream.Keyless|upstream.Reads), s.ns.listLibraries("*", withCode), func(frame []byte) []byte {
 		if resp.IsError(frame) {
-			return frame
+			return failed(frame)
 		}
 		return next(resp.Decode(frame).Elems)
 	})
@@ -171,7 +171,7 @@ func cmdFunctionLoad(c *call) outcome {
 	if err != nil {
 		return c.fail(err.Error())
 	}
-	withLibraries(s, true, func(libraries []resp.Value) []byte {
+	withLibraries(s, true, passOn, func(libraries []resp.Value) []byte {
 		s.ns.setLibraries(libraries)
 		stored := s.ns.tag.Join(name)
 		if refusal := s.ns.reserveLibrary(stored, len(wrapped)); refusal != "" {
@@ -199,13 +199,14 @@ func cmdFunctionFlush(c *call) outcome {
 	case !s.backend.use(false):
 		return s.suspend(waitReplies)
 	}
-	withLibraries(s, false, func(libraries []resp.Value) []byte {
+	flush := c.beginFlush()
+	withLibraries(s, false, flush.end, func(libraries []resp.Value) []byte {
 		var batch []byte
 		for _, library := range libraries {
 			batch = resp.AppendCommand(batch, "FUNCTION", "DELETE", library.Field("library_name").Text)
 		}
 		if len(batch) == 0 {
-			return []byte(replyOK)
+			return flush.end([]byte(replyOK))
 		}
 		pools := routing.Pools(s.ns.locations.Servers(true))
 		reply, left := []byte(replyOK), len(libraries)*len(pools)
@@ -222,7 +223,7 @@ func cmdFunctionFlush(c *call) outcome {
 			if !resp.IsError(reply) {
 				s.ns.setLibraries(nil)
 			}
-			return reply
+			return flush.end(reply)
 		}
 		for _, pool := range pools {
 			s.backend.sendInternal(pool.Route(upstream.Keyless|upstream.Apart), batch, len(libraries), then)

@@ -9,6 +9,7 @@ import (
 	"github.com/sublet/sublet/internal/gateway/upstream"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/namespace/lua"
+	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/resp"
 )
 
@@ -26,13 +27,18 @@ func (k *keyCounts) add(db int, ttl int64) {
 	}
 }
 
-func (k *keyCounts) report(r *report) {
+func (k *keyCounts) lines() string {
+	if k == nil {
+		return ""
+	}
+	var r report
 	for db, count := range k {
 		if count.keys > 0 {
 			mean := count.ttls / float64(max(count.expires, 1))
 			r.field(fmt.Sprint("db", db), fmt.Sprintf("keys=%d,expires=%d,avg_ttl=%.0f", count.keys, count.expires, mean))
 		}
 	}
+	return r.text.String()
 }
 
 func hasSection(sections [][]byte, names ...string) bool {
@@ -48,44 +54,77 @@ func namesKeyspace(sections [][]byte) bool {
 
 // answerInfo answers from what the gateway already knows, so it costs the backend nothing.
 func answerInfo(s *session, out []byte, args [][]byte) []byte {
-	return s.proto.AppendVerbatim(out, infoText(s, texts(args[1:]), nil))
+	return s.proto.AppendVerbatim(out, infoText(s, texts(args[1:]), ""))
 }
 
-// cmdInfo adds key counts. Many clients send INFO as they connect, and monitors all the time. So unless it
-// names that section, it has them only if the namespace is small, and its app has an index anyway.
+// smallBackend is how many keys a backend may have for a pass over them to be of no account.
+const smallBackend = 20_000
+
+// cmdInfo adds key counts. Many clients send INFO as they connect, and monitors all the time. So unless it names
+// that section, it counts only a small namespace whose keys are cheap to find, and otherwise takes those of a census.
 func cmdInfo(c *call) outcome {
 	s, sections := c.s, c.args[1:]
-	named := namesKeyspace(sections)
-	var p *keyPass
-	if named || len(sections) == 0 || hasSection(sections, "default", "all", "everything") {
-		p = passOverAll(s).indexed(nil).match(func(at *routing.Location) string { return at.Space.Everything() })
+	named, wanted := namesKeyspace(sections), texts(sections)
+	if !named && len(sections) > 0 && !hasSection(sections, "default", "all", "everything") {
+		s.out.reply(s.infoReply(wanted, ""))
+		return done
 	}
+	p := passOverAll(s).indexed(nil).match(func(at *routing.Location) string { return at.Space.Everything() })
+	sources, _ := p.sources()
 	switch {
-	case p == nil || !p.mayCount(named):
-		s.out.reply(s.thread.keep(answerInfo(s, s.thread.scratch, c.args)))
+	case sources == nil || (!named && (s.isOperator || s.ns.paused)):
+		s.replyWithCensus(wanted, renewNever)
 		return done
 	case s.ns.paused:
 		return s.thread.paused.add(s)
 	case !s.backend.mayBeginPass(false):
 		return s.suspend(waitReplies)
 	}
-	wanted := texts(sections)
-	p.count(named, func(counts *keyCounts) []byte { return s.proto.AppendVerbatim(nil, infoText(s, wanted, counts)) })
+	indexed := p.walk != nil && s.thread.gateway.indexes.Built(sources)
+	small := s.ns.direct != nil && client.Info(c.serverInfo().Fields).Part("db0", "keys") <= smallBackend
+	if small && !indexed && (!named || s.isOperator) { // An index would go on costing after the count.
+		p.walk = nil
+	}
+	renew, cheap := renewIfDue, indexed || small
+	if c.isInfoGreeting() {
+		renew, cheap = renewNever, indexed
+		if small {
+			renew = renewAtLeisure
+		}
+	}
+	if !named && (!cheap || s.thread.now < s.ns.tooManyUntil) {
+		s.replyWithCensus(wanted, renew)
+		return done
+	}
+	p.count(named, func(counts *keyCounts) []byte {
+		if counts == nil && !named {
+			s.suspend(waitCommand)
+			s.thread.loop.Post(func() { s.replyAfterPass(wanted, renew) })
+			return nil
+		}
+		return s.infoReply(wanted, counts.lines())
+	})
 	return done
 }
 
-func (p *keyPass) mayCount(named bool) bool {
-	sources, _ := p.sources()
-	if named {
-		return sources != nil
+// replyAfterPass is replyWithCensus for a pass that has given up, once its last step is out of the way.
+func (s *session) replyAfterPass(wanted []string, renew renewal) {
+	if s.state != closed {
+		s.resume(waitCommand)
+		s.replyWithCensus(wanted, renew)
 	}
-	return p.walk != nil && !p.s.ns.paused && p.s.thread.now >= p.s.ns.tooManyUntil && p.s.thread.gateway.indexes.Built(sources)
+}
+
+// isInfoGreeting reports whether an INFO seems to be part of a client's setting up of its connection.
+func (c *call) isInfoGreeting() bool {
+	last := c.s.client.lastCommand
+	return len(c.args) == 1 && (last == nil || (last.Group == "connection" && last.Name != "ping"))
 }
 
 // count runs the pass, and gives reply the counts, or nil if they cannot be had.
 func (p *keyPass) count(named bool, reply func(*keyCounts) []byte) {
 	s, counts, seen := p.s, new(keyCounts), newSeenKeys()
-	if !named {
+	if !named && p.walk != nil {
 		p.walk.IfBuilt = true
 		p.walk.otherwise = func() []byte { return reply(nil) }
 	}

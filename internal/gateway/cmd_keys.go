@@ -98,7 +98,7 @@ func passOverDatabase(s *session) *keyPass {
 		if at.Space.Layout == keyspace.PinnedTenants && at.Space.Tenant == "" {
 			return at.Space.Everything()
 		}
-		return at.Keys[db].Join("*")
+		return at.Keys.In(db).Join("*")
 	})
 }
 
@@ -145,7 +145,7 @@ func cmdKeys(c *call) outcome {
 	}
 	var names []byte
 	p := c.passForPattern(func(at *routing.Location) (int, []byte) {
-		return matchOptions(at.Keys[c.db].Join(string(c.request.Pattern())))
+		return matchOptions(at.Keys.In(c.db).Join(string(c.request.Pattern())))
 	}).indexed(c.request.Pattern())
 	return p.distinct(
 		func(key []byte) int {
@@ -221,12 +221,13 @@ func cmdFlush(c *call) outcome {
 		return s.suspend(waitReplies)
 	}
 	p, all, current := passOverDatabase(s), c.spec.Name == "flushall", s.db
-	p.writes = true
+	flush := c.beginFlush()
+	p.writes, p.failed = true, flush.end
 	if all {
 		p.match(func(at *routing.Location) string { return at.Space.Everything() })
 	}
 	p.visit = func(at *routing.Location, keys []foundKey) bool {
-		p.unlink(at, slices.DeleteFunc(keys, func(f foundKey) bool { return !all && f.db != current }))
+		p.unlink(at, slices.DeleteFunc(keys, func(f foundKey) bool { return !all && f.db != current }), flush)
 		return true
 	}
 	home := s.ns.locations.Home
@@ -234,9 +235,9 @@ func cmdFlush(c *call) outcome {
 		return p.afterReplies(func() []byte {
 			s.tracking.invalidateAll()
 			if p.failure != nil {
-				return p.failure
+				return flush.end(p.failure)
 			}
-			return []byte(replyOK)
+			return flush.end([]byte(replyOK))
 		})
 	}
 	if len(s.ns.policy.Shield()) == 0 {
@@ -245,10 +246,10 @@ func cmdFlush(c *call) outcome {
 	}
 	s.backend.sendAndWait(home.Route(upstream.Script), shield.CancelAll(home.Space), func(frame []byte) []byte {
 		if resp.IsError(frame) {
-			return frame
+			return flush.end(frame)
 		}
 		if s.ns.rules.Pooled {
-			cancelTenantsLoads(s, p.step)
+			cancelTenantsLoads(s, p.step, flush.end)
 		} else {
 			p.step()
 		}
@@ -257,7 +258,7 @@ func cmdFlush(c *call) outcome {
 	return done
 }
 
-func (p *keyPass) unlink(at *routing.Location, keys []foundKey) {
+func (p *keyPass) unlink(at *routing.Location, keys []foundKey, flush *flushAudit) {
 	bySlot := map[int][][]byte{}
 	for _, f := range keys {
 		slot := 0
@@ -271,6 +272,7 @@ func (p *keyPass) unlink(at *routing.Location, keys []foundKey) {
 		request := resp.AppendCommand(nil, append([][]byte{[]byte("UNLINK")}, stored...)...)
 		shard, name := p.s.ns.shardOf(at, slot), p.s.ns.name
 		var then onReply = func(frame []byte) []byte {
+			flush.count(frame)
 			if resp.IsError(frame) {
 				p.failure = bytes.Clone(frame)
 			}

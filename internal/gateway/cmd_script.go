@@ -221,17 +221,17 @@ func cmdScriptFlush(c *call) translation {
 	request, stamp := s.ns.record().Flush()
 	s.thread.gateway.scripts.Sync(s.ns.name, stamp)
 	s.ns.setRecord(lua.Sizes{})
-	route := s.ns.recordRoute(upstream.Script)
+	route, flush := s.ns.recordRoute(upstream.Script), c.beginFlush()
 	if c.queued && s.ns.direct == nil { // The transaction may be another server's.
-		t := translation{request: resp.AppendCommand(nil, "PING")}
+		t := translation{request: resp.AppendCommand(nil, "PING"), undo: flush.fail}
 		t.onReply = func([]byte) []byte {
 			sendAndForget(route, s.proto, request)
-			return []byte(replyOK)
+			return flush.end([]byte(replyOK))
 		}
 		return t
 	}
 	c.Route = route
-	return translation{request: request, exclusive: true}
+	return translation{request: request, exclusive: true, undo: flush.fail, replyHandler: replyHandler{onReply: flush.end}}
 }
 
 // undoUse returns what takes a script out of the cache, if this use put it there.

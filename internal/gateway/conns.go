@@ -166,7 +166,7 @@ func (b *backendConns) Pushed(frame []byte) bool {
 // block notes that the command just sent on the dedicated connection may wait for data.
 func (b *backendConns) block() {
 	s := b.s
-	s.suspend(waitBlocked)
+	s.setBlocked(true)
 	b.dedicated.Blocking = true
 	p := s.out.pending.Back()
 	p.blocks = true
@@ -177,7 +177,7 @@ func (b *backendConns) block() {
 }
 
 func (b *backendConns) unblocked() {
-	b.s.resume(waitBlocked)
+	b.s.setBlocked(false)
 	b.unblockReason = ""
 	if b.dedicated != nil {
 		b.dedicated.Blocking = false

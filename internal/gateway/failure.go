@@ -32,6 +32,7 @@ func (p *pending) blamesBackend(frame []byte) bool {
 
 // noteError is given an error that is the reply to a pending command.
 func (o *output) noteError(p *pending, frame []byte) {
+	o.s.countError(p.timing.spec, frame)
 	hungUp := p.blocks && o.s.in.ended
 	switch {
 	case hungUp:

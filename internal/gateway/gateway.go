@@ -63,6 +63,8 @@ type Options struct {
 	Peers *peers.Group
 	// NoIndex has every listing of keys make a pass. It is for a process that ends before an index of names could pay.
 	NoIndex bool
+	// OwnsBackend lets clients turn keyspace notifications on, for a backend that serves nobody else.
+	OwnsBackend bool
 	// Audit, if set, is told of clients' flushes.
 	Audit *audit.Log
 }
@@ -96,6 +98,8 @@ type Gateway struct {
 	readOnlyBans ban.List
 	monitors     *monitor.Hub
 	slowLogs     *slowlog.Logs
+	censuses     censuses
+	events       atomic.Uint32 // see addEvents
 	indexes      *keyindex.Registry
 	snapshot     atomic.Pointer[snapshot]
 	snapshotMu   sync.Mutex // orders refresh

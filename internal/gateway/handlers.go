@@ -69,6 +69,22 @@ func handlerTable() map[string]handler {
 		"slowlog|len":   {run: cmdSlowLogLen},
 		"slowlog|reset": {run: cmdSlowLogReset},
 
+		"module|list latency|latest latency|history": {answer: cmdNone},
+
+		"latency|reset":       {answer: cmdZero},
+		"latency|histogram":   {answer: cmdLatencyHistogram},
+		"latency|graph":       {answer: cmdLatencyGraph},
+		"latency|doctor":      {answer: says("No latency events are kept here. The operator sees this namespace's latency in `sublet top`.")},
+		"memory|doctor":       {answer: says("No memory advice is kept here. The operator sees it in `sublet usage`.")},
+		"memory|malloc-stats": {answer: says("Stats not supported for the current allocator")},
+		"memory|stats":        {answer: cmdMemoryStats},
+		"lastsave":            {answer: cmdLastSave},
+		"lolwut":              {answer: cmdLolwut},
+		"acl|users":           {answer: cmdACLUsers},
+		"acl|list":            {answer: cmdACLList},
+		"acl|getuser":         {answer: cmdACLGetUser},
+		"acl|log":             {answer: cmdACLLog},
+
 		"get mget": {cached: true},
 
 		"cluster|help cluster|keyslot": {plan: planClusterCommand},

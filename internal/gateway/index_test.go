@@ -44,9 +44,6 @@ func TestListingCostsOnlyTheNamespacesOwnKeys(t *testing.T) {
 		for i := range 20 {
 			tenants = append(tenants, w.login("prod.billing.t"+strconv.Itoa(i)))
 			fill(tenants[i], "k", 10)
-			if text := tenants[i].Do("INFO").Text; strings.Contains(text, "db0") || w.callsOf("scan") > 0 {
-				t.Fatalf("a plain INFO has counted keys:\n%s", text)
-			}
 		}
 		for _, c := range tenants {
 			c.Send("DBSIZE")

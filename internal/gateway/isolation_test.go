@@ -54,7 +54,7 @@ func TestScopedCommandsSeeOnlyTheNamespace(t *testing.T) {
 
 func TestFlushSparesOtherDatabasesAndLookalikes(t *testing.T) {
 	eachWorld(t, func(t *testing.T, w *world) {
-		others := []string{"prod:billing2:t:acme:k", "prod:billing:plans:t:acme:k", "prod:billing:t:acme2:k", "prod:billing:t:b:t:acme:k", "prod:billing@16:t:acme:k"}
+		others := []string{"prod:billing2:t:acme:k", "prod:billing:plans:t:acme:k", "prod:billing:t:acme2:k", "prod:billing:t:b:t:acme:k", "prod:billing@256:t:acme:k"}
 		for _, key := range others {
 			w.direct.Want("SET "+key+" v", "+OK")
 		}

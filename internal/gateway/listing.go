@@ -25,15 +25,17 @@ const (
 	// maxListingBytes is for namespaces with long names.
 	maxListingBytes = 4 << 20
 
-	whyTooMany = "needs a namespace of at most 5,000 keys inside a script or a transaction: send it by itself"
-	whyApart   = "cannot run inside a script or a transaction, since the keys are on several servers or of several tenants: send it by itself"
+	whyTooMany   = "needs a namespace of at most 5,000 keys inside a script or a transaction: send it by itself"
+	whyUnspelled = "cannot be confined to a namespace from this script: spell its name out in redis.call"
+	whyApart     = "cannot run inside a script or a transaction, since the keys are on several servers or of several tenants: send it by itself"
 )
 
 // A listing is the names for one script or transaction.
 type listing struct {
 	lua.Listing
 
-	size     int // of the names
+	size     int            // of the names
+	route    upstream.Route // to its journal
 	began    time.Duration
 	snapshot *snapshot
 }
@@ -139,6 +141,7 @@ func newListing(s *session, lists lua.Lists, tenant []byte, route upstream.Route
 	at := ns.locations.For(tenant)
 	owner := at.Space
 	l := &listing{began: t.now, snapshot: t.snapshot}
+	l.route = upstream.Route{Pools: route.Pools, Slot: route.Slot}
 	s.thisAttempt().listing = l
 	if tenant != nil {
 		owner.Tenant = string(tenant)
@@ -147,7 +150,7 @@ func newListing(s *session, lists lua.Lists, tenant []byte, route upstream.Route
 	l.Journal = keyspace.Record("made", hashslot.Tag(route.Slot), owner.String())
 	l.Refusal = whyApart
 	if lists&lua.Reports != 0 {
-		l.Info = infoText(s, nil, nil)
+		l.Info = infoText(s, nil, "")
 	}
 	scattered := at.Spread() || (tenant == nil && (len(ns.locations.All) > 1 || (at.Cluster && at.Space.Wide())))
 	elsewhere := at.Pools != route.Pools || at.SlotOf(tenant) != route.Slot
@@ -170,11 +173,11 @@ func newListing(s *session, lists lua.Lists, tenant []byte, route upstream.Route
 			return nil
 		}
 	}
-	l.gather(p)
+	l.gather(p, lists)
 	return p
 }
 
-func (l *listing) gather(p *keyPass) {
+func (l *listing) gather(p *keyPass, lists lua.Lists) {
 	s, names, seen := p.s, [][]byte{}, map[string]bool{}
 	p.writes = true
 	p.visit = func(_ *routing.Location, keys []foundKey) bool {
@@ -202,6 +205,8 @@ func (l *listing) gather(p *keyPass) {
 		case l.Stem != "":
 		case s.ns.rules.Pooled:
 			l.Commands = "dbsize"
+		case lists&lua.Flushes == 0: // A flush that is not foreseen would have no audit line.
+			l.Commands, l.Refusal = "dbsize randomkey", whyUnspelled
 		default:
 			l.Commands = "dbsize randomkey flushdb flushall"
 		}
@@ -261,7 +266,7 @@ func (l *listing) forScript(c *call) *lua.Listing {
 	case lists&^lua.Walks != 0 || (lists != 0 && l.Names != nil):
 		return &l.Listing
 	case l.Names != nil: // A later command of its transaction must find the keys that it makes.
-		return &lua.Listing{Journal: l.Journal, Refusal: "cannot be confined to a namespace from this script: spell its name out in redis.call"}
+		return &lua.Listing{Journal: l.Journal, Refusal: whyUnspelled}
 	}
 	return nil
 }
@@ -278,7 +283,10 @@ func queuedListing(c *call) translation {
 		return translation{}
 	}
 	count, words := resp.Elements(c.request.Append(nil, c.scope()))
-	return translation{request: l.Command(c.At.Keys[c.db].String(), words, count), replyHandler: c.replyHandler()}
+	taken, flush := c.auditLua(&l.Listing)
+	t := translation{request: taken.Command(c.At.Keys.In(c.db).String(), words, count), replyHandler: c.replyHandler()}
+	flush.watch(&t)
+	return t
 }
 
 // queuedInfo is queuedListing for INFO, which the gateway answers itself unless there are names to count.

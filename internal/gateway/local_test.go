@@ -15,7 +15,7 @@ func TestInfoAndConfigShowNothingOfANeighbour(t *testing.T) {
 		pipeline(t, a, "SET k v", "+OK", "MGET k x y", `["v" nil nil]`, "GET k", `"v"`, "SHUTDOWN", "-NOPERM...")
 		for name, want := range map[string]string{
 			"redis_version": field(w.direct, "redis_version"), "maxmemory_policy": "noeviction", "loading": "0", "role": "master",
-			"connected_clients": "1", "keyspace_hits": "2", "keyspace_misses": "2", "refused_commands": "1", "db0": "", "config_file": "",
+			"connected_clients": "1", "keyspace_hits": "2", "keyspace_misses": "2", "refused_commands": "1", "db0": "keys=1,expires=0,avg_ttl=0", "config_file": "",
 		} {
 			if got := field(a, name); got != want {
 				t.Errorf("%s is %q, want %q", name, got, want)

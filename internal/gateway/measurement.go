@@ -19,6 +19,7 @@ type measurement struct {
 	quick    *quickKind
 	anyKey   *quickKind // may be nil
 	counters *counter.Set
+	tally    *counter.Tally // may be nil
 	turn     *timeshare.Turn
 	trial    bool
 	doubt    doubt
@@ -36,6 +37,7 @@ func (m *measurement) note(took time.Duration) {
 		m.command.add(took)
 	}
 	times.charge(m.counters.Current(), took)
+	m.tally.AddTime(took)
 	if m.anyKey != nil {
 		m.anyKey.count(took)
 	}

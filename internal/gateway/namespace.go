@@ -31,6 +31,7 @@ type namespace struct {
 	appCounters *counter.App
 	counters    *counter.Set
 	sessions    int
+	tallies     recentTallies
 
 	timeOwner  timeshare.Owner
 	queue      *scheduler.Queue

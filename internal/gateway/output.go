@@ -164,8 +164,11 @@ func (o *output) discard() {
 
 // reply gives the gateway's own reply to the current command, in its turn.
 func (o *output) reply(frame []byte) {
-	if resp.IsError(frame) && upstream.IsFault(frame) && o.counters != nil {
-		o.countFailure(o.counters, frame)
+	if resp.IsError(frame) {
+		o.s.countError(nil, frame)
+		if upstream.IsFault(frame) && o.counters != nil {
+			o.countFailure(o.counters, frame)
+		}
 	}
 	if o.muted {
 		return

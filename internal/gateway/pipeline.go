@@ -111,6 +111,9 @@ func (c *call) finish(size int, sent bool) {
 	if c.counters == nil {
 		return
 	}
+	if s.ns != nil && c.spec != nil {
+		s.ns.tally(c.spec).Count.Add(1)
+	}
 	c.counters.Commands.Add(1)
 	c.counters.BytesIn.Add(uint64(size))
 	c.counters.Stir()

@@ -36,13 +36,20 @@ func (c *call) send() outcome {
 	case h.run != nil:
 		return h.run(c)
 	case h.answer != nil:
-		s.out.reply(s.thread.keep(h.answer(s, s.thread.scratch, c.args)))
+		c.replyWith(s.thread.keep(h.answer(s, s.thread.scratch, c.args)))
 	case c.Split:
 		c.sendSplit()
 	default:
 		c.forward()
 	}
 	return done
+}
+
+func (c *call) replyWith(frame []byte) {
+	if resp.IsError(frame) {
+		c.countFailed()
+	}
+	c.s.out.reply(frame)
 }
 
 // translated reports whether translate may have anything to send in the command's place.
@@ -77,7 +84,7 @@ func (c *call) forward() {
 	case t.request != nil:
 		c.sendTranslation(&t)
 	case t.reply != nil:
-		s.out.reply(t.reply)
+		c.replyWith(t.reply)
 	case c.request.Blocks:
 		c.sendBlocking()
 	default:
@@ -125,6 +132,7 @@ func (c *call) expect(size int) *pending {
 
 func (c *call) handOver(p *pending) {
 	p.charge, c.charge = c.charge, admission.Charge{}
+	p.timing.spec = c.spec
 	p.shrinksOnly = c.verdict != admission.Allow
 	if a := c.s.attempt; a != nil {
 		p.charges, a.charges = a.charges, nil

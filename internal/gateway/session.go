@@ -243,6 +243,8 @@ func (s *session) close() {
 		s.shield.releaseLeases()
 	}
 	s.memory.release()
+	s.setBlocked(false)
+	s.thread.flushes.abandon(s)
 	s.thread.leave(s.ns)
 	s.thread.remove(s)
 	s.in.clear()

@@ -71,10 +71,10 @@ func (c *call) passForPattern(options func(at *routing.Location) (int, []byte)) 
 
 // cancelTenantsLoads dooms the shield's loads of all an app's tenants, and then calls next.
 // A load that this pass misses has either begun since, or ended before next begins.
-func cancelTenantsLoads(s *session, next func()) {
+func cancelTenantsLoads(s *session, next func(), failed onReply) {
 	locations, cancelled := &s.ns.locations, map[string]bool{}
 	p := passOverAll(s).match(func(at *routing.Location) string { return shield.Record(at.Space.Everything()) })
-	p.writes = true
+	p.writes, p.failed = true, failed
 	p.visit = func(*routing.Location, []foundKey) bool { return true }
 	p.others = func(record []byte) {
 		stored, _ := shield.KeyOf(string(record))
@@ -99,7 +99,7 @@ func cancelTenantsLoads(s *session, next func()) {
 			if p.failure == nil {
 				next()
 			}
-			return p.failure
+			return failed(p.failure)
 		})
 	}
 	p.step()

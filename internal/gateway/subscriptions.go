@@ -212,7 +212,7 @@ func (p *pubsub) change(spec *command.Spec, names []string, add bool) {
 	for _, name := range names {
 		tenant := locations.TenantOf([]byte(name))
 		at := locations.For(tenant)
-		commands = resp.AppendCommand(commands, spec.Name, at.Channels[0].Join(name))
+		commands = resp.AppendCommand(commands, spec.Name, at.Channels.In(0).Join(name))
 		if s.ns.direct != nil {
 			continue
 		}
@@ -298,8 +298,8 @@ func (p *pubsub) deliver(frame, rest []byte) {
 	s := p.s
 	stored, _, _ := resp.CutBulk(rest)
 	for _, at := range s.ns.locations.All {
-		if _, ok := at.Channels[0].Strip(stored); ok {
-			s.out.push(0, s.thread.keep(rewrite.AppendMessage(s.thread.scratch, frame, at.Channels[0])))
+		if _, ok := at.Channels.In(0).Strip(stored); ok {
+			s.out.push(0, s.thread.keep(rewrite.AppendMessage(s.thread.scratch, frame, *at.Channels.In(0))))
 			return
 		}
 	}

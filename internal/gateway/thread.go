@@ -67,6 +67,7 @@ type ioThread struct {
 	plainHits  plainHits
 	leaseWaits leaseWaits
 	backlogs   backlogs
+	flushes    openFlushes
 
 	// Space that every command reuses.
 	call, part    call

@@ -136,7 +136,7 @@ func (t *tracking) command(next *trackingMode, to routing.Server) []byte {
 			}
 		}
 		for _, bare := range next.prefixes {
-			words = append(words, "PREFIX", to.At.Keys[0].Join(bare))
+			words = append(words, "PREFIX", to.At.Keys.In(0).Join(bare))
 		}
 		if !t.on() { // Tracking ignores databases. These cover the others, and relay sifts them.
 			words = append(words, prefixOptions(to.At.Space.OtherDatabases())...)
@@ -183,7 +183,7 @@ func (t *tracking) start(next *trackingMode, servers []routing.Server) {
 		}
 		t.revert(old)
 		for _, bare := range slices.Concat(next.prefixes, old.tracked()) {
-			frame = bytes.ReplaceAll(frame, []byte("'"+s.ns.locations.Home.Keys[0].Join(bare)+"'"), []byte("'"+bare+"'"))
+			frame = bytes.ReplaceAll(frame, []byte("'"+s.ns.locations.Home.Keys.In(0).Join(bare)+"'"), []byte("'"+bare+"'"))
 		}
 		return frame
 	})

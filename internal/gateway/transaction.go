@@ -98,7 +98,7 @@ func (tx *transaction) enqueue(c *call) outcome {
 
 func (c *call) databaseAfter() int {
 	if c.spec.Name == "select" {
-		if next, refusal := parseDatabase(c.args[1]); refusal == "" {
+		if next, refusal := c.s.parseDatabase(c.args[1]); refusal == "" {
 			return next
 		}
 	}
@@ -232,6 +232,9 @@ func (tx *transaction) newBatch(verdict admission.Verdict) *batch {
 		}
 	})
 	if len(b.steps)-hidden < tx.count {
+		for _, undo := range b.undos {
+			undo()
+		}
 		return nil
 	}
 	b.commands = append(b.commands, exec...)

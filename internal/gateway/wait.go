@@ -60,6 +60,19 @@ func (s *session) idle() bool { return s.waits&inProgress == 0 && s.out.empty() 
 
 func (s *session) blocked() bool { return s.waits&waitBlocked != 0 }
 
+// setBlocked begins or ends the wait of a blocking command.
+func (s *session) setBlocked(blocked bool) {
+	switch {
+	case blocked == s.blocked():
+	case blocked:
+		s.ns.counters.Blocked.Add(1)
+		s.suspend(waitBlocked)
+	default:
+		s.ns.counters.Blocked.Add(-1)
+		s.resume(waitBlocked)
+	}
+}
+
 // A waitList is the sessions of a thread that wait for one thing.
 type waitList struct {
 	why      waitReason

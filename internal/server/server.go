@@ -185,7 +185,7 @@ func (s *server) start(ctx context.Context) error {
 }
 
 func (s *server) startDataPlane(ctx context.Context) (err error) {
-	options := gateway.Options{Loops: 1, Logger: s.Logger, Version: s.Version, NoIndex: s.attached, Audit: s.audit}
+	options := gateway.Options{Loops: 1, Logger: s.Logger, Version: s.Version, NoIndex: s.attached, Audit: s.audit, OwnsBackend: s.cfg.Private != nil}
 	if s.Role != OnlyWorker {
 		options.Loops = s.cfg.Loops
 		options.Counters = &s.counters

@@ -50,6 +50,8 @@ func alwaysFails(spec *command.Spec) bool {
 		return true
 	case "script|kill", "function|kill": // No script runs for long.
 		return true
+	case "latency|graph": // Latency monitoring is off.
+		return true
 	case "asking", "readonly", "readwrite":
 		return true
 	}

@@ -64,6 +64,9 @@ func repeatable(c call) bool {
 			return false
 		}
 	}
+	if c.name() == "auth" && len(words) == 2 { // Only the gateway finds an app by its password alone.
+		return false
+	}
 	if upsetsServer(words) {
 		return false
 	}

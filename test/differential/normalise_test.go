@@ -58,6 +58,8 @@ func normalise(name string, v resp.Value) resp.Value {
 	case "randomkey", "srandmember", "hrandfield", "zrandmember", "vrandmember", "time", "object|idletime", "object|freq",
 		"memory|usage", "client|id", "client|info", "client|list":
 		return shape(v)
+	case "memory|stats", "memory|doctor", "memory|malloc-stats", "latency|doctor", "lolwut", "lastsave", "acl|users", "acl|list", "module|list":
+		return resp.Value{Kind: v.Kind} // Each server describes itself.
 	case "acl|genpass":
 		v.Text = strconv.Itoa(len(v.Text))
 	case "hello": // The gateway lists no modules on purpose: the list holds paths on the server.

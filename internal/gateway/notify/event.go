@@ -75,7 +75,7 @@ func Sources(space keyspace.Space, channel string, pattern bool) []Source {
 func cutDatabase(channel, family string) (db int, rest string, ok bool) {
 	rest, inFamily := strings.CutPrefix(channel, family)
 	digits, rest, found := strings.Cut(rest, "__:")
-	n, isInt := resp.ParseInt([]byte(digits[:min(len(digits), 3)]))
+	n, isInt := resp.ParseInt([]byte(digits[:min(len(digits), 4)]))
 	return int(n), rest, inFamily && found && isInt && n >= 0 && n < keyspace.Databases
 }
 

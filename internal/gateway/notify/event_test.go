@@ -24,7 +24,7 @@ func TestSources(t *testing.T) {
 	}{
 		{channel: "news"},
 		{channel: "*"},
-		{channel: "__keyspace@16__:k"},
+		{channel: "__keyspace@256__:k"},
 		{channel: "__keyspace@-1__:k"},
 		{channel: "__keyspace@01__:k"},
 		{channel: "__keyspace@0"},
@@ -53,7 +53,7 @@ func TestKeyOfChannel(t *testing.T) {
 		"__keyspace@0__:k":        "k",
 		"__keyspace@15__:a__:b":   "a__:b",
 		"__keyspace@*__:t:acme:*": "t:acme:*",
-		"__keyspace@16__:k":       "__keyspace@16__:k",
+		"__keyspace@256__:k":      "__keyspace@256__:k",
 		"__keyevent@0__:set":      "__keyevent@0__:set",
 		"news":                    "news",
 	} {

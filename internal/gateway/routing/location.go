@@ -150,7 +150,7 @@ func (t *Table) For(tenant []byte) *Location {
 func (t *Table) Find(at *Location, stored []byte) (db int, key []byte, ok bool) {
 	_, db, _, ok = keyspace.Split(stored)
 	if ok {
-		key, ok = at.Keys[db].Strip(stored)
+		key, ok = at.Keys.In(db).Strip(stored)
 	}
 	return db, key, ok && (t.away == nil || t.For(t.TenantOf(key)) == at)
 }

@@ -88,7 +88,7 @@ func TestFindIgnoresOldCopies(t *testing.T) {
 		{"prod:shop:t:far:k", "", ""},
 		{"prod:{shop}:k", "", ""},
 		{"prod:shop2:k", "", ""},
-		{"prod:shop@16:k", "", ""},
+		{"prod:shop@256:k", "", ""},
 		{"outside", "", ""},
 	} {
 		stored := []byte(tc.stored)
@@ -106,7 +106,7 @@ func TestFindIgnoresOldCopies(t *testing.T) {
 
 func TestSpreadKeysHavePinnedChannels(t *testing.T) {
 	at := newTable(clustered(keyspace.Plain)).Home
-	key, channel := at.Keys[0].Join("n"), at.Channels[0].Join("n")
+	key, channel := at.Keys.In(0).Join("n"), at.Channels.In(0).Join("n")
 	if key != "prod:shop:n" || channel != "prod:{shop}:n" {
 		t.Errorf("the key is %q, and the channel %q", key, channel)
 	}

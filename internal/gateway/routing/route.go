@@ -163,7 +163,7 @@ func (t *Table) Parts(args [][]byte, step, db int, traits upstream.Traits, byTen
 		}
 		to := Target{Route: upstream.Route{Pools: at.Pools, Slot: at.SlotOf(tenant), Traits: traits | upstream.Apart}, At: at}
 		if at.Spread() {
-			t.scratch = at.Keys[db].Append(t.scratch[:0], args[i])
+			t.scratch = at.Keys.In(db).Append(t.scratch[:0], args[i])
 			to.Slot = hashslot.Of(t.scratch)
 		}
 		if !byTenant {

@@ -150,6 +150,7 @@ func (p *prober) learn(n *Node, c *client.Conn, info *ServerInfo) error {
 			return err
 		}
 		info.Settings = parseSettings(settings)
+		info.databases, _ = strconv.Atoi(info.Settings["databases"])
 		p.noConfig = settings.IsError() // Managed hosts block CONFIG.
 	}
 	return nil

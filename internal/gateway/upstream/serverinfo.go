@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/redis/client"
 
 	"github.com/sublet/sublet/internal/redis/command"
@@ -31,7 +32,8 @@ type ServerInfo struct {
 	// NoUnblock means that it blocks CLIENT UNBLOCK, or the CLIENT ID that that needs.
 	NoUnblock bool
 
-	means []time.Duration // by Spec.ID
+	databases int             // 0 if it does not say
+	means     []time.Duration // by Spec.ID
 }
 
 // The time that a quick command is taken to need where the server does not say, and at most: its mean may be that of others' large ones.
@@ -70,6 +72,11 @@ func (s *ServerInfo) Server() (name, version string) {
 		return "valkey", version
 	}
 	return "redis", s.Fields["redis_version"]
+}
+
+// Databases returns how many a client may use: as many as the backend has, within the bounds of package keyspace.
+func (s *ServerInfo) Databases() int {
+	return min(max(s.databases, keyspace.UsualDatabases), keyspace.Databases)
 }
 
 // Valkey reports whether the backend is Valkey.
@@ -113,7 +120,7 @@ func (s *ServerInfo) unfit(clustered bool) error {
 }
 
 func settingsQuery() []string {
-	return strings.Fields(`CONFIG GET timeout save appendonly appendfsync notify-keyspace-events slowlog-log-slower-than
+	return strings.Fields(`CONFIG GET databases timeout save appendonly appendfsync notify-keyspace-events slowlog-log-slower-than
 		hash-max-* list-max-* set-max-* zset-max-* stream-node-max-*`)
 }
 

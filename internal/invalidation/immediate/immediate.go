@@ -60,7 +60,7 @@ func (r *Request) check(directory *settings.Directory) (keyspace.Name, error) {
 	case r.Tenant != "" && !directory.Spelling(name).Valid(r.Tenant):
 		return name, directory.Spelling(name).Check(r.Tenant)
 	case r.DB < 0 || r.DB >= keyspace.Databases:
-		return name, errors.New("db must be from 0 to 15")
+		return name, errors.New("db must be from 0 to 255")
 	case len(r.Keys)+len(r.Tags) == 0 && !r.All:
 		return name, errors.New("say what to delete: keys, tags, or all")
 	}

@@ -183,7 +183,7 @@ func (s *Set) direct(targets []Target, data []byte) (_ []Target, flaw error) {
 	case names.Tenant != "" && !s.Spelling.Valid(names.Tenant):
 		return targets, fmt.Errorf("%w: %w", errTenant, s.Spelling.Check(names.Tenant))
 	case names.DB < 0 || names.DB >= keyspace.Databases:
-		return targets, errors.New("its db is not from 0 to 15")
+		return targets, errors.New("its db is not from 0 to 255")
 	}
 	t := Target{Tenant: names.Tenant, DB: names.DB}
 	for _, key := range names.Keys {

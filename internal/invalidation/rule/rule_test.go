@@ -73,7 +73,7 @@ func TestEventsThatNameNothing(t *testing.T) {
 		{event.Direct, `{"tenant": "a b", "keys": ["k"]}`, "its tenant is not"},
 		{event.Direct, `{"tenant": "a", "key": ["k"]}`, "unknown field"},
 		{event.Direct, `{"tenant": "a", "keys": [1]}`, "is a string"},
-		{event.Direct, `{"tenant": "a", "db": 16, "keys": ["k"]}`, "0 to 15"},
+		{event.Direct, `{"tenant": "a", "db": 256, "keys": ["k"]}`, "0 to 255"},
 		{event.Direct, `{"version": 2, "things": 1}`, "version 2"},
 	} {
 		targets, _, flaw := set(t, "{id}:{b}:{c}").Resolve(nil, c.kind, []byte(c.data))

@@ -343,7 +343,7 @@ func TestErase(t *testing.T) {
 		if result.Removed != 0 {
 			w.Errorf("the app's own cache is empty, but %v was removed", result.Keys)
 		}
-		for _, r := range []immediate.Request{{}, {Keys: []string{"invoice:1"}}, {Tenant: "a:b", All: true}, {DB: 16, All: true}} {
+		for _, r := range []immediate.Request{{}, {Keys: []string{"invoice:1"}}, {Tenant: "a:b", All: true}, {DB: 256, All: true}} {
 			r.App = "prod.billing"
 			if _, err := immediate.Run(w.Context(), w.gateway.Operate, noCopies, w.cfg.Directory, r); err == nil {
 				w.Errorf("%+v was accepted", r)

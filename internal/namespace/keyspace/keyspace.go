@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// Databases is how many databases each namespace has.
-	Databases = 16
+	// Databases is the most databases that a namespace can have, and UsualDatabases the fewest.
+	Databases, UsualDatabases = 256, 16
 	// Reserved is the env under which the gateway keeps its own records.
 	Reserved = "sublet"
 	// LibraryContext holds the cache library's records, within a namespace. Every

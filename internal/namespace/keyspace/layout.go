@@ -164,7 +164,7 @@ func Split(stored []byte) (stem []byte, db int, rest []byte, ok bool) {
 		return nil, 0, nil, false
 	}
 	stem, digits, numbered := bytes.Cut(stored[:end], []byte("@"))
-	for _, digit := range digits[:min(len(digits), 3)] {
+	for _, digit := range digits[:min(len(digits), 4)] {
 		db = 10*db + int(digit-'0')
 		if digit-'0' > 9 || db == 0 {
 			return nil, 0, nil, false

@@ -123,8 +123,13 @@ type Listing struct {
 	Commands, Refusal string
 	// Journal is a key in the namespace's slot.
 	Journal string
-	Info    string // the text of INFO, without key counts
+	// Tally, if set, is a hash beside the Journal, in which each flush counts the keys that it deletes.
+	Tally string
+	Info  string // the text of INFO, without key counts
 }
+
+// MayFlush reports whether FLUSHDB and FLUSHALL may run.
+func (l *Listing) MayFlush() bool { return strings.Contains(l.Commands, "flush") }
 
 // Append appends the arguments, and returns how many they are.
 func (l *Listing) Append(dst []byte) (framed []byte, count int) {
@@ -138,10 +143,10 @@ func (l *Listing) Append(dst []byte) (framed []byte, count int) {
 	if l.Names != nil {
 		grants = "+" + grants
 	}
-	for _, arg := range []string{l.Info, l.Journal, l.Stem, grants} {
+	for _, arg := range []string{l.Tally, l.Info, l.Journal, l.Stem, grants} {
 		dst = resp.AppendBulk(dst, arg)
 	}
-	return dst, len(l.Written) + len(l.Names) + 6
+	return dst, len(l.Written) + len(l.Names) + 7
 }
 
 // Command returns a script's run that stands for one command of a transaction, whose

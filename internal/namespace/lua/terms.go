@@ -1,6 +1,7 @@
 package lua
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strconv"
@@ -108,6 +109,16 @@ func NewTerms(rules *settings.Rules, denies func(*command.Spec) bool, elsewhere 
 		t.mode = "1"
 	}
 	return t
+}
+
+// WithDatabases returns the terms for a login that has so many databases.
+func (t *Terms) WithDatabases(n int) *Terms {
+	if n == keyspace.UsualDatabases {
+		return t
+	}
+	more := *t
+	more.mode, more.denied = cmp.Or(t.mode, "1"), " dbs:"+strconv.Itoa(n)+" "+t.denied
+	return &more
 }
 
 // Full returns the terms for a namespace that has no memory left, under which a

@@ -126,10 +126,10 @@ func (r *Request) parseStreams() {
 
 // database reads the database number in the argument at, and leaves there what
 // the backend must see: 0 for a good number, and otherwise one that gets the
-// error that a server with 16 databases would give.
+// error that a server with that many databases would give.
 func (r *Request) database(at int) (db uint8, ok bool) {
 	switch n, isInt := resp.ParseInt(r.Args[at]); {
-	case isInt && n >= 0 && n < keyspace.Databases:
+	case isInt && n >= 0 && n < int64(max(r.Databases, keyspace.UsualDatabases)):
 		r.Args[at] = []byte("0")
 		return uint8(n), true
 	case isInt && n > 0 && n <= math.MaxInt32:

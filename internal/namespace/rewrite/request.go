@@ -11,15 +11,31 @@ import (
 )
 
 // A Scope holds the prefixes of one namespace.
-type Scope [keyspace.Databases]keyspace.Prefix
+type Scope struct {
+	first  keyspace.Prefix
+	space  keyspace.Space
+	others []*keyspace.Prefix // by database, each made when first needed
+}
 
-// NewScope returns the prefixes of a namespace.
-func NewScope(space keyspace.Space) *Scope {
-	scope := new(Scope)
-	for db := range scope {
-		scope[db] = space.Prefix(db)
+// NewScope returns the prefixes of a namespace. Only one goroutine may use them.
+func NewScope(space keyspace.Space) *Scope { return &Scope{first: space.Prefix(0), space: space} }
+
+// In returns the prefix of a database.
+func (s *Scope) In(db int) *keyspace.Prefix {
+	if db == 0 {
+		return &s.first
 	}
-	return scope
+	return s.other(db)
+}
+
+func (s *Scope) other(db int) *keyspace.Prefix {
+	for db >= len(s.others) {
+		s.others = append(s.others, nil)
+	}
+	if s.others[db] == nil {
+		s.others[db] = new(s.space.Prefix(db))
+	}
+	return s.others[db]
 }
 
 // A role says what kind of name an argument is.
@@ -57,6 +73,8 @@ type Request struct {
 	Spans bool
 	// Unmatched is its first key or channel that only tenants.unmatched allows, if any.
 	Unmatched []byte
+	// Databases is how many a COPY or MOVE may choose from, if more than usual. The caller sets it before Parse.
+	Databases int
 
 	db    uint8
 	names []name // in order of position
@@ -114,7 +132,7 @@ func (r *Request) markRest(from int) {
 }
 
 // Plan returns how to rewrite the reply.
-func (r *Request) Plan(scope *Scope) Plan { return Plan{Shape: r.Reply, Prefix: scope[r.db]} }
+func (r *Request) Plan(scope *Scope) Plan { return Plan{Shape: r.Reply, Prefix: *scope.In(int(r.db))} }
 
 // Keys visits the keys that the request names.
 func (r *Request) Keys(yield func(key []byte) bool) {
@@ -144,7 +162,7 @@ func (r *Request) HasPatterns() bool {
 func (r *Request) StoredKeys(scope *Scope, scratch *[]byte, visit func(stored []byte)) {
 	for _, n := range r.names {
 		if n.role == key {
-			*scratch = scope[n.db].Append((*scratch)[:0], r.Args[n.at])
+			*scratch = scope.In(int(n.db)).Append((*scratch)[:0], r.Args[n.at])
 			visit(*scratch)
 		}
 	}
@@ -152,7 +170,7 @@ func (r *Request) StoredKeys(scope *Scope, scratch *[]byte, visit func(stored []
 
 // Size returns the most bytes that Append will append.
 func (r *Request) Size(scope *Scope) int {
-	size := (len(r.Args)+1)*resp.BulkOverhead + len(r.names)*scope[len(scope)-1].Len()
+	size := (len(r.Args)+1)*resp.BulkOverhead + len(r.names)*(scope.first.Len()+len("@255"))
 	for _, arg := range r.Args {
 		size += len(arg)
 	}
@@ -169,7 +187,7 @@ func (r *Request) Append(dst []byte, scope *Scope) []byte {
 			dst = resp.AppendBulk(dst, arg)
 			continue
 		}
-		prefix := &scope[names[0].db]
+		prefix := scope.In(int(names[0].db))
 		dst = resp.AppendHeader(dst, '$', prefix.Len()+len(arg))
 		dst = append(prefix.Append(dst, arg), '\r', '\n')
 		names = names[1:]

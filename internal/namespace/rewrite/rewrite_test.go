@@ -140,7 +140,7 @@ func TestRepliesLoseThePrefixOnlyFromNames(t *testing.T) {
 			t.Errorf("%s\n got %s\nwant %s", c.line, got, c.want)
 		}
 	}
-	message := AppendMessage(nil, frameOf(">4 pmessage e:a:n* e:a:news e:a:text"), scope[0])
+	message := AppendMessage(nil, frameOf(">4 pmessage e:a:n* e:a:news e:a:text"), *scope.In(0))
 	if got := resp.Decode(message).String(); got != `>["pmessage" "n*" "news" "e:a:text"]` {
 		t.Errorf("got %s", got)
 	}

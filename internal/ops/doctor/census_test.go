@@ -18,7 +18,7 @@ func TestShapes(t *testing.T) {
 		"prod:billing:t:{acme}:k":            "inside prod:billing:t:*:*",
 		"prod:billing@3:t:{acme}:k":          "inside prod:billing@3:t:*:*",
 		"sublet:scripts:1:{prod.a}:loaded":   "records sublet:*",
-		"prod:billing@16:k":                  "outside prod:*",
+		"prod:billing@256:k":                 "outside prod:*",
 		"prod:42:name":                       "outside prod:*",
 		"local_cache:user:1":                 "outside local_cache:user:*",
 		"user:42:cart":                       "outside user:*",

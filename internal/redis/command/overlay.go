@@ -44,7 +44,7 @@ func (t *Table) classifyHarmless() {
 		auth hello quit reset select ping echo time multi exec discard watch unwatch asking readonly readwrite
 		client|id client|getname client|setname client|setinfo client|info client|list client|reply client|no-evict
 		client|no-touch client|capa client|tracking client|caching client|getredir client|trackinginfo
-		command command|* acl|cat acl|genpass acl|whoami acl|list acl|users acl|getuser config|get info role lastsave module|list
+		command command|* acl|cat acl|genpass acl|whoami acl|list acl|users acl|getuser acl|log config|get info role lastsave module|list
 		monitor slowlog|get slowlog|len commandlog|get commandlog|len memory|doctor memory|stats memory|malloc-stats
 		latency|latest latency|history latency|histogram latency|doctor latency|graph
 		cluster|info cluster|keyslot cluster|myid cluster|nodes cluster|shards cluster|slots`, func(s *Spec) { s.Flags |= Harmless })
@@ -164,6 +164,9 @@ func (t *Table) classifyAnswered() {
 	const debugging = "monitor slowlog|get slowlog|len slowlog|reset"
 	t.class(Local, debugging)
 	t.each(debugging, func(s *Spec) { s.Flags |= Alone })
+	t.class(Local, `module|list lastsave lolwut memory|doctor memory|stats memory|malloc-stats
+		latency|latest latency|history latency|reset latency|histogram latency|graph latency|doctor
+		acl|users acl|list acl|getuser acl|log`)
 	t.class(Plain, "cluster|keyslot cluster|help")
 	t.each(subscriptions+` pubsub|numpat auth hello
 		client|reply client|unblock client|no-touch client|list client|kill`, func(s *Spec) { s.Flags |= Alone })
@@ -173,8 +176,6 @@ func (t *Table) classifyRefused() {
 	refuse := func(reason, names string) { t.each(names, func(s *Spec) { s.Class, s.Reason = Refused, reason }) }
 	refuse("it administers the server, which is shared",
 		"client|import-source trimslots pfdebug memory|purge script|debug restore-asking backup backup|*")
-	refuse("it describes the whole server, which is shared",
-		"lastsave lolwut memory|doctor memory|stats memory|malloc-stats")
 	refuse("its fieldsets belong to a connection to the backend, which clients share; use HSET", "himport himport|*")
 	refuse("it needs a cluster", "clusterscan")
 	refuse("it would swap every namespace's databases", "swapdb")

@@ -69,8 +69,8 @@ func requireToken(tokens func() []string, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		scheme, given, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 		accepted := tokens()
-		if isAmong(given, accepted) && strings.EqualFold(scheme, "Bearer") {
-			next.ServeHTTP(w, r.WithContext(audit.WithActor(r.Context(), audit.Actor{Token: 1, From: r.RemoteAddr})))
+		if place := placeAmong(given, accepted); place > 0 && strings.EqualFold(scheme, "Bearer") {
+			next.ServeHTTP(w, r.WithContext(audit.WithActor(r.Context(), audit.Actor{Token: place, From: r.RemoteAddr})))
 			return
 		}
 		w.Header().Set("WWW-Authenticate", "Bearer")
@@ -82,12 +82,12 @@ func requireToken(tokens func() []string, next http.Handler) http.Handler {
 	})
 }
 
-// isAmong takes a time that depends on no token.
-func isAmong(given string, tokens []string) bool {
-	proof, match := sha256.Sum256([]byte(given)), 0
-	for _, token := range tokens {
+// placeAmong counts from 1, and returns 0 for none. It takes a time that depends on no token.
+func placeAmong(given string, tokens []string) int {
+	proof, place := sha256.Sum256([]byte(given)), 0
+	for i, token := range tokens {
 		want := sha256.Sum256([]byte(token))
-		match |= subtle.ConstantTimeCompare(proof[:], want[:])
+		place = subtle.ConstantTimeSelect(subtle.ConstantTimeCompare(proof[:], want[:]), i+1, place)
 	}
-	return match == 1
+	return place
 }

@@ -60,6 +60,9 @@ func (l *Log) Post(e Entry) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if e.Keys != nil { // The caller may go on counting.
+		e.Keys = new(*e.Keys)
+	}
 	l.waiting.add(e, time.Now())
 	if !l.writing {
 		l.writing = true

@@ -31,6 +31,7 @@ func (r *Registry) App(name keyspace.Name) *App {
 		app = &App{registry: r, own: Set{Name: name}, other: Set{Name: name}, tenants: map[string]*Set{}, counted: map[any]time.Time{}}
 		app.own.app, app.other.app = app, app
 		app.other.Name.Tenant = Other
+		app.untallied.ID = -1
 		if r.apps == nil {
 			r.apps = map[keyspace.Name]*App{}
 		}
@@ -46,6 +47,10 @@ type App struct {
 
 	registry   *Registry
 	own, other Set
+
+	tallies       atomic.Int64 // of its tenants
+	untallied     Tally
+	tenantsTotals atomic.Pointer[Totals]
 
 	mu         sync.RWMutex
 	tenants    map[string]*Set

@@ -52,6 +52,8 @@ type Set struct {
 
 	// How things stand now.
 	Clients, Memory, Keys atomic.Int64
+
+	info
 }
 
 // NoteInvalidation counts an event that took lag from publication to deletion.

@@ -97,6 +97,7 @@ func (a *App) Forget(s *Set) bool {
 		return false
 	}
 	s.forgotten.Store(true)
+	a.tallies.Add(-int64(s.commands.len() + s.errors.len()))
 	delete(a.tenants, s.Name.Tenant)
 	a.tenants = shrink.Map(a.tenants, &a.peak)
 	return true

@@ -64,7 +64,10 @@ func (agg *Aggregator) sweep(wall time.Time, now time.Duration, read bool) {
 			if ns.window == nil && ns.detector != nil {
 				ns.detector.expire(agg.ticked)
 			}
-			sum.Add(&totals)
+			if ns != a.namespaces[0] {
+				sum.Add(&totals)
+				ns.showIn(ns.counters)
+			}
 			whole.addState(ns)
 			if ns.counters.Held() {
 				held++
@@ -73,7 +76,10 @@ func (agg *Aggregator) sweep(wall time.Time, now time.Duration, read bool) {
 				candidates = propose(candidates, candidate{ns, agg.priority(ns)})
 			}
 		}
+		a.counters.SetTenantsTotals(sum)
+		sum.Add(&a.namespaces[0].totals)
 		whole.advance(&sum, &s)
+		whole.showIn(a.namespaces[0].counters)
 		a.expireMissing(s.second)
 		a.held = held
 	}
@@ -92,6 +98,18 @@ func (agg *Aggregator) readCounters(ns *namespaceState) counter.Totals {
 	}
 	ns.clients, ns.memory, ns.keys = c.Clients.Load(), c.Memory.Load(), c.Keys.Load()
 	return totals
+}
+
+// showIn leaves the figures that INFO cannot work out for itself.
+func (ns *namespaceState) showIn(c *counter.Set) {
+	var pace uint32
+	if ns.window != nil {
+		pace = uint32(ns.window.pace + 0.5)
+	}
+	if c.Pace.Load() != pace {
+		c.Pace.Store(pace)
+	}
+	c.PeakMemory(ns.memory)
 }
 
 // addState adds how one of its namespaces stands to an app as a whole.

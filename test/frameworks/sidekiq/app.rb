@@ -37,5 +37,15 @@ def results
   puts "workers #{Sidekiq::ProcessSet.new.map { |process| process['tag'] }.join(' ')}"
 end
 
+# What the dashboard of Sidekiq's web UI reads.
+#: () -> void
+def statistics
+  stats = Sidekiq::Stats.new
+  info = Sidekiq.redis_info
+  puts "enqueued #{stats.enqueued}, scheduled #{stats.scheduled_size}, #{info.fetch('db0')[/keys=\d+,expires=\d+/]}"
+  %w[redis_version uptime_in_days connected_clients].each { |name| info.fetch(name) }
+  %w[used_memory_human used_memory_peak_human].each { |name| raise "#{name} is 0" if info.fetch(name).to_f.zero? }
+end
+
 Sidekiq.options[:tag] = COPY
 send(ARGV.fetch(0)) unless Sidekiq.server?

@@ -3,7 +3,7 @@
 do
   local server, sub, find, lower = real, string.sub, string.find, string.lower
   local function pop() return table.remove(ARGV) end
-  local grants, stem, journal, info = pop(), pop(), pop(), pop()
+  local grants, stem, journal, info, tally = pop(), pop(), pop(), pop(), pop()
   local none = journal .. ':none'
   local names, known = {}, {}
   local function add(name)
@@ -153,9 +153,14 @@ do
     if extra or mode and lower(mode) ~= 'sync' and lower(mode) ~= 'async' then return {err = 'ERR syntax error'} end
     local found = refusal(name) or list(wanted)
     if found.err then return found end
-    found[#found + 1] = none -- It fails where no write is allowed.
+    local reply = server('unlink', none) -- It fails where no write is allowed, and lets the next pass on a full server.
+    if type(reply) ~= 'table' and tally ~= '' then
+      reply = server('hincrby', tally, name, #found)
+      server('expire', tally, 60)
+    end
+    if type(reply) == 'table' then return reply end
     for _, key in ipairs(found) do
-      local reply = server('unlink', key)
+      reply = server('unlink', key)
       if type(reply) == 'table' then return reply end
     end
     return {ok = 'OK'}
@@ -169,7 +174,7 @@ do
       local count = counts[db] or {0, 0, 0}
       counts[db] = ttl < 0 and {count[1] + 1, count[2], count[3]} or {count[1] + 1, count[2] + 1, count[3] + ttl}
     end
-    for db = 0, 15 do
+    for db = 0, 255 do
       local count = counts[db]
       if count then
         local mean = count[2] > 0 and count[3] / count[2] or 0

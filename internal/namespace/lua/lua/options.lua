@@ -7,7 +7,7 @@ end
 -- target reads a database number, and leaves what the backend must see.
 local function target(i)
   local db = text(i)
-  if string.match(db, '^%d$') or string.match(db, '^1[0-5]$') then
+  if db == '0' or string.match(db, '^[1-9]%d?%d?$') and db + 0 < (string.match(denied or '', ' dbs:(%d+) ') or 16) + 0 then
     args[i] = '0'
     return database(db)
   end
