@@ -24,7 +24,7 @@ func join(t *testing.T, name string, answer func() any, servers ...*redistest.Se
 	if answer != nil {
 		answering = func(json.RawMessage) any { return answer() }
 	}
-	f, dialers := peers.Join(peers.Peer{Host: name}, answering), map[string]peers.Dialer{}
+	f, dialers := peers.Join(peers.Peer{Host: name, Gateway: true}, answering), map[string]peers.Dialer{}
 	t.Cleanup(f.Leave)
 	for _, server := range servers {
 		dialers[server.Addr] = func(ctx context.Context) (*client.Conn, error) {
