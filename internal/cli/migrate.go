@@ -40,6 +40,9 @@ func withProgress(cmd *cobra.Command, n *migrate.Namespace, total int, job func(
 	defer p.End()
 	n.Report = func(at migrate.Progress) {
 		switch at.Stage {
+		case migrate.Idle:
+			p.Set("")
+			_ = p.Aside(func() error { return nil })
 		case migrate.CatchingUp:
 			p.Set("%s: %s changed", at.Stage, units.Count(at.Keys, "key"))
 		case migrate.Measuring:

@@ -10,7 +10,7 @@ import (
 	"github.com/sublet/sublet/test/harness/redistest"
 )
 
-// These tests take the ways in docs/frameworks.md for an app that already has data.
+// These tests take the ways in docs/moving-in.md for an app that already has data.
 
 // beforeGateway returns the app as it ran straight against the backend.
 func (w *world) beforeGateway(env ...string) *instance {

@@ -74,12 +74,39 @@ func (a *audit) dangerousCommands() []Finding {
 	}
 	d.title = "Open to clients: " + shout(names)
 	d.fact("A flush erases every app's keys, and KEYS stalls every app while it walks them all.")
+	if a.sharesWithDirectApps() && (open["flushdb"] || open["flushall"]) {
+		d.fact("Apps behind a gateway all live in database 0, whichever database they came from, and other apps still connect directly. " +
+			"One FLUSHDB there by a direct app erases them all.")
+	}
 	if used {
 		d.title = "Open to clients, and in use: " + shout(names)
 		d.say("First move the callers to SCAN and UNLINK, or behind the gateway, which confines these commands to the caller's own keys.")
 	}
 	a.fixAccess(&d, names, commands, rules)
 	return d.finding()
+}
+
+// sharesWithDirectApps reports whether the server has both a gateway's records or apps, and outside keys.
+func (a *audit) sharesWithDirectApps() bool {
+	prefixes := a.census.sorted()
+	outside := func(p *Prefix) bool { return p.Class == Outside || p.DB != 0 }
+	inside := func(p *Prefix) bool { return !outside(p) }
+	return slices.ContainsFunc(prefixes, outside) && (len(a.Apps) > 0 || slices.ContainsFunc(prefixes, inside))
+}
+
+// FlushRules returns the commands that take FLUSHALL and FLUSHDB from the users in a reply to ACL LIST who have them.
+// Without such a reply, it assumes a server's first user.
+func FlushRules(list []string) (commands []string) {
+	if len(list) == 0 {
+		list = []string{"user default on nopass +@all"}
+	}
+	for _, line := range list {
+		u := parseUser(line)
+		if may := slices.DeleteFunc([]string{"flushall", "flushdb"}, func(command string) bool { return !u.may(command) }); len(may) > 0 {
+			commands = append(commands, shellWords(append([]string{"ACL", "SETUSER", u.name}, u.without(may)...)))
+		}
+	}
+	return commands
 }
 
 func shout(commands []string) string { return strings.ToUpper(strings.Join(commands, ", ")) }

@@ -185,8 +185,8 @@ func (a *audit) outsideKeysFill() []Finding {
 
 // fixOutsideKeys runs nothing, since each way has a cost that only the operator can weigh.
 func (a *audit) fixOutsideKeys(d *draft, filled, evicting []*node) {
-	d.say("Do one of these. Take the keys into an app, which renames them in place; add --prefix to take only some:")
-	d.show("sublet adopt %s --from URL --take", a.vacant("legacy"))
+	d.say("Do one of these. Stop the keys' app and take them into a namespace, which renames them in place, as docs/moving-in.md shows:")
+	d.show("%s", shellWords([]string{"sublet", "adopt", a.vacant("legacy").String(), "--from", a.nodes[0].url(0), "--take"}))
 	d.say("Or delete those that nothing uses; the map of prefixes lists them.")
 	d.say("Or raise maxmemory, if the machine has room:")
 	for _, n := range filled {

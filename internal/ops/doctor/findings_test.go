@@ -144,11 +144,12 @@ func TestLogicalDatabases(t *testing.T) {
 		p.Want("SET prod:auth:k v", "+OK")
 		finding := p.finds("logical-databases", doctor.Warning, "db0 has 1 key, db3 has 1,201 keys")
 		equal(t, prefixes(p.audit())["user:*"].DB, 3)
-		p.cures(finding)
-		p.clears("keys-outside-scheme")
-		p.Want("SELECT 0", "+OK")
-		p.Want("MGET prod:db3:user:1 prod:db3-2:user:1 prod:auth:k", `["older" "v1" "v"]`)
-		admit(t, f, configOf(finding)).Want("SELECT 3", "-ERR...")
+		from := "redis://" + p.endpoint.Address
+		contains(t, finding.Fix, "sublet init prod.db3-2 --redis "+from+"\n", "sublet adopt prod.db3-2 --from "+from+"/3 --follow\n")
+		p.apply(finding)
+		p.Want("DBSIZE", ":1201")
+		lines := fileLines(finding)
+		admit(t, f, "--"+lines[len(lines)-1]).Want("SELECT 3", "-ERR...")
 	})
 }
 
@@ -164,12 +165,11 @@ func TestKeysOutsideTheScheme(t *testing.T) {
 	p.finds("keys-outside-scheme", doctor.Warning, "604 keys", "eu:shop:cart:*")
 	p.options.Envs = []string{"eu"}
 	finding := p.finds("keys-outside-scheme", doctor.Warning, "603 keys", "user:*: 600 keys")
-	p.cures(finding)
-	for _, key := range odd {
-		equal(t, p.Do("GET", "prod:legacy:"+key).Text, key)
-	}
-	p.Want("EXISTS prod:auth:k eu:shop:cart:1 sublet:fence prod:legacy:user:7:cart", ":4")
-	p.Want("ACL SETUSER app on >pw ~* +@all "+fileLines(finding)[0], "+OK")
+	contains(t, finding.Fix, "sublet adopt prod.legacy --from redis://"+p.endpoint.Address+" --follow\n")
+	p.apply(finding)
+	p.Want("EXISTS user:7:cart", ":1")
+	lines := fileLines(finding)
+	p.Want("ACL SETUSER app on >pw ~* +@all "+lines[len(lines)-1], "+OK")
 	p.Want("AUTH app pw", "+OK")
 	p.Want("SET user:1 v", "-NOPERM...")
 }

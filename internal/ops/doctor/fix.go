@@ -63,7 +63,28 @@ func (n *node) cli(args ...string) string {
 	if n.endpoint.TLS != nil {
 		words = append(words, "--tls")
 	}
-	words = append(words, args...)
+	return shellWords(append(words, args...))
+}
+
+// url returns the node's URL, with no user or password.
+func (n *node) url(db int) string {
+	scheme := "redis://"
+	if n.endpoint.TLS != nil {
+		scheme = "rediss://"
+	}
+	switch {
+	case n.endpoint.Network == "unix" && db == 0:
+		return "unix://" + n.endpoint.Address
+	case n.endpoint.Network == "unix":
+		return fmt.Sprintf("unix://%s?db=%d", n.endpoint.Address, db)
+	case db == 0:
+		return scheme + n.endpoint.Address
+	}
+	return fmt.Sprintf("%s%s/%d", scheme, n.endpoint.Address, db)
+}
+
+// shellWords returns a command line. It changes words.
+func shellWords(words []string) string {
 	for i, word := range words {
 		const safe = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789%+,-./:@_"
 		if word == "" || strings.Trim(word, safe) != "" {
@@ -73,10 +94,9 @@ func (n *node) cli(args ...string) string {
 	return strings.Join(words, " ")
 }
 
-// eachKey returns a pipeline that runs commands for the keys of one database that
-// match a pattern, and counts their replies. Each of commands is a substitution for
-// sed, from a name to a command; first may drop names before that.
-func (n *node) eachKey(db int, pattern, first string, commands ...string) string {
+// eachKey returns a pipeline that runs a command for the keys of one database that match
+// a pattern, and counts the replies. command is a substitution for sed, from a name to a command.
+func (n *node) eachKey(db int, pattern, command string) string {
 	var database, match []string
 	if db != 0 {
 		database = []string{"-n", fmt.Sprint(db)}
@@ -84,11 +104,7 @@ func (n *node) eachKey(db int, pattern, first string, commands ...string) string
 	if pattern != "*" {
 		match = []string{"--pattern", pattern}
 	}
-	script := first + `s/[\\"]/\\&/g; `
-	if len(commands) > 1 {
-		script += "h; "
-	}
-	script += strings.Join(commands, "p; g; ")
+	script := `s/[\\"]/\\&/g; ` + command
 	return n.cli(slices.Concat(database, []string{"--scan"}, match)...) + " |\n  LC_ALL=C sed -E '" + script + "' |\n  " +
 		n.cli(database...) + " | sort | uniq -c"
 }

@@ -43,11 +43,39 @@ func (a *audit) vacant(app string) keyspace.Name {
 	return name
 }
 
-// inScheme returns a regular expression for the names that a fix must not rename.
-func (a *audit) inScheme() string {
-	envs := maps.Clone(a.census.scheme.envs)
-	envs[a.env()] = true
-	return "^(" + keyspace.Reserved + "|(" + strings.Join(slices.Sorted(maps.Keys(envs)), "|") + "):[^:]+):"
+// A newcomer is an app that a fix brings in from one database.
+type newcomer struct {
+	name keyspace.Name
+	db   int
+}
+
+// moveIn adds the steps of docs/moving-in.md. It runs none, since apps are restarted between them.
+func (a *audit) moveIn(d *draft, apps []newcomer) {
+	n := a.nodes[0]
+	sublet := func(words ...string) { d.show("%s", shellWords(append([]string{"sublet"}, words...))) }
+	var logins []string
+	for _, app := range apps {
+		logins = append(logins, app.name.String())
+	}
+	if len(a.Apps) == 0 {
+		d.say("Move each app in while it runs, as docs/moving-in.md shows. Choose better names, add any password to the URLs, and start a gateway:")
+		sublet(slices.Concat([]string{"init"}, logins, []string{"--redis", n.url(0)})...)
+		sublet("serve")
+	} else {
+		d.say("Move each app in while it runs, as docs/moving-in.md shows. Add %s to sublet.yaml, or better names, and any password to the URLs below.",
+			strings.Join(logins, ", "))
+		sublet("reload")
+	}
+	for _, app := range apps {
+		login := app.name.String()
+		d.say("See what %s would get from database %d; --prefix and --exclude part apps that share one. Then follow it:", login, app.db)
+		sublet("adopt", login, "--from", n.url(app.db), "--dry-run")
+		sublet("adopt", login, "--from", n.url(app.db), "--follow")
+		d.say("Once that is in step, restart the app with this URL, and database 0. Then stop adopt with Ctrl-C, and end the adoption:")
+		sublet("url", login)
+		sublet("adopt", login, "--forget")
+	}
+	d.say("The old keys stay until you delete them. Without room for a copy, stop the app, and pass --take in place of --follow.")
 }
 
 func (a *audit) logicalDatabases() []Finding {
@@ -68,27 +96,14 @@ func (a *audit) logicalDatabases() []Finding {
 	}
 	d.fact("%s.", strings.Join(each, ", "))
 	d.fact("Databases share one memory limit, one policy and one FLUSHALL, and any client can SELECT another. A gateway uses only database 0.")
-	if a.cluster() {
-		d.say("Give each database's app a namespace of its own, copy its keys there, and delete the old ones.")
-		return d.finding()
-	}
-	d.say("With its app stopped, move each database into database 0, under a prefix of its own. A name that is taken there is not overwritten.")
-	n := a.nodes[0]
+	var apps []newcomer
 	for _, db := range others {
-		name := a.vacant(fmt.Sprint("db", db))
-		d.say("Through the gateway, the login %s then finds the keys of database %d under their old names.", name, db)
-		if a.holdsNamespaces(db) {
-			d.run(n.eachKey(db, "*", "/"+a.inScheme()+"/!d; ", `s/.*/MOVE "&" 0/`))
-		}
-		d.run(n.eachKey(db, "*", "/"+a.inScheme()+"/d; ", fmt.Sprintf(`s/.*/RENAMENX "&" "%s&"/`, name.Prefix(0)), fmt.Sprintf(`s/.*/MOVE "%s&" 0/`, name.Prefix(0))))
+		apps = append(apps, newcomer{a.vacant(fmt.Sprint("db", db)), db})
 	}
-	d.say("Once they are empty, this in redis.conf keeps it so:")
+	a.moveIn(&d, apps)
+	d.say("Once the databases are empty, this in redis.conf keeps it so:")
 	d.show("databases 1")
 	return d.finding()
-}
-
-func (a *audit) holdsNamespaces(db int) bool {
-	return slices.ContainsFunc(a.census.sorted(), func(p *Prefix) bool { return p.DB == db && p.Class != Outside })
 }
 
 // keysOutsideScheme leaves the fix for other databases to logicalDatabases.
@@ -114,14 +129,9 @@ func (a *audit) keysOutsideScheme() []Finding {
 	}
 	name := a.vacant("legacy")
 	d.say("If one of those first segments is an environment, pass it as --env instead.")
-	switch {
-	case a.cluster():
-		d.say("A Cluster cannot rename a key into another slot. Copy each app's keys into its namespace with `sublet adopt`, and then delete these, or let them expire.")
-	case slices.ContainsFunc(prefixes, func(p *Prefix) bool { return p.DB == 0 }):
-		d.say("With their apps stopped, give the keys an owner. Through the gateway, the login %s then finds them under their old names. "+
-			"For several apps, run it for each with its own --pattern and prefix.", name)
-		d.run(a.nodes[0].eachKey(0, "*", "/"+a.inScheme()+"/d; ", fmt.Sprintf(`s/.*/RENAMENX "&" "%s&"/`, name.Prefix(0))))
-	default:
+	if slices.ContainsFunc(prefixes, func(p *Prefix) bool { return p.DB == 0 }) {
+		a.moveIn(&d, []newcomer{{name, 0}})
+	} else {
 		d.say("They are all in other databases: the fix for logical-databases gives them an owner.")
 	}
 	d.say("An app that connects directly can be held to its prefix by these ACL rules:")
@@ -181,7 +191,7 @@ func (a *audit) untenantedKeys() []Finding {
 		stem, _, context := s.parts()
 		_, mark, _ := s.beside.parts()
 		rename := fmt.Sprintf(`s/^.{%d}(.*)/RENAMENX "&" "%s%s:unassigned:\1"/`, len(stem), stem, mark)
-		commands = append(commands, a.nodes[0].eachKey(s.DB, stem+context+":*", "", rename))
+		commands = append(commands, a.nodes[0].eachKey(s.DB, stem+context+":*", rename))
 		if s.Namespace != "" {
 			shared = append(shared, fmt.Sprintf(`%s: {tenants: {shared: ["%s:"]}}`, s.Namespace, context))
 		}

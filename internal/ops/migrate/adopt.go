@@ -28,7 +28,14 @@ type Adoption struct {
 	SourceDB int
 	Prefix   string // starts the keys to take, and is taken off them
 	DB       int    // the namespace's database that gets them
-	DryRun   bool
+	// Exclude are patterns of keys to leave out, with or without Prefix.
+	Exclude []string
+	DryRun  bool
+	// Follow keeps the namespace in step until the context ends, and then catches up.
+	Follow bool
+	// Planned and InStep are for Follow. One is called before the first write, the other whenever a pass has caught up.
+	Planned func(AdoptResult)
+	InStep  func()
 	// Take renames the keys on the namespace's own server.
 	Take bool
 	// Open is called at most once.
@@ -57,19 +64,26 @@ func (f *Finding) add(name string) {
 type AdoptResult struct {
 	Adopted int   `json:"adopted"`
 	Bytes   int64 `json:"bytes"`
+	// Updated and Deleted count the source's later changes, when it is followed.
+	Updated int `json:"updated,omitempty"`
+	Deleted int `json:"deleted,omitempty"`
 	// Growth is the most that the backend grows by when the keys are renamed.
 	Growth int64 `json:"growth,omitempty"`
 	// Present keys were there already, with the same contents.
 	Present int `json:"present"`
 	// Skipped keys are the gateway's, or a namespace's, on a source that is a backend.
 	Skipped int `json:"skipped"`
-	// Conflicts were there already with other contents, and have been left so.
+	// Excluded keys matched a pattern of Exclude.
+	Excluded int `json:"excluded"`
+	// Conflicts were there already with other contents, or have been written through a gateway, and have been left so.
 	Conflicts Finding `json:"conflicts"`
 	// Changed keys differed once they were copied, since something wrote to either endpoint.
 	Changed Finding `json:"changed"`
 	// Unreachable keys are adopted, but the login's rules keep it from them. Rule is why, for the first.
 	Unreachable Finding `json:"unreachable"`
 	Rule        string  `json:"rule,omitempty"`
+
+	Surroundings
 }
 
 type adopter struct {
@@ -93,10 +107,14 @@ type adopter struct {
 	scale            float64
 }
 
-// Adopt copies or renames keys into the namespace. It replaces no key, and a copy writes
-// nothing to the source. With an error it still returns what it has done.
+// Adopt copies or renames keys into the namespace. It replaces no key but those that it has followed, and a copy
+// writes nothing to the source. With an error it still returns what it has done.
 func (n *Namespace) Adopt(ctx context.Context, adoption Adoption) (AdoptResult, error) {
 	a := &adopter{Namespace: n, Adoption: adoption, rules: n.policy.Rules(n.name), guard: newMemoryGuard(), scale: 1}
+	stop := ctx.Done()
+	if a.Follow && !a.DryRun {
+		ctx = context.WithoutCancel(ctx)
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	if err := a.connect(ctx); err != nil {
@@ -106,6 +124,12 @@ func (n *Namespace) Adopt(ctx context.Context, adoption Adoption) (AdoptResult, 
 	if err != nil {
 		return AdoptResult{}, err
 	}
+	if planned.Left, err = a.left(); err != nil {
+		return AdoptResult{}, err
+	}
+	if planned.FlushRules, err = a.flushRules(); err != nil {
+		return AdoptResult{}, err
+	}
 	if a.DryRun {
 		return planned, nil
 	}
@@ -113,22 +137,34 @@ func (n *Namespace) Adopt(ctx context.Context, adoption Adoption) (AdoptResult, 
 		_, err := a.plan(ctx, true)
 		return err
 	}
+	if a.direct() {
+		if err := a.claimNames(a.home); err != nil {
+			return AdoptResult{}, err
+		}
+	}
+	a.result = AdoptResult{Skipped: planned.Skipped, Excluded: planned.Excluded, Growth: planned.Growth, Surroundings: planned.Surroundings}
+	if a.Follow {
+		a.Planned(planned)
+		err = a.follow(ctx, stop)
+		return a.result, err
+	}
 	a.manifest = newManifest()
 	defer a.manifest.close()
 	stage := Copying
 	if a.Take {
 		stage = Renaming
-		if err := a.claimNames(a.home); err != nil {
-			return AdoptResult{}, err
-		}
 	}
-	a.result = AdoptResult{Skipped: planned.Skipped, Growth: planned.Growth}
 	_, err = a.walk(stage, a.bring)
 	if err == nil {
 		err = a.verify()
 	}
 	return a.result, err
 }
+
+// direct reports whether it writes stored names straight to the backend, and not through a gateway.
+func (a *adopter) direct() bool { return a.Take || a.Follow }
+
+func (a *adopter) space() keyspace.Space { return a.policy.Space(a.name, a.home.Servers().Cluster) }
 
 // bare returns a key's name in the namespace.
 func (a *adopter) bare(it *keyInfo) string { return it.name[len(a.Prefix):] }
@@ -170,8 +206,20 @@ func (a *adopter) foreign(stored string) bool {
 	return len(keyspace.Owners([]byte(a.Prefix), a.settings.Directory.Spelling)) < len(owners)
 }
 
-// walk gives visit each of the source's keys once, and counts those that are not the app's.
-func (a *adopter) walk(stage Stage, visit func([]*keyInfo) error) (skipped int, err error) {
+func (a *adopter) skips(name string) bool { return a.shared != nil && a.foreign(name) }
+
+// excludes is for a name that has the prefix.
+func (a *adopter) excludes(name string) bool {
+	return slices.ContainsFunc(a.Exclude, func(pattern string) bool {
+		return glob.Match(pattern, name) || glob.Match(pattern, name[len(a.Prefix):])
+	})
+}
+
+// omissions count the source's keys that are not adopted.
+type omissions struct{ skipped, excluded int }
+
+// walk gives visit each of the source's keys once, and counts those that it leaves out.
+func (a *adopter) walk(stage Stage, visit func([]*keyInfo) error) (omitted omissions, err error) {
 	return a.walkNames(stage, func(pairs []pair) error {
 		items, err := a.from.inspect(pairs)
 		if err != nil {
@@ -182,16 +230,18 @@ func (a *adopter) walk(stage Stage, visit func([]*keyInfo) error) (skipped int, 
 }
 
 // walkNames is walk for a visitor that need not know what the keys hold.
-func (a *adopter) walkNames(stage Stage, visit func([]pair) error) (skipped int, err error) {
+func (a *adopter) walkNames(stage Stage, visit func([]pair) error) (omitted omissions, err error) {
 	done := 0
 	a.Report(Progress{stage, done})
 	err = scanOnce(a.source, glob.Escape(a.Prefix)+"*", a.guard, func(names []string) error {
 		var pairs []pair
 		for _, name := range names {
 			switch key := name[len(a.Prefix):]; {
-			case a.shared != nil && a.foreign(name):
-				skipped++
-			case a.Take:
+			case a.skips(name):
+				omitted.skipped++
+			case a.excludes(name):
+				omitted.excluded++
+			case a.direct():
 				pairs = append(pairs, pair{name, a.storedOn(a.home, key)})
 			default:
 				pairs = append(pairs, pair{name, key})
@@ -202,7 +252,7 @@ func (a *adopter) walkNames(stage Stage, visit func([]pair) error) (skipped int,
 		a.Report(Progress{stage, done})
 		return cmp.Or(err, a.checkpoint())
 	})
-	return skipped, err
+	return omitted, err
 }
 
 // sift returns the keys that the namespace lacks, and for each of the others what it has.

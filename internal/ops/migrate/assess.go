@@ -5,6 +5,9 @@ import (
 	"context"
 	"maps"
 	"slices"
+
+	"github.com/sublet/sublet/internal/limits/share"
+	"github.com/sublet/sublet/internal/namespace/keyspace"
 )
 
 // Keys may take one part in tolerance more than the source said, before the room is checked again.
@@ -17,6 +20,7 @@ type assessment struct {
 	loads    map[string]*load
 	foreseen AdoptResult
 	largest  int64
+	prefixes prefixCounter
 	// begun means that keys which are in place may have been put there by this run.
 	begun bool
 	// unrenamable is why --take would not work, if it would not.
@@ -25,12 +29,14 @@ type assessment struct {
 
 // plan says what an adoption would do, and fails if there is no room for that. It writes nothing.
 func (a *adopter) plan(ctx context.Context, begun bool) (AdoptResult, error) {
-	s := &assessment{adopter: a, loads: map[string]*load{}, begun: begun}
-	skipped, err := a.walk(Measuring, s.assess)
+	s := &assessment{adopter: a, loads: map[string]*load{}, prefixes: prefixCounter{}, begun: begun}
+	omitted, err := a.walk(Measuring, s.assess)
 	if err != nil {
 		return AdoptResult{}, err
 	}
-	s.foreseen.Skipped = skipped
+	s.foreseen.Skipped = omitted.skipped
+	s.foreseen.Excluded = omitted.excluded
+	s.foreseen.Prefixes = s.prefixes.commonest()
 	for _, name := range slices.Sorted(maps.Keys(s.loads)) {
 		l := s.loads[name]
 		if err := l.check(ctx); err != nil {
@@ -58,6 +64,9 @@ func (s *assessment) assess(items []*keyInfo) error {
 		return err
 	}
 	for _, it := range items {
+		if s.Prefix == "" {
+			s.prefixes.add(it.name)
+		}
 		if taken[it] != nil && !s.begun {
 			continue
 		}
@@ -80,6 +89,9 @@ func (s *assessment) assess(items []*keyInfo) error {
 			l.vacate(it, s.SourceDB)
 		}
 		l.add(it, stored, int64(s.scale*float64(it.size+lengthening(it.name, stored))))
+		if s.Follow {
+			l.partOf(stored).coming.add(keyspace.Name{}, usage{Claim: share.Claim{Size: receiptSize, Fixed: receiptSize}})
+		}
 		s.largest = max(s.largest, it.size)
 		s.foreseen.Adopted++
 		s.foreseen.Bytes += it.size

@@ -81,9 +81,14 @@ func (a *adopter) beginGuard(ctx context.Context) (err error) {
 	return a.guard.begin(workingRoom)
 }
 
-// connectTarget returns an endpoint that takes the namespace's names, or for renames stored ones.
+// connectTarget returns an endpoint that takes the namespace's names, or stored ones if the adoption is direct.
 func (a *adopter) connectTarget(ctx context.Context) (*endpoint, error) {
-	if a.Take {
+	if a.Follow {
+		if err := a.checkFollowable(); err != nil {
+			return nil, err
+		}
+	}
+	if a.direct() {
 		if err := a.checkNames(a.home); err != nil {
 			return nil, err
 		}

@@ -39,6 +39,8 @@ const (
 	Checking   Stage = "checking"
 	CatchingUp Stage = "catching up"
 	Deleting   Stage = "deleting"
+	// Idle has no progress to show, until the next stage.
+	Idle Stage = "idle"
 )
 
 // Progress is how many keys a stage has done, or for CatchingUp has left.

@@ -87,7 +87,7 @@ func (a *adopter) beginRenames(ctx context.Context) (err error) {
 	return a.guard.begin(forReads + a.guard.unspent)
 }
 
-// checkUnmoved fails if the app has a move under way, or has had one since the start. No gateway holds renames back for a switch.
+// checkUnmoved fails if the app has a move under way, or has had one since the start. No gateway holds direct writes back for a switch.
 func (a *adopter) checkUnmoved() error {
 	records, err := placement.Read(placement.Through(a.home.Client))
 	if err != nil {
@@ -97,9 +97,9 @@ func (a *adopter) checkUnmoved() error {
 		switch {
 		case name.AppName() != a.name.AppName():
 		case !r.Settled():
-			return unsettled(name, r)
+			return fatalError{unsettled(name, r)}
 		case r.Number > a.view.Moves[name].Number:
-			return fmt.Errorf("%s has been moved meanwhile", name)
+			return fatalError{fmt.Errorf("%s has been moved meanwhile", name)}
 		}
 	}
 	return a.undisturbed()
@@ -166,6 +166,9 @@ func (a *adopter) rename(items []*keyInfo) (placed []*keyInfo, err error) {
 // offerTake adds the other way out to a refusal for want of room, if it would help.
 func (a *adopter) offerTake(err error, renamable bool) error {
 	if refusal, ok := errors.AsType[*RoomError](err); ok && renamable && !a.Take && !refusal.limit {
+		if a.Follow {
+			return fmt.Errorf("%w; or stop the app and pass --take in place of --follow, which renames the keys and so needs no room for a copy", err)
+		}
 		return fmt.Errorf("%w; or pass --take, which renames the keys and so needs no room for a copy", err)
 	}
 	return err
