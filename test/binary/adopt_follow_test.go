@@ -95,10 +95,11 @@ func TestFollowMirrorsEveryChange(t *testing.T) {
 		sameContents(t, contents(c), contents(old))
 
 		all(t, old, "DEL gone retyped", "RPUSH retyped a", "RENAME renamed other", "EXPIRE timed 5000", "PERSIST lasting",
-			"HSET large:hash 7 new", "XACK jobs g 3-1", "SET brief v PX 200")
+			"HSET large:hash 7 new", "XACK jobs g 3-1", "SET brief v PX 200", "HSET fading a 1 b 2")
+		old.Do("HPEXPIRE", "fading", "150", "FIELDS", "1", "a") // Where the server can.
 		arrives(t, c, "other", "v")
 		redistest.Eventually(t, "an expiry", func() bool { return old.Do("EXISTS", "brief").Int() == 0 })
-		all(t, old, "SET brief again") // Its expiry in the namespace was not the app's doing.
+		all(t, old, "XADD jobs * f v", "HSET fading c 3", "SET brief again") // Its expiry in the namespace was not the app's doing.
 		following.stop(0)
 		sameContents(t, contents(c), contents(old))
 
@@ -223,7 +224,6 @@ func TestFollowStopsBeforeItDoesHarm(t *testing.T) {
 	equal(t, len(e.main.keys("sublet:adopt:*draft*")), 0)
 
 	e.main.bound(0, "noeviction")
-	source.servers[0].Kill()
 	source.servers[0].Restart()
 	e.refuses("restarted and is empty", "adopt", "prod.auth", "--from", source.url, "--follow")
 	equal(t, len(e.main.keys("prod:auth:k*")), 100)

@@ -144,8 +144,7 @@ func (n *Namespace) Adopt(ctx context.Context, adoption Adoption) (AdoptResult, 
 	}
 	a.result = AdoptResult{Skipped: planned.Skipped, Excluded: planned.Excluded, Growth: planned.Growth, Surroundings: planned.Surroundings}
 	if a.Follow {
-		a.Planned(planned)
-		err = a.follow(ctx, stop)
+		err = a.follow(ctx, stop, planned)
 		return a.result, err
 	}
 	a.manifest = newManifest()

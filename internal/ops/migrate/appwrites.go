@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -61,7 +62,8 @@ func (f *follower) noteAppWrites() error {
 			soon := time.Now().Add(expirySlack).UnixMilli() + f.to.skew(stored)
 			switch {
 			case r.yielded:
-			case r.fieldsExpire || len(r.imprint.at(soon)) < len(r.imprint):
+			case r.byContents && len(r.imprint.at(math.MaxInt64)) == len(r.imprint): // They will still tell when the source changes.
+			case r.byContents || len(r.imprint.at(soon)) < len(r.imprint):
 				name, _ := f.mirror.back.rename(stored)
 				f.mirror.dirty[name] = struct{}{}
 			default:

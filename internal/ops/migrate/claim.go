@@ -1,6 +1,7 @@
 package migrate
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -56,9 +57,13 @@ func (f *follower) claim() error {
 	if f.claimed && token != "" && token != f.token {
 		return fatalError{errTakenOver}
 	}
-	ids, err := identify(f.source)
+	infos, err := infoOf(f.source)
 	if err != nil {
 		return err
+	}
+	var ids []string
+	for _, info := range infos {
+		ids = append(ids, cmp.Or(info["run_id"], "unknown"))
 	}
 	if origin != "" {
 		sameServer := slices.ContainsFunc(ids, func(id string) bool { return slices.Contains(servers, id) })

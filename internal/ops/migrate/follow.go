@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/sublet/sublet/internal/namespace/keyspace"
@@ -43,6 +44,8 @@ type follower struct {
 	run     uint32
 	// stop closes when it is time to catch up and end.
 	stop <-chan struct{}
+	// opened is called once nothing stands in the way of the first pass.
+	opened func()
 	// claimed means that the records name this process, and filled that a pass has seen every key.
 	claimed, filled bool
 	// touched are the namespace's keys that others have changed, and whose receipts do not say so yet.
@@ -64,10 +67,11 @@ func followerStem(name keyspace.Name) string { return "sublet-follower-" + name.
 func (f *follower) writerStem() string { return followerStem(f.name) + strconv.Itoa(f.DB) + "," }
 
 // follow mirrors the source until stop closes, and then catches up.
-func (a *adopter) follow(ctx context.Context, stop <-chan struct{}) error {
+func (a *adopter) follow(ctx context.Context, stop <-chan struct{}, planned AdoptResult) error {
 	f := &follower{
 		adopter: a, records: recordsOf(a.name, a.DB, a.to.cluster), run: 1 + rand.Uint32N(math.MaxUint32), stop: stop, touched: map[string]struct{}{},
 	}
+	f.opened = sync.OnceFunc(func() { a.Planned(planned) })
 	for late := 0; ; {
 		err := f.pass(ctx)
 		if f.stopping() {
@@ -103,6 +107,7 @@ func (f *follower) pass(ctx context.Context) error {
 	if err := f.open(ctx); err != nil {
 		return err
 	}
+	f.opened()
 	if err := f.fill(); err != nil {
 		return err
 	}

@@ -25,7 +25,7 @@ const (
 // The bits of a stored receipt's first byte.
 const (
 	receiptYielded = 1 << iota
-	receiptFieldsExpire
+	receiptByContents
 )
 
 // A receipt says what a follower last put under one name. A key that no longer fits its receipt has been written
@@ -34,21 +34,22 @@ type receipt struct {
 	imprint imprint
 	// yielded means that the key is the app's for good, whether it exists or not.
 	yielded bool
-	// fieldsExpire means that the server may report a change to the key that nobody made.
-	fieldsExpire bool
+	// byContents means that the feed may name the key although the app has left it alone: a hash's
+	// fields expire, and some servers do not count a script's writes as those of its caller.
+	byContents bool
 	// reportedBy is the last run to count the key as a conflict, so that it does so once.
 	reportedBy uint32
 }
 
-func (r receipt) zero() bool { return !r.yielded && len(r.imprint) == 0 }
+func (r receipt) zero() bool { return !r.yielded && !r.byContents && len(r.imprint) == 0 }
 
 func (r receipt) encode() string {
 	var flags byte
 	if r.yielded {
 		flags |= receiptYielded
 	}
-	if r.fieldsExpire {
-		flags |= receiptFieldsExpire
+	if r.byContents {
+		flags |= receiptByContents
 	}
 	text := binary.AppendUvarint([]byte{flags}, uint64(r.reportedBy))
 	for _, part := range r.imprint {
@@ -66,7 +67,7 @@ func decodeReceipt(text []byte) receipt {
 	if n <= 0 {
 		return receipt{yielded: true}
 	}
-	r := receipt{yielded: text[0]&receiptYielded != 0, fieldsExpire: text[0]&receiptFieldsExpire != 0, reportedBy: uint32(run)}
+	r := receipt{yielded: text[0]&receiptYielded != 0, byContents: text[0]&receiptByContents != 0, reportedBy: uint32(run)}
 	for text = text[1+n:]; len(text) > 0; text = text[n+8:] {
 		var deadline int64
 		deadline, n = binary.Varint(text)

@@ -27,14 +27,9 @@ const keysPerSwap = 64
 const swapStreamScript = `local state = redis.sha1hex(cmsgpack.pack(redis.pcall('xinfo', 'stream', KEYS[1], 'full', 'count', 1)))
 if #KEYS == 1 then return state end
 if state ~= ARGV[1] then return 'changed' end
-if ARGV[3] == '' then
-  redis.call('hdel', KEYS[3], ARGV[2])
-  redis.call('unlink', KEYS[1])
-else
-  redis.call('hset', KEYS[3], ARGV[2], ARGV[3])
-  redis.call('unlink', KEYS[1])
-  redis.call('rename', KEYS[2], KEYS[1])
-end
+redis.call('hset', KEYS[3], ARGV[2], ARGV[3])
+redis.call('unlink', KEYS[1])
+if redis.call('exists', KEYS[2]) == 1 then redis.call('rename', KEYS[2], KEYS[1]) end
 return 'swapped'`
 
 var errContended = errors.New("a key changed before it could be swapped")
@@ -237,7 +232,7 @@ func (f *follower) commit(writer *client.Conn, swaps []*swap, now int64) error {
 			f.postpone(s.keyInfo)
 			continue
 		}
-		present := s.receipt.zero() && s.have.sameAt(now, s.want)
+		present := len(s.receipt.imprint) == 0 && s.have.sameAt(now, s.want)
 		if !s.receipt.yielded && (present || s.have.sameAt(now, s.receipt.imprint)) {
 			replyOf[s] = transaction.queue().Len() - 1
 			f.queueSwap(transaction, s, now)
@@ -280,17 +275,13 @@ func (f *follower) commit(writer *client.Conn, swaps []*swap, now int64) error {
 }
 
 func (f *follower) queueSwap(b *batch, s *swap, now int64) {
-	next := receipt{imprint: s.want, fieldsExpire: s.kind == kindHash && f.to.fieldTTLs}
+	next := receipt{imprint: s.want, byContents: s.streamState != "" || (s.kind == kindHash && f.to.fieldTTLs)}
 	switch {
 	case s.have.sameAt(now, s.want):
 		next.imprint = s.have
 	case s.streamState != "":
 		key, field := f.records.receipt(s.targetKey)
-		text := ""
-		if !next.zero() {
-			text = next.encode()
-		}
-		b.add("", nil, "EVAL", swapStreamScript, "3", s.targetKey, s.draft, key, s.streamState, field, text)
+		b.add("", nil, "EVAL", swapStreamScript, "3", s.targetKey, s.draft, key, s.streamState, field, next.encode())
 		return
 	case len(s.want) == 0:
 		b.add("", nil, "UNLINK", s.targetKey)
