@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/redis/resp"
 	"github.com/sublet/sublet/test/harness/proctest"
 	"github.com/sublet/sublet/test/harness/redistest"
@@ -77,6 +79,8 @@ func TestSlowLogsOfAnAppAndItsTenants(t *testing.T) {
 	acme.Want("SLOWLOG RESET", "+OK")
 	wantSlow(t, acme)
 	wantSlow(t, globex, "EVAL (redacted) 1 queued")
+	w.Reassign(keyspace.Name{Env: "prod", App: "billing"}, settings.Reassignment{Suspended: []string{"globex"}})
+	wantSlow(t, w.login("prod.billing.globex"))
 	pool.Want("SLOWLOG LEN", ":3")
 }
 

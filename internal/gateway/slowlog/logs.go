@@ -85,6 +85,9 @@ func (l *Logs) Note(name keyspace.Name, e *Entry, took time.Duration) {
 	l.apps[app].add(name.Tenant, e)
 }
 
+// Forget empties a namespace's log on this gateway alone.
+func (l *Logs) Forget(name keyspace.Name) { l.local(name, Request{Reset: true}) }
+
 // Ask carries out a request on every gateway. Unless it fails, another goroutine then calls done.
 func (l *Logs) Ask(name keyspace.Name, r Request, done func(Result)) error {
 	l.mu.Lock()
