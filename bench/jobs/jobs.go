@@ -33,6 +33,8 @@ func table(cacheUser func() string) []job {
 	return append([]job{
 		{name: "move", data: shop, reference: scanPass(), run: move},
 		{name: "adopt", data: shop, reference: scanPass(), run: adopt},
+		{name: "backup", data: shop, reference: scanPass(), run: backup},
+		{name: "restore", data: shop, reference: scanPass(), run: restore},
 		{name: "purge", data: shop, reference: scanPass(), run: purge},
 		{name: "keys", data: shop, reference: scanPass(), run: listKeys},
 		{name: "usage", data: shop, fewer: 5, reference: scanPass(), run: usage}, // It rests for nine tenths of the time.

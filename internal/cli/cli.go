@@ -31,6 +31,7 @@ func Main(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root.AddCommand(tenantCommand(configPath))
 	root.AddCommand(usageCommand(configPath), topCommand(configPath))
 	root.AddCommand(moveCommand(configPath), adoptCommand(configPath))
+	root.AddCommand(backupCommand(configPath), restoreCommand(configPath), copyCommand(configPath))
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})

@@ -45,7 +45,7 @@ func withProgress(cmd *cobra.Command, n *migrate.Namespace, total int, job func(
 			_ = p.Aside(func() error { return nil })
 		case migrate.CatchingUp:
 			p.Set("%s: %s changed", at.Stage, units.Count(at.Keys, "key"))
-		case migrate.Measuring:
+		case migrate.Saving, migrate.Measuring:
 			total = at.Keys
 			p.Set("%s: %s so far", at.Stage, units.Count(at.Keys, "key"))
 		default:

@@ -158,7 +158,7 @@ func (s *server) switchAdmin(cfg *config.Config, ln *socket) {
 	httpServer := admin.NewServer(admin.Options{
 		Ready: s.ready, Tokens: func() []string { return s.adminTerms.Load().Tokens },
 		Metrics: prom.Handler(prom.Options{Counters: &s.counters, Aggregator: s.aggregator, Reports: s.reports, Invalidation: s.worker.Status}),
-		Reports: s.reports, Invalidate: s.invalidate, Tenants: admin.Tenants{Service: s.tenantService, Record: s.record}, Logger: s.Logger,
+		Reports: s.reports, Invalidate: s.invalidate, Export: s.export, Tenants: admin.Tenants{Service: s.tenantService, Record: s.record}, Logger: s.Logger,
 	})
 	s.admin = &adminListener{socket: ln, http: httpServer}
 	s.serving.Go(func() {

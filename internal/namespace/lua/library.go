@@ -65,11 +65,8 @@ func WrapLibrary(code string, tag Tag, globals string) (wrapped, name string, er
 	if len(code) > MaxSize {
 		return "", "", errTooLarge
 	}
-	shebang, body, whole := strings.Cut(code, "\n")
-	if !strings.HasPrefix(code, "#!") {
-		return "", "", errors.New("ERR Missing library metadata")
-	}
-	name, err = libraryName(shebang, whole)
+	_, body, _ := strings.Cut(code, "\n")
+	name, err = NameOfLibrary(code)
 	if err != nil {
 		return "", "", err
 	}
@@ -81,8 +78,17 @@ func WrapLibrary(code string, tag Tag, globals string) (wrapped, name string, er
 
 // RewrapLibrary confines a stored library again, for a server with other globals.
 func RewrapLibrary(stored string, tag Tag, globals string) (string, error) {
-	wrapped, _, err := WrapLibrary(librarySource(stored), tag, globals)
+	wrapped, _, err := WrapLibrary(LibrarySource(stored), tag, globals)
 	return wrapped, err
+}
+
+// NameOfLibrary returns the name that a library's code gives it.
+func NameOfLibrary(code string) (string, error) {
+	shebang, _, whole := strings.Cut(code, "\n")
+	if !strings.HasPrefix(code, "#!") {
+		return "", errors.New("ERR Missing library metadata")
+	}
+	return libraryName(shebang, whole)
 }
 
 // libraryName reads a shebang line as the server would, with the server's errors.
@@ -112,8 +118,8 @@ func libraryName(shebang string, whole bool) (string, error) {
 	return name, nil
 }
 
-// librarySource returns the code that a client gave for a stored library.
-func librarySource(wrapped string) string {
+// LibrarySource returns the code that a client gave for a stored library.
+func LibrarySource(wrapped string) string {
 	_, rest, _ := strings.Cut(wrapped, sourceStart)
 	encoded, _, _ := strings.Cut(rest, sourceEnd)
 	code, _ := base64.StdEncoding.DecodeString(encoded)
@@ -146,7 +152,7 @@ func (t Tag) appendField(dst []byte, name string, value []byte) []byte {
 	case "library_name", "name":
 		return resp.AppendBulk(dst, strings.TrimPrefix(string(text), string(t)))
 	case "library_code":
-		return resp.AppendBulk(dst, librarySource(string(text)))
+		return resp.AppendBulk(dst, LibrarySource(string(text)))
 	case "functions":
 		return t.AppendListing(dst, value)
 	}

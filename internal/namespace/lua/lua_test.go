@@ -108,10 +108,10 @@ func TestAStoredLibraryKeepsItsSource(t *testing.T) {
 	const code = "#!lua name=lib\n--[[ ]] redis.register_function('f', function() return novel end)"
 	tag := TagOf(keyspace.Name{Env: "e", App: "a"})
 	stored, name, err := WrapLibrary(code, tag, "")
-	if err != nil || name != "lib" || !strings.HasPrefix(stored, "#!lua name=sublet1_e_2ea__lib\n") || librarySource(stored) != code {
+	if err != nil || name != "lib" || !strings.HasPrefix(stored, "#!lua name=sublet1_e_2ea__lib\n") || LibrarySource(stored) != code {
 		t.Fatalf("got %q, %v, in %.100s", name, err, stored)
 	}
-	if again, err := RewrapLibrary(stored, tag, "novel"); err != nil || !strings.Contains(again, " local novel;") || librarySource(again) != code {
+	if again, err := RewrapLibrary(stored, tag, "novel"); err != nil || !strings.Contains(again, " local novel;") || LibrarySource(again) != code {
 		t.Errorf("a new global is not hidden: %v", err)
 	}
 }

@@ -38,6 +38,8 @@ const (
 	Renaming   Stage = "renaming"
 	Checking   Stage = "checking"
 	CatchingUp Stage = "catching up"
+	Saving     Stage = "saving"
+	Restoring  Stage = "restoring"
 	Deleting   Stage = "deleting"
 	// Idle has no progress to show, until the next stage.
 	Idle Stage = "idle"

@@ -38,13 +38,19 @@ func (s *endpoint) pageBytes() int { return int(min(s.guard.step(), largestPage)
 
 // pages reads keys to their ends, and gives visit a page of each that is unfinished.
 func (s *endpoint) pages(items []*keyInfo, visit func([]*page) error) error {
-	pages, b := make([]*page, len(items)), s.batch()
+	pages := make([]*page, len(items))
 	for i, it := range items {
 		pages[i] = (&page{keyInfo: it, cursor: "0", count: pageElements})
 		if it.large() {
 			pages[i].count = 4 // Its elements may be large too.
 		}
 	}
+	return s.turn(pages, visit)
+}
+
+// turn is pages for keys whose first pages have been chosen. visit may end a key by marking its page as the last.
+func (s *endpoint) turn(pages []*page, visit func([]*page) error) error {
+	b := s.batch()
 	for len(pages) > 0 {
 		for _, p := range pages {
 			p.bytes = s.pageBytes()

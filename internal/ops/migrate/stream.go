@@ -91,12 +91,28 @@ func (s *streamCopy) findStart() (err error) {
 			return err
 		}
 	}
+	s.empty()
+	return nil
+}
+
+// empty leaves a stream with no entry and no group at the target.
+func (s *streamCopy) empty() {
 	s.have, s.oldest = &stream{}, client.StreamID{}
 	s.do("UNLINK", s.name)
 	s.do("XGROUP", "CREATE", s.name, "-", "0", "MKSTREAM")
 	s.do("XGROUP", "DESTROY", s.name, "-")
 	s.finish(s.b, s.it, false)
-	return nil
+}
+
+// addStandIns adds those of the pending entries that come up to an id, which itself may exist. It returns the rest.
+func (s *streamCopy) addStandIns(pending []client.StreamID, upTo client.StreamID, exists bool) []client.StreamID {
+	for ; len(pending) > 0 && pending[0].Compare(upTo) <= 0; pending = pending[1:] {
+		if !exists || pending[0] != upTo {
+			s.standIns = append(s.standIns, pending[0])
+			s.do("XADD", s.name, pending[0].String(), "", "")
+		}
+	}
+	return pending
 }
 
 // appendEntries reads each page back, since a stream in use is never still for long enough to be compared whole.
@@ -105,14 +121,7 @@ func (s *streamCopy) appendEntries() error {
 		return nil
 	}
 	pending := s.want.pendingAfter(s.have.last)
-	standIn := func(upTo client.StreamID, exists bool) {
-		for ; len(pending) > 0 && pending[0].Compare(upTo) <= 0; pending = pending[1:] {
-			if !exists || pending[0] != upTo {
-				s.standIns = append(s.standIns, pending[0])
-				s.do("XADD", s.name, pending[0].String(), "", "")
-			}
-		}
-	}
+	standIn := func(upTo client.StreamID, exists bool) { pending = s.addStandIns(pending, upTo, exists) }
 	err := s.from.entries(s.it.name, s.have.last.Next(), s.want.last, func(page []resp.Value) (bool, error) {
 		s.oldest = cmp.Or(s.oldest, idOf(page[0]))
 		standIn(idOf(page[0]), true)

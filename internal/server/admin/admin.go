@@ -26,6 +26,7 @@ type Options struct {
 	Metrics    http.Handler
 	Reports    *report.Service
 	Invalidate Invalidator
+	Export     Exporter
 	Tenants    Tenants
 	Logger     *slog.Logger
 }
@@ -37,6 +38,7 @@ func NewServer(opts Options) *http.Server {
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) { answerProbe(w, opts.Ready()) })
 	mux.Handle("GET /metrics", requireToken(opts.Tokens, opts.Metrics))
 	mux.Handle("POST /api/v1/invalidate", requireToken(opts.Tokens, opts.Invalidate))
+	mux.Handle("GET /api/v1/tenants/{login}/export", requireToken(opts.Tokens, opts.Export))
 	for path, read := range reportRoutes(opts.Reports) {
 		mux.Handle("GET "+path, requireToken(opts.Tokens, read))
 	}
