@@ -34,6 +34,9 @@ func addCompletion(cmd *cobra.Command, configPath *string) {
 	usage := append(strings.Fields(cmd.Use), "")
 	if first := strings.Trim(usage[1], "[]."); first == "LOGIN" || first == "APP" {
 		cmd.ValidArgsFunction = func(_ *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+			if len(args) == 1 && usage[2] == "FILE" {
+				return nil, cobra.ShellCompDirectiveDefault
+			}
 			if len(args) > 0 {
 				return nil, cobra.ShellCompDirectiveNoFileComp
 			}

@@ -58,7 +58,7 @@ const backupApps = `apps:
 
 func backupEstate(t *testing.T, main, big *store) *estate {
 	e := newEstate(t, main, big)
-	e.configure(append(e.config(backupApps), "admin: {listen: '127.0.0.1:0', token: s3cret}")...)
+	e.configure(append(e.config(backupApps), "admin: {listen: '127.0.0.1:0', token: s3cret}", "audit: {file: audit.log}")...)
 	return e
 }
 

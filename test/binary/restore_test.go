@@ -53,7 +53,7 @@ func TestRestoreReplacesOnlyWhenTold(t *testing.T) {
 	c.Want("FCALL fetch 1 text", `"v"`)
 	equal(t, len(c.Do("FUNCTION", "LIST").Elems), 1)
 	neighbour.Want("GET text", `"theirs"`)
-	redistest.Eventually(t, "the audit line", func() bool { return strings.Contains(p.Log(), "from prod.billing.acme replace") })
+	contains(t, e.read("audit.log"), `"action":"restore","target":"prod.billing.acme","detail":"from prod.billing.acme replace","keys":2,"result":"ok"`)
 
 	// A plain server keeps its other keys.
 	bare := plain(t)
@@ -95,7 +95,7 @@ func TestRestoreStaysInItsNamespaceWhateverTheFileHolds(t *testing.T) {
 func TestRestoreNeedsRoom(t *testing.T) {
 	t.Parallel()
 	e := newEstate(t, plain(t, "--maxmemory", "8mb", "--maxmemory-policy", "allkeys-lru"), plain(t))
-	e.configure(e.config("apps: {prod.auth: {password: s3cret}, prod.small: {password: s3cret, limits: {memory: 1mb}}}")...)
+	e.configure(e.config("apps: {prod.auth: {password: s3cret}, prod.small: {password: s3cret, limits: {memory: 1mb, eviction: allkeys-lru}}}")...)
 	value := strings.Repeat("x", 1000)
 	all(t, redistest.Dial(t, e.main.servers[0].Addr), numbered(3500, "SET outside:# "+value)...)
 	sized := func(keys int) { // It claims that they take nothing.

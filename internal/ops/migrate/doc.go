@@ -12,5 +12,8 @@
 // Before anything is written, a load says whether the keys fit, by the arithmetic that serve
 // uses. Then a guard sizes each exchange by the room that is left, or stops the job.
 //
+// A backup reads with the same endpoints, into records (backup.go). A restore decodes those once
+// to check them (restore.go), and again to give them to the copier's writers (restorewrite.go).
+//
 // Nothing is kept but the placement record, so resuming is the same fresh pass.
 package migrate
