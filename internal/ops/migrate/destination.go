@@ -38,8 +38,8 @@ type destination interface {
 	withCode(tenant string, use func(caller) error) error
 }
 
-// intoNamespace writes through a gateway, as an operator, so nothing that a backup holds can name a key outside it.
-type intoNamespace struct {
+// A namespaceDestination writes through a gateway, as an operator, so nothing that a backup holds can name a key outside it.
+type namespaceDestination struct {
 	*Namespace
 
 	open  func(keyspace.Name) (*client.Conn, error)
@@ -48,7 +48,7 @@ type intoNamespace struct {
 }
 
 func (r *Restore) connectNamespace(ctx context.Context) (err error) {
-	d := &intoNamespace{Namespace: r.Namespace, guard: r.guard}
+	d := &namespaceDestination{Namespace: r.Namespace, guard: r.guard}
 	d.open = func(name keyspace.Name) (*client.Conn, error) { return r.Open(ctx, name) }
 	if d.parts, err = r.holdings(r.guard); err != nil {
 		return err
@@ -73,7 +73,7 @@ func (o Origin) spelled(k *savedKey) string {
 	return o.spelling.Join(k.tenant, k.name)
 }
 
-func (d *intoNamespace) nameOf(origin Origin, k *savedKey) (string, error) {
+func (d *namespaceDestination) nameOf(origin Origin, k *savedKey) (string, error) {
 	tenant, err := d.tenantOf(k.tenant)
 	switch {
 	case err != nil:
@@ -90,7 +90,7 @@ func (d *intoNamespace) nameOf(origin Origin, k *savedKey) (string, error) {
 	return origin.spelled(k), nil
 }
 
-func (d *intoNamespace) tenantOf(tenant string) (string, error) {
+func (d *namespaceDestination) tenantOf(tenant string) (string, error) {
 	switch {
 	case tenant == "":
 		return "", nil
@@ -105,7 +105,7 @@ func (d *intoNamespace) tenantOf(tenant string) (string, error) {
 	return tenant, nil
 }
 
-func (d *intoNamespace) place(db int, name string) (*backend, string, error) {
+func (d *namespaceDestination) place(db int, name string) (*backend, string, error) {
 	h := d.parts[0]
 	if !h.alone {
 		owner := d.ownerOf(name)
@@ -118,13 +118,13 @@ func (d *intoNamespace) place(db int, name string) (*backend, string, error) {
 	return h.backend, h.space.Prefix(db).Join(name), nil
 }
 
-func (d *intoNamespace) draftOf(db int, name string) string {
+func (d *namespaceDestination) draftOf(db int, name string) string {
 	_, rest, _ := d.policy.Spelling().Cut([]byte(name))
 	slot := hashslot.Of(d.policy.Space(d.name, false).Prefix(db).Join(name))
 	return name[:len(name)-len(rest)] + restoreDraft + hashslot.Tag(slot) + d.token
 }
 
-func (d *intoNamespace) shields(name string) bool {
+func (d *namespaceDestination) shields(name string) bool {
 	rules := d.policy.Shield()
 	if len(rules) == 0 {
 		return false
@@ -133,7 +133,7 @@ func (d *intoNamespace) shields(name string) bool {
 	return shield.Find(rules, rest) != nil || shield.Find(rules, []byte(name)) != nil
 }
 
-func (d *intoNamespace) walk(_ []int, visit func(db int, it *keyInfo) error) error {
+func (d *namespaceDestination) walk(_ []int, visit func(db int, it *keyInfo) error) error {
 	for _, h := range d.parts {
 		at, err := backendEndpoint("backend "+h.name, h.Client, d.guard)
 		if err != nil {
@@ -163,7 +163,7 @@ func (s *endpoint) visitKeys(pairs []pair, locate func(stored string) (int, stri
 	return nil
 }
 
-func (d *intoNamespace) code(visit func(tenant, library string) error) error {
+func (d *namespaceDestination) code(visit func(tenant, library string) error) error {
 	give := func(owner keyspace.Name, library string) error {
 		if owner == d.name {
 			owner.Tenant = ""
@@ -184,7 +184,7 @@ func (d *intoNamespace) code(visit func(tenant, library string) error) error {
 }
 
 // withCode goes by the owner's own login, so that every gateway hears of a change as it would from a client.
-func (d *intoNamespace) withCode(tenant string, use func(caller) error) error {
+func (d *namespaceDestination) withCode(tenant string, use func(caller) error) error {
 	owner := d.name
 	if tenant != "" {
 		owner.Tenant = tenant
@@ -200,8 +200,8 @@ func (d *intoNamespace) withCode(tenant string, use func(caller) error) error {
 	})
 }
 
-// intoServer writes bare names to a server's real databases.
-type intoServer struct {
+// A serverDestination writes bare names to a server's real databases.
+type serverDestination struct {
 	*Restore
 
 	server *backend
@@ -214,7 +214,7 @@ func (r *Restore) connectServer(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("connect to the target: %w", err)
 	}
-	d := &intoServer{Restore: r, server: &backend{Client: c}}
+	d := &serverDestination{Restore: r, server: &backend{Client: c}}
 	if d.server.ids, err = identify(c); err != nil {
 		return fmt.Errorf("the target: %w", err)
 	}
@@ -241,7 +241,7 @@ func (r *Restore) connectServer(ctx context.Context) error {
 	return err
 }
 
-func (d *intoServer) nameOf(origin Origin, k *savedKey) (string, error) {
+func (d *serverDestination) nameOf(origin Origin, k *savedKey) (string, error) {
 	name := origin.spelled(k)
 	if d.ServerDB != 0 {
 		if k.db != 0 {
@@ -261,17 +261,17 @@ func (d *intoServer) nameOf(origin Origin, k *savedKey) (string, error) {
 	return name, nil
 }
 
-func (d *intoServer) tenantOf(string) (string, error) { return "", nil }
+func (d *serverDestination) tenantOf(string) (string, error) { return "", nil }
 
-func (d *intoServer) place(_ int, name string) (*backend, string, error) { return d.server, name, nil }
+func (d *serverDestination) place(_ int, name string) (*backend, string, error) { return d.server, name, nil }
 
-func (d *intoServer) draftOf(_ int, name string) string {
+func (d *serverDestination) draftOf(_ int, name string) string {
 	return restoreDraft + hashslot.Tag(hashslot.Of(name)) + d.token
 }
 
-func (d *intoServer) shields(string) bool { return false }
+func (d *serverDestination) shields(string) bool { return false }
 
-func (d *intoServer) walk(dbs []int, visit func(db int, it *keyInfo) error) error {
+func (d *serverDestination) walk(dbs []int, visit func(db int, it *keyInfo) error) error {
 	for _, db := range dbs {
 		d.use(db)
 		if err := d.b.run(); err != nil {
@@ -291,7 +291,7 @@ func (d *intoServer) walk(dbs []int, visit func(db int, it *keyInfo) error) erro
 	return nil
 }
 
-func (d *intoServer) code(visit func(tenant, library string) error) error {
+func (d *serverDestination) code(visit func(tenant, library string) error) error {
 	reply, err := d.server.CallAt(d.server.Servers().Primaries[0].Address, "FUNCTION", "LIST", "WITHCODE")
 	switch {
 	case client.IsBlocked(err) && len(d.libraries) > 0:
@@ -307,7 +307,7 @@ func (d *intoServer) code(visit func(tenant, library string) error) error {
 	return nil
 }
 
-func (d *intoServer) withCode(_ string, use func(caller) error) error {
+func (d *serverDestination) withCode(_ string, use func(caller) error) error {
 	return use(func(command ...string) error {
 		for _, p := range d.server.Servers().Primaries {
 			if _, err := d.server.CallAt(p.Address, command...); err != nil {
