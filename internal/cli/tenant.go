@@ -93,7 +93,7 @@ func tenantSetCommand(configPath *string) *cobra.Command {
 }
 
 func setTenant(cmd *cobra.Command, s *tenancy.Service, name keyspace.Name, request tenancy.Request) (tenant tenancy.Tenant, err error) {
-	change, err := s.Check(name, request)
+	change, err := s.Check(cmd.Context(), name, request)
 	if err != nil {
 		return tenant, err
 	}

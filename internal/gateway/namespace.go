@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"hash/maphash"
+	"slices"
 	"strconv"
 	"time"
 
@@ -177,7 +178,7 @@ func (ns *namespace) locate() (moved bool) {
 		b := routing.Backend{Pools: at.PoolSet, Cluster: at.Shape().Cluster, Layout: t.snapshot.layout(name.AppName(), home), Spelling: ns.policy.Spelling()}
 		if err != nil {
 			b.Stopped = errStopped + err.Error()
-		} else if fault := ns.policy.Assignments().Fault(); fault != nil && !ns.isOperator {
+		} else if fault := ns.policy.Assignments().Fault(); fault != nil && !ns.isOperator && !slices.Contains(fault.Except, home.Name()) {
 			b.Stopped = errStopped + fault.Reason
 		}
 		return b

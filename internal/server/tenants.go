@@ -10,6 +10,7 @@ import (
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/peers/tenants"
+	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/server/config"
 	"github.com/sublet/sublet/internal/server/tenancy"
 )
@@ -37,7 +38,7 @@ func (s *server) assignTenants(cfg *config.Config) {
 
 // followTenants follows applyToGateway.
 func (s *server) followTenants(cfg *config.Config) {
-	s.tenancy.Store(&tenancy.Service{Config: cfg, Store: s.tenants, Open: s.operate, Copies: s.copies})
+	s.tenancy.Store(&tenancy.Service{Config: cfg, Store: s.tenants, Open: s.operate, Copies: s.copies, Backend: s.endpointOf})
 	apps := tenancy.Apps(cfg)
 	s.tenants.Follow(apps, slices.Collect(maps.Values(s.gateway.Backends())))
 	for _, app := range apps {
@@ -45,6 +46,10 @@ func (s *server) followTenants(cfg *config.Config) {
 			tenancy.LogMissingPlans(s.Logger, app, policy)
 		}
 	}
+}
+
+func (s *server) endpointOf(name keyspace.Name) client.Endpoint {
+	return s.settings.Load().Backends[s.gateway.Home(name)]
 }
 
 // awaitTenants waits until the tenants' settings on a backend that answers are in force.
@@ -92,7 +97,7 @@ func (a *Attachment) Tenants(ctx context.Context, path string, mode tenants.Mode
 	s.ConfigPath = path
 	s.openTenants(mode)
 	s.assignTenants(s.cfg)
-	service := &tenancy.Service{Config: s.cfg, Store: s.tenants, Open: a.Opener(path), Copies: a.Copies}
+	service := &tenancy.Service{Config: s.cfg, Store: s.tenants, Open: a.Opener(path), Copies: a.Copies, Backend: s.endpointOf}
 	s.tenancy.Store(service)
 	apps := slices.DeleteFunc(tenancy.Apps(s.cfg), func(name keyspace.Name) bool { return app != keyspace.Name{} && name != app })
 	s.tenants.Follow(apps, slices.Collect(maps.Values(s.gateway.Backends())))

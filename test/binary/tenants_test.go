@@ -229,3 +229,28 @@ func TestTenantsSettingsFollowAMoveToACluster(t *testing.T) {
 	wantClosed(t, acme)
 	contains(t, s.output("tenant", "list"), "prod.billing.acme  free  suspended")
 }
+
+func TestALimitThatTheBackendCannotKeepIsRefused(t *testing.T) {
+	t.Parallel()
+	_, backends := backend(t, "--rename-command", "PUBLISH", "")
+	s := newSite(t)
+	s.configure(anyPort, backends, plannedApp("shared: [all]"))
+	s.refuses("has a memory limit, but", "tenant", "set", "prod.billing.acme", "--limits", "{memory: 4mb, eviction: allkeys-lru}")
+	contains(t, s.output("tenant", "set", "prod.billing.acme", "--limits", "{connections: 3}"), "connections:3")
+}
+
+func TestAGatewayThatMissedASuspensionWaitsForItsBackend(t *testing.T) {
+	t.Parallel()
+	redis, backends := backend(t, "--appendonly", "yes", "--appendfsync", "always")
+	s := newSite(t)
+	s.configure(anyPort, backends, plannedApp(plans))
+	s.output("tenant", "set", "prod.billing.acme", "--suspend")
+	redis.Kill()
+	app := s.serve().login("prod.billing", "s3cret-billing")
+	redis.Restart()
+	redistest.Eventually(t, "the suspension to be read", func() bool {
+		reply := app.Do("SET", "t:acme:k", "v")
+		equal(t, reply.IsError(), true)
+		return strings.Contains(reply.Text, "suspended")
+	})
+}

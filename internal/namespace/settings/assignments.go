@@ -37,6 +37,8 @@ type Fault struct {
 	Reason string
 	// Lost means that waiting for the backend may not mend it.
 	Lost bool
+	// Except are the backends whose copy has been read. The tenants that live there are served.
+	Except []string
 }
 
 // NewAssignments returns an empty set.

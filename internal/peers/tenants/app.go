@@ -9,9 +9,12 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/sublet/sublet/internal/gateway/upstream"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/namespace/settings"
 )
+
+const unread = "its tenants' settings have not been read yet, as its backend has not answered"
 
 // An app is this process's copy of one app's records.
 type app struct {
@@ -33,6 +36,7 @@ type app struct {
 
 // A backendCopy is what is known of an app's records on one backend.
 type backendCopy struct {
+	backend *upstream.Backend
 	// marks start with the write up to which all has been read. Any others came before a later reading.
 	marks []mark
 	// behind has the text there of each record that is not known to be up to date. The app's lock guards it.
@@ -44,7 +48,7 @@ func (s *Store) newApp(name keyspace.Name) *app {
 		store: s, name: name, assigned: settings.NewAssignments(),
 		records: map[string]record{}, copies: map[*backendCopy]struct{}{}, unsaved: map[string]record{},
 	}
-	a.assigned.SetFault(&settings.Fault{Reason: "its tenants' settings have not been read yet, as its backend has not answered"})
+	a.assigned.SetFault(&settings.Fault{Reason: unread})
 	if s.options.Mode == OnlyWrite {
 		return a
 	}
@@ -105,7 +109,7 @@ func (a *app) learn(texts map[string]string, from *backendCopy, whole bool) {
 		mended = mended || (a.damage != nil && slices.ContainsFunc(stored[:], func(s setting) bool { return s.version == a.damage.newest && s.version > 0 }))
 	}
 	change := a.assigned.Put(assignments)
-	if from != nil && a.clearFault(mended) {
+	if from != nil && a.reviewFault(from.backend, mended) {
 		change.Broad = true
 	}
 	a.mu.Unlock()
@@ -130,16 +134,24 @@ func (a *app) keep(tenant string, r record) {
 	a.records[tenant], a.unsaved[tenant] = r, r
 }
 
-// clearFault reports whether the app can be served at last, now that a backend has been read. It needs the lock.
-func (a *app) clearFault(mended bool) bool {
-	if a.assigned.Fault() == nil || (a.damage != nil && !mended && !a.damage.removed()) {
+// reviewFault reports whether more of the app can be served, now that a backend has been read. It needs the lock.
+func (a *app) reviewFault(read *upstream.Backend, mended bool) bool {
+	fault := a.assigned.Fault()
+	if fault == nil || (a.damage != nil && !mended && !a.damage.removed()) {
 		return false
 	}
 	if a.damage != nil {
-		a.store.options.Logger.Warn("the app is served again, with the tenants' settings that its backend and the sound files have", "app", a.name.String())
+		a.store.options.Logger.Warn("the app goes on with the tenants' settings that its backend and the sound files have", "app", a.name.String())
 		a.unsaved, a.replace, a.damage = maps.Clone(a.records), a.damage.paths, nil
 	}
-	a.assigned.SetFault(nil)
+	switch holders := a.store.options.Host.Holders(a.name); {
+	case len(holders) > 0 && holders[0] == read:
+		a.assigned.SetFault(nil)
+	case slices.Contains(fault.Except, read.Name()):
+		return false
+	default: // Changes go to the app's own backend first, so this one may lack some.
+		a.assigned.SetFault(&settings.Fault{Reason: unread, Except: append(slices.Clone(fault.Except), read.Name())})
+	}
 	return true
 }
 
@@ -211,10 +223,10 @@ func (a *app) record(tenant string) record {
 	return a.records[tenant]
 }
 
-func (a *app) follow() *backendCopy {
+func (a *app) follow(backend *upstream.Backend) *backendCopy {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	c := &backendCopy{behind: map[string]string{}}
+	c := &backendCopy{backend: backend, behind: map[string]string{}}
 	a.copies[c] = struct{}{}
 	return c
 }

@@ -114,7 +114,7 @@ func (p *poller) followApps() {
 	}
 	for _, a := range apps {
 		if p.copies[a] == nil {
-			p.copies[a] = &followed{backendCopy: a.follow()}
+			p.copies[a] = &followed{backendCopy: a.follow(p.reader.backend)}
 		}
 	}
 }

@@ -80,7 +80,7 @@ func (t Tenants) set(s *tenancy.Service, w http.ResponseWriter, r *http.Request)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", errTenantBody, err)
 	}
-	change, err := s.Check(name, request)
+	change, err := s.Check(r.Context(), name, request)
 	if err != nil {
 		return nil, err
 	}

@@ -2,6 +2,7 @@ package tenancy
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -9,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sublet/sublet/internal/limits/accounting"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/peers/tenants"
@@ -27,7 +29,7 @@ type Request struct {
 }
 
 // Check returns the change that a request asks for, of a tenant that Find has named.
-func (s *Service) Check(name keyspace.Name, r Request) (tenants.Change, error) {
+func (s *Service) Check(ctx context.Context, name keyspace.Name, r Request) (tenants.Change, error) {
 	change, policy := tenants.Change{Plan: r.Plan, Suspended: r.Suspended}, s.Config.Directory.Policy(name)
 	plan := policy.Limits().PlanOf(name.Tenant)
 	switch {
@@ -49,7 +51,23 @@ func (s *Service) Check(name keyspace.Name, r Request) (tenants.Change, error) {
 		return change, RequestError{err}
 	}
 	change.Limits = &limits
-	return change, nil
+	return change, s.checkBackend(ctx, name, limits, cmp.Or(limits.Eviction, policy.Tenants().EvictionUnder(plan)))
+}
+
+// checkBackend refuses limits that the tenant's backend could not keep. It asks only about the first of their kind in an app.
+func (s *Service) checkBackend(ctx context.Context, name keyspace.Name, limits settings.Limits, eviction settings.Eviction) error {
+	limits.Eviction = eviction
+	usual := s.Config.Directory.Policy(name).Limits().Any(func(l settings.Limits) bool {
+		return (limits.Memory == 0 || (l.Memory > 0 && l.Eviction == eviction)) && (limits.Ops == 0 || l.Ops > 0)
+	})
+	if usual {
+		return nil
+	}
+	err := accounting.Check(ctx, s.Backend(name), map[string]settings.AppLimits{name.String(): {Limits: limits}})
+	if errors.As(err, new(*accounting.UnfitError)) {
+		return RequestError{err}
+	}
+	return nil // If the backend does not answer, Set says so.
 }
 
 // Set makes a change. When it returns, that is on the backend, and if this process is a gateway, in force here and on its disk.

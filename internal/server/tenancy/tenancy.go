@@ -39,6 +39,8 @@ type Service struct {
 	Store  *tenants.Store
 	Open   operator.Opener
 	Copies operator.Copies
+	// Backend returns the one on which a namespace lives.
+	Backend func(keyspace.Name) client.Endpoint
 }
 
 // A Tenant is one tenant's settings.
