@@ -7,7 +7,10 @@ require (
 	github.com/chromedp/chromedp v0.25.0
 )
 
-require github.com/go-json-experiment/json v0.0.0-20260213210345-44df1a37e875 // indirect
+require (
+	github.com/go-json-experiment/json v0.0.0-20260213210345-44df1a37e875 // indirect
+	golang.org/x/sys v0.50.0 // indirect
+)
 
 require github.com/sublet/sublet v0.0.0
 
