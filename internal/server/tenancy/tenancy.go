@@ -57,15 +57,14 @@ type Tenant struct {
 	Warning   string          `json:"warning,omitempty"`
 }
 
-func (s *Service) policy(name keyspace.Name) (*settings.Policy, error) {
+func (s *Service) checkApp(name keyspace.Name) error {
 	switch policy := s.Config.Directory.Policy(name); {
 	case policy == nil:
-		return nil, UnknownError{fmt.Errorf("the config has no app %s", name.AppName())}
+		return UnknownError{fmt.Errorf("the config has no app %s", name.AppName())}
 	case !policy.Tenanted():
-		return nil, UnknownError{fmt.Errorf("%s has no tenants: give it tenants.secret in the config", name.AppName())}
-	default:
-		return policy, nil
+		return UnknownError{fmt.Errorf("%s has no tenants: give it tenants.secret in the config", name.AppName())}
 	}
+	return nil
 }
 
 // Find returns the name of a tenant's login.
@@ -77,7 +76,7 @@ func (s *Service) Find(login string) (keyspace.Name, error) {
 	if name.Tenant == "" {
 		return name, RequestError{fmt.Errorf("%[1]s is an app: give a tenant's login, such as %[1]s.acme", name)}
 	}
-	if _, err := s.policy(name); err != nil {
+	if err := s.checkApp(name); err != nil {
 		return name, err
 	}
 	if err := s.Config.Directory.CheckName(name); err != nil {
@@ -168,8 +167,7 @@ func (s *Service) apps(login string) ([]keyspace.Name, error) {
 	if err != nil || name.Tenant != "" {
 		return nil, RequestError{errors.New("app must be an app's name, such as prod.billing")}
 	}
-	_, err = s.policy(name)
-	return []keyspace.Name{name}, err
+	return []keyspace.Name{name}, s.checkApp(name)
 }
 
 // Apps returns those that have tenants, in order.
