@@ -168,6 +168,41 @@ func TestFollowChecksAndWritesAtOnce(t *testing.T) {
 	}
 }
 
+func TestFollowLosesARaceForAString(t *testing.T) {
+	t.Parallel()
+	main, source := plain(t), plain(t)
+	source.do("SET", "k", "first")
+	main.upsetAt(t, "$6\r\nRENAME\r\n", 2, func() { main.do("SET", "prod:auth:k", "ours") })
+	following := oneServer(t, main, authAlone).follow("auth", source.url)
+	source.do("SET", "k", "second")
+	equal(t, conflicts(following.stop(2)), "k")
+	equal(t, main.do("GET", "prod:auth:k").Text, "ours")
+}
+
+func TestFollowAClusterIntoTenants(t *testing.T) {
+	t.Parallel()
+	source := clustered(t, redistest.Default(t))
+	e := oneServer(t, source, "{prod.billing: {password: s3cret, tenants: {secret: s3cret}}}")
+	for _, key := range []string{"app:t:a:k", "app:t:b:k", "app:t:b:left-out", "one:k", "one:gone"} {
+		source.do("SET", key, "1")
+	}
+	app := e.follow("billing", source.url, "--prefix", "app:", "--exclude", "*-out")
+	tenant := e.follow("billing.acme", source.url, "--prefix", "one:", "--db", "5")
+	gateway := e.serve()
+	c, acme := gateway.as("billing"), gateway.as("billing")
+	all(t, c, "SET t:a:k ours")
+	for _, key := range []string{"app:t:a:k", "app:t:b:k", "app:t:b:left-out", "one:k"} {
+		source.do("SET", key, "2")
+	}
+	source.do("DEL", "one:gone")
+	equal(t, conflicts(app.stop(2)), "t:a:k")
+	tenant.stop(0)
+	c.Want("GET t:a:k", `"ours"`)
+	c.Want("MGET t:b:k t:b:left-out", `["2" nil]`)
+	acme.Want("SELECT 5", "+OK")
+	acme.Want("MGET t:acme:k t:acme:gone", `["2" nil]`)
+}
+
 // Old and new instances write the same keys at once, while the follower loses its connections.
 func TestFollowUnderWritesOnBothSides(t *testing.T) {
 	t.Parallel()

@@ -18,7 +18,7 @@ type fingerprint struct {
 }
 
 func (m *mirror) fingerprint(names []string, visit func(name string, f fingerprint)) error {
-	b := m.copier.from.batch()
+	b := m.from.batch()
 	for step := range slices.Chunk(names, keysPerStep) {
 		for _, name := range step {
 			b.try(name, func(frame []byte) bool {

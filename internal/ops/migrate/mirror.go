@@ -114,7 +114,7 @@ func (m *mirror) betweenExchanges() error {
 }
 
 func (m *mirror) look(names []string) ([]*keyInfo, error) {
-	items, err := m.copier.from.inspect(pairsOf(m.forth, names))
+	items, err := m.from.inspect(pairsOf(m.forth, names))
 	for _, it := range items {
 		if _, known := m.streams[it.name]; it.kind != kindStream {
 			delete(m.streams, it.name)
@@ -128,7 +128,7 @@ func (m *mirror) look(names []string) ([]*keyInfo, error) {
 // walk gives visit all the source's keys that are not dirty.
 func (m *mirror) walk(stage Stage, visit func([]*keyInfo) error) error {
 	done := 0
-	return m.source.Scan(m.forth.pattern(), m.copier.from.guard.keysPerStep, func(names []string) error {
+	return m.source.Scan(m.forth.pattern(), m.from.guard.keysPerStep, func(names []string) error {
 		items, err := m.look(names)
 		done += len(items)
 		if err == nil {
@@ -144,7 +144,7 @@ func (m *mirror) walk(stage Stage, visit func([]*keyInfo) error) error {
 
 // sweep marks the keys that only the target has, and returns how many it has in all. It calls between after each step.
 func (m *mirror) sweep(between func() error) (found int, err error) {
-	b := m.copier.from.batch()
+	b := m.from.batch()
 	err = m.target.Scan(m.back.pattern(), fullStep, func(names []string) error {
 		for _, p := range pairsOf(m.back, names) {
 			found++
