@@ -72,7 +72,7 @@ func (s *site) shell() func(command string) string {
 	s.t.Cleanup(func() { _ = output.Close() })
 	cmd := exec.Command("sh")
 	cmd.Dir, cmd.Stdout, cmd.Stderr = s.dir, printed, printed
-	cmd.Env = []string{"PATH=" + filepath.Dir(os.Getenv(programVariable)) + ":" + os.Getenv("PATH")}
+	cmd.Env = []string{"PATH=" + filepath.Dir(os.Getenv(programVariable)) + ":" + os.Getenv("PATH"), "GORACE=atexit_sleep_ms=0"}
 	input, err := cmd.StdinPipe()
 	s.must(err)
 	proctest.Start(s.t, cmd)
