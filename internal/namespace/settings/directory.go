@@ -40,7 +40,8 @@ func NewDirectory(apps []App) (*Directory, error) {
 
 // With returns the directory with the assignments of each app that has tenants.
 func (d *Directory) With(assignments func(app keyspace.Name) *Assignments) *Directory {
-	next := &Directory{apps: maps.Clone(d.apps)}
+	next := new(*d)
+	next.apps = maps.Clone(d.apps)
 	for name, policy := range d.apps {
 		if policy.Tenanted() {
 			with := *policy
