@@ -71,5 +71,16 @@ func (a *App) CheckUser(name string) error {
 			return fmt.Errorf("the user has the password of %s; give each its own", other)
 		}
 	}
+	if a.Tenants == nil {
+		return CheckUserName(name)
+	}
+	if shares([]string{a.Tenants.Secret}) || shares(a.Tenants.OtherSecrets) {
+		return errors.New("the user's password is tenants.secret, which gives every tenant's; give it one of its own")
+	}
+	for tenant, override := range a.Tenants.Overrides {
+		if shares(override.Passwords) {
+			return fmt.Errorf("the user has the password of the tenant %s; give it one of its own", tenant)
+		}
+	}
 	return CheckUserName(name)
 }

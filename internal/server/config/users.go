@@ -4,7 +4,7 @@ import (
 	"github.com/sublet/sublet/internal/namespace/settings"
 )
 
-// readUsers needs the app's own passwords to have been read.
+// readUsers needs the passwords of the app and its tenants to have been read.
 func (app *App) readUsers(v value) error {
 	app.Users = map[string]settings.User{}
 	return v.entries(func(name string, entry value) error {
