@@ -217,9 +217,14 @@ func (a *app) all() map[string]record {
 	return maps.Clone(a.records)
 }
 
-func (a *app) record(tenant string) record {
+// shareable returns what a backend may be given of a tenant's record. That is nothing while
+// files are damaged: a record from the sound ones would make the backend look whole.
+func (a *app) shareable(tenant string) record {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if a.damage != nil {
+		return record{}
+	}
 	return a.records[tenant]
 }
 

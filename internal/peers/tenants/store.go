@@ -184,7 +184,7 @@ func (s *Store) store(a *app, tenant string, next func(record) record) error {
 	err := p.writer.use(p.life, func(conn *client.Conn) error {
 		texts, _, err := readFields(conn.Call, Key(a.name), recordStem, []string{tenant})
 		for err == nil {
-			wanted := swap{tenant: tenant, old: texts[0], next: next(readRecord(texts[0]).merge(a.record(tenant))).text()}
+			wanted := swap{tenant: tenant, old: texts[0], next: next(readRecord(texts[0]).merge(a.shareable(tenant))).text()}
 			found, err = write(conn.Call, Key(a.name), []swap{wanted})
 			if err != nil || found.texts[tenant] == wanted.next {
 				break
