@@ -39,7 +39,7 @@ func cmdMemoryStats(s *session, out []byte, _ [][]byte) []byte {
 		name  string
 		value int64
 	}{
-		{"peak.allocated", s.ns.counters.PeakMemory(usage.Bytes)},
+		{"peak.allocated", s.ns.ownCounters().PeakMemory(usage.Bytes)},
 		{"total.allocated", usage.Bytes},
 		{"startup.allocated", 0},
 		{"overhead.total", 0},

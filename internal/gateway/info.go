@@ -79,12 +79,17 @@ func (r *report) size(name string, bytes int64) {
 	r.field(name+"_human", human(bytes))
 }
 
+// ownCounters returns counters that show nothing of another namespace. Past counter.MaxTenants, tenants share theirs.
+func (ns *namespace) ownCounters() *counter.Set {
+	if ns.counters.Name.Tenant == counter.Other {
+		return new(counter.Set)
+	}
+	return ns.counters
+}
+
 // infoText returns the wanted sections of INFO, given the lines of the section Keyspace.
 func infoText(s *session, wanted []string, keys string) string {
-	counters := s.ns.counters
-	if counters.Name.Tenant == counter.Other { // Shared with other tenants.
-		counters = new(counter.Set)
-	}
+	counters := s.ns.ownCounters()
 	r := report{wanted: wanted, backend: s.serverInfo().Fields}
 	totals := counter.NewTable().Whole(counters)
 

@@ -1,10 +1,12 @@
 package gateway_test
 
 import (
+	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/sublet/sublet/internal/redis/client"
+	"github.com/sublet/sublet/internal/telemetry/counter"
 	"github.com/sublet/sublet/test/harness/gatewaytest"
 	"github.com/sublet/sublet/test/harness/redistest"
 )
@@ -127,4 +129,21 @@ func TestClientsTurnEventsOnInTheGatewaysOwnBackend(t *testing.T) {
 		c.Want("DEL k", ":1")
 		listener.Expect(`["message" "__keyevent@0__:del" "k"]`)
 	}, func(s *setup) { s.OwnsBackend = true })
+}
+
+func TestTenantsThatShareCountersSeeNoneOfThem(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, redistest.Start(t, redistest.Default(t)), func(s *setup) {
+		app := s.Counters.App(s.Apps["prod.billing"].Name)
+		for i := range counter.MaxTenants {
+			app.Hold(strconv.Itoa(i))
+		}
+		app.Hold("neighbour").PeakMemory(987654321)
+	})
+	acme := w.login("prod.billing.acme")
+	for _, reply := range []string{acme.Do("MEMORY", "STATS").String(), acme.Do("INFO", "memory").Text} {
+		if !strings.Contains(reply, "peak") || strings.Contains(reply, "987654321") {
+			t.Errorf("the tenant is given %s", reply)
+		}
+	}
 }
