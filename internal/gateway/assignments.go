@@ -46,9 +46,7 @@ func (g *Gateway) Reassign(app keyspace.Name, change settings.Reassignment) {
 	if change.Suspended != nil || change.Resumed {
 		g.onEach(func(t *ioThread) { t.suspend(app, change.Suspended) })
 	}
-	for _, tenant := range change.Suspended { // It may be about to be erased, and its id given to another.
-		g.slowLogs.Forget(keyspace.Name{Env: app.Env, App: app.App, Tenant: tenant})
-	}
+	g.slowLogs.Forget(app, change.Suspended) // They may be about to be erased, and their ids given to others.
 }
 
 // suspend shuts out some of an app's tenants. Others may have been resumed.

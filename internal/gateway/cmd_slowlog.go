@@ -133,6 +133,9 @@ func (t *timedCommand) add(took time.Duration) {
 	if t.entries == nil {
 		t.makeEntries()
 	}
+	if t.ns.policy.Assignments().Of(t.entries[""].Tenant).Suspended { // Its entries were forgotten while this ran.
+		return
+	}
 	name := t.ns.name
 	for tenant, entry := range t.entries {
 		name.Tenant = tenant
@@ -150,11 +153,15 @@ func (t *timedCommand) makeEntries() {
 	t.raw, t.entries = nil, map[string]*slowlog.Entry{ns.name.Tenant: entry(view.Args())}
 	if ns.name.Tenant != "" {
 		t.entries[""] = entry(view.ForApp(ns.name.Tenant))
+		t.entries[""].Tenant = ns.name.Tenant
+	}
+	if len(tenants) > 1 {
+		t.entries[""].Tenant = slowlog.Several
+		return
 	}
 	for tenant := range tenants {
-		if len(tenants) == 1 {
-			t.entries[tenant] = entry(view.ForTenant(tenant))
-		}
+		t.entries[tenant] = entry(view.ForTenant(tenant))
+		t.entries[""].Tenant = tenant
 	}
 }
 

@@ -81,7 +81,7 @@ func TestSlowLogsOfAnAppAndItsTenants(t *testing.T) {
 	wantSlow(t, globex, "EVAL (redacted) 1 queued")
 	w.Reassign(keyspace.Name{Env: "prod", App: "billing"}, settings.Reassignment{Suspended: []string{"globex"}})
 	wantSlow(t, w.login("prod.billing.globex"))
-	pool.Want("SLOWLOG LEN", ":3")
+	wantSlow(t, pool, "EVAL spin 1 t:acme:pooled secret", "EVAL spin 1 t:acme:own")
 }
 
 func TestSlowLogFollowsTheBackendsThreshold(t *testing.T) {

@@ -32,7 +32,12 @@ type Entry struct {
 	Args   [][]byte      `json:"args"`
 	Addr   string        `json:"addr"`
 	Client string        `json:"client"` // its name
+	// Tenant is whose data an entry of an app's log may show: a tenant's id, Several, or "" for none.
+	Tenant string `json:"-"`
 }
+
+// Several stands for more than one tenant.
+const Several = "*"
 
 // Clip returns a copy of as much of a command as Redis would log.
 func Clip(args [][]byte) [][]byte {
@@ -131,5 +136,19 @@ func (a *appLogs) reset(tenant string) {
 		a.bytes -= a.of(tenant).bytes
 		a.recent.Remove(element)
 		delete(a.tenants, tenant)
+	}
+}
+
+// forget removes all that may show the data of some tenants.
+func (a *appLogs) forget(tenants []string) {
+	for _, tenant := range tenants {
+		a.reset(tenant)
+	}
+	entries := a.own.entries
+	a.own = log{}
+	for _, e := range entries {
+		if e.Tenant != Several && !slices.Contains(tenants, e.Tenant) {
+			a.own.add(e)
+		}
 	}
 }

@@ -85,8 +85,14 @@ func (l *Logs) Note(name keyspace.Name, e *Entry, took time.Duration) {
 	l.apps[app].add(name.Tenant, e)
 }
 
-// Forget empties a namespace's log on this gateway alone.
-func (l *Logs) Forget(name keyspace.Name) { l.local(name, Request{Reset: true}) }
+// Forget empties this gateway's logs of some of an app's tenants, and takes their commands out of the app's.
+func (l *Logs) Forget(app keyspace.Name, tenants []string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if logs := l.apps[app]; logs != nil && len(tenants) > 0 {
+		logs.forget(tenants)
+	}
+}
 
 // Ask carries out a request on every gateway. Unless it fails, another goroutine then calls done.
 func (l *Logs) Ask(name keyspace.Name, r Request, done func(Result)) error {
