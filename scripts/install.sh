@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs, by apt or Homebrew, those of the named programs that are missing.
-# "server" stands for either redis-server or valkey-server. "laravel", "django",
-# "sidekiq" and "celery" are Debian's packages, with the Redis client of each.
+# "server" stands for either redis-server or valkey-server, and "java" for a JDK and Maven.
+# "laravel", "django", "sidekiq" and "celery" are Debian's packages, with the Redis client of each.
 set -eu
 
 # Debian puts nutcracker in /usr/sbin, which is not on a user's PATH.
@@ -73,6 +73,10 @@ for program; do
 		;;
 	cc) deb='gcc libc6-dev' formula=gcc ;;
 	npm) deb=npm formula=node ;;
+	java)
+		if have javac && have mvn; then continue; fi
+		deb='default-jdk-headless maven' formula='openjdk maven' program='javac mvn'
+		;;
 	laravel) deb='php-cli php-laravel-framework php-redis' formula='' ;;
 	django) deb='python3-django python3-django-redis' formula='' ;;
 	venv) deb=python3-venv formula='' ;;
