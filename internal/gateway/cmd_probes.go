@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"strconv"
+	"strings"
 
 	"github.com/sublet/sublet/internal/redis/resp"
 )
@@ -22,6 +23,30 @@ func cmdLatencyHistogram(s *session, out []byte, _ [][]byte) []byte { return s.p
 
 func cmdLatencyGraph(_ *session, out []byte, args [][]byte) []byte {
 	return resp.AppendError(out, "ERR No samples available for event '"+quote(args[2], 128)+"'")
+}
+
+// cmdCommandLog answers for Valkey's logs, of which only that of slow commands is kept.
+func cmdCommandLog(c *call) outcome {
+	kind, verb := c.args[len(c.args)-1], strings.TrimPrefix(c.spec.Name, "commandlog|")
+	slow := resp.IsKeyword(kind, "slow")
+	if verb == "get" {
+		if count, ok := resp.ParseInt(c.args[2]); !ok || count < -1 {
+			return c.fail("ERR count should be greater than or equal to -1")
+		}
+	}
+	switch {
+	case !slow && !resp.IsKeyword(kind, "large-request") && !resp.IsKeyword(kind, "large-reply"):
+		return c.fail("ERR type should be one of the following: slow, large-request, large-reply")
+	case !slow:
+		return c.answer(map[string]string{"get": "*0\r\n", "len": ":0\r\n", "reset": replyOK}[verb])
+	case c.s.ns.policy.Denies(c.s.thread.table.Named("slowlog|" + verb)):
+		return c.refuse("NOPERM this app has no permissions to run the 'slowlog|" + verb + "' command: it is on its deny list")
+	case verb == "get":
+		return c.getSlowLog(c.args[2:3])
+	case verb == "len":
+		return cmdSlowLogLen(c)
+	}
+	return cmdSlowLogReset(c)
 }
 
 func cmdLastSave(s *session, out []byte, _ [][]byte) []byte {

@@ -44,13 +44,18 @@ func slowLogSettings(server *upstream.ServerInfo) map[string]string {
 }
 
 func cmdSlowLogGet(c *call) outcome {
-	count := int64(defaultSlowLogCount)
 	if len(c.args) > 3 {
 		return c.fail("ERR unknown subcommand or wrong number of arguments for '" + quote(c.args[1], 128) + "'. Try SLOWLOG HELP.")
 	}
-	if len(c.args) == 3 {
+	return c.getSlowLog(c.args[2:])
+}
+
+// getSlowLog takes the count, if there is one.
+func (c *call) getSlowLog(given [][]byte) outcome {
+	count := int64(defaultSlowLogCount)
+	if len(given) > 0 {
 		var ok bool
-		count, ok = resp.ParseInt(c.args[2])
+		count, ok = resp.ParseInt(given[0])
 		if !ok || count < -1 {
 			return c.fail("ERR count should be greater than or equal to -1")
 		}

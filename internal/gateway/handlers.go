@@ -69,6 +69,8 @@ func handlerTable() map[string]handler {
 		"slowlog|len":   {run: cmdSlowLogLen},
 		"slowlog|reset": {run: cmdSlowLogReset},
 
+		"commandlog|get commandlog|len commandlog|reset": {run: cmdCommandLog},
+
 		"module|list latency|latest latency|history": {answer: cmdNone},
 
 		"latency|reset":       {answer: cmdZero},

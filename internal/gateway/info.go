@@ -175,6 +175,9 @@ func (r *report) stats(counters *counter.Set, totals *counter.Totals) {
 	r.field("total_net_input_bytes", totals[counter.BytesIn])
 	r.field("total_net_output_bytes", totals[counter.BytesOut])
 	r.field("rejected_connections", totals[counter.TurnedAway])
+	if expired := counters.Expired.Load(); expired > 0 { // Without a ledger nobody counts them, so 0 could be false.
+		r.field("expired_keys", expired)
+	}
 	r.field("evicted_keys", totals[counter.EvictedByQuota]+totals[counter.EvictedByShare]+totals[counter.EvictedByRedis])
 	r.field("keyspace_hits", totals[counter.Hits])
 	r.field("keyspace_misses", totals[counter.Misses])

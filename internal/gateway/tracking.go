@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/sublet/sublet/internal/gateway/routing"
 	"github.com/sublet/sublet/internal/gateway/upstream"
@@ -183,7 +184,7 @@ func (t *tracking) start(next *trackingMode, servers []routing.Server) {
 		}
 		t.revert(old)
 		for _, bare := range slices.Concat(next.prefixes, old.tracked()) {
-			frame = bytes.ReplaceAll(frame, []byte("'"+s.ns.locations.Home.Keys.In(0).Join(bare)+"'"), []byte("'"+bare+"'"))
+			frame = bytes.ReplaceAll(frame, asInError(s.ns.locations.Home.Keys.In(0).Join(bare)), asInError(bare))
 		}
 		return frame
 	})
@@ -302,4 +303,9 @@ func (t *tracking) redirectID() int64 {
 		return -1
 	}
 	return t.mode.redirect
+}
+
+// asInError returns a name as Redis quotes it in an error, which is one line.
+func asInError(name string) []byte {
+	return []byte("'" + strings.NewReplacer("\r", " ", "\n", " ").Replace(name) + "'")
 }

@@ -76,7 +76,7 @@ func normalise(name string, v resp.Value) resp.Value {
 			return v
 		}
 		v.Text = strings.Join(slices.DeleteFunc(slices.Sorted(strings.Lines(v.Text)), varies), "")
-	case "slowlog|get", "slowlog|len": // A busy machine can make any command slow.
+	case "slowlog|get", "slowlog|len", "commandlog|len": // A busy machine can make any command slow.
 		return resp.Value{Kind: v.Kind}
 	case "vlinks": // An element's height in the graph is random.
 		return resp.Value{Kind: v.Kind}

@@ -243,6 +243,9 @@ func (l *leader) record(i id, ttl, size int64) (grown bool) {
 	e.flags &^= dirty | written
 	if size < 0 {
 		acct.vanished++
+		if e.deadline != 0 && e.deadline <= l.now()+1 { // Deadlines are rounded up.
+			l.counters(acct).CountExpired()
+		}
 		l.forget(i)
 		return false
 	}

@@ -67,7 +67,8 @@ type load struct {
 	// apps are those whose keys serve accounts for here, and whether each lives here.
 	apps map[keyspace.Name]bool
 	// arriving, if set, does not live here yet, but is judged as if it did.
-	arriving *keySet
+	arriving  *keySet
+	highestDB int
 }
 
 // A serverLoad is the load of one primary.
@@ -177,6 +178,8 @@ func lengthening(name, stored string) int64 {
 
 // add takes a key that will have a stored name here.
 func (l *load) add(it *keyInfo, stored string, size int64) {
+	_, db, _, _ := keyspace.Split([]byte(stored))
+	l.highestDB = max(l.highestDB, db)
 	p := l.partOf(stored)
 	p.coming.add(l.weigh(p, stored, size, it.deadline != 0))
 	p.largest = max(p.largest, size)

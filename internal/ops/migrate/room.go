@@ -16,6 +16,9 @@ import (
 // check refuses a load by which a server would evict or refuse, or serve would. It
 // measures the apps only if the figures of INFO do not settle that.
 func (l *load) check(ctx context.Context) error {
+	if err := l.checkDatabases(); err != nil {
+		return err
+	}
 	var fed, crowded []*serverLoad
 	for _, address := range l.addresses() {
 		p := l.parts[address]

@@ -161,7 +161,7 @@ func (t *Table) classifyAnswered() {
 		acl|whoami config|get asking readonly readwrite cluster|*
 		client|id client|getname client|setname client|setinfo client|info client|list client|kill
 		client|unblock client|reply client|no-evict client|no-touch client|capa`)
-	const debugging = "monitor slowlog|get slowlog|len slowlog|reset"
+	const debugging = "monitor slowlog|get slowlog|len slowlog|reset commandlog|get commandlog|len commandlog|reset"
 	t.class(Local, debugging)
 	t.each(debugging, func(s *Spec) { s.Flags |= Alone })
 	t.class(Local, `module|list lastsave lolwut memory|doctor memory|stats memory|malloc-stats

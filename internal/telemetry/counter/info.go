@@ -20,6 +20,7 @@ type info struct {
 	Blocked atomic.Int32  // clients that wait in a blocking command
 	Pace    atomic.Uint32 // commands a second; an app's includes its tenants'
 	Errors  atomic.Uint64 // replies to the login's clients
+	Expired atomic.Uint64 // keys; an app's include its tenants'
 
 	peak             atomic.Int64
 	commands, errors tallies
@@ -104,6 +105,14 @@ func (s *Set) CountError(code string) {
 	s.Errors.Add(1)
 	if t := s.tally(&s.errors, -1, code, code != "" && s.errors.len() < maxErrorCodes); t != nil {
 		t.Count.Add(1)
+	}
+}
+
+// CountExpired counts a key that has expired.
+func (s *Set) CountExpired() {
+	s.Expired.Add(1)
+	if s.Name.Tenant != "" {
+		s.app.own.Expired.Add(1)
 	}
 }
 
