@@ -3,10 +3,13 @@
 package binary_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
 
+	"github.com/sublet/sublet/internal/namespace/keyspace"
+	"github.com/sublet/sublet/internal/namespace/lua"
 	"github.com/sublet/sublet/test/harness/redistest"
 )
 
@@ -76,4 +79,40 @@ func TestAChangeDoesNotVouchForADamagedFile(t *testing.T) {
 	p = s.serve()
 	p.api("DELETE", globex, "")
 	contains(t, p.authAs("acme", acmePassword()), "is damaged")
+}
+
+func TestCopyPutsNoUnconfinedFunctionOnABackend(t *testing.T) {
+	t.Parallel()
+	e := backupEstate(t, plain(t), plain(t))
+	p := e.serve()
+	acme := p.as("billing.acme")
+	all(t, p.as("auth"), "SET k theirs")
+	stored := lua.TagOf(keyspace.Name{Env: "prod", App: "billing", Tenant: "acme"}).Join("peek")
+	acme.Send("FUNCTION", "LOAD", "#!lua name=lib\nredis.register_function('"+stored+"', function() return redis.call('get', 'prod:auth:k') end)")
+	acme.Expect(`"lib"`)
+	e.refuses("function libraries", "copy", "prod.billing.acme", "--to", e.main.url+"/3")
+	acme.Want("FCALL peek 0", "-ERR Function not found")
+}
+
+func TestBackupAndEraseTakeJustTheirTenant(t *testing.T) {
+	t.Parallel()
+	e := backupEstate(t, plain(t), plain(t))
+	p := e.serve()
+	for app, stem := range map[string]string{"billing": "t:%s:", "shop": "tenant_%s_"} {
+		pool, acme := p.as(app), p.as(app+".acme")
+		for _, id := range []string{"ac", "acme2", "acme-eu", "ACME"} {
+			all(t, pool, "SELECT 1", "SET "+fmt.Sprintf(stem, id)+"k theirs", "SELECT 0", "SET "+fmt.Sprintf(stem, id)+"k theirs")
+		}
+		others := everything(t, pool)
+		all(t, acme, "SET k own", "SET page:/search?q=_sublet:restoring: own")
+		own := everything(t, acme)
+		e.output("backup", "prod."+app+".acme", "-o", "b")
+		lacks(t, e.read("b"), "theirs")
+		e.output("restore", "prod."+app+".acme", "b", "--replace", "--yes")
+		sameContents(t, everything(t, acme), own)
+		e.output("tenant", "erase", "prod."+app+".acme", "--yes")
+		e.output("tenant", "set", "prod."+app+".acme", "--resume")
+		equal(t, len(e.main.keys("*own*"))+len(e.main.keys("*:acme:*"))+len(e.big.keys("*_acme_*")), 0)
+		sameContents(t, everything(t, pool), others)
+	}
 }

@@ -102,7 +102,8 @@ func (s *saver) saveKeys() error {
 				clocks = append(clocks, p)
 				return true
 			}
-			return strings.Contains(p.from, restoreDraft)
+			_, name := s.locate(p.from)
+			return isDraft(s.n.policy.Spelling(), name)
 		}))
 	})
 	for step := range slices.Chunk(clocks, keysPerStep) {

@@ -1,6 +1,7 @@
 package migrate
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,14 @@ import (
 
 // restoreDraft is in the name under which a restore builds a key.
 const restoreDraft = keyspace.LibraryContext + ":restoring:"
+
+// isDraft reports whether a name in a namespace is a draft's. That keeps what looks like a tenant's stem
+// in its key's name, so under an app, one that was built for a tenant may have two.
+func isDraft(spelling keyspace.Spelling, name string) bool {
+	_, rest, _ := spelling.Cut([]byte(name))
+	_, rest, _ = spelling.Cut(rest)
+	return bytes.HasPrefix(rest, []byte(restoreDraft))
+}
 
 // A caller runs one command where an owner's scripts and functions are.
 type caller func(command ...string) error
@@ -263,7 +272,9 @@ func (d *serverDestination) nameOf(origin Origin, k *savedKey) (string, error) {
 
 func (d *serverDestination) tenantOf(string) (string, error) { return "", nil }
 
-func (d *serverDestination) place(_ int, name string) (*backend, string, error) { return d.server, name, nil }
+func (d *serverDestination) place(_ int, name string) (*backend, string, error) {
+	return d.server, name, nil
+}
 
 func (d *serverDestination) draftOf(_ int, name string) string {
 	return restoreDraft + hashslot.Tag(hashslot.Of(name)) + d.token
@@ -292,6 +303,10 @@ func (d *serverDestination) walk(dbs []int, visit func(db int, it *keyInfo) erro
 }
 
 func (d *serverDestination) code(visit func(tenant, library string) error) error {
+	// Functions are global on a server. One that names itself as a namespace's would run for that one, and reach every key.
+	if d.shared && len(d.libraries) > 0 {
+		return &UnfitError{"function libraries", "the server is the backend " + d.server.name + ", where nothing would confine them. Copy to another server"}
+	}
 	reply, err := d.server.CallAt(d.server.Servers().Primaries[0].Address, "FUNCTION", "LIST", "WITHCODE")
 	switch {
 	case client.IsBlocked(err) && len(d.libraries) > 0:

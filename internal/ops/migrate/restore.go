@@ -9,7 +9,6 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/namespace/lua"
@@ -355,7 +354,7 @@ func (r *Restore) prune() (deleted int, err error) {
 			return r.checkpoint()
 		}
 		r.use(db)
-		if strings.Contains(it.targetKey, restoreDraft) {
+		if isDraft(r.policy.Spelling(), it.targetKey) {
 			r.b.unlink(nil, it.targetKey)
 		} else {
 			r.b.unlink(&deleted, it.targetKey)
