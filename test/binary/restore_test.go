@@ -72,6 +72,8 @@ func TestRestoreStaysInItsNamespaceWhateverTheFileHolds(t *testing.T) {
 		{"billing.acme", tenant, "FLUSHALL", "makes no sense"},
 		{"billing.acme", tenant, "key,0,globex,k,string,0,0,v", "makes no sense"},
 		{"billing.acme", tenant, "script,globex,return 1", "makes no sense"},
+		{"billing.acme", tenant, "script,,not lua", "does not compile"},
+		{"billing.acme", tenant, "library,,#!lua name=lib\nnot lua", "does not compile"},
 		{"billing.acme", tenant, "key,0,,k,zset,0,0,member,nan", "makes no sense"},
 		{"billing.acme", tenant, "key,0,,k,hash,0,0,odd", "makes no sense"},
 		{"billing.acme", tenant, "begin,0,,k,list,0,0,0", "records are missing"},

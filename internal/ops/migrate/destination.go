@@ -10,6 +10,7 @@ import (
 
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/namespace/shield"
+	"github.com/sublet/sublet/internal/ops/backupfile"
 	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/hashslot"
 )
@@ -331,4 +332,27 @@ func (d *serverDestination) withCode(_ string, use func(caller) error) error {
 		}
 		return nil
 	})
+}
+
+// syntaxScript compiles a text without running it, and returns why it cannot.
+const syntaxScript = "local _, why = loadstring(ARGV[1], '@code') return why"
+
+// checkSyntax finds code that would fail to load only once keys have been replaced. A server that cannot tell passes all.
+func (r *Restore) checkSyntax(kind, code string) error {
+	b, _, err := r.dest.place(0, "")
+	if err != nil {
+		return err
+	}
+	if strings.HasPrefix(code, "#!") {
+		_, code, _ = strings.Cut(code, "\n")
+	}
+	// The line end keeps it from being taken for compiled code.
+	why, err := b.CallAt(b.Servers().Primaries[0].Address, "EVAL", syntaxScript, "0", "\n"+code)
+	switch {
+	case client.ErrorCode(err) != "":
+		return nil
+	case err != nil || why.Null:
+		return err
+	}
+	return fmt.Errorf("%w: a %s does not compile: %.200q", backupfile.ErrDamaged, kind, why.Text)
 }

@@ -252,7 +252,11 @@ func (s *surveyor) code(kind, tenant, text string) error {
 		return err
 	case len(text) > lua.MaxSize:
 		return fmt.Errorf("%w: a %s is larger than any that a gateway takes", backupfile.ErrDamaged, kind)
-	case kind == recordScript:
+	}
+	if err := s.checkSyntax(kind, text); err != nil {
+		return err
+	}
+	if kind == recordScript {
 		s.plan.Scripts++
 		return nil
 	}
