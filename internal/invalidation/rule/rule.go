@@ -33,6 +33,11 @@ type Rule struct {
 	Keys, Tags []Template
 }
 
+// Takes reports whether the rule is for a type of event.
+func (r *Rule) Takes(eventType string) bool {
+	return slices.ContainsFunc(r.Events, func(p string) bool { return p == eventType || glob.Match(p, eventType) })
+}
+
 // A Set is an app's rules, and what they must keep to.
 type Set struct {
 	Rules    []Rule
@@ -49,6 +54,11 @@ type Target struct {
 	Tenant               string
 	DB                   int
 	Keys, Patterns, Tags []string
+}
+
+// Takes reports whether any rule is for a type of event.
+func (s *Set) Takes(eventType string) bool {
+	return slices.ContainsFunc(s.Rules, func(r Rule) bool { return r.Takes(eventType) })
 }
 
 // Stem returns what starts a tenant's names, as its app sees them.
@@ -101,7 +111,7 @@ func (s *Set) Resolve(targets []Target, eventType string, data []byte) (_ []Targ
 	text, budget := "", maxBytes
 	for i := range s.Rules {
 		r := &s.Rules[i]
-		if !slices.ContainsFunc(r.Events, func(p string) bool { return p == eventType || glob.Match(p, eventType) }) {
+		if !r.Takes(eventType) {
 			continue
 		}
 		if !matched {

@@ -19,16 +19,20 @@ const ReclaimAfter = 5 * time.Second
 // MaxApplying is how many calls of apply a source may have under way.
 const MaxApplying = 2
 
-// An Event is one delivery.
+// An Event is one delivery. A source sets Type and Data if they are all that was sent, and
+// otherwise Raw, from which the package format works them out.
 type Event struct {
 	ID   string // the broker's name for it
 	Type string
 	// Data may be cut to its first event.MaxData bytes, if Flaw says that it was.
 	Data []byte
+	Raw  *Message
 	// Published is by this process's clock, as nearly as the source can tell.
 	Published time.Time
-	// Flaw, if set, is why the source could not read the event.
+	// Flaw, if set, is why the event could not be read.
 	Flaw string
+	// Advice, if set, is what to do should the rules fail on the event.
+	Advice string
 }
 
 // A Backlog is the events that no worker has finished, whether or not one holds them.

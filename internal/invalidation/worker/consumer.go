@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sublet/sublet/internal/invalidation/format"
 	"github.com/sublet/sublet/internal/invalidation/source"
 	"github.com/sublet/sublet/internal/retry"
 	"github.com/sublet/sublet/internal/telemetry/counter"
@@ -16,6 +17,8 @@ import (
 // A consumer is one source at work.
 type consumer struct {
 	source   source.Source
+	format   format.Format
+	takes    func(eventType string) bool // whether a rule does
 	status   *sourceStatus
 	counters *counter.App
 	logger   *slog.Logger
@@ -61,7 +64,7 @@ func (f *consumer) consume(ctx context.Context) {
 		began := time.Now()
 		var worked atomic.Bool
 		err := f.source.Consume(ctx, func(events []source.Event) error {
-			err := f.take(ctx, events)
+			err := f.take(ctx, f.format.Decode(events, f.takes))
 			if err == nil {
 				worked.Store(true)
 			}
@@ -94,7 +97,7 @@ func (f *consumer) take(ctx context.Context, events []source.Event) error {
 	var letters []DeadLetter
 	for i, o := range outcomes {
 		if e := &events[i]; o.flaw != "" {
-			letters = append(letters, DeadLetter{Source: f.status.label, Event: e.ID, Type: e.Type, Data: string(e.Data), Reason: o.flaw, Unreadable: e.Flaw != ""})
+			letters = append(letters, newDeadLetter(f.status.label, e, o.flaw))
 		}
 	}
 	dropped, err := storeDeadLetters(a.conn, letters)

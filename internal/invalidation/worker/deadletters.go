@@ -45,6 +45,10 @@ type DeadLetter struct {
 	Unreadable bool `json:"unreadable,omitempty"`
 }
 
+func newDeadLetter(label string, e *source.Event, reason string) DeadLetter {
+	return DeadLetter{Source: label, Event: e.ID, Type: e.Type, Data: string(e.Data), Reason: reason, Unreadable: e.Flaw != ""}
+}
+
 func lettersCommand(words ...string) []string {
 	return append([]string{"EVAL", lettersScript, "2", lettersKey, bytesKey}, words...)
 }

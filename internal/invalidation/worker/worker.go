@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sublet/sublet/internal/invalidation/format"
 	"github.com/sublet/sublet/internal/invalidation/rule"
 	"github.com/sublet/sublet/internal/invalidation/source"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
@@ -33,7 +34,22 @@ const (
 // Settings are one app's `invalidation`.
 type Settings struct {
 	Sources []source.Spec
+	Formats map[int]format.Format // by the place in Sources, of those that are not native
 	Rules   rule.Set
+}
+
+// Labels returns a name for each source: its kind, with a number from the second of a kind on.
+func (s *Settings) Labels() []string {
+	labels, kinds := make([]string, len(s.Sources)), map[string]int{}
+	for i, spec := range s.Sources {
+		kind := spec.Kind()
+		kinds[kind]++
+		labels[i] = kind
+		if kinds[kind] > 1 {
+			labels[i] += strconv.Itoa(kinds[kind])
+		}
+	}
+	return labels
 }
 
 // Options are fixed for a worker's life.
@@ -100,17 +116,14 @@ func (w *Worker) Apply(apps map[keyspace.Name]Settings) {
 
 func (w *Worker) start(app keyspace.Name, settings Settings) *runningApp {
 	ctx, cancel := context.WithCancel(context.Background())
-	r, kinds := &runningApp{settings: settings, cancel: cancel}, map[string]int{}
-	for _, spec := range settings.Sources {
-		label := spec.Kind()
-		kinds[label]++
-		if kinds[label] > 1 {
-			label += strconv.Itoa(kinds[label])
-		}
+	r := &runningApp{settings: settings, cancel: cancel}
+	for i, label := range settings.Labels() {
+		spec := settings.Sources[i]
 		rec := w.statusOf(app, label)
 		logger := w.options.Logger.With("app", app.String(), "source", label)
 		s := spec.Open(source.Env{App: app, Worker: w.name, Redis: w.options.Redis, Logger: logger})
 		f := &consumer{source: s, status: rec, logger: logger, counters: w.options.Meters.App(app)}
+		f.format, f.takes = settings.Formats[i], settings.Rules.Takes
 		for range source.MaxApplying {
 			f.idle = append(f.idle, &applier{app: app, rules: &settings.Rules, open: w.options.Redis})
 		}

@@ -65,10 +65,7 @@ func deliver(batch []*nats.Msg, skew time.Duration, apply func([]source.Event) e
 	if len(batch) == 0 {
 		return nil
 	}
-	events := make([]source.Event, len(batch))
-	for i, m := range batch {
-		events[i] = eventOf(m, skew)
-	}
+	events := eventsOf(batch, skew)
 	release := hold(batch)
 	err := apply(events)
 	release()

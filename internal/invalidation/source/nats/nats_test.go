@@ -13,6 +13,7 @@ import (
 	client "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/sublet/sublet/internal/invalidation/format"
 	"github.com/sublet/sublet/internal/invalidation/source"
 	"github.com/sublet/sublet/internal/invalidation/source/nats"
 	"github.com/sublet/sublet/internal/invalidation/source/sourcetest"
@@ -93,7 +94,7 @@ func (w *worker) expect(want ...string) {
 	w.t.Helper()
 	var got []string
 	for seen := map[string]bool{}; len(got) < len(want); w.finish() {
-		for _, e := range w.hold() {
+		for _, e := range format.Native.Decode(w.hold(), nil) {
 			if !seen[e.ID] {
 				seen[e.ID], got = true, append(got, e.Type+" "+string(e.Data))
 			}

@@ -16,6 +16,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/sublet/sublet/internal/invalidation/event"
+	"github.com/sublet/sublet/internal/invalidation/format"
 	"github.com/sublet/sublet/internal/invalidation/source"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/ops/operator"
@@ -74,6 +75,7 @@ func (r *rig) work(apply func([]source.Event) error) {
 	running.Go(func() {
 		for ctx := r.Context(); ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
 			_ = s.Consume(ctx, func(batch []source.Event) error {
+				batch = format.Native.Decode(batch, nil)
 				err := apply(batch)
 				if err == nil {
 					r.record(batch)

@@ -235,6 +235,8 @@ func (c *consumer) parse(list []byte) []source.Event {
 		}
 		var words int
 		words, entries = resp.Elements(rest)
+		fields := entries
+		typed, filled := false, false
 		for range words / 2 {
 			var name, value []byte
 			name, entries, _ = resp.CutBulk(entries)
@@ -244,13 +246,27 @@ func (c *consumer) parse(list []byte) []source.Event {
 				if lastType != string(value) { // Events of one type share its text.
 					lastType = string(value)
 				}
-				e.Type = lastType
+				e.Type, typed = lastType, true
 			case "data":
-				e.Data = value
+				e.Data, filled = value, true
 			}
+		}
+		if words != 4 || !typed || !filled {
+			e.Type, e.Data, e.Raw = "", nil, messageOf(fields, words/2)
 		}
 	}
 	return events
+}
+
+func messageOf(fields []byte, count int) *source.Message {
+	m := &source.Message{Fields: make([]source.Field, count)}
+	for i := range m.Fields {
+		var name []byte
+		name, fields, _ = resp.CutBulk(fields)
+		m.Fields[i].Name = string(name)
+		m.Fields[i].Value, fields, _ = resp.CutBulk(fields)
+	}
+	return m
 }
 
 func timeOf(id string) time.Time { return client.ParseStreamID(id).Time() }
