@@ -1,6 +1,7 @@
 package migrate
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/sublet/sublet/internal/redis/client"
@@ -51,22 +52,54 @@ func (b *batch) stores(it *keyInfo, words []string) {
 	b.demand.resizeBytes = max(b.demand.resizeBytes, it.resizeBytes())
 }
 
+func (b *batch) empty() bool { return b.queued == nil || b.queued.Len() == 0 }
+
 // run sends the batch, and empties it.
 func (b *batch) run() error {
-	if b.queued == nil || b.queued.Len() == 0 {
+	if b.empty() {
 		return nil
 	}
-	queued, asked := b.queued, b.demand
-	*b = batch{endpoint: b.endpoint}
+	queued, asked := b.take()
 	if err := b.endpoint.guard.admit(asked); err != nil {
 		return err
 	}
-	err := queued.Run(b.endpoint.sender)
+	return b.endpoint.send(queued, b.endpoint.sender)
+}
+
+func (b *batch) take() (*client.Batch, demand) {
+	queued, asked := b.queued, b.demand
+	*b = batch{endpoint: b.endpoint}
+	return queued, asked
+}
+
+// runBoth runs reads of the source and of the target, so that both servers work at once.
+func runBoth(from, to *batch) error {
+	target, direct := to.endpoint.sender.(*client.Client)
+	if !direct || from.empty() || to.empty() || from.endpoint.sender == to.endpoint.sender {
+		if err := from.run(); err != nil {
+			return err
+		}
+		return to.run()
+	}
+	reads, asked := from.take()
+	others, alsoAsked := to.take()
+	// The guard uses the same connections, so it comes first. It holds every server to each demand.
+	asked.replies = max(asked.replies, alsoAsked.replies)
+	if err := to.endpoint.guard.admit(asked); err != nil {
+		return err
+	}
+	var fromErr error
+	err := to.endpoint.send(others, target.While(func() { fromErr = from.endpoint.send(reads, from.endpoint.sender) }))
+	return cmp.Or(fromErr, err)
+}
+
+func (s *endpoint) send(queued *client.Batch, sender client.Sender) error {
+	err := queued.Run(sender)
 	if queued.Cap() <= 2*bytesPerStep {
-		b.endpoint.spare = append(b.endpoint.spare, queued)
+		s.spare = append(s.spare, queued)
 	}
 	if err != nil {
-		return fmt.Errorf("%s: %w", b.endpoint.label, err)
+		return fmt.Errorf("%s: %w", s.label, err)
 	}
 	return nil
 }

@@ -30,6 +30,11 @@ func (c *copier) compare(items []*keyInfo) (map[*keyInfo]comparison, error) {
 	if err != nil {
 		return nil, err
 	}
+	return c.compareWith(items, found)
+}
+
+// compareWith is compare for keys that have been inspected at the target too.
+func (c *copier) compareWith(items, found []*keyInfo) (map[*keyInfo]comparison, error) {
 	verdicts, others := map[*keyInfo]comparison{}, make(map[*keyInfo]*keyInfo, len(items))
 	var alike []*keyInfo
 	for i, it := range items {
@@ -67,8 +72,8 @@ func (c *copier) compare(items []*keyInfo) (map[*keyInfo]comparison, error) {
 // compareDumps returns the keys that it cannot show to be the same.
 func (c *copier) compareDumps(items []*keyInfo) (doubtful []*keyInfo, err error) {
 	sums := make([][2]uint64, len(items))
-	for n, s := range []*endpoint{c.from, c.to} {
-		b := s.batch()
+	batches := [2]*batch{c.from.batch(), c.to.batch()}
+	for n, b := range batches {
 		for i, it := range items {
 			if name := [2]string{it.name, it.targetKey}[n]; it.opaque() || c.dumpable(it) {
 				b.try(name, func(frame []byte) bool {
@@ -80,9 +85,9 @@ func (c *copier) compareDumps(items []*keyInfo) (doubtful []*keyInfo, err error)
 				b.demand.replies += it.size
 			}
 		}
-		if err := b.run(); err != nil {
-			return nil, err
-		}
+	}
+	if err := runBoth(batches[0], batches[1]); err != nil {
+		return nil, err
 	}
 	for i, it := range items {
 		if sums[i][0] == 0 || sums[i][0] != sums[i][1] {

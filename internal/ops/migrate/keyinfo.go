@@ -101,6 +101,29 @@ func (s *endpoint) exist(n int, name func(i int) string) ([]bool, error) {
 
 // inspect looks at keys without reading their contents.
 func (s *endpoint) inspect(pairs []pair) ([]*keyInfo, error) {
+	items, b := s.askAbout(pairs)
+	if err := b.run(); err != nil {
+		return items, err
+	}
+	return items, s.settleSizes(items)
+}
+
+// inspectBoth is inspect for the source's keys and the target's of the same pairs.
+func (c *copier) inspectBoth(pairs []pair) (items, found []*keyInfo, err error) {
+	items, ours := c.from.askAbout(pairs)
+	found, theirs := c.to.askAbout(targetPairs(items))
+	err = runBoth(ours, theirs)
+	if err == nil {
+		err = c.from.settleSizes(items)
+	}
+	if err == nil {
+		err = c.to.settleSizes(found)
+	}
+	return items, found, err
+}
+
+// askAbout returns keys, and the batch that fills them in.
+func (s *endpoint) askAbout(pairs []pair) ([]*keyInfo, *batch) {
 	all, items, b := make([]keyInfo, len(pairs)), make([]*keyInfo, len(pairs)), s.batch()
 	for i, p := range pairs {
 		it := &all[i]
@@ -127,12 +150,15 @@ func (s *endpoint) inspect(pairs []pair) ([]*keyInfo, error) {
 			}
 		}, command, it.name)
 	}
-	if err := b.run(); err != nil {
-		return items, err
-	}
+	return items, b
+}
+
+// settleSizes follows askAbout, once the keys' types are known.
+func (s *endpoint) settleSizes(items []*keyInfo) error {
 	if s.measures {
-		return items, s.measureCollections(items)
+		return s.measureCollections(items)
 	}
+	b := s.batch()
 	for _, it := range items {
 		if it.opaque() {
 			continue
@@ -146,7 +172,7 @@ func (s *endpoint) inspect(pairs []pair) ([]*keyInfo, error) {
 			return replaced(frame)
 		}, commandsOf(it.kind).length, it.name)
 	}
-	return items, b.run()
+	return b.run()
 }
 
 func (b *batch) measure(it *keyInfo, samples string) {

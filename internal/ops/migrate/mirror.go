@@ -115,6 +115,11 @@ func (m *mirror) betweenExchanges() error {
 
 func (m *mirror) look(names []string) ([]*keyInfo, error) {
 	items, err := m.from.inspect(pairsOf(m.forth, names))
+	m.noteStreams(items)
+	return items, err
+}
+
+func (m *mirror) noteStreams(items []*keyInfo) {
 	for _, it := range items {
 		if _, known := m.streams[it.name]; it.kind != kindStream {
 			delete(m.streams, it.name)
@@ -122,24 +127,51 @@ func (m *mirror) look(names []string) ([]*keyInfo, error) {
 			m.streams[it.name] = fingerprint{}
 		}
 	}
-	return items, err
 }
 
-// walk gives visit all the source's keys that are not dirty.
-func (m *mirror) walk(stage Stage, visit func([]*keyInfo) error) error {
+// scan gives visit the names of all the source's keys.
+func (m *mirror) scan(stage Stage, visit func([]pair) error) error {
 	done := 0
 	return m.source.Scan(m.forth.pattern(), m.from.guard.keysPerStep, func(names []string) error {
-		items, err := m.look(names)
-		done += len(items)
-		if err == nil {
-			err = visit(slices.DeleteFunc(items, m.isDirty))
-		}
+		pairs := pairsOf(m.forth, names)
+		done += len(pairs)
+		err := visit(pairs)
 		m.report(Progress{stage, done})
 		if err != nil {
 			return err
 		}
 		return m.betweenExchanges()
 	})
+}
+
+// walk gives visit all the source's keys that are not dirty.
+func (m *mirror) walk(stage Stage, visit func([]*keyInfo) error) error {
+	return m.scan(stage, func(pairs []pair) error {
+		items, err := m.from.inspect(pairs)
+		m.noteStreams(items)
+		if err != nil {
+			return err
+		}
+		return visit(slices.DeleteFunc(items, m.isDirty))
+	})
+}
+
+// mendClean compares those of some keys that are not dirty, and copies any that differs.
+func (m *mirror) mendClean(pairs []pair) error {
+	items, found, err := m.inspectBoth(pairs)
+	m.noteStreams(items)
+	if err != nil {
+		return err
+	}
+	found = slices.DeleteFunc(found, func(it *keyInfo) bool {
+		_, dirty := m.dirty[it.targetKey]
+		return dirty
+	})
+	verdicts, err := m.compareWith(slices.DeleteFunc(items, m.isDirty), found)
+	if err != nil {
+		return err
+	}
+	return m.copyAndCompare(slices.Collect(maps.Keys(verdicts)))
 }
 
 // sweep marks the keys that only the target has, and returns how many it has in all. It calls between after each step.
@@ -172,13 +204,7 @@ func (m *mirror) fill() error {
 		err = m.catchUp()
 	}
 	if err == nil {
-		err = m.walk(Comparing, func(items []*keyInfo) error {
-			verdicts, err := m.compare(items)
-			if err != nil {
-				return err
-			}
-			return m.copyAndCompare(slices.Collect(maps.Keys(verdicts)))
-		})
+		err = m.scan(Comparing, m.mendClean)
 	}
 	if err == nil {
 		_, err = m.sweep(m.betweenExchanges)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/sublet/sublet/internal/redis/cluster"
@@ -71,7 +72,11 @@ func (c *Client) drop(address string) {
 	c.stale = true
 }
 
-func (c *Client) exchange(address string, request []byte, replies int, visit func(frame []byte)) (err error) {
+func (c *Client) exchange(address string, request []byte, replies int, visit func(frame []byte)) error {
+	return c.exchangeWhile(address, request, func() {}, replies, visit)
+}
+
+func (c *Client) exchangeWhile(address string, request []byte, work func(), replies int, visit func(frame []byte)) (err error) {
 	if c.conns[address] == nil {
 		c.conns[address], err = c.endpoint.At(address).Open(c.ctx, c.timeout)
 		if err == nil && c.Connected != nil {
@@ -79,7 +84,7 @@ func (c *Client) exchange(address string, request []byte, replies int, visit fun
 		}
 	}
 	if err == nil {
-		err = c.conns[address].Pipeline(request, replies, visit)
+		err = c.conns[address].PipelineWhile(request, work, replies, visit)
 	}
 	if err != nil {
 		c.drop(address)
@@ -101,6 +106,23 @@ func (c *Client) Call(key string, command ...string) (reply resp.Value, err erro
 
 // Send implements Sender, for commands that do not depend on each other's order.
 func (c *Client) Send(commands []Command, visit func(i int, frame []byte)) error {
+	return c.send(commands, func() {}, visit)
+}
+
+// While returns a Sender that does other work, once, while a server does its own. That work may
+// not use c, and is left undone if nothing is sent.
+func (c *Client) While(work func()) Sender { return overlapped{c, sync.OnceFunc(work)} }
+
+type overlapped struct {
+	client *Client
+	work   func()
+}
+
+func (o overlapped) Send(commands []Command, visit func(i int, frame []byte)) error {
+	return o.client.send(commands, o.work, visit)
+}
+
+func (c *Client) send(commands []Command, work func(), visit func(i int, frame []byte)) error {
 	type attempt struct {
 		index   int
 		address string // where a redirection has sent it
@@ -139,7 +161,7 @@ func (c *Client) Send(commands []Command, visit func(i int, frame []byte)) error
 				}
 				request = append(request, commands[a.index].Bytes...)
 			}
-			err := c.exchange(address, request, replies, func(frame []byte) {
+			err := c.exchangeWhile(address, request, work, replies, func(frame []byte) {
 				a := &attempts[0]
 				if a.asking {
 					a.asking = false
