@@ -50,7 +50,7 @@ func Open(path string, use func(*Reader) error) error {
 	if err != nil {
 		return err
 	}
-	defer file.Close() //nolint:errcheck // It was only read.
+	defer file.Close()
 	info, err := file.Stat()
 	if err != nil {
 		return err
@@ -80,7 +80,7 @@ func Spool(write func(io.Writer) error, use func(*Reader) error) error {
 	if err != nil {
 		return fmt.Errorf("make a temporary file; TMPDIR says where: %w", err)
 	}
-	defer file.Close() //nolint:errcheck // Its contents are not wanted then.
+	defer file.Close()
 	if err := os.Remove(file.Name()); err != nil {
 		return err
 	}
