@@ -5,8 +5,8 @@ package frameworks
 import (
 	"bufio"
 	"io"
-	"os/exec"
 	"net/http"
+	"os/exec"
 	"regexp"
 	"slices"
 	"strconv"
@@ -117,7 +117,7 @@ func (c *instance) stat() string {
 	rows, out := io.Pipe()
 	cmd.Stdout = out
 	defer proctest.Start(c.t, cmd).Kill()
-	defer rows.Close()
+	defer func() { _ = rows.Close() }()
 	scanner := bufio.NewScanner(rows)
 	for range 3 { // Two are headings.
 		scanner.Scan()
