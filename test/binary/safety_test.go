@@ -4,9 +4,12 @@ package binary_test
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/namespace/lua"
@@ -115,4 +118,40 @@ func TestBackupAndEraseTakeJustTheirTenant(t *testing.T) {
 		equal(t, len(e.main.keys("*own*"))+len(e.main.keys("*:acme:*"))+len(e.big.keys("*_acme_*")), 0)
 		sameContents(t, everything(t, pool), others)
 	}
+}
+
+func TestASuspensionClosesEveryWayIn(t *testing.T) {
+	t.Parallel()
+	_, backends := backend(t)
+	s := newSite(t)
+	s.configure(anyPort, anyAdmin, backends, "apps: {prod.billing: {password: s3cret-billing, users: {dev: {access: write, password: s3cret-dev}},",
+		"  tenants: {secret: s3cret-tenants, overrides: {acme2: {password: s3cret-acme2}}}}}")
+	p := s.serve()
+	open := func(login, password, command string) *redistest.Client {
+		c := p.login(login, password)
+		equal(t, c.Do(strings.Fields(command)...).IsError(), false)
+		return c
+	}
+	neighbour := open("prod.billing", "s3cret-billing", "SUBSCRIBE t:acme2:news")
+	shut := []*redistest.Client{
+		open("prod.billing.acme", acmePassword(), "SUBSCRIBE news"),
+		open("prod.billing.acme", acmePassword(), "MONITOR"),
+		open("dev~prod.billing.acme", "s3cret-dev", "WATCH k"),
+		open("prod.billing", "s3cret-billing", "SUBSCRIBE t:acme:news"),
+		open("dev~prod.billing", "s3cret-dev", "PSUBSCRIBE t:acme:*"),
+	}
+	queued := open("prod.billing", "s3cret-billing", "MULTI")
+	queued.Want("SET t:acme:k v", "+QUEUED")
+
+	contains(t, p.api("PUT", acmePath, `{"suspended": true}`), "200 ")
+	for _, c := range shut {
+		s.must(c.Conn.SetReadDeadline(time.Now().Add(redistest.Patience)))
+		_, err := io.Copy(io.Discard, c.Conn) // The monitor may have lines first.
+		equal(t, os.IsTimeout(err), false)
+	}
+	queued.Want("EXEC", "-EXECABORT...")
+	p.dial().Want("AUTH dev~prod.billing.acme s3cret-dev", "-WRONGPASS...")
+	p.dial().Want("AUTH prod.billing.acme:"+acmePassword(), "-WRONGPASS...")
+	equal(t, p.authAs("acme2", "s3cret-acme2"), "OK")
+	neighbour.Want("PING", `["pong" ""]`)
 }
