@@ -142,6 +142,7 @@ linters:
             - github.com/sublet/sublet/internal/redis/
             - github.com/sublet/sublet/internal/retry
             - github.com/sublet/sublet/internal/telemetry/counter
+            - github.com/sublet/sublet/internal/telemetry/stale
             - github.com/sublet/sublet/internal/telemetry/units
           deny:
             - {pkg: github.com/sublet/sublet, desc: "invalidation/ reaches keys through ops/operator"}

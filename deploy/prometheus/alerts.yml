@@ -165,6 +165,14 @@ groups:
         annotations:
           summary: "An event of {{ $labels.app }} has waited for {{ $value | humanizeDuration }} in {{ $labels.source }}"
           description: Stale data is being served. The workers are absent or stuck, or the source does not answer.
+      # The advice brings a worker's findings to the gateways' metrics, in case the worker is not scraped.
+      - alert: SubletStale
+        expr: max by (app, tenant) (sublet_stale or sublet_advice{kind="stale"}) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.app }} {{ $labels.tenant }} is served stale data"
+          description: A rule no longer matches its keys, or its events wait. `sublet usage LOGIN` has the key that was tried and the one that is read.
       - alert: SubletInvalidationSlow
         expr: histogram_quantile(0.99, sum by (app, source, le) (rate(sublet_invalidation_lag_seconds_bucket[5m]))) > 5
         for: 10m

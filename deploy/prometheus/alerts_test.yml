@@ -83,10 +83,11 @@ tests:
       - {series: 'sublet_invalidation_lag_seconds_bucket{app="p.b",source="stream",le="10"}', values: 0+10x60}
       - {series: 'sublet_invalidation_lag_seconds_bucket{app="p.b",source="stream",le="+Inf"}', values: 0+20x60}
       - {series: 'sublet_invalidation_events_total{app="p.b",source="stream",outcome="dead"}', values: 0+1x60}
+      - {series: 'sublet_stale{app="p.b",tenant="x"}', values: 1x60}
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 50m
-        exp_samples: [{labels: "{}", value: 18}]
+        exp_samples: [{labels: "{}", value: 19}]
 
   - name: a failover, and a cache at its own limit with labels for all its tenants, raise none
     interval: 1m

@@ -125,12 +125,12 @@ func (top *topReport) Table(width int) *term.Table {
 	if width < wide {
 		align = "lrrrrr-----l"
 	}
-	table := term.NewTable(align, term.Bold, "NAMESPACE", "OPS/S", "TIME", "HITS", "P99", "MEMORY", "EVICT/S", "REFUSE/S", "FAIL/S", "LAG", "RECOVERY", "TROUBLE")
+	table := term.NewTable(align, term.Bold, "NAMESPACE", "OPS/S", "TIME", "HITS", "P99", "MEMORY", "EVICT/S", "REFUSE/S", "FAIL/S", "LAG P99", "RECOVERY", "TROUBLE")
 	for _, r := range top.Namespaces {
 		trouble, style := worstTrouble(&r)
 		table.Add(style, r.Login, formatRate(r.Ops), formatTimeShare(r.TimeShare), formatShare(r.HitRate), formatTime(r.P99), formatSize(r.Memory, units.Bytes),
 			formatRate(r.PerSecond.Evictions()), formatRate(r.PerSecond[counter.Refusals]), formatRate(r.PerSecond[counter.Failures]),
-			formatTime(r.InvalidationLag), formatRecovery(&r.Stampedes), trouble)
+			formatTime(r.InvalidationP99), formatRecovery(&r.Stampedes), trouble)
 	}
 	return table
 }

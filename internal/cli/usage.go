@@ -177,6 +177,7 @@ func (u oneUsage) print(p term.Printer) {
 	}
 	p.Blank()
 	printFacts(p, r, u.Scope.Gateways > 0)
+	printRules(p, u.Rules)
 	if m := u.Memory; m != nil {
 		printSurvey(p, m)
 	}
@@ -216,12 +217,25 @@ func printFacts(p term.Printer, r *report.Row, traffic bool) {
 		formatRate(rate.Evictions()), total(sum[counter.EvictedByQuota]), total(sum[counter.EvictedByShare]), total(sum[counter.EvictedByRedis]))
 	fact("Refusals", "%s/s; %s in all, and %s for memory", formatRate(rate[counter.Refusals]), total(sum[counter.Refusals]), total(sum[counter.OutOfMemory]))
 	fact("Failures", "%s/s; %s in all", formatRate(rate[counter.Failures]), total(sum[counter.Failures]))
-	fact("Invalidation", "lag %s; %s in all", formatTime(r.InvalidationLag), units.Count(sum[counter.Invalidations], "event"))
+	fact("Invalidation", "lag %s, p99 %s; %s in all, whose keys were %s deleted and %s absent", formatTime(r.InvalidationLag), formatTime(r.InvalidationP99),
+		units.Count(sum[counter.Invalidations], "event"), total(sum[counter.KeysDeleted]), total(sum[counter.KeysAbsent]))
 	if last := r.Stampedes.Last; last != nil {
 		fact("Stampedes", "%s; the last began at %s, recovery: %s", total(r.Stampedes.Count), last.Began.Format(time.RFC3339), formatRecovery(&stats.Stampedes{Last: last}))
 	} else {
 		fact("Stampedes", "none")
 	}
+}
+
+func printRules(p term.Printer, rules []counter.RuleKeys) {
+	if len(rules) == 0 {
+		return
+	}
+	table := term.NewTable("rrl", term.Bold, "DELETED", "ABSENT", "RULE")
+	for _, r := range rules {
+		table.Add(term.Plain, units.Number(r.Deleted), units.Number(r.Absent), r.Rule)
+	}
+	p.Blank()
+	p.Lines(table.Lines())
 }
 
 func printSurvey(p term.Printer, m *survey.Result) {

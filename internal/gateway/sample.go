@@ -62,6 +62,7 @@ func (c *call) sample(sent bool) {
 	}
 	t.sent = sampler.Now()
 	sample := counter.Sample{Of: of, Kind: counter.Sent, Weight: weight, Command: spec.Name, Key: t.key, At: t.sent}
+	sample.Reads = spec.Is(command.ReadOnly) || spec.Is(command.Lookup) || known == cacheentry.Scripts().Read
 	sample.SetKey(key)
 	sampler.Put(&sample)
 	// What waits by design, or takes many steps, says nothing of the backend's speed.

@@ -12,7 +12,7 @@ import (
 func (s *server) startReports() {
 	s.aggregator = stats.NewAggregator(&s.counters)
 	s.reports = report.Start(report.Options{
-		Open: s.operate, Aggregator: s.aggregator, Sources: s.worker.Status,
+		Open: s.operate, Aggregator: s.aggregator, Sources: s.worker.Status, Staleness: s.worker.Staleness,
 		Version: s.Version, Gateway: s.Role != OnlyWorker, Worker: s.Role != OnlyGateway,
 	})
 }

@@ -51,6 +51,7 @@ type Set struct {
 
 // A Target is what one event outdates for one tenant, as that tenant sees it.
 type Target struct {
+	Rule                 *Rule // nil for an event that needs none
 	Tenant               string
 	DB                   int
 	Keys, Patterns, Tags []string
@@ -150,7 +151,7 @@ func isJSON(data []byte) bool {
 var errTenant = errors.New("its tenant is not one name")
 
 func (r *Rule) resolve(spelling keyspace.Spelling, data string, budget *int) (t Target, flaw error) {
-	t.DB = r.DB
+	t.Rule, t.DB = r, r.DB
 	if r.Tenant != nil {
 		var one [1]string
 		names, err := r.Tenant.expand(one[:0], data, budget)

@@ -11,17 +11,15 @@ import (
 	"github.com/sublet/sublet/internal/invalidation/format"
 	"github.com/sublet/sublet/internal/invalidation/source"
 	"github.com/sublet/sublet/internal/retry"
-	"github.com/sublet/sublet/internal/telemetry/counter"
 )
 
 // A consumer is one source at work.
 type consumer struct {
-	source   source.Source
-	format   format.Format
-	takes    func(eventType string) bool // whether a rule does
-	status   *sourceStatus
-	counters *counter.App
-	logger   *slog.Logger
+	source source.Source
+	format format.Format
+	takes  func(eventType string) bool // whether a rule does
+	status *sourceStatus
+	logger *slog.Logger
 
 	mu sync.Mutex
 	// idle are the appliers that have no batch. The last is taken first, so only a backlog connects the others.
@@ -109,11 +107,6 @@ func (f *consumer) take(ctx context.Context, events []source.Event) error {
 		f.logger.Warn("an event could not be applied; see `sublet dead-letters list`", "event", letters[0].Event, "older_letters_dropped", dropped)
 	}
 	f.status.count(events, outcomes, done, dropped)
-	for i, o := range outcomes {
-		if o.matched && o.flaw == "" {
-			f.counters.Tenant([]byte(o.tenant)).NoteInvalidation(lagOf(&events[i], done))
-		}
-	}
 	return nil
 }
 

@@ -10,6 +10,9 @@ import (
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 )
 
+// StuckAfter is the age, in seconds, of an event that shows its source to be held up.
+const StuckAfter = 30
+
 // A Status is how one source stands. The backlog is that of all workers; the
 // counts are this worker's, since it started.
 type Status struct {
@@ -105,11 +108,21 @@ func (r *sourceStatus) count(events []source.Event, outcomes []outcome, done tim
 			s.Dead++
 		case !o.matched:
 			s.Ignored++
-		default:
-			lag := lagOf(&events[i], done).Seconds()
-			s.Applied++
-			s.LagSum += lag
-			s.Lag.note(lag)
+		case !o.waits:
+			s.noteApplied(lagOf(&events[i], done))
 		}
 	}
+}
+
+// countLate counts an event that has been on the waiting list.
+func (r *sourceStatus) countLate(lag time.Duration) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.status.noteApplied(max(lag, 0))
+}
+
+func (s *Status) noteApplied(lag time.Duration) {
+	s.Applied++
+	s.LagSum += lag.Seconds()
+	s.Lag.note(lag.Seconds())
 }

@@ -76,6 +76,8 @@ type Worker struct {
 type runningApp struct {
 	settings Settings
 	statuses []*sourceStatus
+	tally    *tally
+	waiting  *waitingList
 	cancel   context.CancelFunc
 	tasks    sync.WaitGroup
 }
@@ -117,15 +119,17 @@ func (w *Worker) Apply(apps map[keyspace.Name]Settings) {
 func (w *Worker) start(app keyspace.Name, settings Settings) *runningApp {
 	ctx, cancel := context.WithCancel(context.Background())
 	r := &runningApp{settings: settings, cancel: cancel}
+	r.tally = newTally(app, &settings.Rules, w.options.Meters.App(app))
+	r.waiting = newWaitingList(w.options.Logger.With("app", app.String()))
 	for i, label := range settings.Labels() {
 		spec := settings.Sources[i]
 		rec := w.statusOf(app, label)
 		logger := w.options.Logger.With("app", app.String(), "source", label)
 		s := spec.Open(source.Env{App: app, Worker: w.name, Redis: w.options.Redis, Logger: logger})
-		f := &consumer{source: s, status: rec, logger: logger, counters: w.options.Meters.App(app)}
+		f := &consumer{source: s, status: rec, logger: logger}
 		f.format, f.takes = settings.Formats[i], settings.Rules.Takes
 		for range source.MaxApplying {
-			f.idle = append(f.idle, &applier{app: app, rules: &settings.Rules, open: w.options.Redis})
+			f.idle = append(f.idle, &applier{app: app, rules: &settings.Rules, open: w.options.Redis, tally: r.tally, waiting: r.waiting, source: label})
 		}
 		r.statuses = append(r.statuses, rec)
 		r.tasks.Go(func() {
@@ -138,6 +142,9 @@ func (w *Worker) start(app keyspace.Name, settings Settings) *runningApp {
 			consuming.Wait()
 		})
 	}
+	f := &finisher{statuses: r.statuses, onlyWatch: w.options.OnlyWatch}
+	f.applier = applier{app: app, rules: &settings.Rules, open: w.options.Redis, tally: r.tally, waiting: r.waiting}
+	r.tasks.Go(func() { f.run(ctx) })
 	return r
 }
 

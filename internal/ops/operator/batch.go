@@ -41,16 +41,27 @@ func (b *Batch) UnlinkKeys(deleted *int, keys []Key) {
 
 // CancelLoads appends what cancels the shield's loads of all a tenant's keys, or for
 // "" of the namespace's own.
-func (b *Batch) CancelLoads(tenant string) { b.Add("", nil, "SUBLET", "CANCEL", tenant) }
+func (b *Batch) CancelLoads(tenant string) { b.TryCancelLoads(tenant, nil) }
+
+// TryCancelLoads is CancelLoads with an onReply as for Try, unless that is nil.
+func (b *Batch) TryCancelLoads(tenant string, onReply func(frame []byte) (harmless bool)) {
+	b.Try("", onReply, "SUBLET", "CANCEL", tenant)
+}
 
 // OutdateTags appends what the library's InvalidateTags does, for the entries
 // whose names start with stem: a tenant's under an app, or else nothing.
 func (b *Batch) OutdateTags(db int, stem string, tags []string) {
+	b.TryOutdateTags(db, stem, tags, nil)
+}
+
+// TryOutdateTags is OutdateTags with an onReply as for Try, unless that is nil.
+func (b *Batch) TryOutdateTags(db int, stem string, tags []string, onReply func(frame []byte) (harmless bool)) {
 	for some := range slices.Chunk(tags, client.KeysPerCommand) {
 		command := []string{"EVALSHA", cacheentry.Scripts().Outdate.Digest, strconv.Itoa(2 + len(some)), stem + cacheentry.EpochKey, stem + cacheentry.ClockKey}
 		for _, tag := range some {
 			command = append(command, stem+cacheentry.TagStem+tag)
 		}
-		b.AddIn(db, nil, append(command, cacheentry.NewToken())...)
+		b.Select(db)
+		b.Try("", onReply, append(command, cacheentry.NewToken())...)
 	}
 }

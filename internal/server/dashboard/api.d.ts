@@ -33,6 +33,7 @@ interface Measures {
   backend_time_share: number;
   dedicated_connections: number;
   invalidation_lag_seconds: number | null;
+  invalidation_lag_p99_seconds: number | null;
   memory_bytes: number | null;
   keys: number | null;
   clients: number;
@@ -86,6 +87,7 @@ interface Unmatched {
 }
 
 interface Page {
+  rules: { rule: string; deleted: number; absent: number }[];
   scope: Scope;
   namespace: Row;
   exposure?: string;

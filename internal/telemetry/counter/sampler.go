@@ -14,14 +14,15 @@ type Kind uint8
 
 // The kinds.
 const (
-	Sent      Kind = iota // a command; the text is its first key
-	Answered              // its reply
-	Missed                // its reply, when that was a miss
-	Filled                // a write of a key that was Missed
-	Refused               // a refusal; the text is the error
-	Lacking               // a command that the backend does not have; the text is its name
-	Failed                // a command that failed; the text is the error
-	Unmatched             // a command with a name that is neither shared nor a tenant's; the text is that name
+	Sent        Kind = iota // a command; the text is its first key
+	Answered                // its reply
+	Missed                  // its reply, when that was a miss
+	Filled                  // a write of a key that was Missed
+	Refused                 // a refusal; the text is the error
+	Lacking                 // a command that the backend does not have; the text is its name
+	Failed                  // a command that failed; the text is the error
+	Unmatched               // a command with a name that is neither shared nor a tenant's; the text is that name
+	Invalidated             // an event that was applied; it Took its lag
 )
 
 const (
@@ -38,6 +39,7 @@ const (
 type Sample struct {
 	Of      *Set
 	Kind    Kind
+	Reads   bool // a command that was Sent changes no value
 	Weight  uint32
 	Command string
 	Key     uint64        // see Sampler.Hash; 0 for a command that names none

@@ -7,7 +7,6 @@ package counter
 
 import (
 	"sync/atomic"
-	"time"
 
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 )
@@ -49,17 +48,14 @@ type Set struct {
 
 	// Events that were applied to it, and their lags added up, in microseconds.
 	Invalidations, InvalidationLag atomic.Uint64
+	// Keys that those events named, by whether they were there.
+	KeysDeleted, KeysAbsent atomic.Uint64
+	rules                   atomic.Pointer[ruleCounts]
 
 	// How things stand now.
 	Clients, Memory, Keys atomic.Int64
 
 	info
-}
-
-// NoteInvalidation counts an event that took lag from publication to deletion.
-func (s *Set) NoteInvalidation(lag time.Duration) {
-	s.Invalidations.Add(1)
-	s.InvalidationLag.Add(uint64(lag.Microseconds()))
 }
 
 // An ID is a counter's index in Totals, Counts and Values.
@@ -88,6 +84,8 @@ const (
 	Failures
 	DroppedFills
 	BackendTime
+	KeysDeleted
+	KeysAbsent
 	numIDs
 )
 
@@ -117,6 +115,7 @@ func NewTable() Table {
 	lookups := Metric{Name: "lookups_total", Help: "Keys read.", Label: "result"}
 	evicted := Metric{Name: "evicted_keys_total", Help: "Keys evicted. Only the gateway that leads counts them.", Label: "cause"}
 	throttled := Metric{Name: "throttled_total", Help: "Times that a limit held a client back.", Label: "reason"}
+	invalidated := Metric{Name: "invalidated_keys_total", Help: "Keys that events named, by whether they were there.", Label: "result"}
 	return Table{
 		{Commands, func(s *Set) n { return &s.Commands }, "commands", Metric{Name: "commands_total", Help: "Commands received."}, ""},
 		{BytesIn, func(s *Set) n { return &s.BytesIn }, "bytes_in", traffic, "in"},
@@ -146,5 +145,7 @@ func NewTable() Table {
 		{Delayed, func(s *Set) n { return &s.Delayed }, "throttled.memory", throttled, "memory"},
 		{OutOfMemory, func(s *Set) n { return &s.OutOfMemory }, "throttled.oom", throttled, "oom"},
 		{TurnedAway, func(s *Set) n { return &s.TurnedAway }, "throttled.connections", throttled, "connections"},
+		{KeysDeleted, func(s *Set) n { return &s.KeysDeleted }, "invalidated_keys.deleted", invalidated, "deleted"},
+		{KeysAbsent, func(s *Set) n { return &s.KeysAbsent }, "invalidated_keys.absent", invalidated, "absent"},
 	}
 }

@@ -53,7 +53,7 @@ func TestEachCounterHasOneRow(t *testing.T) {
 
 func TestValuesHaveTheAPIsNames(t *testing.T) {
 	const want = `{"commands":1,"bytes_in":2,"bytes_out":3,"hits":4,"misses":5,"refusals":6,"failures":19,"invalidations":16,"shield_waits":15,"shield_dropped_fills":20,"backend_microseconds":0,"script_overruns":7,` +
-		`"evicted":{"quota":8,"fair_share":9,"redis":10},"throttled":{"ops":11,"memory":12,"oom":13,"connections":14}}`
+		`"evicted":{"quota":8,"fair_share":9,"redis":10},"throttled":{"ops":11,"memory":12,"oom":13,"connections":14},"invalidated_keys":{"deleted":0,"absent":0}}`
 	values := Values[uint64](NewTable().Read(numbered()))
 	text, err := json.Marshal(values)
 	if err != nil || string(text) != want {

@@ -40,7 +40,7 @@ func isTenantOf(login, app string) bool {
 	return strings.Count(app, ".") == 1 && strings.HasPrefix(login, app+".")
 }
 
-// Advice says which namespaces have outgrown sharing, or have names with no tenant.
+// Advice says which namespaces have outgrown sharing, are stale, or have names with no tenant.
 func (s *Service) Advice(ctx context.Context) (AdviceList, error) {
 	s.advising.Lock()
 	defer s.advising.Unlock()
@@ -70,6 +70,7 @@ func (s *Service) Advice(ctx context.Context) (AdviceList, error) {
 			all = append(all, adviseOnUnmatched(ns.app, ns.backend, r.unmatched(app.Login))...)
 		}
 	}
+	all = append(all, r.adviseOnStale(config)...)
 	slices.SortStableFunc(all, func(a, b Advice) int { return cmp.Compare(a.Login, b.Login) })
 	s.lastAdvice = AdviceList{Scope: r.scope, Advice: append([]Advice{}, all...)}
 	s.advisedAt = time.Now()

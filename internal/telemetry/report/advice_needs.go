@@ -22,6 +22,7 @@ const (
 	kindVersion        = "version"
 	kindCommand        = "command"
 	kindUnmatched      = "unmatched"
+	kindStale          = "stale"
 )
 
 // An Advice is one reason to give a namespace another backend, or to change its config.

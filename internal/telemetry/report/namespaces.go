@@ -13,6 +13,7 @@ import (
 	"github.com/sublet/sublet/internal/ops/survey"
 	"github.com/sublet/sublet/internal/telemetry/counter"
 	"github.com/sublet/sublet/internal/telemetry/stats"
+	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
 const (
@@ -147,6 +148,8 @@ type Page struct {
 	Commands []stats.Frequent `json:"commands"`
 	Refusals []stats.Frequent `json:"refusals"`
 	Failures []stats.Frequent `json:"failures"`
+	// Rules has the keys that each rule has named.
+	Rules []counter.RuleKeys `json:"rules"`
 	// Unmatched is for an app with tenants.unmatched: allow.
 	Unmatched []stats.Unmatched `json:"unmatched"`
 	History   Series            `json:"history,omitzero"`
@@ -162,7 +165,7 @@ func (s *Service) Page(ctx context.Context, login string) (Page, error) {
 	if err != nil {
 		return Page{}, err
 	}
-	sum := stats.Detail{Since: r.second}
+	sum := stats.Detail{Since: r.second, Rules: []counter.RuleKeys{}}
 	for _, a := range r.all {
 		if d := a.Detail; d != nil {
 			sum.History = sum.History.Merge(d.History)
@@ -171,6 +174,10 @@ func (s *Service) Page(ctx context.Context, login string) (Page, error) {
 			sum.Commands = append(sum.Commands, d.Commands...)
 			sum.Refusals = append(sum.Refusals, d.Refusals...)
 			sum.Failures = append(sum.Failures, d.Failures...)
+			for _, keys := range d.Rules {
+				keys.Rule = units.Escape(keys.Rule)
+				sum.Rules = counter.AddRuleKeys(sum.Rules, keys)
+			}
 		}
 	}
 	most := func(all []stats.Frequent) []stats.Frequent {
@@ -180,10 +187,11 @@ func (s *Service) Page(ctx context.Context, login string) (Page, error) {
 		}
 		return all
 	}
+	slices.SortFunc(sum.Rules, func(a, b counter.RuleKeys) int { return cmp.Compare(a.Rule, b.Rule) })
 	f, seen := r.snapshot(login)
 	return Page{
 		Scope: r.scope, Namespace: s.row(&ns, f, r.causes()), Seen: seen, History: newSeries(sum.History, sum.Since, r.second, f.KnownMemory()),
-		HotKeys: most(sum.Keys), Commands: most(sum.Commands), Refusals: most(sum.Refusals), Failures: most(sum.Failures),
+		HotKeys: most(sum.Keys), Commands: most(sum.Commands), Refusals: most(sum.Refusals), Failures: most(sum.Failures), Rules: sum.Rules,
 		Exposure: r.exposure(ns.backend), Unmatched: r.unmatched(login), Plan: ns.app.Limits.PlanOf(ns.name.Tenant), State: ns.state(),
 	}, nil
 }

@@ -10,9 +10,6 @@ import (
 	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
-// stuckAfter is the age, in seconds, of an event that shows its source to be held up.
-const stuckAfter = 30
-
 // An Overview is all apps together.
 type Overview struct {
 	Scope        Scope     `json:"scope"`
@@ -111,7 +108,7 @@ func (r *answers) sources(config *layout) []Source {
 			source.Trouble = units.Escape(s.Error)
 		case s.workers == 0:
 			source.Trouble = "no worker is running"
-		case s.Oldest > stuckAfter:
+		case s.Oldest > worker.StuckAfter:
 			source.Trouble = "an event has waited for " + units.Duration(s.Oldest)
 		}
 		all = append(all, source)

@@ -7,6 +7,7 @@ import (
 	"github.com/sublet/sublet/internal/namespace/settings"
 
 	"github.com/sublet/sublet/internal/telemetry/counter"
+	"github.com/sublet/sublet/internal/telemetry/stale"
 	"github.com/sublet/sublet/internal/telemetry/stats"
 )
 
@@ -24,6 +25,8 @@ type Row struct {
 	MemoryLimit int64             `json:"memory_limit_bytes"` // 0 if it has none
 	Eviction    settings.Eviction `json:"eviction"`
 	Troubles    []stats.Trouble   `json:"troubles"`
+	// Stale is the evidence for the trouble of that name.
+	Stale stale.Finding `json:"stale,omitzero"`
 }
 
 // Measures are of the last 30 to 60 seconds, unless they say otherwise. A nil
@@ -34,6 +37,7 @@ type Measures struct {
 	P50             *float64 `json:"p50_seconds"`
 	P99             *float64 `json:"p99_seconds"`
 	InvalidationLag *float64 `json:"invalidation_lag_seconds"` // the mean
+	InvalidationP99 *float64 `json:"invalidation_lag_p99_seconds"`
 	// TimeShare is the part of one server's thread that its commands take. Over several servers it can pass 1.
 	TimeShare float64 `json:"backend_time_share"`
 
@@ -84,6 +88,9 @@ func measure(f *stats.Snapshot) Measures {
 	for id, rate := range f.Rates {
 		m.PerSecond[id] = round(rate)
 	}
+	if seconds := stats.LagP99(&f.Lags); seconds > 0 {
+		m.InvalidationP99 = new(round(seconds))
+	}
 	if f.SizeKnown() {
 		m.Memory, m.Keys = new(f.Memory), new(f.Keys)
 	}
@@ -104,6 +111,6 @@ func (s *Service) row(ns *namespace, f *stats.Snapshot, found causes) Row {
 		Login: ns.name.String(), App: ns.app.Login, Tenant: ns.name.Tenant, Backend: ns.backend, Tenanted: ns.app.Limits.Tenanted,
 		TenantKey: ns.app.Limits.TenantSpelling(),
 		Measures:  measures, MemoryLimit: ns.limits.Memory, Eviction: ns.limits.Eviction,
-		Troubles: found.explain(ns.name.String(), f, troubles),
+		Troubles: found.explain(ns.name.String(), f, troubles), Stale: f.Stale,
 	}
 }

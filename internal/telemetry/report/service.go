@@ -18,6 +18,7 @@ import (
 	"github.com/sublet/sublet/internal/ops/survey"
 	"github.com/sublet/sublet/internal/peers"
 	"github.com/sublet/sublet/internal/telemetry/neighbours"
+	"github.com/sublet/sublet/internal/telemetry/stale"
 	"github.com/sublet/sublet/internal/telemetry/stats"
 	"github.com/sublet/sublet/internal/telemetry/units"
 )
@@ -28,6 +29,7 @@ type Options struct {
 	// The rest is left zero by a process that only asks.
 	Aggregator      *stats.Aggregator
 	Sources         func() []worker.Status
+	Staleness       func() []worker.Staleness
 	Version         string
 	Gateway, Worker bool
 }
@@ -73,6 +75,9 @@ func Start(options Options) *Service {
 	s.peers = peers.Join(self, s.answer)
 	s.tasks.Go(func() { options.Aggregator.Run(ctx) })
 	s.tasks.Go(func() { s.keepAdvising(ctx) })
+	if options.Staleness != nil {
+		s.tasks.Go(func() { s.keepJudging(ctx) })
+	}
 	return s
 }
 
@@ -116,6 +121,7 @@ type question struct {
 	Pools     bool          `json:"pools,omitempty"`   // in which any of Snapshots that is hurt is listed
 	Sources   bool          `json:"sources,omitempty"`
 	Findings  bool          `json:"findings,omitempty"`
+	Probes    []stale.Probe `json:"probes,omitempty"`
 	Exposures bool          `json:"exposures,omitempty"`
 }
 
@@ -130,6 +136,8 @@ type answer struct {
 	Sources   []worker.Status              `json:"sources,omitempty"`
 	Missing   []stats.MissingCommand       `json:"lacks,omitempty"`
 	Unmatched map[string][]stats.Unmatched `json:"unmatched,omitempty"`
+	Sightings []stale.Sighting             `json:"sightings,omitempty"`
+	Stale     map[string]stale.Finding     `json:"stale,omitempty"`
 	Noisy     []Advice                     `json:"noisy,omitempty"`
 	Exposures map[string]string            `json:"exposures,omitempty"`
 	Config    configState                  `json:"config,omitzero"`
@@ -168,7 +176,11 @@ func (s *Service) answer(text json.RawMessage) any {
 	if q.Findings || q.Detail != "" {
 		a.Unmatched = agg.Unmatched()
 	}
+	if q.Probes != nil && s.options.Gateway {
+		a.Sightings = agg.Sight(q.Probes)
+	}
 	if q.Findings {
+		a.Stale = agg.Stale(maxStaleAdvice)
 		a.Missing = agg.MissingCommands()
 		a.Noisy = s.remembered()
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/sublet/sublet/internal/retry"
 	"github.com/sublet/sublet/internal/shrink"
 	"github.com/sublet/sublet/internal/telemetry/counter"
+	"github.com/sublet/sublet/internal/telemetry/stale"
 	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
@@ -40,9 +41,11 @@ type Aggregator struct {
 	limits     map[keyspace.Name]settings.AppLimits
 	apps       map[keyspace.Name]*appState
 	namespaces map[*counter.Set]*namespaceState
-	peak       shrink.Peak // of namespaces
-	garbage    bool        // many have been forgotten
-	snapshot   Snapshot    // space to reuse
+	peak       shrink.Peak       // of namespaces
+	reads      stale.Reads       // of the apps that have events
+	stale      []*namespaceState // that have a finding
+	garbage    bool              // many have been forgotten
+	snapshot   Snapshot          // space to reuse
 	detailed   []*namespaceState
 	active     []*namespaceState // whose detectors are looked at in each tick
 
@@ -65,6 +68,7 @@ type appState struct {
 	latency      Latencies
 	missing      map[string]*MissingCommand
 	unmatched    unmatched
+	invalidates  bool
 }
 
 // Latencies are an app's since the process started, by BucketOf.
@@ -94,7 +98,8 @@ func (agg *Aggregator) Configure(limits map[keyspace.Name]settings.AppLimits) {
 	agg.mu.Lock()
 	defer agg.mu.Unlock()
 	agg.limits = limits
-	for name := range limits {
+	for name, config := range limits {
+		agg.app(name).invalidates = config.Invalidates
 		clear(agg.app(name).unmatched) // The new config may match them.
 	}
 }
@@ -240,7 +245,13 @@ func (ns *namespaceState) recordStampede(e *outcome, epoch time.Time) {
 func (agg *Aggregator) addSample(s *counter.Sample, wall time.Time) {
 	ns, weight := agg.namespaces[s.Of], float32(s.Weight)
 	whole := &ns.app.whole
+	if ns.app.invalidates && s.Key != 0 && (s.Kind == counter.Sent || s.Kind == counter.Missed) {
+		agg.reads.Note(s, &ns.shapes)
+	}
 	switch s.Kind {
+	case counter.Invalidated:
+		ns.addLag(s.Took, weight)
+		whole.addLag(s.Took, weight)
 	case counter.Sent, counter.Refused, counter.Failed:
 		agg.giveDetail(ns)
 		if ns.detail != nil {

@@ -8,104 +8,6 @@ import (
 	"github.com/sublet/sublet/internal/telemetry/counter"
 )
 
-const (
-	// MaxLabels is how many of an app's tenants have series of their own at a time.
-	MaxLabels = 1000
-	// A label that passes to another tenant makes new series, which Prometheus must store. So
-	// MaxLabels may pass at once, and then one in each handOverEvery.
-	handOverEvery = time.Hour / MaxLabels
-)
-
-// labels say which series each of an app's tenants counts in. No series ever falls, nor does
-// their sum, and no count rises in a second series when a tenant changes from one to another.
-type labels struct {
-	byTenant map[string]*label
-	vacant   []*label      // of forgotten tenants, the oldest first; some may have come back
-	budget   time.Duration // by the sampler's clock, when the hand-overs so far will have been earned
-
-	// other is what counter.Other has shown of tenants that are no longer in it.
-	other tally
-	// retired is what was shown under labels that have passed on. It would count as an increase in any
-	// series that exists, so each change starts another, by its generation.
-	retired    tally
-	generation int
-}
-
-// A label's series show its tenant's tally, plus what it has carried over.
-type label struct {
-	tenant  string
-	ns      *namespaceState // nil while the tenant is forgotten
-	carried tally           // from before it was last forgotten
-	skipped tally           // what it had counted in counter.Other before it got the label
-	queued  bool            // in labels.vacant
-	since   time.Duration   // when the tenant was last used, if it is forgotten
-}
-
-func (l *label) show(own tally) tally {
-	own.add(&l.carried)
-	for i := range own.totals {
-		own.totals[i] -= l.skipped.totals[i]
-	}
-	own.stampedes -= l.skipped.stampedes
-	return own
-}
-
-// leave takes the last tally of a tenant that has been forgotten.
-func (all *labels) leave(ns *namespaceState, last *tally) {
-	l := all.byTenant[ns.counters.Name.Tenant]
-	if l == nil {
-		all.other.add(last)
-		return
-	}
-	l.carried.add(last)
-	l.ns, l.since = nil, ns.lastUsed
-	if !l.queued {
-		l.queued = true
-		all.vacant = append(all.vacant, l)
-	}
-}
-
-// makeRoom reports whether another tenant can have a label. It may retire one of a forgotten tenant.
-func (all *labels) makeRoom(now time.Duration) bool {
-	if len(all.byTenant) <= MaxLabels { // The app's own keys have one too.
-		return true
-	}
-	for len(all.vacant) > 0 && all.vacant[0].ns != nil {
-		all.vacant[0].queued = false
-		all.vacant = all.vacant[1:]
-	}
-	if len(all.vacant) == 0 || now-all.vacant[0].since < forgetMany || all.budget >= now+MaxLabels*handOverEvery {
-		return false
-	}
-	l := all.vacant[0]
-	all.vacant = all.vacant[1:]
-	all.budget = max(all.budget, now) + handOverEvery
-	all.retired.add(new(l.show(tally{})))
-	all.generation++
-	delete(all.byTenant, l.tenant)
-	return true
-}
-
-// of returns a namespace's label, which it is given if it is in use and there is room, or nil.
-func (all *labels) of(ns *namespaceState, own *tally, now time.Duration) *label {
-	tenant := ns.counters.Name.Tenant
-	l := all.byTenant[tenant]
-	if l != nil || tenant == counter.Other {
-		return l
-	}
-	fading := !ns.counters.Held() && now-ns.lastUsed > halfWindow
-	if (fading && ns.exported) || !all.makeRoom(now) {
-		return nil
-	}
-	l = &label{tenant: tenant, ns: ns}
-	if ns.exported {
-		l.skipped = *own
-		all.other.add(own)
-	}
-	all.byTenant[tenant] = l
-	return l
-}
-
 // An Export is what Prometheus needs of an app.
 type Export struct {
 	Latencies Latencies
@@ -122,7 +24,8 @@ type Reading struct {
 	Totals                counter.Totals
 	Clients, Memory, Keys int64
 	Uncounted             bool // as in Snapshot
-	Latency               Histogram
+	Latency, Lags         Histogram
+	Stale                 bool
 	Stampedes             Stampedes
 }
 
@@ -137,6 +40,8 @@ func (r *Reading) addState(ns *namespaceState, f *Snapshot, counted time.Time) {
 	r.Keys += ns.counters.Keys.Load()
 	r.Uncounted = r.Uncounted || counted.UnixMilli() < ns.woke
 	r.Latency.Add(&f.Latency, 1)
+	r.Lags.Add(&f.Lags, 1)
+	r.Stale = r.Stale || ns.finding != nil
 	r.Stampedes.Add(&Stampedes{Ongoing: f.Stampedes.Ongoing, Last: f.Stampedes.Last})
 }
 
@@ -148,15 +53,15 @@ func (agg *Aggregator) Export(name keyspace.Name) Export {
 	agg.takeNew(a)
 	e := Export{Latencies: a.latency, Tenants: a.counters.Tenants(), Troubled: map[string]int{}}
 	counted, _ := a.counters.Counted()
-	config := agg.limits[name]
-	usual := config.Of(counter.Other)
+	a.labels.assign(agg.claims(a, name, e.Troubled), agg.tally, agg.ticked)
 	other, others, unlabelled := &Reading{Tenant: counter.Other}, tally{}, false
 	var f Snapshot
 	for _, ns := range a.namespaces {
 		ns.read(&f)
 		own := agg.tally(ns)
-		if l := a.labels.of(ns, &own, agg.ticked); l != nil {
-			r := newReading(l.tenant, l.show(own))
+		if l := a.labels.byTenant[ns.counters.Name.Tenant]; l != nil {
+			l.shown = l.show(own)
+			r := newReading(l.tenant, l.shown)
 			r.addState(ns, &f, counted)
 			e.Labelled = append(e.Labelled, r)
 		} else {
@@ -165,15 +70,6 @@ func (agg *Aggregator) Export(name keyspace.Name) Export {
 			unlabelled = true
 		}
 		ns.exported = true
-		limits := &usual
-		if config.SetApart(ns.counters.Name.Tenant) || ns == a.namespaces[0] {
-			limits = new(config.Of(ns.counters.Name.Tenant))
-		}
-		for _, s := range agg.symptoms {
-			if s.Shows(&f, limits) {
-				e.Troubled[s.Reason]++
-			}
-		}
 	}
 	others.add(&a.labels.other)
 	if unlabelled || others != (tally{}) {
@@ -182,6 +78,35 @@ func (agg *Aggregator) Export(name keyspace.Name) Export {
 	}
 	e.Labelled = a.labels.appendForgotten(e.Labelled)
 	return e
+}
+
+// claims returns one for each of an app's namespaces, and counts their troubles by reason.
+func (agg *Aggregator) claims(a *appState, name keyspace.Name, troubled map[string]int) []claim {
+	config := agg.limits[name]
+	usual := config.Of(counter.Other)
+	claims := make([]claim, len(a.namespaces))
+	var f Snapshot
+	for i, ns := range a.namespaces {
+		ns.read(&f)
+		c, tenant, limits := claim{ns: ns, rate: f.Rates[counter.Commands]}, ns.counters.Name.Tenant, &usual
+		if config.SetApart(tenant) || tenant == "" {
+			limits = new(config.Of(tenant))
+		}
+		if ns.counters.Held() || agg.ticked-ns.lastUsed <= halfWindow {
+			c.rank = rankWell
+		}
+		for _, s := range agg.symptoms {
+			if s.Shows(&f, limits) {
+				troubled[s.Reason]++
+				c.rank = rankTroubled
+			}
+		}
+		if _, listed := config.Overrides[tenant]; listed || tenant == "" {
+			c.rank = rankListed
+		}
+		claims[i] = c
+	}
+	return claims
 }
 
 func (all *labels) appendForgotten(readings []*Reading) []*Reading {

@@ -34,6 +34,14 @@ func (t *tally) add(other *tally) {
 	t.stampedes += other.stampedes
 }
 
+// subtract may wrap around, in a sum that is only shown with as much added.
+func (t *tally) subtract(other *tally) {
+	for i, n := range other.totals {
+		t.totals[i] -= n
+	}
+	t.stampedes -= other.stampedes
+}
+
 func (agg *Aggregator) tally(ns *namespaceState) tally {
 	return tally{agg.table.Read(ns.counters), ns.stampedes.Count}
 }
@@ -83,7 +91,7 @@ func (agg *Aggregator) forgetIdleOf(a *appState) {
 
 // troubled is for a namespace with no keys, to which no limit can matter.
 func (agg *Aggregator) troubled(ns *namespaceState) bool {
-	if ns.window == nil && !ns.active {
+	if ns.window == nil && !ns.active && ns.finding == nil {
 		return false
 	}
 	ns.read(&agg.snapshot)

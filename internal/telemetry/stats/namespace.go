@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sublet/sublet/internal/telemetry/counter"
+	"github.com/sublet/sublet/internal/telemetry/stale"
 )
 
 const (
@@ -41,6 +42,9 @@ type namespaceState struct {
 	hits, misses uint64 // that the detector has been given
 	active       bool   // in Aggregator.active
 	stampedes    Stampedes
+
+	shapes  stale.Shapes
+	finding *stale.Finding // nil unless it is stale
 }
 
 // A window holds the half minute that is under way, and the one before.
@@ -52,6 +56,7 @@ type window struct {
 type windowHalf struct {
 	counts  counter.Counts
 	latency Histogram
+	lags    *Histogram // nil without events; see lagScale
 	seconds float32
 
 	grown    int64 // bytes, which may be negative
@@ -142,7 +147,15 @@ func (ns *namespaceState) read(f *Snapshot) {
 		Totals: ns.totals, PastHits: ns.pastHits, PastMisses: ns.pastMisses,
 		Clients: ns.clients, Memory: ns.memory, Keys: ns.keys, Uncounted: ns.uncounted, Stampedes: ns.stampedes, Unmet: ns.unmet,
 	}
+	if ns.finding != nil {
+		f.Stale = *ns.finding
+	}
 	if w := ns.window; w != nil {
+		for i := range w.halves {
+			if lags := w.halves[i].lags; lags != nil {
+				f.Lags.Add(lags, 1)
+			}
+		}
 		f.Pace, f.Recent, f.Latency = w.pace, w.halves[0].counts, w.halves[0].latency
 		f.Recent.Add(&w.halves[1].counts, 1)
 		f.Latency.Add(&w.halves[1].latency, 1)

@@ -1,6 +1,7 @@
 package stats
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"strings"
@@ -69,6 +70,8 @@ type Detail struct {
 	Commands []Frequent `json:"commands,omitempty"`
 	Refusals []Frequent `json:"refusals,omitempty"`
 	Failures []Frequent `json:"failures,omitempty"`
+
+	Rules []counter.RuleKeys `json:"rules,omitempty"`
 }
 
 // Detail returns nil for a login that this process has not seen. A tenant that has
@@ -85,8 +88,9 @@ func (agg *Aggregator) Detail(login string) *Detail {
 	}
 	d := ns.detail
 	d.asked = agg.second
+	counters := cmp.Or(ns.counters, ns.app.counters.Known(""))
 	return &Detail{
-		History: slices.Clone(d.history), Since: d.since,
+		History: slices.Clone(d.history), Since: d.since, Rules: counters.ByRule(),
 		Keys: d.keys.frequent(d.seconds), Commands: d.commands.frequent(d.seconds),
 		Refusals: d.refusals.frequent(d.seconds), Failures: d.failures.frequent(d.seconds),
 	}

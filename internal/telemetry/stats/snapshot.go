@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/sublet/sublet/internal/telemetry/counter"
+	"github.com/sublet/sublet/internal/telemetry/stale"
 )
 
 // A Snapshot is how one namespace stands.
@@ -14,6 +15,8 @@ type Snapshot struct {
 	Recent  counter.Counts `json:"c,omitzero"`
 	Rates   counter.Counts `json:"r,omitzero"`
 	Latency Histogram      `json:"l,omitzero"`
+	// Lags are those of its events in that time. See LagP99.
+	Lags Histogram `json:"i,omitzero"`
 	// Pace is commands a second, over the last few seconds.
 	Pace float32 `json:"p,omitempty"`
 	// TimeShare is the part of one server's thread that its commands take. Unlike a rate, it is of at least
@@ -36,7 +39,8 @@ type Snapshot struct {
 
 	Stampedes Stampedes `json:"s,omitzero"`
 	// Unmet says what the config asks for an app, and a backend does not give.
-	Unmet string `json:"unmet,omitempty"`
+	Unmet string        `json:"unmet,omitempty"`
+	Stale stale.Finding `json:"stale,omitzero"`
 }
 
 // SizeKnown reports whether Memory and Keys say anything. They may lag, but a zero must have been counted.
@@ -66,6 +70,8 @@ func (f *Snapshot) Add(other *Snapshot) {
 	f.Recent.Add(&other.Recent, 1)
 	f.Rates.Add(&other.Rates, 1)
 	f.Latency.Add(&other.Latency, 1)
+	f.Lags.Add(&other.Lags, 1)
+	f.Stale = f.Stale.Merge(other.Stale)
 	f.Pace += other.Pace
 	f.TimeShare += other.TimeShare
 	f.PastHits += other.PastHits

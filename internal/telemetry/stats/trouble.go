@@ -5,6 +5,7 @@ import (
 
 	"github.com/sublet/sublet/internal/namespace/settings"
 	"github.com/sublet/sublet/internal/telemetry/counter"
+	"github.com/sublet/sublet/internal/telemetry/stale"
 	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
@@ -67,8 +68,11 @@ func (all Symptoms) Diagnose(f *Snapshot, l *settings.Limits) []Trouble {
 	return troubles
 }
 
-// fixFor gives misses the fix for their cause, where evictions explain them.
+// fixFor gives stale data the fix for its cause, and misses too where evictions explain them.
 func (s *Symptom) fixFor(f *Snapshot, l *settings.Limits) string {
+	if s.Reason == "stale" {
+		return FixStale(&f.Stale)
+	}
 	if s.Reason != "hit_rate" {
 		return s.fix
 	}
@@ -134,6 +138,11 @@ func AllSymptoms() Symptoms {
 		func(f snapshot, _ limits) bool { return f.Unmet != "" },
 		func(f snapshot, _ limits) string { return units.Escape(f.Unmet) },
 		"Change the backend or the config, and confirm it with `sublet check --connect`.",
+	}, {
+		"stale", true,
+		func(f snapshot, _ limits) bool { return f.Stale != stale.Finding{} },
+		func(f snapshot, _ limits) string { return DescribeStale(&f.Stale) },
+		"",
 	}, {
 		"overrun", true,
 		func(f snapshot, _ limits) bool { return f.Recent[counter.Overruns] > 0 },

@@ -23,6 +23,11 @@ const unmatchedCard = (all) =>
   card("unmatched", "Names with no tenant", "Used in the last hour, and counted since the last reload",
     table([["Context", "name"], ["For example", "name"], ["Commands", "number"]], all.map((u) => [key(u.context || "(none)"), key(u.example), format.whole(u.commands)])));
 
+/** @param {Page["rules"]} all */
+const rulesCard = (all) =>
+  card("rules", "Invalidated keys", "Since start. A key that was not cached is absent, which is usual",
+    table([["Rule", "name"], ["Deleted", "number"], ["Absent", "number"]], all.map((r) => [key(r.rule), format.whole(r.deleted), format.whole(r.absent)])));
+
 /** Where its memory goes, beside where its commands go. @param {{login: string, page: Page}} props */
 function Breakdown({ login, page }) {
   /** @type {ReturnType<typeof usePoll<Survey>>} */
@@ -89,13 +94,14 @@ export function NamespacePage({ login }) {
     advice.length > 0 && adviceCard(advice),
     h("dl", { class: "card tiles eight" },
       tiles(row, limit),
-      tile("Invalidation lag", format.duration(row.invalidation_lag_seconds), `${format.counted(row.totals.invalidations, "event")} since start`),
+      tile("Invalidation lag", format.duration(row.invalidation_lag_seconds), `p99 ${format.duration(row.invalidation_lag_p99_seconds)}; ${format.counted(row.totals.invalidations, "event")}`),
       tile("Stampede recovery", format.recovery(row.stampedes), lastStampede(row.stampedes))),
     windows(),
     chartGrid(Object.values(charts), data.history),
     row.tenanted && !row.tenant && h(Namespaces, { title: "Tenants", app: login }),
     data.failures.length > 0 && frequentCard("failures", "Failures", "Error", data.failures, ""),
     data.refusals.length > 0 && frequentCard("refusals", "Refusals", "Error", data.refusals, ""),
+    data.rules.length > 0 && rulesCard(data.rules),
     data.unmatched.length > 0 && unmatchedCard(data.unmatched),
     h(Breakdown, { login, page: data }),
     lettersCard(letters),
