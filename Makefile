@@ -9,6 +9,7 @@ BULLMQ := test/frameworks/bullmq
 NODE_CLIENT := clients/node
 NODE_BENCH := bench/node
 DJANGO := test/frameworks/django-tenants
+KAFKA_JARS := test/harness/kafkatest/target/classpath
 DASHBOARD := internal/server/dashboard
 BULK := $(dir $(wildcard ./*/*/bulk_test.go ./*/*/*/bulk_test.go))
 
@@ -67,6 +68,17 @@ chaos:
 	scripts/with-servers.sh go test -tags chaos -count 1 -timeout 0 -v ./test/chaos $(CHAOSFLAGS)
 	scripts/with-servers.sh go test -tags chaos -count 1 -v -run WithoutASafeguard ./test/linearizable
 
+# The Kafka source, against real brokers. Its tests mostly wait, so all run at once.
+.PHONY: test-kafka
+test-kafka: $(KAFKA_JARS)
+	@scripts/install.sh server java
+	go test -tags kafka -count 1 -parallel 32 -run Kafka $(TESTFLAGS) ./internal/invalidation/source/kafka ./test/invalidation
+
+$(KAFKA_JARS): test/harness/kafkatest/pom.xml
+	@scripts/install.sh java
+	mvn --batch-mode --quiet --file $< dependency:build-classpath -Dmdep.outputFile='$(abspath $@)'
+	touch $@
+
 .PHONY: test-browser
 test-browser:
 	@scripts/install.sh server chromium
@@ -78,10 +90,10 @@ lint cross: export GOGC := 400
 lint: $(DASHBOARD)/node_modules/.package-lock.json $(NODE_CLIENT)/node_modules/.package-lock.json
 	cd $(NODE_CLIENT) && npm run --silent check
 	cd $(DASHBOARD) && npm run --silent check
-	go vet -tags frameworks,chaos ./...
+	go vet -tags frameworks,chaos,kafka ./...
 	@"$$CACHE/bin/golangci-lint" version 2>/dev/null | grep -qF ' $(LINT_VERSION:v%=%) ' || \
 		GOBIN="$$CACHE/bin" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
-	"$$CACHE/bin/golangci-lint" run --build-tags frameworks,chaos
+	"$$CACHE/bin/golangci-lint" run --build-tags frameworks,chaos,kafka
 	for module in test/browser bench/library; do (cd $$module && go vet ./... && "$$CACHE/bin/golangci-lint" run) || exit; done
 
 # Nothing built here is run, so the compiler skips inlining and debug data.
@@ -102,8 +114,8 @@ generate:
 	scripts/with-servers.sh go generate ./...
 
 # BENCHFLAGS takes what `go run ./bench -help` lists.
-bench: $(BULLMQ)/node_modules/.package-lock.json $(NODE_BENCH)/node_modules/.package-lock.json
-	@scripts/install.sh server redis-benchmark nutcracker postgres nats-server
+bench: $(BULLMQ)/node_modules/.package-lock.json $(NODE_BENCH)/node_modules/.package-lock.json $(KAFKA_JARS)
+	@scripts/install.sh server redis-benchmark nutcracker postgres nats-server java
 	go run ./bench $(BENCHFLAGS)
 
 # Archives and Debian packages. VERSION defaults to what git says, and PLATFORMS to all six.

@@ -24,7 +24,7 @@ type timings struct{ p50, p99, rate []float64 }
 // Lag measures the time from an event's publication to its key's deletion, by each source.
 func Lag(r *rig.Rig) {
 	b := startBackend(r)
-	routes := []route{directRoute(b), streamRoute(b), postgresRoute(r), natsRoute(r)}
+	routes := []route{directRoute(b), streamRoute(b), postgresRoute(r), natsRoute(r), kafkaRoute(r)}
 	b.Do("CONFIG", "SET", "notify-keyspace-events", "Eg")
 	all := make([]timings, len(routes))
 	for round := range r.Rounds {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/sublet/sublet/bench/internal/rig"
 	"github.com/sublet/sublet/outbox"
+	"github.com/sublet/sublet/test/harness/kafkatest"
 	"github.com/sublet/sublet/test/harness/natstest"
 	"github.com/sublet/sublet/test/harness/pgtest"
 )
@@ -74,5 +75,16 @@ func natsRoute(r *rig.Rig) route {
 			r.Must(err)
 			return consumer.CachedInfo().NumAckPending == 0
 		},
+	}
+}
+
+func kafkaRoute(r *rig.Rig) route {
+	server := kafkatest.Start(r)
+	client := server.Connect(r)
+	client.AddTopic(eventType, 4)
+	return route{
+		name: "Kafka", source: "kafka: {brokers: ['" + server.Addr + "'], topics: [" + eventType + "], group: bench}",
+		send:    func(n int) { client.Store(eventType, "", dataOf(n)) },
+		settled: func() bool { return client.Committed("bench", eventType) == client.Stored() },
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sublet/sublet/internal/invalidation/rule"
 	"github.com/sublet/sublet/internal/invalidation/source"
+	"github.com/sublet/sublet/internal/invalidation/source/kafka"
 	"github.com/sublet/sublet/internal/invalidation/source/nats"
 	"github.com/sublet/sublet/internal/invalidation/source/postgres"
 	"github.com/sublet/sublet/internal/invalidation/source/stream"
@@ -236,6 +237,8 @@ func describeSource(spec source.Spec) any {
 		return s.Key
 	case postgres.Spec:
 		return postgresDescription{URL: withoutSecrets(s.URL), Table: s.Table.SQL()}
+	case kafka.Spec:
+		return describeKafka(s)
 	case nats.Spec:
 		var servers []string
 		for server := range strings.SplitSeq(s.URL, ",") {

@@ -29,6 +29,7 @@ apps:
         - stream: events
         - postgres: postgres://user:s3cret@db/shop?sslpassword=s3cret
         - nats: {url: "nats://s3cret@a, nats://user:s3cret@b", stream: shop}
+        - kafka: {brokers: ["a:9092"], topics: [shop], sasl: {mechanism: plain, username: s3cret, password: s3cret}}
       rules: [{event: changed, tenant: "{id}", keys: ["a:{id}"], tags: ["b:{id}"]}]
 `
 

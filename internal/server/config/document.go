@@ -42,7 +42,7 @@ type document struct {
 	budget    int                       // what is left of expansionBudget
 	listeners map[Address]string        // the field that claimed each address
 	outboxes  map[postgres.Location]int // the line that claimed each table
-	consumers map[natsConsumer]int      // the line that claimed each
+	consumers map[any]int               // the line that claimed each
 }
 
 // parse returns the file's only YAML document. It stops at nodes, which keep

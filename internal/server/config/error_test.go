@@ -106,7 +106,7 @@ func TestErrorsGiveLineAndCauseButNoSecret(t *testing.T) {
 		{app + "needs: {version: new}", 4, "must be a version"},
 		{app + "shield: [{max_wait: 1s}]", 4, "`match` is missing"},
 		{app + "shield: [{match: a, max_wait: 1h}]", 4, "at most 1m"},
-		{app + "invalidation: {sources: [{kafka: x}]}", 4, `unknown field "kafka"`},
+		{app + "invalidation: {sources: [{pulsar: x}]}", 4, `unknown field "pulsar"`},
 		{app + "invalidation: {sources: [{stream: a}, {stream: a}]}", 4, "same source twice"},
 		{app + "invalidation: {sources: {stream: 't:acme:events'}}", 4, "not a tenant's"},
 		{app + "invalidation: {rules: [{event: a}]}", 4, "needs `keys` or `tags`"},

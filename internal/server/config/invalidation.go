@@ -21,6 +21,7 @@ func sourceKinds() map[string]func(value) (source.Spec, error) {
 		"postgres": value.postgresSource,
 		"stream":   value.streamSource,
 		"nats":     value.natsSource,
+		"kafka":    value.kafkaSource,
 	}
 }
 

@@ -31,15 +31,22 @@ func (v value) natsSource() (source.Spec, error) {
 	if err != nil || spec.Durable == "" {
 		return spec, err
 	}
-	consumer := natsConsumer{spec.URL, spec.Stream, spec.Durable}
-	if line, taken := v.doc.consumers[consumer]; taken {
+	if line, taken := v.claimConsumer(natsConsumer{spec.URL, spec.Stream, spec.Durable}); taken {
 		return nil, v.errorf("names the same consumer as line %d, and each would take the other's events; leave `durable` out, or give each its own", line)
 	}
+	return spec, nil
+}
+
+// claimConsumer notes that this source reads as a broker's consumer, or returns the line that already does.
+func (v value) claimConsumer(consumer any) (line int, taken bool) {
+	if line, taken := v.doc.consumers[consumer]; taken {
+		return line, true
+	}
 	if v.doc.consumers == nil {
-		v.doc.consumers = map[natsConsumer]int{}
+		v.doc.consumers = map[any]int{}
 	}
 	v.doc.consumers[consumer] = v.line
-	return spec, nil
+	return 0, false
 }
 
 func (v value) natsURL() (string, error) {
