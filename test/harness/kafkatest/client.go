@@ -2,6 +2,7 @@ package kafkatest
 
 import (
 	"cmp"
+	"context"
 	"crypto/pbkdf2"
 	"crypto/sha256"
 	"crypto/sha512"
@@ -30,7 +31,7 @@ func (s *Server) Connect(t proctest.TB, options ...kgo.Opt) *Client {
 	const retryEvery = 100 * time.Millisecond
 	client, err := kgo.NewClient(append([]kgo.Opt{
 		kgo.SeedBrokers(s.Addr), kgo.RecordPartitioner(kgo.RoundRobinPartitioner()), kgo.ProducerLinger(0),
-		kgo.ProducerBatchMaxBytes(4 << 20), kgo.RecordDeliveryTimeout(proctest.Patience), kgo.UnknownTopicRetries(-1),
+		kgo.ProducerBatchMaxBytes(4 << 20), kgo.UnknownTopicRetries(-1),
 		kgo.MetadataMinAge(retryEvery), kgo.RetryBackoffFn(func(int) time.Duration { return retryEvery }),
 		kgo.RequestRetries(int(proctest.Patience / retryEvery)),
 	}, options...)...)
@@ -82,11 +83,19 @@ func (c *Client) Store(topic, messageType string, bodies ...string) {
 			records[i].Headers = []kgo.RecordHeader{{Key: "type", Value: []byte(messageType)}}
 		}
 	}
-	proctest.Must(c.t, c.ProduceSync(c.t.Context(), records...).FirstErr())
-	c.stored.Add(int64(len(bodies)))
+	c.StoreRecords(records...)
 }
 
-// Stored counts the messages of Store.
+// StoreRecords returns once the broker holds some messages.
+func (c *Client) StoreRecords(records ...*kgo.Record) {
+	c.t.Helper()
+	ctx, cancel := context.WithTimeout(c.t.Context(), proctest.Patience)
+	defer cancel()
+	proctest.Must(c.t, c.ProduceSync(ctx, records...).FirstErr())
+	c.stored.Add(int64(len(records)))
+}
+
+// Stored counts the messages that it has stored.
 func (c *Client) Stored() int64 { return c.stored.Load() }
 
 // Committed returns the sum of a group's offsets in a topic.

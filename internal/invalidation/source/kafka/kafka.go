@@ -7,6 +7,9 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
+	"strings"
+	"syscall"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -103,13 +106,15 @@ func (c *cluster) explain(err error) error {
 	case errors.Is(err, kerr.UnsupportedSaslMechanism), errors.Is(err, kerr.IllegalSaslState):
 		return fmt.Errorf("the Kafka broker takes no %s login at this port; check `brokers` and `sasl`", c.SASL.Mechanism)
 	case errors.Is(err, kerr.TopicAuthorizationFailed):
-		return fmt.Errorf("%w Allow this login to Read the topic", err)
+		return fmt.Errorf("this login may not read every Kafka topic of %s; allow it to Read the topics", strings.Join(c.Topics, ", "))
 	case errors.Is(err, kerr.GroupAuthorizationFailed):
 		return fmt.Errorf("this login may not use the Kafka group %s; allow it to Read that group, or set another `group`", c.Group)
 	case errors.Is(err, kgo.ErrMaxDecompress):
 		return fmt.Errorf("%w; have the producer write batches of under %d MiB, and move the offset of the group %s past this one", err, maxBatchBytes>>20, c.Group)
-	case errors.As(err, &hungUp):
-		return fmt.Errorf("%w; check that `tls` and `sasl` are what this port expects", err)
+	case strings.Contains(err.Error(), "tls alert"): // The library has no type for it.
+		return errors.New("the Kafka broker expects TLS at this port; add `tls` to this source")
+	case errors.As(err, &hungUp), errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET):
+		return fmt.Errorf("%w (if the broker is up, check that `tls` and `sasl` are what this port expects)", err)
 	}
 	return err
 }

@@ -149,7 +149,6 @@ func (r *rig) expectFailure(cause string) {
 		if ctx.Err() != nil || strings.Contains(both, kafkatest.Password) {
 			r.Fatalf("got %s\nwant %q", both, cause)
 		}
-		r.Log(both)
 		if blind != nil && strings.Contains(blind.Error(), cause) && strings.Contains(stopped.Error(), cause) {
 			return
 		}
@@ -157,14 +156,14 @@ func (r *rig) expectFailure(cause string) {
 	}
 }
 
-func (r *rig) produce(client *kafkatest.Client, record *kgo.Record) {
+func (r *rig) produce(record *kgo.Record) {
 	r.Helper()
 	record.Topic = r.topic
-	proctest.Must(r, client.ProduceSync(r.Context(), record).FirstErr())
+	r.client.StoreRecords(record)
 }
 
 func wholeMessage(r *rig) {
-	r.produce(r.client, &kgo.Record{Key: []byte("k\xff"), Headers: []kgo.RecordHeader{{Key: "a", Value: []byte("1")}, {Key: "a", Value: []byte("2")}}})
+	r.produce(&kgo.Record{Key: []byte("k\xff"), Headers: []kgo.RecordHeader{{Key: "a", Value: []byte("1")}, {Key: "a", Value: []byte("2")}}})
 	e := r.collect()()
 	if m := e.Raw; e.ID != r.topic+"/0/0" || m.Subject != r.topic || string(m.Key) != "k\xff" || m.Value != nil || fmt.Sprintf("%s", m.Fields) != "[{a 1} {a 2}]" {
 		r.Errorf("got %s: %+v", e.ID, m)
@@ -224,7 +223,7 @@ func transactions(r *rig) {
 }
 
 func age(r *rig) {
-	r.produce(r.client, &kgo.Record{Timestamp: time.Now().Add(-3 * time.Hour)})
+	r.produce(&kgo.Record{Timestamp: time.Now().Add(-3 * time.Hour)})
 	var down atomic.Bool
 	r.work(func([]source.Event) error {
 		if down.Load() {
@@ -234,8 +233,8 @@ func age(r *rig) {
 	})
 	r.awaitBacklog(0)
 	down.Store(true)
-	r.produce(r.client, &kgo.Record{Timestamp: time.Now().Add(-time.Hour)})
-	r.produce(r.client, &kgo.Record{})
+	r.produce(&kgo.Record{Timestamp: time.Now().Add(-time.Hour)})
+	r.produce(&kgo.Record{})
 	if got := r.awaitBacklog(2).Oldest; got < time.Hour || got > 2*time.Hour {
 		r.Errorf("the oldest has waited for %v, want an hour", got)
 	}
