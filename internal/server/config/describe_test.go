@@ -45,6 +45,7 @@ func TestEverySettingIsDescribedAndNoSecret(t *testing.T) {
 	hidden := []string{
 		// Secrets.
 		"Admin.Tokens", "Endpoint.Password", "Sentinel.Password", "App.Passwords", "Tenants.Secret", "Tenants.OtherSecrets", "User.Passwords",
+		"SASL.Username", "SASL.Password",
 		// These follow from other settings, or are not the file's.
 		"Config.Directory", "Config.Digests", "Endpoint.Name", "Endpoint.Network", "Address.Network", "Name.Tenant",
 		"App.Invalidates", "App.Streams", "Set.Tenanted", "Set.Spelling", "Set.Shared", "Set.AllowUnmatched", "Set.Streams", "Needs.Persistence",
