@@ -1,16 +1,19 @@
 package nats_test
 
 import (
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/base64"
 	"fmt"
 	"os"
+	"strings"
 	"testing"
 
 	client "github.com/nats-io/nats.go"
 	"github.com/nats-io/nkeys"
 
+	"github.com/sublet/sublet/internal/invalidation/source"
 	"github.com/sublet/sublet/internal/invalidation/source/nats"
 	"github.com/sublet/sublet/test/harness/natstest"
 	"github.com/sublet/sublet/test/harness/redistest"
@@ -31,7 +34,7 @@ func TestPasswordsAndPermissions(t *testing.T) {
 		{user: admin, password: s3cret}
 		{user: mute, password: s3cret, permissions: {publish: [nothing]}}
 		{user: least, password: s3cret, permissions: {subscribe: ["_INBOX.>"], publish: [
-			"$JS.API.STREAM.INFO.BILLING", "$JS.API.STREAM.MSG.GET.BILLING", "$JS.API.DIRECT.GET.BILLING", "$JS.ACK.BILLING.>",
+			"$JS.API.STREAM.INFO.BILLING", "$JS.API.STREAM.MSG.GET.BILLING", "$JS.API.DIRECT.GET.BILLING", "$JS.ACK.BILLING.>", "$JS.ACK.*.*.BILLING.>",
 			"$JS.API.CONSUMER.INFO.BILLING.*", "$JS.API.CONSUMER.CREATE.BILLING.>", "$JS.API.CONSUMER.MSG.NEXT.BILLING.*"]}}]}`)
 	as := func(login string) nats.Spec {
 		return nats.Spec{URL: "nats://" + login + "@" + server.Addr, Stream: "BILLING"}
@@ -42,6 +45,20 @@ func TestPasswordsAndPermissions(t *testing.T) {
 	refuses(t, as("mute:s3cret"), "Permissions Violation")
 	server.Kill()
 	refuses(t, as("admin:s3cret"), "connect to NATS")
+}
+
+func TestARefusedAcknowledgementIsAFailure(t *testing.T) {
+	t.Parallel()
+	server := natstest.Start(t, `authorization {users: [{user: u, password: p, permissions: {publish: {deny: ["$JS.ACK.>"]}}}]}`)
+	c := server.Connect(client.UserInfo("u", "p"))
+	c.AddStream("BILLING", "invoice.>")
+	c.Store("invoice.x", nil, "1")
+	ctx, cancel := context.WithTimeout(t.Context(), redistest.Patience)
+	defer cancel()
+	err := billing(t, nats.Spec{URL: "nats://u:p@" + server.Addr, Stream: "BILLING"}).Consume(ctx, func([]source.Event) error { return nil })
+	if !strings.Contains(err.Error(), "$JS.ACK.*.*.BILLING.>") {
+		t.Error(err)
+	}
 }
 
 func TestTLS(t *testing.T) {

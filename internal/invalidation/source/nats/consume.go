@@ -2,6 +2,7 @@ package nats
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -53,6 +54,10 @@ func (b *broker) consume(ctx context.Context, l *connection, apply func([]source
 			}
 			if err := deliver(batch, skew, apply); err != nil {
 				return err
+			}
+			// The server says so only in passing, and would deliver the same messages for ever.
+			if refusal := l.conn.LastError(); errors.Is(refusal, nats.ErrPermissionViolation) {
+				return fmt.Errorf("acknowledge a message: allow publishing to $JS.ACK.%[1]s.> and $JS.ACK.*.*.%[1]s.>: %[2]w", b.Stream, refusal)
 			}
 		}
 		if _, skew, err = b.findStream(ctx, l); err != nil {
