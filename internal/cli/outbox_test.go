@@ -41,7 +41,7 @@ func (d database) install(args ...string) {
 func (d database) emits(sql string, want ...string) {
 	d.Helper()
 	pgtest.Exec(d, d.url, sql)
-	got := pgtest.Texts(d, d.url, "WITH gone AS (DELETE FROM "+d.outbox+" RETURNING *) SELECT type || ' ' || data::jsonb FROM gone ORDER BY id")
+	got := pgtest.Texts(d, d.url, "WITH gone AS (DELETE FROM "+d.outbox+" RETURNING *) SELECT type || ' ' || (data::jsonb - '_schema' - '_table') FROM gone ORDER BY id")
 	if !slices.Equal(got, want) {
 		d.Errorf("%.200s\n got %q\nwant %q", sql, got, want)
 	}
@@ -55,6 +55,8 @@ func TestOutboxSQL(t *testing.T) {
 		"awkward values":      awkwardValues,
 		"awkward names":       awkwardNames,
 		"partitions":          partitions,
+		"inheritance":         inheritance,
+		"row security":        rowSecurity,
 	} {
 		t.Run(name, func(t *testing.T) { test(database{t, server.NewDatabase(t), "sublet_outbox"}) })
 	}
@@ -90,6 +92,29 @@ func chosenColumns(d database) {
 		d.Errorf("a column that does not exist gave %v", err)
 	}
 	d.emits("TRUNCATE shop.invoices", want)
+}
+
+func inheritance(d database) {
+	pgtest.Exec(d, d.url, "CREATE TABLE invoices (id int); CREATE SCHEMA acme; CREATE TABLE acme.bills () INHERITS (invoices)")
+	for _, args := range [][]string{{"invoices"}, {"invoices", "--columns", "id"}} {
+		d.install(args...)
+		pgtest.Exec(d, d.url, "INSERT INTO invoices VALUES (1); INSERT INTO acme.bills VALUES (2); TRUNCATE invoices")
+		got := pgtest.Texts(d, d.url, `WITH gone AS (DELETE FROM sublet_outbox RETURNING *)
+			SELECT concat_ws(' ', type, data->>'_schema', data->>'_table', data->>'id') FROM gone ORDER BY id`)
+		if parent, child := "invoices.changed public invoices 1", "invoices.changed acme bills 2"; !slices.Equal(got, []string{parent, child, parent, child}) {
+			d.Errorf("%q: got %q", args, got)
+		}
+	}
+}
+
+func rowSecurity(d database) {
+	pgtest.Exec(d, d.url, "CREATE TABLE invoices (id int); INSERT INTO invoices VALUES (1); ALTER TABLE invoices ENABLE ROW LEVEL SECURITY")
+	d.install("invoices")
+	pgtest.Exec(d, d.url, "CREATE ROLE clerk; GRANT ALL ON invoices, sublet_outbox TO clerk")
+	if _, err := pgtest.Connect(d, d.url).Exec(d.Context(), "SET ROLE clerk; TRUNCATE invoices"); !strings.Contains(fmt.Sprint(err), "row security hides rows of invoices") {
+		d.Errorf("a truncate of hidden rows gave %v", err)
+	}
+	d.emits("TRUNCATE invoices", `invoices.changed {"id": 1}`)
 }
 
 func awkwardValues(d database) {

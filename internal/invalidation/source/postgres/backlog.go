@@ -2,11 +2,13 @@ package postgres
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/sublet/sublet/internal/invalidation/outboxsql"
 	"github.com/sublet/sublet/internal/invalidation/source"
 )
 
@@ -28,6 +30,7 @@ func (o *outbox) Backlog(ctx context.Context) (backlog source.Backlog, err error
 	batch.Queue(fmt.Sprintf(backlogSQL, o.Table.SQL(), maxCounted, ageSQL("oldest"))).QueryRow(func(row pgx.Row) error {
 		return row.Scan(&backlog.Events, &age)
 	})
+	o.checkChildren(batch)
 	batch.Queue("COMMIT")
 	if err := send(ctx, o.watcher, batch); err != nil {
 		hangUp(o.watcher)
@@ -37,5 +40,38 @@ func (o *outbox) Backlog(ctx context.Context) (backlog source.Backlog, err error
 	if backlog.Events > 0 {
 		backlog.Oldest = max(seconds(age), time.Millisecond)
 	}
-	return backlog, nil
+	return backlog, o.unwatched
+}
+
+// A table does not inherit triggers, unless it is a partition.
+const childSQL = `SELECT inhrelid::regclass::text, inhparent::regclass::text
+FROM pg_trigger AS t JOIN pg_inherits ON inhparent = t.tgrelid
+WHERE t.tgname IN ($1, $2) AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = inhrelid AND tgname = t.tgname) LIMIT 1`
+
+const checkChildrenEvery = 10 * time.Second
+
+// checkChildren looks, now and then, for a table that inherits from a watched one and emits no events.
+func (o *outbox) checkChildren(batch *pgx.Batch) {
+	if time.Since(o.checkedAt) < checkChildrenEvery {
+		return
+	}
+	bare := outboxsql.Name{Table: o.Table.Table}
+	batch.Queue(childSQL, outboxsql.RowTrigger(o.Table), outboxsql.RowTrigger(bare)).QueryRow(func(row pgx.Row) error {
+		var child, parent string
+		err := row.Scan(&child, &parent)
+		o.checkedAt = time.Now()
+		if errors.Is(err, pgx.ErrNoRows) {
+			o.unwatched = nil
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		known := o.unwatched != nil
+		o.unwatched = fmt.Errorf("the table %s inherits from %s, and emits no events: run the output of `sublet outbox sql` for the parent again", child, parent)
+		if !known {
+			o.logger.Warn("changes are being missed", "error", o.unwatched)
+		}
+		return nil
+	})
 }

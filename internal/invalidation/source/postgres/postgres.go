@@ -11,7 +11,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
+	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -35,7 +38,25 @@ type Spec struct {
 func (Spec) Kind() string { return "postgres" }
 
 // Open is for source.Spec.
-func (s Spec) Open(source.Env) source.Source { return &outbox{Spec: s} }
+func (s Spec) Open(env source.Env) source.Source {
+	s.Table = s.table()
+	return &outbox{Spec: s, logger: env.Logger}
+}
+
+// table is in the URL's schema, as Prisma spells that, unless it has its own.
+func (s Spec) table() outboxsql.Name {
+	_, query, _ := strings.Cut(s.URL, "?")
+	parameters, _ := url.ParseQuery(query)
+	return outboxsql.Name{Schema: cmp.Or(s.Table.Schema, parameters.Get("schema")), Table: s.Table.Table}
+}
+
+// isClientsOwn reports whether a URL's parameter is for pgxpool or Prisma, which may share the URL. The server would refuse it.
+func isClientsOwn(name, _ string) bool {
+	return strings.HasPrefix(name, "pool_") || slices.Contains([]string{
+		"schema", "connection_limit", "pgbouncer", "socket_timeout", "statement_cache_size", "sslaccept",
+		"max_connection_lifetime", "max_idle_connection_lifetime",
+	}, name)
+}
 
 // A Location is equal for specs that, as far as their text tells, name one table.
 type Location struct {
@@ -59,7 +80,7 @@ func (s Spec) Locate() (Location, error) {
 	}
 	return Location{
 		host: host, port: config.Port, database: cmp.Or(config.Database, config.User),
-		schema: cmp.Or(s.Table.Schema, path, "public"), table: s.Table.Table,
+		schema: cmp.Or(s.table().Schema, path, "public"), table: s.Table.Table,
 	}, nil
 }
 
@@ -76,8 +97,10 @@ func (s Spec) parse() (*pgx.ConnConfig, error) {
 	if err != nil { // It quotes the URL, and does not always find the password to hide.
 		return nil, errors.New("the URL is not valid: check its port, its % escapes, its parameters and the files that they name")
 	}
-	// The app may use the same URL for a pgxpool. The server would refuse these.
-	maps.DeleteFunc(config.RuntimeParams, func(name, _ string) bool { return strings.HasPrefix(name, "pool_") })
+	if config.RuntimeParams["sslaccept"] == "strict" || config.RuntimeParams["sslidentity"] != "" {
+		return nil, errors.New("in the URL, write sslmode=verify-full for Prisma's sslaccept=strict, and sslcert and sslkey for its sslidentity")
+	}
+	maps.DeleteFunc(config.RuntimeParams, isClientsOwn)
 	config.RuntimeParams["application_name"] = cmp.Or(config.RuntimeParams["application_name"], "sublet")
 	config.RuntimeParams["client_encoding"] = "UTF8"
 	config.DefaultQueryExecMode = pgx.QueryExecModeExec // A pooler may not keep prepared statements.
@@ -91,6 +114,10 @@ type outbox struct {
 
 	applied []rowID   // Consume's: rows that are applied, and may not be deleted yet
 	watcher *pgx.Conn // Backlog's
+
+	logger    *slog.Logger
+	unwatched error     // Backlog's: what checkChildren last found
+	checkedAt time.Time // and when
 }
 
 func (o *outbox) Close() { hangUp(o.watcher) }
@@ -120,12 +147,14 @@ func hangUp(conn *pgx.Conn) {
 // The server ends it when its worker has been silent, or has not read, for
 // ReclaimAfter. Its commit need not reach the disk: a lost one only repeats events.
 // The table's size swings too fast for statistics, so the plan is held to the index.
+// Row security is off, which makes a policy that could hide events an error.
 func begin() *pgx.Batch {
 	batch := &pgx.Batch{}
 	batch.Queue("BEGIN ISOLATION LEVEL READ COMMITTED")
 	batch.Queue(`SELECT set_config('idle_in_transaction_session_timeout', $1, true), set_config('tcp_user_timeout', $1, true),
 		set_config('statement_timeout', $2, true), set_config('lock_timeout', '0', true), set_config('synchronous_commit', 'off', true),
-		set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true), set_config('jit', 'off', true)`,
+		set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true), set_config('jit', 'off', true),
+		set_config('row_security', 'off', true)`,
 		source.ReclaimAfter.String(), (patience - time.Second).String())
 	return batch
 }
@@ -139,6 +168,9 @@ func send(ctx context.Context, conn *pgx.Conn, batch *pgx.Batch) error {
 func (o *outbox) explain(err error) error {
 	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.Code == outboxsql.UndefinedTable {
 		return fmt.Errorf("the outbox %s does not exist: %s", o.Table.SQL(), outboxsql.Remedy(o.Table))
+	}
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.Routine == "check_enable_rls" {
+		return fmt.Errorf("row security may hide events in the outbox %s: disable it there, or give the worker's role BYPASSRLS", o.Table.SQL())
 	}
 	return fmt.Errorf("the outbox %s: %w", o.Table.SQL(), err)
 }

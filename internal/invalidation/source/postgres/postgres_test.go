@@ -3,6 +3,7 @@ package postgres_test
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 	"sync"
@@ -58,6 +59,8 @@ func TestSource(t *testing.T) {
 		"a reused id is another event":                      reusedID,
 		"batches are bounded in bytes":                      boundedBatches,
 		"unreadable rows have a flaw":                       flawedRows,
+		"a URL as Prisma writes it":                         prismaURL,
+		"events that would be missed are a failure":         missedEvents,
 		"any encoding":                                      encodings,
 		"an insert notifies":                                notifies,
 		"polling alone is enough":                           polling,
@@ -68,6 +71,40 @@ func TestSource(t *testing.T) {
 			t.Parallel()
 			test(newRig(t, server))
 		})
+	}
+}
+
+func (r *rig) backlog(parameters string) (source.Backlog, error) {
+	separator := "?"
+	if strings.Contains(r.url, "?") {
+		separator = "&"
+	}
+	s := specOf(r.url + separator + parameters).Open(source.Env{Logger: slog.New(slog.DiscardHandler)})
+	defer s.Close()
+	return s.Backlog(r.Context())
+}
+
+func prismaURL(r *rig) {
+	pgtest.Exec(r, r.url, "CREATE SCHEMA shop;"+outboxsql.Table(outboxsql.Name{Schema: "shop", Table: outboxsql.DefaultTable}))
+	pgtest.Exec(r, r.url, "INSERT INTO shop.sublet_outbox (type, data) VALUES ('a', '{}')")
+	for schema, want := range map[string]int64{"public": 0, "shop": 1} {
+		if b, err := r.backlog("schema=" + schema + "&connection_limit=5&pgbouncer=true&pool_timeout=2"); err != nil || b.Events != want {
+			r.Errorf("in %s: %+v, %v", schema, b, err)
+		}
+	}
+}
+
+func missedEvents(r *rig) {
+	trigger, _ := outboxsql.Trigger{Table: outboxsql.Name{Table: "invoices"}, Outbox: specOf("").Table}.SQL()
+	for _, step := range []struct{ sql, parameters, want string }{
+		{"CREATE TABLE invoices (id int);" + trigger + "CREATE TABLE late () INHERITS (invoices)", "", "late inherits from invoices"},
+		{trigger, "", "<nil>"},
+		{"CREATE ROLE blind; GRANT ALL ON sublet_outbox TO blind; ALTER TABLE sublet_outbox ENABLE ROW LEVEL SECURITY", "role=blind", "BYPASSRLS"},
+	} {
+		pgtest.Exec(r, r.url, step.sql)
+		if _, err := r.backlog(step.parameters); !strings.Contains(fmt.Sprint(err), step.want) {
+			r.Errorf("got %v, want %q", err, step.want)
+		}
 	}
 }
 
