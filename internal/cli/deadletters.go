@@ -63,9 +63,9 @@ func replayDeadLetters(cmd *cobra.Command, t target, ids []string, asJSON bool) 
 	if !ok {
 		return fmt.Errorf("%s has no `invalidation` in the config", t.name)
 	}
-	applied, failed, err := worker.Replay(cmd.Context(), t.Open, t.name, &settings.Rules, ids)
+	applied, failed, err := worker.Replay(cmd.Context(), t.Open, t.name, &settings, ids)
 	if err == nil && len(failed) > 0 {
-		err = fmt.Errorf("%s still cannot be applied; mend the rules, or use `sublet dead-letters drop`", units.Count(len(failed), "letter"))
+		err = fmt.Errorf("%s still cannot be applied; mend the rules or the `format`, or use `sublet dead-letters drop`", units.Count(len(failed), "letter"))
 	}
 	if asJSON {
 		return errors.Join(printJSON(cmd, map[string]any{"applied": applied, "failed": append([]worker.DeadLetter{}, failed...)}), err)

@@ -13,21 +13,32 @@ import (
 
 func invalidateCommand(configPath *string) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "invalidate LOGIN {--key KEY | --tag TAG | --all}...",
+		Use:   "invalidate LOGIN {--key KEY | --tag TAG | --all}... | APP --explain [EVENT]",
 		Short: "Delete cached data now, and say what was removed",
 		Long: "Delete cached data now. It returns only when the bytes are gone from Redis.\n" +
-			"--tag and --all list the namespace's keys. For queues and sessions too, use purge.",
-		Example: "  sublet invalidate prod.billing.acme --key invoice:42 --tag customer:7\n  sublet invalidate prod.billing.acme --all",
-		Args:    arity(1, 1),
+			"--tag and --all list the namespace's keys. For queues and sessions too, use purge.\n" +
+			"--explain deletes nothing: it shows what a sample event would. EVENT is JSON or a file, or else standard input.",
+		Example: "  sublet invalidate prod.billing.acme --key invoice:42 --tag customer:7\n  sublet invalidate prod.billing.acme --all\n" +
+			`  sublet invalidate prod.billing --explain '{"type": "invoice.updated", "data": {"tenantId": "acme", "invoiceId": 42}}'`,
+		Args: arity(1, 2),
 	}
 	var r immediate.Request
 	cmd.Flags().StringArrayVar(&r.Keys, "key", nil, "a `key` of any kind; not a pattern")
 	cmd.Flags().StringArrayVar(&r.Tags, "tag", nil, "the library's entries with this `tag`")
 	cmd.Flags().BoolVar(&r.All, "all", false, "every library entry and shielded key, in all databases")
 	cmd.Flags().IntVar(&r.DB, "db", 0, "the database of --key and --tag")
+	explain := cmd.Flags().Bool("explain", false, "show the rules and keys of a sample event, and delete nothing")
+	for _, other := range []string{"key", "tag", "all", "db"} {
+		cmd.MarkFlagsMutuallyExclusive("explain", other)
+	}
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if len(r.Keys)+len(r.Tags) == 0 && !r.All {
+		switch {
+		case *explain:
+			return explainEvent(cmd, *configPath, args, *asJSON)
+		case len(args) > 1:
+			return errors.New("give one login, and each key or tag after --key or --tag")
+		case len(r.Keys)+len(r.Tags) == 0 && !r.All:
 			return errors.New("say what to delete, with --key, --tag or --all")
 		}
 		return inNamespace(cmd, *configPath, args[0], func(t target) error {

@@ -148,6 +148,7 @@ func (s *server) switchAdmin(cfg *config.Config, ln *socket) {
 		s.admin.close()
 		s.admin = nil
 	}
+	s.inboxes.Store(new(inboxes(cfg)))
 	before := s.adminTerms.Swap(&cfg.Admin)
 	if stays && (before.TLS != nil || cfg.Admin.TLS != nil) {
 		s.admin.closeIdle()
@@ -158,6 +159,7 @@ func (s *server) switchAdmin(cfg *config.Config, ln *socket) {
 	httpServer := admin.NewServer(admin.Options{
 		Ready: s.ready, Tokens: func() []string { return s.adminTerms.Load().Tokens },
 		Metrics: prom.Handler(prom.Options{Counters: &s.counters, Aggregator: s.aggregator, Reports: s.reports, Invalidation: s.worker.Status}),
+		Events:  admin.Events{Inbox: s.inboxOf, Publish: s.publish},
 		Reports: s.reports, Invalidate: s.invalidate, Export: s.export, Tenants: admin.Tenants{Service: s.tenantService, Record: s.record}, Logger: s.Logger,
 	})
 	s.admin = &adminListener{socket: ln, http: httpServer}

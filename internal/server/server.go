@@ -16,6 +16,7 @@ import (
 	"github.com/sublet/sublet/internal/gateway"
 	"github.com/sublet/sublet/internal/gateway/upstream"
 	"github.com/sublet/sublet/internal/invalidation/immediate"
+	"github.com/sublet/sublet/internal/invalidation/inbox"
 	"github.com/sublet/sublet/internal/invalidation/worker"
 	"github.com/sublet/sublet/internal/limits/accounting"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
@@ -90,7 +91,8 @@ type server struct {
 	tenants    *tenants.Store
 	tenancy    atomic.Pointer[tenancy.Service]
 	audit      *audit.Log
-	adminTerms atomic.Pointer[config.Admin] // for the admin listener's goroutines
+	adminTerms atomic.Pointer[config.Admin]           // for the admin listener's goroutines
+	inboxes    atomic.Pointer[map[string]inbox.Inbox] // likewise, by app
 	identity   atomic.Pointer[identity]
 	phase      atomic.Int32
 	serving    sync.WaitGroup

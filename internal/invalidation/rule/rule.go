@@ -10,8 +10,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tidwall/gjson"
-
 	"github.com/sublet/sublet/internal/invalidation/event"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/redis/glob"
@@ -102,8 +100,8 @@ func (s *Set) Protects(db int, key string) bool {
 // Resolve appends what an event outdates. With an error, that is what could still
 // be worked out: deleting is always safe. matched is false if no rule takes the type.
 func (s *Set) Resolve(targets []Target, eventType string, data []byte) (_ []Target, matched bool, flaw error) {
-	if eventType == "" || len(eventType) > event.MaxType {
-		return targets, true, fmt.Errorf("it needs a type of 1 to %d bytes", event.MaxType)
+	if err := checkType(eventType); err != nil {
+		return targets, true, err
 	}
 	if eventType == event.Direct {
 		targets, flaw = s.direct(targets, data)
@@ -123,38 +121,51 @@ func (s *Set) Resolve(targets []Target, eventType string, data []byte) (_ []Targ
 			text = string(data)
 		}
 		target, err := r.resolve(s.Spelling, text, &budget)
+		if errors.Is(err, errNoTenant) {
+			continue
+		}
 		targets = append(targets, target)
 		flaw = cmp.Or(flaw, err)
 	}
 	return targets, matched, flaw
 }
 
+// CheckEvent reports why no rule could be applied to an event.
+func CheckEvent(eventType string, data []byte) error {
+	return cmp.Or(checkType(eventType), checkData(data))
+}
+
+func checkType(eventType string) error {
+	if eventType == "" || len(eventType) > event.MaxType {
+		return fmt.Errorf("it needs a type of 1 to %d bytes", event.MaxType)
+	}
+	return nil
+}
+
 func checkData(data []byte) error {
 	switch {
 	case len(data) > event.MaxData:
 		return fmt.Errorf("its data is larger than %d bytes", event.MaxData)
-	case !isJSON(data) || bytes.TrimSpace(data)[0] != '{':
+	case !IsJSON(data) || bytes.TrimSpace(data)[0] != '{':
 		return errors.New("its data is not a JSON object")
 	}
 	return nil
 }
 
-// isJSON prefers gjson, which is several times as fast, but recurses as deep as the data nests.
-func isJSON(data []byte) bool {
-	const shallow = 4 << 10
-	if len(data) <= shallow {
-		return gjson.ValidBytes(data)
-	}
-	return json.Valid(data)
-}
-
-var errTenant = errors.New("its tenant is not one name")
+var (
+	errTenant = errors.New("its tenant is not one name")
+	// errNoTenant is no flaw: the rule said that its tenant may be missing.
+	errNoTenant = errors.New("it has no tenant")
+)
 
 func (r *Rule) resolve(spelling keyspace.Spelling, data string, budget *int) (t Target, flaw error) {
 	t.Rule, t.DB = r, r.DB
 	if r.Tenant != nil {
 		var one [1]string
 		names, err := r.Tenant.expand(one[:0], data, budget)
+		if err == nil && len(names) == 0 && r.Tenant.optional() {
+			return t, errNoTenant
+		}
 		if err != nil || len(names) != 1 {
 			return t, cmp.Or(err, errTenant)
 		}

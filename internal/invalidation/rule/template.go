@@ -100,6 +100,10 @@ func isField(field string) bool {
 // Wild reports whether the template has a wildcard.
 func (t *Template) Wild() bool { return t.wild }
 
+func (t *Template) optional() bool {
+	return slices.ContainsFunc(t.parts, func(p part) bool { return p.optional })
+}
+
 // start returns the text that comes before any field or wildcard.
 func (t *Template) start() string {
 	if len(t.parts) == 0 {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sublet/sublet/internal/invalidation/format"
+	"github.com/sublet/sublet/internal/invalidation/rule"
 	"github.com/sublet/sublet/internal/invalidation/source"
 	"github.com/sublet/sublet/internal/retry"
 )
@@ -17,7 +18,7 @@ import (
 type consumer struct {
 	source source.Source
 	format format.Format
-	takes  func(eventType string) bool // whether a rule does
+	rules  *rule.Set
 	status *sourceStatus
 	logger *slog.Logger
 
@@ -62,7 +63,7 @@ func (f *consumer) consume(ctx context.Context) {
 		began := time.Now()
 		var worked atomic.Bool
 		err := f.source.Consume(ctx, func(events []source.Event) error {
-			err := f.take(ctx, f.format.Decode(events, f.takes))
+			err := f.take(ctx, f.format.Decode(events, f.rules))
 			if err == nil {
 				worked.Store(true)
 			}

@@ -1,14 +1,17 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
-	"errors"
+	"encoding/json"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
 	"github.com/sublet/sublet/internal/invalidation/event"
+	"github.com/sublet/sublet/internal/invalidation/format"
 	"github.com/sublet/sublet/internal/invalidation/rule"
 	"github.com/sublet/sublet/internal/invalidation/source"
 	"github.com/sublet/sublet/internal/namespace/keyspace"
@@ -20,12 +23,14 @@ import (
 
 // In format 1 an app's dead letters are a stream in its own namespace, with the
 // fields source, event, type, data, reason and unreadable, beside a count of their bytes.
+// If a type and data were not all that was sent, the field message holds a Message.
 const (
 	lettersKey = keyspace.DeadLetters + "{1}" // The tag keeps both in one slot of a spread app.
 	bytesKey   = lettersKey + ":bytes"
 
 	maxLetters      = 10_000
 	maxLetterBytes  = 16 << 20
+	maxMessageBytes = 4 << 20
 	unreadableBytes = 4 << 10 // kept of an event that no replay could apply
 )
 
@@ -41,12 +46,76 @@ type DeadLetter struct {
 	Type   string    `json:"type"`
 	Data   string    `json:"data"`
 	Reason string    `json:"reason"`
-	// Unreadable means that Data is not the whole event, so no replay can apply it.
+	// Message, if there is one, is what a replay decodes. Type and Data are then only its part that failed.
+	Message *Message `json:"message,omitempty"`
+	// Unreadable means that the letter is not the whole event, so no replay can apply it.
 	Unreadable bool `json:"unreadable,omitempty"`
+
+	raw *source.Message // what Message is made of, until the letter is stored
 }
 
 func newDeadLetter(label string, e *source.Event, reason string) DeadLetter {
-	return DeadLetter{Source: label, Event: e.ID, Type: e.Type, Data: string(e.Data), Reason: reason, Unreadable: e.Flaw != ""}
+	return DeadLetter{
+		Source: label, Event: e.ID, Type: e.Type, Data: string(e.Data), Reason: advised(e, reason),
+		Unreadable: e.Flaw != "" && e.Raw == nil, raw: e.Raw,
+	}
+}
+
+func advised(e *source.Event, reason string) string {
+	if e.Advice == "" {
+		return reason
+	}
+	return reason + "; " + e.Advice
+}
+
+// fields returns the values to store, in the script's order.
+func (l DeadLetter) fields() []string {
+	message, unreadable := "", ""
+	oversized := len(l.Data) > event.MaxData || len(l.Type) > event.MaxType
+	if l.raw != nil {
+		m := messageOf(l.raw)
+		text, _ := json.Marshal(m)
+		if len(text) <= maxMessageBytes {
+			message = string(text)
+		} else {
+			l.Data, l.Unreadable = cmp.Or(l.Data, m.text()), true
+		}
+	}
+	if l.Unreadable || (oversized && message == "") {
+		unreadable = "1"
+	}
+	if l.Unreadable || oversized {
+		l.Type = units.Head(l.Type, event.MaxType)
+		l.Data = units.Head(l.Data, unreadableBytes)
+	}
+	return []string{l.Source, l.Event, l.Type, l.Data, units.Head(l.Reason, 512), unreadable, message}
+}
+
+// decode returns the letter's events, were its source of some format.
+func (l DeadLetter) decode(f format.Format, rules *rule.Set) []source.Event {
+	e := source.Event{ID: l.ID, Type: l.Type, Data: []byte(l.Data)}
+	if l.Message != nil {
+		e = source.Event{ID: l.ID, Raw: l.Message.raw()}
+	}
+	if l.Unreadable {
+		e.Flaw = l.Reason
+	}
+	return f.Decode([]source.Event{e}, rules)
+}
+
+// concerns tries every format, since the letter may wait for the right one.
+func (l DeadLetter) concerns(rules *rule.Set, tenant string) bool {
+	if l.Message == nil {
+		return rules.Concerns(tenant, l.Data)
+	}
+	for _, f := range format.Named() {
+		for _, e := range l.decode(f, rules) {
+			if e.Flaw == "" && rules.Concerns(tenant, string(e.Data)) {
+				return true
+			}
+		}
+	}
+	return rules.Concerns(tenant, l.Data)
 }
 
 func lettersCommand(words ...string) []string {
@@ -55,17 +124,16 @@ func lettersCommand(words ...string) []string {
 
 // storeDeadLetters returns how many older ones made way.
 func storeDeadLetters(conn *client.Conn, letters []DeadLetter) (dropped int, err error) {
+	// One letter serves all the events of a message.
+	letters = slices.CompactFunc(letters, func(a, b DeadLetter) bool { return a.raw != nil && a.raw == b.raw })
 	for len(letters) > 0 && err == nil {
 		command := lettersCommand("add", strconv.Itoa(maxLetters), strconv.Itoa(maxLetterBytes))
 		for size := 0; len(letters) > 0 && size < flushBytes; letters = letters[1:] {
-			l, unreadable := letters[0], ""
-			if l.Unreadable || len(l.Data) > event.MaxData || len(l.Type) > event.MaxType {
-				l.Type = units.Head(l.Type, event.MaxType)
-				l.Data = units.Head(l.Data, unreadableBytes)
-				unreadable = "1"
+			for _, field := range letters[0].fields() {
+				command = append(command, field)
+				size += len(field)
 			}
-			command = append(command, l.Source, l.Event, l.Type, l.Data, units.Head(l.Reason, 512), unreadable)
-			size += len(l.Data) + 1024
+			size += 1024
 		}
 		var reply resp.Value
 		reply, err = conn.Call(command...)
@@ -90,6 +158,13 @@ func DeadLetters(conn *client.Conn, visit func([]DeadLetter) error) error {
 				ID: id, Time: client.ParseStreamID(id).Time().UTC(), Source: text("source"), Event: text("event"),
 				Type: text("type"), Data: text("data"), Reason: text("reason"), Unreadable: text("unreadable") != "",
 			}
+			if l := &letters[i]; text("message") != "" {
+				l.Message = parseMessage(text("message"))
+				l.Unreadable = l.Message == nil
+				if l.Message != nil && l.Data == "" {
+					l.Data = l.Message.text()
+				}
+			}
 			from = "(" + id
 		}
 		if err := visit(letters); err != nil {
@@ -109,7 +184,7 @@ func DropTenant(conn *client.Conn, rules *rule.Set, tenant string) error {
 	return DeadLetters(conn, func(letters []DeadLetter) error {
 		var ids []string
 		for _, l := range letters {
-			if rules.Concerns(tenant, l.Data) {
+			if l.concerns(rules, tenant) {
 				ids = append(ids, l.ID)
 			}
 		}
@@ -145,39 +220,47 @@ func Choose(conn *client.Conn, ids []string, visit func([]DeadLetter) error) err
 	return err
 }
 
-// Replay applies the letters that Choose finds, by today's rules. It removes those
+// Replay applies the letters that Choose finds, by today's formats and rules. It removes those
 // that now work, and returns the others with today's reasons.
-func Replay(ctx context.Context, open operator.Opener, app keyspace.Name, rules *rule.Set, ids []string) (applied int, failed []DeadLetter, err error) {
+func Replay(ctx context.Context, open operator.Opener, app keyspace.Name, settings *Settings, ids []string) (applied int, failed []DeadLetter, err error) {
 	conn, err := open(ctx, app)
 	if err != nil {
 		return 0, nil, err
 	}
 	defer conn.Close()
-	a := applier{app: app, rules: rules, conn: conn}
+	a := applier{app: app, rules: &settings.Rules, conn: conn}
 	err = Choose(conn, ids, func(letters []DeadLetter) error {
-		events := make([]source.Event, len(letters))
-		for i, l := range letters {
-			events[i] = (source.Event{Type: l.Type, Data: []byte(l.Data)})
-			if l.Unreadable {
-				events[i].Flaw = l.Reason
-			}
+		var events []source.Event
+		for _, l := range letters {
+			f := settings.Formats[slices.Index(settings.Labels(), l.Source)]
+			events = append(events, l.decode(f, &settings.Rules)...)
 		}
 		outcomes, err := a.apply(ctx, events)
-		var done []string
+		if err != nil {
+			return err
+		}
+		reasons := map[string]string{} // by the letter's id
 		for i, o := range outcomes {
-			if o.flaw == "" && !o.matched {
-				o.flaw = "no rule takes its type"
-			}
-			letters[i].Reason = o.flaw
-			if o.flaw != "" {
-				failed = append(failed, letters[i])
-			} else {
-				done = append(done, letters[i].ID)
+			e := &events[i]
+			switch {
+			case o.flaw != "":
+				reasons[e.ID] = advised(e, o.flaw)
+			case !o.matched && reasons[e.ID] == "":
+				reasons[e.ID] = "no rule takes its type"
 			}
 		}
-		n, dropErr := Drop(conn, done)
+		var done []string
+		for _, l := range letters {
+			l.Reason = reasons[l.ID]
+			if l.Reason != "" {
+				failed = append(failed, l)
+			} else {
+				done = append(done, l.ID)
+			}
+		}
+		n, err := Drop(conn, done)
 		applied += n
-		return errors.Join(err, dropErr)
+		return err
 	})
 	return applied, failed, err
 }

@@ -1,6 +1,6 @@
 #!lua flags=allow-oom
 -- KEYS: the letters, and the count of their bytes. ARGV is "drop" and ids, or else
--- "add", the most letters, the most bytes, and six fields for each letter. It
+-- "add", the most letters, the most bytes, and seven fields for each letter. It
 -- answers with the number removed. It runs on a full server too, since a letter
 -- that could not be stored would hold up every event behind it.
 local bytes, removed = tonumber(redis.call('get', KEYS[2])) or 0, 0
@@ -18,8 +18,9 @@ if redis.call('xlen', KEYS[1]) == 0 then bytes = 0 end
 if ARGV[1] == 'drop' then
   for i = 2, #ARGV do remove(ARGV[i], ARGV[i]) end
 else
-  for i = 4, #ARGV, 6 do
+  for i = 4, #ARGV, 7 do
     local fields = {'source', ARGV[i], 'event', ARGV[i + 1], 'type', ARGV[i + 2], 'data', ARGV[i + 3], 'reason', ARGV[i + 4], 'unreadable', ARGV[i + 5]}
+    if ARGV[i + 6] ~= '' then fields[13], fields[14] = 'message', ARGV[i + 6] end
     redis.call('xadd', KEYS[1], '*', unpack(fields))
     bytes = bytes + size(fields)
   end

@@ -127,7 +127,7 @@ func (w *Worker) start(app keyspace.Name, settings Settings) *runningApp {
 		logger := w.options.Logger.With("app", app.String(), "source", label)
 		s := spec.Open(source.Env{App: app, Worker: w.name, Redis: w.options.Redis, Logger: logger})
 		f := &consumer{source: s, status: rec, logger: logger}
-		f.format, f.takes = settings.Formats[i], settings.Rules.Takes
+		f.format, f.rules = settings.Formats[i], &settings.Rules
 		for range source.MaxApplying {
 			f.idle = append(f.idle, &applier{app: app, rules: &settings.Rules, open: w.options.Redis, tally: r.tally, waiting: r.waiting, source: label})
 		}

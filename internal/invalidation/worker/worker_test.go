@@ -260,7 +260,7 @@ func TestDeadLettersBlockNothingAndReplay(t *testing.T) {
 			w.Fatalf("%.500v", letters)
 		}
 		mended := load(w.T, strings.ReplaceAll(settings, "{id}", "{number}")).Apps[0].Invalidation
-		applied, failed, err := worker.Replay(w.Context(), w.gateway.Operate, w.app, &mended.Rules, nil)
+		applied, failed, err := worker.Replay(w.Context(), w.gateway.Operate, w.app, &mended, nil)
 		w.must(err)
 		if applied != 1 || len(failed) != 2 || len(w.letters()) != 2 {
 			w.Fatalf("applied %d, and %d failed", applied, len(failed))

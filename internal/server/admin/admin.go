@@ -26,6 +26,7 @@ type Options struct {
 	Metrics    http.Handler
 	Reports    *report.Service
 	Invalidate Invalidator
+	Events     Events
 	Export     Exporter
 	Tenants    Tenants
 	Logger     *slog.Logger
@@ -38,6 +39,7 @@ func NewServer(opts Options) *http.Server {
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) { answerProbe(w, opts.Ready()) })
 	mux.Handle("GET /metrics", requireToken(opts.Tokens, opts.Metrics))
 	mux.Handle("POST /api/v1/invalidate", requireToken(opts.Tokens, opts.Invalidate))
+	mux.Handle("POST /api/v1/apps/{app}/events", opts.Events.handler(opts.Tokens))
 	mux.Handle("GET /api/v1/tenants/{login}/export", requireToken(opts.Tokens, opts.Export))
 	for path, read := range reportRoutes(opts.Reports) {
 		mux.Handle("GET "+path, requireToken(opts.Tokens, read))
@@ -69,9 +71,8 @@ func answerProbe(w http.ResponseWriter, problem error) {
 
 func requireToken(tokens func() []string, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		scheme, given, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 		accepted := tokens()
-		if place := placeAmong(given, accepted); place > 0 && strings.EqualFold(scheme, "Bearer") {
+		if place := placeAmong(r, accepted); place > 0 {
 			next.ServeHTTP(w, r.WithContext(audit.WithActor(r.Context(), audit.Actor{Token: place, From: r.RemoteAddr})))
 			return
 		}
@@ -84,8 +85,12 @@ func requireToken(tokens func() []string, next http.Handler) http.Handler {
 	})
 }
 
-// placeAmong counts from 1, and returns 0 for none. It takes a time that depends on no token.
-func placeAmong(given string, tokens []string) int {
+// placeAmong finds a request's token. It counts from 1, and returns 0 for none. It takes a time that depends on no token.
+func placeAmong(r *http.Request, tokens []string) int {
+	scheme, given, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		return 0
+	}
 	proof, place := sha256.Sum256([]byte(given)), 0
 	for i, token := range tokens {
 		want := sha256.Sum256([]byte(token))

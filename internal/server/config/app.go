@@ -22,6 +22,8 @@ type App struct {
 	Ephemeral bool
 	// Invalidation has no sources if the app has none.
 	Invalidation worker.Settings
+	// EventTokens may post this app's events, and nothing else.
+	EventTokens []string
 }
 
 func (c *Config) readApps(v value) error {

@@ -115,6 +115,7 @@ type overrideDescription struct {
 type invalidationDescription struct {
 	Sources []map[string]any  `json:"sources"`
 	Rules   []ruleDescription `json:"rules,omitempty"`
+	Token   bool              `json:"token,omitempty"`
 }
 
 type postgresDescription struct {
@@ -206,9 +207,13 @@ func (app *App) describe() appDescription {
 	if app.Invalidation.Sources == nil {
 		return d
 	}
-	d.Invalidation = new(invalidationDescription)
-	for _, spec := range app.Invalidation.Sources {
-		d.Invalidation.Sources = append(d.Invalidation.Sources, map[string]any{spec.Kind(): describeSource(spec)})
+	d.Invalidation = &invalidationDescription{Token: app.EventTokens != nil}
+	for i, spec := range app.Invalidation.Sources {
+		described := map[string]any{spec.Kind(): describeSource(spec)}
+		if f, named := app.Invalidation.Formats[i]; named {
+			described["format"] = f
+		}
+		d.Invalidation.Sources = append(d.Invalidation.Sources, described)
 	}
 	for _, r := range app.Invalidation.Rules.Rules {
 		d.Invalidation.Rules = append(d.Invalidation.Rules, describeRule(&r))

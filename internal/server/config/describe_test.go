@@ -25,8 +25,9 @@ apps:
     shield: [{match: "a:*"}]
     tenants: {secret: s3cret, key: "{tenant}:", plans: {free: {ops: 5}}, overrides: {acme: {password: s3cret}}}
     invalidation:
+      token: s3cret-events
       sources:
-        - stream: events
+        - {stream: events, format: debezium}
         - postgres: postgres://user:s3cret@db/shop?sslpassword=s3cret
         - nats: {url: "nats://s3cret@a, nats://user:s3cret@b", stream: shop}
         - kafka: {brokers: ["a:9092"], topics: [shop], sasl: {mechanism: plain, username: s3cret, password: s3cret}}
@@ -46,6 +47,7 @@ func TestEverySettingIsDescribedAndNoSecret(t *testing.T) {
 		// Secrets.
 		"Admin.Tokens", "Endpoint.Password", "Sentinel.Password", "App.Passwords", "Tenants.Secret", "Tenants.OtherSecrets", "User.Passwords",
 		"SASL.Username", "SASL.Password",
+		"App.EventTokens",
 		// These follow from other settings, or are not the file's.
 		"Config.Directory", "Config.Digests", "Endpoint.Name", "Endpoint.Network", "Address.Network", "Name.Tenant",
 		"App.Invalidates", "App.Streams", "Set.Tenanted", "Set.Spelling", "Set.Shared", "Set.AllowUnmatched", "Set.Streams", "Needs.Persistence",

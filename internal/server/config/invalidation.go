@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/sublet/sublet/internal/invalidation/event"
+	"github.com/sublet/sublet/internal/invalidation/format"
 	"github.com/sublet/sublet/internal/invalidation/rule"
 	"github.com/sublet/sublet/internal/invalidation/source"
 	"github.com/sublet/sublet/internal/invalidation/source/stream"
@@ -46,6 +47,7 @@ func (app *App) readInvalidation(v value) error {
 	}
 	err := v.fields(fields{
 		"sources": func(v value) error { return v.items(app.readSource) },
+		"token":   into(&app.EventTokens, value.passwords),
 		"rules":   func(v value) error { return v.items(app.readRule) },
 	})
 	if settings.Sources == nil {
@@ -58,6 +60,9 @@ func (app *App) readInvalidation(v value) error {
 	}
 	app.Invalidates, app.Streams = true, settings.Rules.Streams
 	settings.Rules.Spelling = app.Spelling()
+	if err == nil && app.EventTokens != nil && app.Streams == nil {
+		return v.errorf("`token` lets events be posted to the app's stream: add `- stream: events` to `sources`")
+	}
 	return err
 }
 
@@ -71,19 +76,36 @@ func (app *App) readSource(v value) error {
 			return err
 		}
 	}
+	kinds := slices.Sorted(maps.Keys(known))
+	var spelled format.Format
+	known["format"] = into(&spelled, value.format)
 	switch err := v.fields(known); {
 	case err != nil:
 		return err
 	case len(specs) != 1:
-		return v.errorf("each entry starts with a dash, and is one of %s", strings.Join(slices.Sorted(maps.Keys(known)), ", "))
+		return v.errorf("each entry starts with a dash, and is one of %s", strings.Join(kinds, ", "))
 	case slices.ContainsFunc(app.Invalidation.Sources, func(other source.Spec) bool { return reflect.DeepEqual(other, specs[0]) }):
 		return v.errorf("lists the same source twice")
 	}
 	if s, ok := specs[0].(stream.Spec); ok && app.Spelling().Lead() != "" && strings.HasPrefix(s.Key, app.Spelling().Lead()) {
 		return v.children()["stream"].errorf(ownStream)
 	}
+	if spelled != format.Native {
+		if app.Invalidation.Formats == nil {
+			app.Invalidation.Formats = map[int]format.Format{}
+		}
+		app.Invalidation.Formats[len(app.Invalidation.Sources)] = spelled
+	}
 	app.Invalidation.Sources = append(app.Invalidation.Sources, specs[0])
 	return nil
+}
+
+func (v value) format() (format.Format, error) {
+	name, err := v.text()
+	if err == nil && !slices.Contains(format.Named(), format.Format(name)) {
+		err = v.errorf("must be debezium, maxwell or cloudevents; leave it out for sublet's own events")
+	}
+	return format.Format(name), err
 }
 
 const ownStream = "must be a key of the app itself, such as events: not a tenant's, and at most 256 bytes"

@@ -126,6 +126,7 @@ func (s *Service) readReasons(ctx context.Context, app string) ([]DeadReason, er
 }
 
 func printable(l worker.DeadLetter) worker.DeadLetter {
+	l.Message = nil
 	l.Data = units.Shorten(l.Data, exampleBytes)
 	for _, text := range []*string{&l.Source, &l.Event, &l.Type, &l.Data, &l.Reason} {
 		*text = units.Escape(*text)

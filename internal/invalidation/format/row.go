@@ -1,0 +1,80 @@
+package format
+
+import (
+	"bytes"
+	"fmt"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/sublet/sublet/internal/invalidation/event"
+	"github.com/sublet/sublet/internal/invalidation/outboxsql"
+)
+
+// A table is where a change happened.
+type table struct{ schema, name string }
+
+// An object is a JSON object that is being written.
+type object []byte
+
+// add takes the name and the value as JSON.
+func (o *object) add(name, value string) {
+	separator := byte(',')
+	if len(*o) == 0 {
+		separator = '{'
+	}
+	*o = append(*o, separator)
+	*o = append(*o, name...)
+	*o = append(*o, ':')
+	*o = append(*o, value...)
+}
+
+func (o *object) close() []byte {
+	if len(*o) == 0 {
+		return []byte("{}")
+	}
+	return append(*o, '}')
+}
+
+func quote(text string) string { return string(gjson.AppendJSONString(nil, text)) }
+
+// data returns a row as an outbox trigger would, or nil if there is none. spell gives
+// a column's value as JSON, or "" to leave it out.
+func (t table) data(row gjson.Result, spell func(column string, value gjson.Result) string) []byte {
+	if !row.IsObject() {
+		return nil
+	}
+	o := make(object, 0, min(len(row.Raw), event.MaxData)+64)
+	huge := len(row.Raw) > event.MaxData/2
+	row.ForEach(func(column, value gjson.Result) bool {
+		if text := spell(column.Str, value); text != "" && (!huge || len(text) <= outboxsql.MaxValue) {
+			o.add(column.Raw, text)
+		}
+		return true
+	})
+	return t.sign(o)
+}
+
+func (t table) sign(o object) []byte {
+	o.add(`"_schema"`, quote(t.schema))
+	o.add(`"_table"`, quote(t.name))
+	return o.close()
+}
+
+// changed emits the old row and the new, or one if they are the same. Either may be nil.
+func (d *decoder) changed(t table, before, after []byte, advice string) {
+	if before != nil {
+		d.emit(t.name+".changed", before).Advice = advice
+	}
+	if after != nil && !bytes.Equal(before, after) {
+		d.emit(t.name+".changed", after)
+	}
+}
+
+// truncated tells of rows that went unnamed. No rule for single rows can help, so someone must be told.
+func (d *decoder) truncated(t table) {
+	e := d.emit(t.name+".truncated", t.sign(nil))
+	if !d.isTaken(e.Type) {
+		e.Flaw = fmt.Sprintf("the table %s.%s was truncated, and the message names no rows: add a rule for %s and replay it, "+
+			"or delete what was cached with `sublet invalidate`", t.schema, t.name, e.Type)
+	}
+}
