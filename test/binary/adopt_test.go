@@ -67,7 +67,8 @@ func TestAdoptFromTheBackendItself(t *testing.T) {
 	e.main.servers[0].Do("CONFIG", "SET", "maxmemory", "2mb")
 	e.refuses("backend main has no room", "adopt", "prod.shop", "--from", e.main.url, "--prefix", "big:")
 	e.refuses("--from: ", "adopt", "prod.shop", "--from", "redis://:s3cret/word@host/3")
-	e.refuses("--db must be", "adopt", "prod.shop", "--from", e.main.url, "--db", "16")
+	e.refuses("--db must be", "adopt", "prod.shop", "--from", e.main.url, "--db", "256")
+	e.refuses("only 16 databases", "adopt", "prod.shop", "--from", e.main.url, "--db", "16")
 	e.refuses("DB index is out of range", "adopt", "prod.shop", "--from", e.main.url+"/99")
 }
 

@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/sublet/sublet/internal/redis/client"
+
 	"github.com/sublet/sublet/internal/namespace/keyspace"
 	"github.com/sublet/sublet/internal/redis/hashslot"
 	"github.com/sublet/sublet/test/harness/proctest"
@@ -174,11 +176,18 @@ func (m *Migration) Finish() {
 	for m.Step(100) {
 		continue
 	}
+	// The target takes an epoch above all that it knows. If the source's were no lower, gossip that is
+	// still on its way would take the slot back, and the target would delete the keys.
+	Eventually(m.c.t, "the target to know the source's epoch", func() bool {
+		return clusterInfo(m.To).Int("cluster_current_epoch") >= clusterInfo(m.From).Int("cluster_current_epoch")
+	})
 	m.setSlot(m.To, "NODE", m.To)
 	for _, node := range m.c.Primaries() {
 		m.setSlot(node, "NODE", m.To)
 	}
 }
+
+func clusterInfo(node *Server) client.Info { return client.ParseInfo(node.Do("CLUSTER", "INFO").Text) }
 
 // Reshard migrates a slot to some other primary.
 func (c *Cluster) Reshard(slot int) {
