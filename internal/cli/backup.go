@@ -31,7 +31,7 @@ func backupCommand(configPath *string) *cobra.Command {
 		Short: "Save an app or a tenant to a file",
 		Long: "Save an app or a tenant to a file, while it is in use: all databases, TTLs, stream groups, scripts\n" +
 			"and functions. The file gets its name only once it is whole. Keys are read one after another, so\n" +
-			"under writes it is not a picture of one moment.",
+			"under writes it is not a picture of one moment. It replaces only an empty file, or a backup of the same login.",
 		Example: "  sublet backup prod.billing.acme -o acme.backup\n  sublet backup prod.billing -o - | gzip > billing.backup.gz",
 		Args:    arity(1, 1),
 	}
@@ -60,12 +60,15 @@ func backupCommand(configPath *string) *cobra.Command {
 			if *path == pipeName {
 				return save(out)
 			}
-			return backupfile.Save(*path, save)
+			return backupfile.Save(*path, migrate.BackupOf(name), save)
 		})
-		switch {
-		case err != nil:
+		if err != nil {
 			return fmt.Errorf("no backup was made: %w", err)
-		case *asJSON:
+		}
+		if report.Keys == 0 {
+			fmt.Fprintf(cmd.ErrOrStderr(), "warning: the backup has no keys, since %s has none: check the login's spelling\n", name)
+		}
+		if *asJSON {
 			return printJSON(cmd, report)
 		}
 		return printLine(cmd, "Saved %s from %s.", describeInventory(report.Inventory), name)

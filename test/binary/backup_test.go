@@ -8,6 +8,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/sublet/sublet/test/harness/redistest"
@@ -171,4 +172,54 @@ func TestExportATenant(t *testing.T) {
 	e.write("export", strings.TrimSpace(answer[3:])+"\n")
 	e.output("restore", "prod.clone", "export")
 	p.as("clone").Want("GET k", `"mine"`)
+}
+
+func TestBackupOfAFullBackendThatEvicts(t *testing.T) {
+	t.Parallel()
+	main := plain(t, "--maxmemory", "4mb", "--maxmemory-policy", "volatile-lru")
+	fill := func(prefix string) {
+		all(t, redistest.Dial(t, main.servers[0].Addr), numbered(4000, "SET "+prefix+"# "+strings.Repeat("x", 1000)+" EX 5000")...)
+	}
+	main.stock(0, "prod:auth:k", 300, 1000) // With no TTL, these stay.
+	fill("outside:")
+	main.upsetAt(t, "prod:auth:k150", 1, func() { fill("later:") })
+	e := backupEstate(t, main, plain(t))
+	contains(t, e.output("backup", "prod.auth", "-o", "b"), "Saved 300 keys")
+	contains(t, e.output("copy", "prod.auth", "prod.clone"), "Copied 300 keys")
+	contains(t, e.output("copy", "prod.auth", "--to", plain(t).url), "Copied 300 keys")
+}
+
+func TestBackupHasNoPartOfAKeyThatGoesMeanwhile(t *testing.T) {
+	t.Parallel()
+	for read, write := range map[string]string{"HSCAN": "HSET prod:auth:k # ", "LRANGE": "RPUSH prod:auth:k ", "XRANGE": "XADD prod:auth:k * f "} {
+		main := plain(t)
+		all(t, redistest.Dial(t, main.servers[0].Addr), numbered(600, write+strings.Repeat("x", 1000))...)
+		main.upsetAt(t, read, 2, func() { main.do("DEL", "prod:auth:k") })
+		contains(t, oneServer(t, main, authAlone).output("backup", "prod.auth", "-o", "b"), "Saved 0 keys")
+	}
+}
+
+func TestBackupReplacesOnlyItsOwnKind(t *testing.T) {
+	t.Parallel()
+	e := backupEstate(t, plain(t), plain(t))
+	e.main.do("SET", "prod:billing:t:acme:k", "v")
+	e.write("b", "")
+	e.output("backup", "prod.billing.acme", "-o", "b")
+	e.output("backup", "prod.billing.acme", "-o", "b")
+	saved, config := e.read("b"), e.read("sublet.yaml")
+	e.must(syscall.Mkfifo(e.path("fifo"), 0o600))
+	e.must(os.Mkdir(e.path("folder"), 0o700))
+	e.must(os.Symlink("sublet.yaml", e.path("link")))
+	for path, cause := range map[string]string{
+		"b": "is a backup of prod.billing.acme,", "sublet.yaml": "is not a backup", "link": "is not a backup", "fifo": "not a regular file", "folder": "is a directory",
+	} {
+		e.refuses(cause, "backup", "prod.billing.acmee", "-o", path)
+	}
+	equal(t, e.read("b"), saved)
+	equal(t, e.read("sublet.yaml"), config)
+	info, err := os.Lstat(e.path("fifo"))
+	e.must(err)
+	equal(t, info.Mode().Type(), os.ModeNamedPipe)
+	_, warning := e.run(0, "backup", "prod.billing.acmee", "-o", "new")
+	contains(t, warning, "the backup has no keys")
 }

@@ -1,6 +1,7 @@
 package backupfile
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -8,18 +9,14 @@ import (
 	"path/filepath"
 )
 
-// Save gives path what write writes, with mode 0600. The name appears, or changes its contents,
-// only once all is on the disk. A device or a named pipe is just written to.
-func Save(path string, write func(io.Writer) error) error {
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		file, err := os.OpenFile(path, os.O_WRONLY, 0)
-		if err != nil {
-			return err
-		}
-		return errors.Join(write(file), file.Close())
-	}
+// Save gives path what write writes, with mode 0600. The name appears, or changes its contents, only once
+// all is on the disk. It replaces only an empty file, or a backup whose first record mayReplace accepts.
+func Save(path string, mayReplace func(first []string) error, write func(io.Writer) error) error {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target
+	}
+	if err := checkReplaceable(path, mayReplace); err != nil {
+		return err
 	}
 	file, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*.partial")
 	if err != nil {
@@ -33,6 +30,9 @@ func Save(path string, write func(io.Writer) error) error {
 	if err := errors.Join(err, file.Close()); err != nil {
 		return err
 	}
+	if err := checkReplaceable(path, mayReplace); err != nil { // Writing may have taken long.
+		return err
+	}
 	if err := os.Rename(file.Name(), path); err != nil {
 		return err
 	}
@@ -42,6 +42,55 @@ func Save(path string, write func(io.Writer) error) error {
 	}
 	_ = dir.Sync() // Some file systems cannot.
 	return dir.Close()
+}
+
+func checkReplaceable(path string, mayReplace func(first []string) error) error {
+	info, err := os.Lstat(path)
+	switch {
+	case errors.Is(err, os.ErrNotExist):
+		return nil
+	case err != nil:
+		return err
+	case info.IsDir():
+		return fmt.Errorf("%s is a directory: name a file in it", path)
+	case !info.Mode().IsRegular():
+		return fmt.Errorf("%s is not a regular file: for a pipe or a device, use -o - and redirect that", path)
+	case info.Size() == 0:
+		return nil
+	}
+	first, err := firstRecord(path)
+	if err == nil {
+		err = mayReplace(first)
+	}
+	if err != nil {
+		return fmt.Errorf("%s exists, and %w: choose another name, or delete it first", path, err)
+	}
+	return nil
+}
+
+// firstRecord does not check the rest, so that a damaged backup can be replaced by a good one.
+func firstRecord(path string) ([]string, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot be read (%w)", err)
+	}
+	defer file.Close() //nolint:errcheck // It was only read.
+	start, err := io.ReadAll(io.LimitReader(file, bufferSize))
+	if err != nil {
+		return nil, fmt.Errorf("cannot be read (%w)", err)
+	}
+	var first []string
+	if bytes.HasPrefix(start, []byte(firstLine)) {
+		r := Reader{bytes.NewReader(start), int64(len(start) - len(firstLine))}
+		_ = r.Each(func(words []string) error { // With any other error, there is no record.
+			first = words
+			return io.EOF
+		})
+	}
+	if first == nil {
+		return nil, errors.New("is not a backup that this sublet can read")
+	}
+	return first, nil
 }
 
 // Open checks the backup at path, and gives it to use.

@@ -45,12 +45,13 @@ type saver struct {
 // What it has written before an error is no backup.
 func (n *Namespace) Backup(ctx context.Context, to io.Writer) (saved Inventory, err error) {
 	guard := newMemoryGuard()
+	guard.onlyReads = true
 	holdings, err := n.holdings(guard)
 	if err != nil {
 		return saved, err
 	}
 	before, err := n.whereabouts(holdings)
-	if err := cmp.Or(err, guard.begin(workingRoom)); err != nil {
+	if err := cmp.Or(err, guard.read()); err != nil {
 		return saved, err
 	}
 	out, spelling := backupfile.NewWriter(to), ""
@@ -106,7 +107,7 @@ func (s *saver) saveKeys() error {
 			return isDraft(s.n.policy.Spelling(), name)
 		}))
 	})
-	for step := range slices.Chunk(clocks, keysPerStep) {
+	for step := range slices.Chunk(clocks, s.from.guard.keysPerStep()) {
 		if err == nil {
 			err = s.save(step)
 		}
@@ -191,6 +192,16 @@ func (s *saver) tail(it *keyInfo) error {
 	return s.out.Write(recordEnd)
 }
 
+// endPieces ends a key that took several reads. One that was deleted or evicted between them only seems to have ended.
+func (s *saver) endPieces(it *keyInfo) error {
+	absent, err := s.from.absent([]*keyInfo{it})
+	if err != nil {
+		return err
+	}
+	it.replaced = it.replaced || len(absent) > 0 || it.gone()
+	return s.tail(it)
+}
+
 func (p *page) timed() bool {
 	return slices.ContainsFunc(p.deadlines, func(deadline int64) bool { return deadline != 0 })
 }
@@ -241,7 +252,7 @@ func (s *saver) saveLarge(it *keyInfo) error {
 	if err != nil {
 		return err
 	}
-	return s.tail(it)
+	return s.endPieces(it)
 }
 
 // saveDump is for what no other command can read.
@@ -296,7 +307,7 @@ func (s *saver) saveStream(it *keyInfo) error {
 		return err
 	}
 	it.replaced = it.replaced || count > st.length
-	return s.tail(it)
+	return s.endPieces(it)
 }
 
 // saveCode follows saveKeys, which finds the records of scripts.

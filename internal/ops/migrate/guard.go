@@ -137,6 +137,9 @@ func doubling(entries, more int64) (bytes int64) {
 // A nil one watches nothing.
 type memoryGuard struct {
 	servers []*serverMemory
+	// onlyReads means that it just keeps the steps small. The job is then a client like any other,
+	// which a full server serves, and to which an evicted key is a deleted one.
+	onlyReads bool
 	// renames means that nothing is copied, so that only a server which evicts needs room.
 	renames bool
 	// unspent is what the script that renames takes when it first runs, with its commands.
@@ -183,7 +186,7 @@ func (w *memoryGuard) read() error {
 			return err
 		}
 		run := g.fields["run_id"] + g.address
-		if before, seen := w.evicted[run]; seen && g.Evicted > before {
+		if before, seen := w.evicted[run]; seen && g.Evicted > before && !w.onlyReads {
 			return noRoom("%s has evicted %s on %s meanwhile: raise its maxmemory of %s, or stop what else fills it",
 				g.label, units.Count(int(g.Evicted-before), "key"), g.address, units.Bytes(g.MaxMemory))
 		}
@@ -235,6 +238,12 @@ func (w *memoryGuard) keysPerStep() int { return int(min(w.step()/128, keysPerSt
 func (w *memoryGuard) admit(d demand) error {
 	if w == nil || d == (demand{}) {
 		return nil
+	}
+	if w.onlyReads {
+		if time.Since(w.readAt) < readEvery {
+			return nil
+		}
+		return w.read()
 	}
 	if w.rechecking && w.meanwhile != nil {
 		if err := w.meanwhile(); err != nil {

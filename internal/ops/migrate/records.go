@@ -46,6 +46,21 @@ type Origin struct {
 	spelling *keyspace.Spelling
 }
 
+// BackupOf returns a check that a backup's first record names a login.
+func BackupOf(login keyspace.Name) func(first []string) error {
+	return func(first []string) error {
+		d := &decoder{origin: new(Origin)}
+		d.header(first)
+		switch {
+		case d.bad:
+			return backupfile.ErrDamaged
+		case d.origin.Login != login:
+			return fmt.Errorf("is a backup of %s, not of %s", d.origin.Login, login)
+		}
+		return nil
+	}
+}
+
 // A savedKey is a key in a backup, as far as that has been read. Its name is as its
 // tenant sees it, and its targetKey is for whoever reads it to set.
 type savedKey struct {

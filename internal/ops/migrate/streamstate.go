@@ -68,6 +68,7 @@ func (s *endpoint) readStream(name string, checkpoint func() error) (*stream, er
 	var unfinished []func()
 	var askPending func(groupName string, from client.StreamID)
 	askPending = func(groupName string, from client.StreamID) {
+		count := s.guard.keysPerStep()
 		ask(func(reply resp.Value) {
 			for _, e := range reply.Elems {
 				from = idOf(e)
@@ -76,10 +77,10 @@ func (s *endpoint) readStream(name string, checkpoint func() error) (*stream, er
 					st.special = "entries that XNACK has released"
 				}
 			}
-			if len(reply.Elems) == pageElements && from.Next() != (client.StreamID{}) {
+			if len(reply.Elems) == count && from.Next() != (client.StreamID{}) {
 				unfinished = append(unfinished, func() { askPending(groupName, from.Next()) })
 			}
-		}, "XPENDING", name, groupName, from.String(), "+", strconv.Itoa(pageElements))
+		}, "XPENDING", name, groupName, from.String(), "+", strconv.Itoa(count))
 	}
 	ask(func(reply resp.Value) {
 		for _, e := range reply.Elems {
