@@ -39,6 +39,8 @@ func Main(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
+	root.InitDefaultCompletionCmd() // It is a group too.
+	refuseUnknownCommands(root)
 	if err := root.ExecuteContext(ctx); err != nil {
 		fmt.Fprintln(stderr, "sublet:", term.Printable(err.Error()))
 		if errors.As(err, new(findingsError)) {
@@ -47,6 +49,31 @@ func Main(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		return 1
 	}
 	return 0
+}
+
+// refuseUnknownCommands makes each group under parent fail on a word that is none of its commands, where cobra
+// would print help and succeed. A group's Annotations say what to run in place of the words that people try.
+func refuseUnknownCommands(parent *cobra.Command) {
+	for _, group := range parent.Commands() {
+		if !group.HasSubCommands() {
+			continue
+		}
+		refuseUnknownCommands(group)
+		group.Args = cobra.ArbitraryArgs
+		group.RunE = func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return cmd.Help()
+			}
+			if instead := cmd.Annotations[args[0]]; instead != "" {
+				return fmt.Errorf("unknown command %q; use `%s %s`", args[0], cmd.CommandPath(), instead)
+			}
+			var names []string
+			for _, sub := range cmd.Commands() {
+				names = append(names, sub.Name())
+			}
+			return fmt.Errorf("unknown command; `%s` has %s", cmd.CommandPath(), strings.Join(names, ", "))
+		}
+	}
 }
 
 // arity accepts from low to high arguments. Its error shows the usage rather than

@@ -20,6 +20,7 @@ import (
 
 func tenantCommand(configPath *string) *cobra.Command {
 	cmd := &cobra.Command{Use: "tenant", Short: "Give tenants plans and limits, suspend them, or erase them"}
+	cmd.Annotations = map[string]string{"suspend": "set LOGIN --suspend", "resume": "set LOGIN --resume", "delete": "erase LOGIN"}
 	cmd.AddCommand(tenantSetCommand(configPath), tenantShowCommand(configPath), tenantListCommand(configPath), tenantEraseCommand(configPath))
 	return cmd
 }
@@ -73,15 +74,14 @@ func tenantSetCommand(configPath *string) *cobra.Command {
 		if cmd.Flags().Changed("plan") {
 			request.Plan = plan
 		}
-		mode := tenants.OnlyWrite
 		if cmd.Flags().Changed("limits") {
 			request.Limits = []byte(cmp.Or(*limits, "{}"))
-			mode = tenants.OnlyRead // They may inherit from the plan that it has.
 		}
 		if *suspend || *resume {
 			request.Suspended = suspend
 		}
-		return withTenant(cmd, *configPath, args[0], mode, func(s *tenancy.Service, name keyspace.Name) error {
+		// It reads first: limits inherit from the plan, and the state that it prints may be only on a gateway's disk.
+		return withTenant(cmd, *configPath, args[0], tenants.OnlyRead, func(s *tenancy.Service, name keyspace.Name) error {
 			tenant, err := setTenant(cmd, s, name, request)
 			if err != nil {
 				return err

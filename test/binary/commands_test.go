@@ -159,3 +159,15 @@ func TestUsageErrors(t *testing.T) {
 	s.refuses("text or json", "serve", "--log-format", "xml")
 	s.refuses("debug, info, warn or error", "serve", "--log-level", "loud")
 }
+
+func TestAGroupRefusesAnUnknownCommand(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	for _, group := range []string{"tenant", "dead-letters", "outbox", "completion"} {
+		s.refuses("unknown command", group, "foo")
+		contains(t, s.output(group), "Available Commands")
+	}
+	for word, instead := range map[string]string{"suspend": "set LOGIN --suspend", "resume": "set LOGIN --resume", "delete": "erase LOGIN"} {
+		s.refuses("sublet tenant "+instead, "tenant", word, "prod.billing.acme")
+	}
+}

@@ -167,10 +167,10 @@ func TestASuspensionOutlivesItsRecord(t *testing.T) {
 	direct.Do("RESTORE", tenantsKey, "0", snapshot, "REPLACE")
 	awaitPutBack()
 
-	// With no gateway running, a change of plan does not know of the suspension.
+	// With no gateway running, only the disk knows of the suspension.
 	p.kill()
 	direct.Want("FLUSHALL", "+OK")
-	s.output("tenant", "set", "prod.billing.acme", "--plan", "free")
+	contains(t, s.output("tenant", "set", "prod.billing.acme", "--plan", "free"), "suspended")
 	p = s.serve()
 	contains(t, p.authAs("acme", password), "WRONGPASS")
 	p.awaitSetting(`"plan":"free","suspended":true`)
