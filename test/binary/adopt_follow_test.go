@@ -286,3 +286,13 @@ func TestAdoptShowsWhatItTakesAndLeaves(t *testing.T) {
 	lacks(t, e.output("adopt", "prod.auth", "--from", e.main.url, "--dry-run"), "ACL")
 	e.serve().as("auth").Want("FLUSHDB", "+OK")
 }
+
+func TestFollowRefusesToBeginWithNothing(t *testing.T) {
+	t.Parallel()
+	e := oneServer(t, plain(t), authAlone)
+	e.main.stock(0, "shop_", 3, 1)
+	e.main.stock(2, "session:", 2, 1)
+	e.refuses(`the prefix "shop_" (3 keys), database 2 (2 keys)`, "adopt", "prod.auth", "--from", e.main.url, "--prefix", "shopp_", "--follow")
+	e.refuses("database 0 (3 keys), database 2 (2 keys)", "adopt", "prod.auth", "--from", e.main.url+"/3", "--follow")
+	e.follow("auth", e.main.url, "--prefix", "shop_").stop(0)
+}

@@ -55,6 +55,8 @@ func TestTheMovingInGuide(t *testing.T) {
 	s.must(err)
 	listeners := "sublet init --listen " + gateway + " --admin-listen 127.0.0.1:0 "
 	text := strings.NewReplacer("127.0.0.1:6379", address, "sublet init ", listeners, "sleep 1", "sleep 0.05").Replace(string(page))
+	// Another env's keys in each layout, and those of an app that has not moved in.
+	bystanders := []string{"staging:billing:t:acme:k", "staging:{billing}@3:k", "staging:billing:t:{acme}:shop_k", "forum:1"}
 	run, printed := s.shell(), ""
 	run(`deploy() { echo "$2"; }`)
 	for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(text, -1) {
@@ -67,6 +69,10 @@ func TestTheMovingInGuide(t *testing.T) {
 			}
 			printed += output
 			switch words := strings.Fields(command); {
+			case words[0] == "old()":
+				for _, key := range bystanders {
+					redis.do("SET", key, "v")
+				}
 			case words[0] == "deploy":
 				deploy(words[1], strings.TrimSpace(output))
 			case strings.HasPrefix(command, "sublet serve"):
@@ -87,6 +93,9 @@ func TestTheMovingInGuide(t *testing.T) {
 	}
 	redis.holds(t, 1, 0)
 	redis.holds(t, 2, 0)
-	equal(t, len(redis.keys("*")), len(redis.keys("prod:*"))+len(redis.keys("sublet:*")))
+	equal(t, len(redis.keys("shop_*"))+len(redis.keys("post:*")), 0)
+	for _, key := range bystanders {
+		equal(t, redis.do("GET", key).Text, "v")
+	}
 	equal(t, len(redis.keys("sublet:adopt:*")), 0)
 }

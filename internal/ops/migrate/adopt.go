@@ -99,6 +99,9 @@ type adopter struct {
 	rules  settings.Rules
 	guard  *memoryGuard
 
+	// sourceHasKeys means that a plan has found some to take, whether or not they are in place already.
+	sourceHasKeys bool
+
 	result   AdoptResult
 	manifest *manifest
 	// expected is what the source's figures said that the copied keys would take, and actual what they do.
@@ -123,6 +126,11 @@ func (n *Namespace) Adopt(ctx context.Context, adoption Adoption) (AdoptResult, 
 	planned, err := a.plan(ctx, false)
 	if err != nil {
 		return AdoptResult{}, err
+	}
+	if a.Follow && !a.sourceHasKeys {
+		if err := a.checkEmptySource(); err != nil {
+			return AdoptResult{}, err
+		}
 	}
 	if planned.Left, err = a.left(); err != nil {
 		return AdoptResult{}, err

@@ -64,6 +64,7 @@ func (s *assessment) assess(items []*keyInfo) error {
 		return err
 	}
 	for _, it := range items {
+		s.sourceHasKeys = true
 		if s.Prefix == "" {
 			s.prefixes.add(it.name)
 		}

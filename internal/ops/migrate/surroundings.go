@@ -2,6 +2,7 @@ package migrate
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -11,6 +12,7 @@ import (
 	"github.com/sublet/sublet/internal/ops/doctor"
 	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/glob"
+	"github.com/sublet/sublet/internal/telemetry/units"
 )
 
 const (
@@ -70,18 +72,57 @@ func (a *adopter) left() (left []DatabaseCount, err error) {
 			return left, err
 		}
 	}
+	left, err = a.otherDatabases()
+	return slices.DeleteFunc(left, func(c DatabaseCount) bool { return c.DB == 0 && a.home.is(a.sourceIDs) }), err
+}
+
+// otherDatabases returns those of the source that have keys, but for the adopted one.
+func (a *adopter) otherDatabases() (left []DatabaseCount, err error) {
 	infos, err := infoOf(a.source)
 	if err != nil {
 		return nil, err
 	}
 	for field := range infos[0] {
 		db, err := strconv.Atoi(strings.TrimPrefix(field, "db"))
-		if err == nil && db != a.SourceDB && (db != 0 || !a.home.is(a.sourceIDs)) {
+		if err == nil && db != a.SourceDB {
 			left = append(left, DatabaseCount{DB: db, Keys: int(infos[0].Part(field, "keys"))})
 		}
 	}
 	slices.SortFunc(left, func(a, b DatabaseCount) int { return a.DB - b.DB })
 	return left, nil
+}
+
+// checkEmptySource refuses to begin following nothing, which is most likely a typing mistake: the app would be
+// restarted without its keys. A run that carries on from another may have deletes to mirror.
+func (a *adopter) checkEmptySource() error {
+	header := recordsOf(a.name, a.DB, a.to.cluster).header()
+	begun, err := a.home.Call(header, "EXISTS", header)
+	if err != nil || begun.Int() > 0 {
+		return err
+	}
+	prefixes := prefixCounter{}
+	err = scanOnce(a.source, "*", a.guard, func(names []string) error {
+		for _, name := range slices.DeleteFunc(names, a.skips) {
+			prefixes.add(name)
+		}
+		return a.checkpoint()
+	})
+	if err != nil {
+		return err
+	}
+	databases, err := a.otherDatabases()
+	if err != nil {
+		return err
+	}
+	var places []string
+	for _, p := range prefixes.commonest() {
+		places = append(places, fmt.Sprintf("the prefix %q (%s)", p.Prefix, units.Count(p.Keys, "key")))
+	}
+	for _, d := range databases {
+		places = append(places, fmt.Sprintf("database %d (%s)", d.DB, units.Count(d.Keys, "key")))
+	}
+	return fmt.Errorf("there is no key to follow in %s. The source has %s. Check --from, --prefix and --exclude; an app that really has no keys there needs no adopt",
+		a.origin(), cmp.Or(strings.Join(places, ", "), "no app's keys at all"))
 }
 
 // leftOfNamespace counts the keys of a namespace at the source that lie outside the prefix.
