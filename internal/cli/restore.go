@@ -88,6 +88,7 @@ func copyCommand(configPath *string) *cobra.Command {
 		if j.cfg, source, err = loadLogin(*configPath, args[0]); err != nil {
 			return err
 		}
+		j.report.From = source.String()
 		if err := j.aim(source, args[1:], to); err != nil {
 			return err
 		}
@@ -112,6 +113,9 @@ func (j *restoreJob) aim(source keyspace.Name, logins []string, to *serverFlags)
 		j.report.To = endpoint.Address
 		return err
 	}
+	if strings.Contains(logins[0], "://") { // It may hold a password, so it is not shown.
+		return fmt.Errorf("a URL goes after --to: `sublet copy %s --to URL`", source)
+	}
 	if j.name, err = keyspace.Parse(logins[0]); err != nil {
 		return err
 	}
@@ -122,8 +126,37 @@ func (j *restoreJob) aim(source keyspace.Name, logins []string, to *serverFlags)
 	return to.checkUnused()
 }
 
-// run restores the backup that open gives to its argument.
+// run restores the backup that open gives to its argument, and reports. A refusal is audited too.
 func (j *restoreJob) run(open func(use func(*backupfile.Reader) error) error) error {
+	err := audited(j.cmd, j.cfg, audit.Entry{Action: j.cmd.Name(), Target: j.name.String(), Keys: &j.report.Keys}, func(entry *audit.Entry) error {
+		err := j.restore(open)
+		entry.Detail = j.auditDetail()
+		return err
+	})
+	switch {
+	case err != nil:
+		return err
+	case j.asJSON:
+		return printJSON(j.cmd, j.report)
+	}
+	return printLine(j.cmd, "%s", j.describe())
+}
+
+func (j *restoreJob) auditDetail() string {
+	var words []string
+	switch {
+	case j.Server != nil:
+		words = append(words, "to", j.report.To)
+	case j.report.From != "": // A file that is refused may not have said.
+		words = append(words, "from", j.report.From)
+	}
+	if j.Replace {
+		words = append(words, "replace")
+	}
+	return strings.Join(words, " ")
+}
+
+func (j *restoreJob) restore(open func(use func(*backupfile.Reader) error) error) error {
 	n, err := openNamespace(j.cmd.Context(), j.cfg, j.name)
 	if err != nil {
 		return err
@@ -156,15 +189,10 @@ func (j *restoreJob) run(open func(use func(*backupfile.Reader) error) error) er
 		defer restore.Close()
 		return j.carryOut(n, restore)
 	})
-	switch {
-	case err != nil && restore == nil:
+	if err != nil && restore == nil {
 		return fmt.Errorf("nothing was changed: %w", err)
-	case err != nil:
-		return err
-	case j.asJSON:
-		return printJSON(j.cmd, j.report)
 	}
-	return printLine(j.cmd, "%s", j.describe())
+	return err
 }
 
 func (j *restoreJob) carryOut(n *migrate.Namespace, restore *migrate.Restore) error {
@@ -177,20 +205,11 @@ func (j *restoreJob) carryOut(n *migrate.Namespace, restore *migrate.Restore) er
 			return err
 		}
 	}
-	entry := audit.Entry{Action: j.cmd.Name(), Target: j.name.String(), Detail: "from " + j.report.From, Keys: &j.report.Keys}
-	if j.Server != nil {
-		entry.Detail = "to " + j.report.To
-	}
-	if j.Replace {
-		entry.Detail += " replace"
-	}
-	return audited(j.cmd, j.cfg, entry, func(*audit.Entry) error {
-		return withProgress(j.cmd, n, plan.Keys, func(ctx context.Context) (err error) {
-			if j.report.Restored, err = restore.Write(ctx); err != nil {
-				return fmt.Errorf("the %s stopped after %s, and running it again with --replace finishes it: %w", j.cmd.Name(), units.Count(j.report.Keys, "key"), err)
-			}
-			return nil
-		})
+	return withProgress(j.cmd, n, plan.Keys, func(ctx context.Context) (err error) {
+		if j.report.Restored, err = restore.Write(ctx); err != nil {
+			return fmt.Errorf("the %s stopped after %s, and running it again with --replace finishes it: %w", j.cmd.Name(), units.Count(j.report.Keys, "key"), err)
+		}
+		return nil
 	})
 }
 

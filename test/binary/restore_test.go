@@ -41,6 +41,7 @@ func TestRestoreReplacesOnlyWhenTold(t *testing.T) {
 	later := c.Do("SCRIPT", "LOAD", "return 1").Text
 	changed := contents(c)
 	e.refuses("already has 2 keys of the same name", "restore", "prod.billing.acme", "b")
+	contains(t, e.read("audit.log"), `"action":"restore","target":"prod.billing.acme","keys":0,"result":"failed"`)
 	e.refuses("nothing was changed", "restore", "prod.billing.acme", "b", "--replace")
 	for _, damaged := range []string{"", piped[:len(piped)-1], piped[:len(piped)/2], piped + "x", strings.Replace(piped, "text", "next", 1), strings.Replace(piped, "backup 1", "backup 2", 1)} {
 		e.typing(damaged, 1, "restore", "prod.billing.acme", "-", "--replace", "--yes")
@@ -61,6 +62,7 @@ func TestRestoreReplacesOnlyWhenTold(t *testing.T) {
 	e.refuses("--replace", "copy", "prod.billing.acme", "--to", bare.url)
 	e.output("copy", "prod.billing.acme", "--to", bare.url, "--replace", "--yes")
 	equal(t, bare.do("MGET", "text", "unrelated").String(), `["v" "v"]`)
+	e.refuses("--to URL", "copy", "prod.billing.acme", "redis://:"+secret+"@"+bare.servers[0].Addr)
 	e.refuses("keys in common", "copy", "prod.billing", "prod.billing.acme")
 }
 
@@ -80,7 +82,9 @@ func TestRestoreStaysInItsNamespaceWhateverTheFileHolds(t *testing.T) {
 		{"billing.acme", tenant, "key,99999,,k,string,0,0,v", "database 99999"},
 		{"billing.acme", tenant, "key,0,,k,dump,0,0,junk", "only DUMP and RESTORE"},
 		{"billing.acme", app, "key,0,globex,k,string,0,0,v", "cannot go into one tenant"},
-		{"billing", tenant, "key,0,,t:globex:k,string,0,0,v", "would become a key of the tenant globex"},
+		{"billing", app, "key,0,,t:globex:k,string,0,0,v", "would become a key of the tenant globex"},
+		{"billing", tenant, "key,0,,k,string,0,0,v", "such as prod.billing.acme"},
+		{"billing", "backup,prod.auth,,", "key,0,,k,string,0,0,v", "no login could reach it"},
 		{"shop", app, "key,0,a_b,k,string,0,0,v", "the tenant a_b"},
 	} {
 		e.forge("b", c.header, good, c.record)
@@ -183,4 +187,17 @@ func TestBackupAndRestoreKilled(t *testing.T) {
 	}
 	e.output("restore", "prod.auth", "b", "--replace", "--yes")
 	sameContents(t, contents(c), saved)
+}
+
+func TestRestoreOneTenantFromItsAppsBackup(t *testing.T) {
+	t.Parallel()
+	e := backupEstate(t, plain(t), plain(t))
+	e.main.do("MSET", "prod:billing:t:acme:k", "saved", "prod:billing:t:globex:k", "saved")
+	e.output("backup", "prod.billing", "-o", "b")
+	e.main.do("MSET", "prod:billing:t:acme:k", "later", "prod:billing:t:globex:k", "later")
+	e.output("restore", "prod.shop", "b")
+	e.output("copy", "prod.shop.acme", "prod.billing.acme", "--replace", "--yes")
+	e.output("purge", "prod.shop", "--yes")
+	equal(t, e.main.do("MGET", "prod:billing:t:acme:k", "prod:billing:t:globex:k").String(), `["saved" "later"]`)
+	equal(t, len(e.big.keys("prod:*")), 0)
 }

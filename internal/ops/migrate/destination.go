@@ -92,9 +92,16 @@ func (d *namespaceDestination) nameOf(origin Origin, k *savedKey) (string, error
 		return d.policy.Spelling().Join(tenant, k.name), nil
 	}
 	// Only an app without tenants may hold keys that were always meant to be its tenants'.
-	if d.spansTenants() && (origin.spelling != nil || origin.Login.Tenant != "") {
+	if d.spansTenants() && origin.spelling != nil {
 		if other := d.Namespace.tenantOf(k.name); other != "" {
 			return "", unfit(&k.keyInfo, "it would become a key of the tenant %s, which it was not", other)
+		}
+	}
+	// An app's own backup comes back whole, even if the app has got tenants since.
+	if d.spansTenants() && origin.spelling == nil && origin.Login != d.name {
+		rules := d.policy.Rules(d.name)
+		if tenant, err := rules.Tenant([]byte(k.name)); err != nil && tenant == nil && !rules.Exempts([]byte(k.name)) {
+			return "", unfit(&k.keyInfo, "no login could reach it, since %v. For one tenant's keys, name %s.TENANT", err, d.name)
 		}
 	}
 	return origin.spelled(k), nil
@@ -105,7 +112,7 @@ func (d *namespaceDestination) tenantOf(tenant string) (string, error) {
 	case tenant == "":
 		return "", nil
 	case d.name.Tenant != "":
-		return "", errors.New("this is all of an app with its tenants, which cannot go into one tenant: name an app, or take one tenant alone")
+		return "", errors.New("this is all of an app with its tenants, which cannot go into one tenant: restore it into a scratch app, and `sublet copy` the tenant from there")
 	case !d.policy.Tenanted():
 		return "", nil
 	}

@@ -203,6 +203,10 @@ func (r *Restore) survey() error {
 		return r.checkpoint()
 	}})
 	r.Report(Progress{Measuring, r.plan.Keys})
+	// Its keys would be no tenant's, and --replace would delete every tenant's.
+	if tenant := r.origin.Login.Tenant; tenant != "" && r.Server == nil && r.spansTenants() {
+		return fmt.Errorf("%s is one tenant, and %s is a whole app with tenants: name a tenant, such as %[2]s.%s", r.origin.Login, r.name, tenant)
+	}
 	return err
 }
 
