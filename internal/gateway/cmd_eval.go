@@ -127,6 +127,9 @@ func (ns *namespace) scriptTerms(key termsKey) *lua.Terms {
 		return ns.policy.Denies(spec) || key.dialect.Foreign(spec) || (key.readOnly && writesInScript(spec)) ||
 			(spread && (spec.Name == "scan" || spec.Name == "keys"))
 	}, elsewhere).WithDatabases(ns.locations.Home.Pools.Info().Databases())
+	if key.readOnly {
+		terms = terms.ReadOnly()
+	}
 	if key.verdict != admission.Allow {
 		terms = terms.Full(key.verdict == admission.AllowShrinkOnly)
 	}

@@ -142,6 +142,7 @@ func TestAReadOnlyUserReadsWithWhatCouldWrite(t *testing.T) {
 		check := w.unchanged()
 		pipeline(t, reader, "PFCOUNT counted", ":3", "EVALSHA "+getter+" 1 k", `"v"`, "FCALL get 1 k", `"v"`, "SORT_RO list", `["1" "2"]`,
 			"EVALSHA "+setter+" 1 k", "-...", "FCALL set 1 k", "-...", "SORT_RO list STORE k", "-...", "KEYS k*", `["k"]`,
+			"EVAL return(redis.call('set','k','v')) 0", "-NOPERM this read-only user has no permissions to run the 'set' command...",
 			"SORT list", "-NOPERM User support~prod.auth has no permissions to run the 'sort' command: it is read-only; use SORT_RO",
 			"CACHE.GET entry", hit("v"), "CACHE.GET missing", `["load" "none"]`,
 			"MULTI", "+OK", "PFCOUNT counted", "+QUEUED", "EVALSHA "+getter+" 1 k", "+QUEUED", "EXEC", `[:3 "v"]`)

@@ -10,8 +10,10 @@ import (
 )
 
 const (
-	// Databases is the most databases that a namespace can have, and UsualDatabases the fewest.
-	Databases, UsualDatabases = 256, 16
+	// Databases is the most databases that a namespace can have.
+	Databases = 256
+	// UsualDatabases is how many a server has by default, and the fewest that a namespace has.
+	UsualDatabases = 16
 	// Reserved is the env under which the gateway keeps its own records.
 	Reserved = "sublet"
 	// LibraryContext holds the cache library's records, within a namespace. Every

@@ -111,6 +111,13 @@ func NewTerms(rules *settings.Rules, denies func(*command.Spec) bool, elsewhere 
 	return t
 }
 
+// ReadOnly returns the terms with a mark by which a refusal names the user as its cause. They must deny writes already.
+func (t *Terms) ReadOnly() *Terms {
+	marked := *t
+	marked.denied = " user:ro " + t.denied
+	return &marked
+}
+
 // WithDatabases returns the terms for a login that has so many databases.
 func (t *Terms) WithDatabases(n int) *Terms {
 	if n == keyspace.UsualDatabases {

@@ -34,7 +34,7 @@ local function general(run, ...)
   if syntax == 'n' then return run('multi') end
   local refusal = syntax == '-' and "the '" .. name .. "' command cannot be confined to a namespace from a script" or
       denied and string.find(denied, ' ' .. name .. ' ', 1, true) and
-      "this app has no permissions to run the '" .. name .. "' command"
+      (string.find(denied, ' user:ro ', 1, true) and 'this read-only user' or 'this app') .. " has no permissions to run the '" .. name .. "' command"
 
   -- When the namespace is full, denied also marks with ! what may add data, and with
   -- + the writes after which that is allowed again.
