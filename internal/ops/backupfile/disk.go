@@ -74,7 +74,7 @@ func firstRecord(path string) ([]string, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot be read (%w)", err)
 	}
-	defer file.Close() //nolint:errcheck // It was only read.
+	defer file.Close()
 	start, err := io.ReadAll(io.LimitReader(file, bufferSize))
 	if err != nil {
 		return nil, fmt.Errorf("cannot be read (%w)", err)
