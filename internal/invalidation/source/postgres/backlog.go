@@ -2,7 +2,6 @@ package postgres
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -56,22 +55,23 @@ func (o *outbox) checkChildren(batch *pgx.Batch) {
 		return
 	}
 	bare := outboxsql.Name{Table: o.Table.Table}
-	batch.Queue(childSQL, outboxsql.RowTrigger(o.Table), outboxsql.RowTrigger(bare)).QueryRow(func(row pgx.Row) error {
+	batch.Queue(childSQL, outboxsql.RowTrigger(o.Table), outboxsql.RowTrigger(bare)).Query(func(rows pgx.Rows) error {
 		var child, parent string
-		err := row.Scan(&child, &parent)
-		o.checkedAt = time.Now()
-		if errors.Is(err, pgx.ErrNoRows) {
-			o.unwatched = nil
+		var found error
+		_, err := pgx.ForEachRow(rows, []any{&child, &parent}, func() error {
+			found = fmt.Errorf("the table %s inherits from %s, and emits no events: run the output of `sublet outbox sql` for the parent again", child, parent)
 			return nil
+		})
+		if err == nil {
+			o.noteUnwatched(found)
 		}
-		if err != nil {
-			return err
-		}
-		known := o.unwatched != nil
-		o.unwatched = fmt.Errorf("the table %s inherits from %s, and emits no events: run the output of `sublet outbox sql` for the parent again", child, parent)
-		if !known {
-			o.logger.Warn("changes are being missed", "error", o.unwatched)
-		}
-		return nil
+		return err
 	})
+}
+
+func (o *outbox) noteUnwatched(found error) {
+	if found != nil && o.unwatched == nil {
+		o.logger.Warn("changes are being missed", "error", found)
+	}
+	o.unwatched, o.checkedAt = found, time.Now()
 }
