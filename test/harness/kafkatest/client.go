@@ -63,6 +63,16 @@ func (c *Client) DeleteTopic(name string) {
 	c.PurgeTopicsFromClient(name)
 }
 
+// Discard drops the messages before an offset of a topic's first partition, as retention would.
+func (c *Client) Discard(topic string, before int64) {
+	c.t.Helper()
+	request := kmsg.NewPtrDeleteRecordsRequest()
+	request.Topics = []kmsg.DeleteRecordsRequestTopic{{Topic: topic, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Offset: before}}}}
+	reply, err := request.RequestWith(c.t.Context(), c)
+	proctest.Must(c.t, err)
+	proctest.Must(c.t, kerr.ErrorForCode(reply.Topics[0].Partitions[0].ErrorCode))
+}
+
 // HasTopic reports whether a topic exists.
 func (c *Client) HasTopic(name string) bool {
 	c.t.Helper()

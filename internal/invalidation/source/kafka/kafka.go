@@ -4,6 +4,7 @@ package kafka
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -113,6 +114,8 @@ func (c *cluster) explain(err error) error {
 		return fmt.Errorf("%w; have the producer write batches of under %d MiB, and move the offset of the group %s past this one", err, maxBatchBytes>>20, c.Group)
 	case strings.Contains(err.Error(), "tls alert"): // The library has no type for it.
 		return errors.New("the Kafka broker expects TLS at this port; add `tls` to this source")
+	case errors.Is(err, context.DeadlineExceeded):
+		return fmt.Errorf("the Kafka cluster at %s did not answer in time: %w", strings.Join(c.Brokers, ", "), err)
 	case errors.As(err, &hungUp), errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET):
 		return fmt.Errorf("%w (if the broker is up, check that `tls` and `sasl` are what this port expects)", err)
 	}

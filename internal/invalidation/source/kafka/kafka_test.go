@@ -8,6 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -50,6 +52,7 @@ func TestKafka(t *testing.T) {
 		"a slow batch is finished once":       slowBatch,
 		"a failing worker gives way":          failingWorker,
 		"compressed messages come bit by bit": compressedBacklog,
+		"discarded events are reported":       discardedEvents,
 		"logins":                              logins,
 		"refusals":                            refusals,
 	} {
@@ -68,17 +71,18 @@ type rig struct {
 	topic  string
 	spec   kafka.Spec
 	app    string
+	log    slog.Handler
 }
 
 func newRig(t *testing.T, server *kafkatest.Server, partitions int32) *rig {
-	r := &rig{T: t, server: server, client: server.Connect(t), topic: rand.Text(), app: "billing"}
+	r := &rig{T: t, server: server, client: server.Connect(t), topic: rand.Text(), app: "billing", log: slog.DiscardHandler}
 	r.client.AddTopic(r.topic, partitions)
 	r.spec = kafka.Spec{Brokers: []string{server.Addr}, Topics: []string{r.topic}, Group: r.topic}
 	return r
 }
 
 func (r *rig) open() source.Source {
-	s := r.spec.Open(source.Env{App: keyspace.Name{Env: "prod", App: r.app}, Worker: rand.Text(), Logger: slog.New(slog.DiscardHandler)})
+	s := r.spec.Open(source.Env{App: keyspace.Name{Env: "prod", App: r.app}, Worker: rand.Text(), Logger: slog.New(r.log)})
 	r.Cleanup(s.Close)
 	return s
 }
@@ -237,6 +241,34 @@ func age(r *rig) {
 	r.produce(&kgo.Record{})
 	if got := r.awaitBacklog(2).Oldest; got < time.Hour || got > 2*time.Hour {
 		r.Errorf("the oldest has waited for %v, want an hour", got)
+	}
+}
+
+func discardedEvents(r *rig) {
+	r.client.Store(r.topic, "", "applied")
+	first := r.open()
+	ctx, stop := context.WithTimeout(r.Context(), proctest.Patience)
+	defer stop()
+	var consuming sync.WaitGroup
+	consuming.Go(func() {
+		for ctx.Err() == nil {
+			_ = first.Consume(ctx, func([]source.Event) error { return nil })
+		}
+	})
+	r.awaitBacklog(0)
+	stop()
+	consuming.Wait()
+
+	r.client.Store(r.topic, "", "lost", "lost", "kept")
+	r.client.Discard(r.topic, 3)
+	r.awaitBacklog(1)
+	log, err := os.Create(filepath.Join(r.TempDir(), "log"))
+	proctest.Must(r, err)
+	r.Cleanup(func() { log.Close() })
+	r.log = slog.NewTextHandler(log, nil)
+	r.expect(r.collect(), "kept")
+	if text, _ := os.ReadFile(log.Name()); !strings.Contains(string(text), "partition=0 events=2") {
+		r.Errorf("the log has %q", text)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/sublet/sublet/internal/invalidation/source"
@@ -83,8 +84,11 @@ func (m *member) take(ctx context.Context, limit int) kgo.Fetches {
 
 // inspect finds what a member would wait on, or pass over, in silence.
 func (c *cluster) inspect(ctx context.Context, client *kgo.Client) error {
-	s := &survey{partitions: map[partitionID]*partition{}}
-	if err := s.findPartitions(ctx, client, c.Topics); err != nil {
+	s, err := c.survey(ctx, client)
+	if kerr.IsRetriable(err) { // A partition with no leader must not hold up the rest. The backlog reports it.
+		return nil
+	}
+	if err != nil {
 		return err
 	}
 	if len(s.missing) == len(c.Topics) {
@@ -93,14 +97,12 @@ func (c *cluster) inspect(ctx context.Context, client *kgo.Client) error {
 	if len(s.missing) > 0 {
 		c.env.Logger.Warn("invalidation goes on with the other topics", "error", s.missingError())
 	}
-	// One partition that has no leader must not hold up the rest, so a failure here is left to the backlog to report.
-	_ = s.readCommits(ctx, client, c.Group)
-	_ = s.readBounds(ctx, client, earliest, func(p *partition, start int64) {
-		if p.committed != notCommitted && p.committed < start {
+	for _, p := range s.partitions {
+		if p.committed != notCommitted && p.committed < p.start {
 			c.env.Logger.Warn("Kafka discarded events before they were applied; invalidate the app's cache, and raise the topic's retention",
-				"topic", p.topic, "partition", p.number, "events", start-p.committed)
+				"topic", p.topic, "partition", p.number, "events", p.start-p.committed)
 		}
-	})
+	}
 	return nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -16,6 +17,9 @@ const (
 	earliest     = -2
 	notCommitted = -1
 )
+
+// settleFor is less than the worker waits for a backlog, so that it hears the cause.
+const settleFor = 4 * time.Second
 
 type partitionID struct {
 	topic  string
@@ -54,8 +58,24 @@ func (s *survey) missingError() error {
 	return fmt.Errorf("the Kafka cluster has no topic %s; check the name, or create it, as sublet never does", strings.Join(s.missing, ", "))
 }
 
-// survey joins no group, since a process that only watches must leave no trace.
+// survey waits out what a healthy cluster answers for a moment, such as that a leader
+// has moved, or that the first group ever has no coordinator yet.
 func (c *cluster) survey(ctx context.Context, client *kgo.Client) (*survey, error) {
+	for deadline := time.Now().Add(settleFor); ; {
+		s, err := c.surveyOnce(ctx, client)
+		if !kerr.IsRetriable(err) || time.Now().After(deadline) {
+			return s, err
+		}
+		select {
+		case <-ctx.Done():
+			return nil, err
+		case <-time.After(retryEvery):
+		}
+	}
+}
+
+// surveyOnce joins no group, since a process that only watches must leave no trace.
+func (c *cluster) surveyOnce(ctx context.Context, client *kgo.Client) (*survey, error) {
 	s := &survey{partitions: map[partitionID]*partition{}}
 	if err := s.findPartitions(ctx, client, c.Topics); err != nil {
 		return nil, err
