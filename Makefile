@@ -8,7 +8,8 @@ LINT_VERSION := v2.13.2
 BULLMQ := test/frameworks/bullmq
 NODE_CLIENT := clients/node
 NODE_BENCH := bench/node
-DJANGO := test/frameworks/django-tenants
+VENVS := $(patsubst %/requirements.txt,%/.venv/installed,$(wildcard test/frameworks/*/requirements.txt))
+JAVA_APPS := test/frameworks/java
 KAFKA_JARS := test/harness/kafkatest/target/classpath
 DASHBOARD := internal/server/dashboard
 BULK := $(dir $(wildcard ./*/*/bulk_test.go ./*/*/*/bulk_test.go))
@@ -47,18 +48,28 @@ test:
 	scripts/with-servers.sh go test -run '^TestBulk' $(TESTFLAGS) $(BULK)
 
 # Workers spend most of their time waiting, so more tests run at once than there may be cores.
-test-frameworks: $(BULLMQ)/node_modules/.package-lock.json $(NODE_CLIENT)/node_modules/.package-lock.json $(DJANGO)/.venv/installed
-	@scripts/install.sh laravel django sidekiq celery redis-cli prometheus-redis-exporter
+test-frameworks: $(BULLMQ)/node_modules/.package-lock.json $(NODE_CLIENT)/node_modules/.package-lock.json $(VENVS)
+	@scripts/install.sh laravel django sidekiq redis-cli prometheus-redis-exporter
 	scripts/with-servers.sh go test -tags frameworks -count 1 -parallel 4 $(TESTFLAGS) ./test/frameworks
 
 %/node_modules/.package-lock.json: %/package-lock.json
 	@scripts/install.sh npm
 	cd $* && npm ci
 
-$(DJANGO)/.venv/installed: $(DJANGO)/requirements.txt
+%/.venv/installed: %/requirements.txt
 	@scripts/install.sh venv
 	/usr/bin/python3 -m venv --clear $(@D)
 	$(@D)/bin/pip install --quiet --no-deps --only-binary :all: --requirement $<
+	touch $@
+
+.PHONY: test-java
+test-java: $(JAVA_APPS)/target/built
+	scripts/with-servers.sh go test -tags frameworks,java -count 1 -parallel 2 -run '^TestJava' $(TESTFLAGS) ./test/frameworks
+
+$(JAVA_APPS)/target/built: $(JAVA_APPS)/pom.xml $(shell find $(JAVA_APPS)/src -type f)
+	@scripts/install.sh java
+	rm -rf $(@D)
+	MAVEN_OPTS="-XX:TieredStopAtLevel=1 $$MAVEN_OPTS" mvn --batch-mode --quiet --file $< compile dependency:copy-dependencies
 	touch $@
 
 # Numbered writes under faults. CHAOSFLAGS takes -seed, -length and -crashes=false.
@@ -90,10 +101,10 @@ lint cross: export GOGC := 400
 lint: $(DASHBOARD)/node_modules/.package-lock.json $(NODE_CLIENT)/node_modules/.package-lock.json
 	cd $(NODE_CLIENT) && npm run --silent check
 	cd $(DASHBOARD) && npm run --silent check
-	go vet -tags frameworks,chaos,kafka ./...
+	go vet -tags frameworks,java,chaos,kafka ./...
 	@"$$CACHE/bin/golangci-lint" version 2>/dev/null | grep -qF ' $(LINT_VERSION:v%=%) ' || \
 		GOBIN="$$CACHE/bin" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
-	"$$CACHE/bin/golangci-lint" run --build-tags frameworks,chaos,kafka
+	"$$CACHE/bin/golangci-lint" run --build-tags frameworks,java,chaos,kafka
 	for module in test/browser bench/library; do (cd $$module && go vet ./... && "$$CACHE/bin/golangci-lint" run) || exit; done
 
 # Nothing built here is run, so the compiler skips inlining and debug data.

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs, by apt or Homebrew, those of the named programs that are missing.
 # "server" stands for either redis-server or valkey-server, and "java" for a JDK and Maven.
-# "laravel", "django", "sidekiq" and "celery" are Debian's packages, with the Redis client of each.
+# "laravel", "django" and "sidekiq" are Debian's packages, with the Redis client of each.
 set -eu
 
 # Debian puts nutcracker in /usr/sbin, which is not on a user's PATH.
@@ -82,7 +82,6 @@ for program; do
 	venv) deb=python3-venv formula='' ;;
 	sidekiq) deb=ruby-sidekiq formula='' ;;
 	prometheus-redis-exporter) deb=$program formula='' ;;
-	celery) deb='python3-celery python3-redis' formula='' ;;
 	*) fail "$0: no package is known for $program" ;;
 	esac
 	if [ -z "$formula" ]; then

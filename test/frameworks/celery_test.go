@@ -8,9 +8,9 @@ import (
 )
 
 func TestCelery(t *testing.T) {
-	eachWorld(t, func(t *testing.T, w *world) {
+	eachWorldAndCluster(t, func(t *testing.T, w *world) {
 		const (
-			app  = "/usr/bin/python3 -u celery/app.py " // Debian's Python, whichever is first on PATH
+			app  = "celery/.venv/bin/python -u celery/app.py "
 			once = "from COPY by COPY on attempt 1"
 		)
 		// Celery counts on a SUBSCRIBE taking effect before a GET that it sends later on another

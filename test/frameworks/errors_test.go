@@ -18,6 +18,7 @@ func harmless(text string) bool {
 		"ERR This instance has cluster support disabled", // rueidis asks whether this is a cluster.
 		"ERR unknown subcommand 'SETINFO'",               // Redis 7.0 has no CLIENT SETINFO.
 		"ERR unknown subcommand 'MAINT_NOTIFICATIONS'",   // ioredis tries a command of Redis Enterprise.
+		"NOSCRIPT ", // Redisson tries a digest before it loads the script.
 	}, func(start string) bool { return strings.HasPrefix(text, start) })
 }
 

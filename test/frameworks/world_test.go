@@ -15,6 +15,7 @@ import (
 type world struct {
 	t       *testing.T
 	backend *redistest.Server
+	nodes   []*redistest.Server // the backend, and on a Cluster its fellow primaries
 	gateway *gatewaytest.Gateway
 
 	app, tenant *instance
@@ -35,13 +36,29 @@ func eachWorld(t *testing.T, test func(t *testing.T, w *world)) {
 	t.Parallel()
 	redistest.Each(t, func(t *testing.T, f redistest.Flavor) {
 		t.Parallel()
-		w := &world{t: t, backend: redistest.Start(t, f)}
-		w.gateway = gatewaytest.Start(t, w.backend.Addr)
+		w := newWorld(t, redistest.Start(t, f))
 		w.app = w.newInstance("prod.shop", "prod:shop:", "prod:shop@1:")
 		w.tenant = w.newInstance("prod.billing.acme", "prod:billing:t:acme:", "prod:billing@1:t:acme:")
 		test(t, w)
 		w.checkKeys()
 	})
+}
+
+// eachWorldAndCluster also runs the test on a Cluster of the first server, where both namespaces are pinned.
+func eachWorldAndCluster(t *testing.T, test func(t *testing.T, w *world)) {
+	eachWorld(t, test)
+	t.Run("cluster", func(t *testing.T) {
+		t.Parallel()
+		w := newWorld(t, redistest.StartCluster(t, redistest.Default(t), false).Primaries()...)
+		w.app = w.newInstance("prod.shop", "prod:{shop}:", "prod:{shop}@1:")
+		w.tenant = w.newInstance("prod.billing.acme", "prod:billing:t:{acme}:", "prod:billing@1:t:{acme}:")
+		test(t, w)
+		w.checkKeys()
+	})
+}
+
+func newWorld(t *testing.T, nodes ...*redistest.Server) *world {
+	return &world{t: t, backend: nodes[0], nodes: nodes, gateway: gatewaytest.Start(t, nodes[0].Addr)}
 }
 
 func (w *world) newInstance(login string, prefixes ...string) *instance {
@@ -58,17 +75,25 @@ func (w *world) copies() []*instance { return []*instance{w.app, w.tenant} }
 // wantStored checks that each copy's key lies under its own prefix for database db.
 func (w *world) wantStored(db int, key string) {
 	w.t.Helper()
-	direct := redistest.Dial(w.t, w.backend.Addr)
+	stored := w.storedKeys()
 	for _, c := range w.copies() {
-		direct.Want("EXISTS "+c.prefixes[db]+key, ":1")
+		if !slices.Contains(stored, c.prefixes[db]+key) {
+			w.t.Errorf("the backend has no key %q, but %q", c.prefixes[db]+key, stored)
+		}
 	}
+}
+
+func (w *world) storedKeys() (keys []string) {
+	for _, node := range w.nodes {
+		keys = append(keys, node.Do("KEYS", "*").Texts()...)
+	}
+	return keys
 }
 
 func (w *world) checkKeys() {
 	w.t.Helper()
-	direct := redistest.Dial(w.t, w.backend.Addr)
 	allowed := slices.Concat(w.app.prefixes, w.tenant.prefixes, []string{"sublet:"})
-	for _, key := range direct.Do("KEYS", "*").Texts() {
+	for _, key := range w.storedKeys() {
 		if !slices.ContainsFunc(allowed, func(prefix string) bool { return strings.HasPrefix(key, prefix) }) {
 			w.t.Errorf("the key %q lies outside both namespaces", key)
 		}
@@ -76,7 +101,7 @@ func (w *world) checkKeys() {
 			w.t.Errorf("the key %q has been prefixed twice", key)
 		}
 	}
-	for line := range strings.Lines(direct.Do("INFO", "keyspace").Text) {
+	for line := range strings.Lines(w.backend.Do("INFO", "keyspace").Text) {
 		if strings.HasPrefix(line, "db") && !strings.HasPrefix(line, "db0:") {
 			w.t.Errorf("the backend has keys outside database 0: %s", line)
 		}
