@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -69,7 +70,14 @@ func (d *decoder) envelopes(message gjson.Result) error {
 	if message.Get("#").Int() > MaxList {
 		return fmt.Errorf("it lists more than %d events", MaxList)
 	}
+	typeless := false
 	for _, element := range message.Array() {
+		if element.Get("type").Str == "" {
+			if typeless { // One stands for all, since an event takes far more memory than "0," does.
+				continue
+			}
+			typeless = true
+		}
 		d.envelope(element)
 	}
 	return nil
@@ -98,7 +106,8 @@ func (d *decoder) envelope(e gjson.Result) {
 	d.cloudEvent(eventType, data, attributes)
 }
 
-// cloudEvent puts the attributes after the data's own fields, which therefore win.
+// cloudEvent puts the attributes before the data's own fields, so that they win: a user may have written the
+// data, and must not choose its tenant. Only the data's _id comes first, since MongoDB's documents have one.
 func (d *decoder) cloudEvent(eventType string, data []byte, attributes object) {
 	text := bytes.TrimSpace(data)
 	switch {
@@ -106,8 +115,11 @@ func (d *decoder) cloudEvent(eventType string, data []byte, attributes object) {
 	case len(text) == 0 || string(text) == "null":
 		data = attributes.close()
 	case text[0] == '{' && rule.IsJSON(text):
+		if id := gjson.GetBytes(text, "_id"); id.Exists() {
+			attributes = slices.Concat([]byte(`{"_id":`+id.Raw+","), attributes[1:])
+		}
 		if own := bytes.TrimSpace(text[1 : len(text)-1]); len(own) > 0 {
-			attributes = bytes.Join([][]byte{[]byte("{"), own, []byte(","), attributes[1:]}, nil)
+			attributes = slices.Concat(attributes, []byte(","), own)
 		}
 		data = attributes.close()
 	}

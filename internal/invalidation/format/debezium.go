@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/tidwall/gjson"
 
@@ -12,9 +13,6 @@ import (
 	"github.com/sublet/sublet/internal/invalidation/rule"
 	"github.com/sublet/sublet/internal/invalidation/source"
 )
-
-// unavailable stands for a large value of PostgreSQL's that an update left alone.
-const unavailable = "__debezium_unavailable_value"
 
 var errNotDebezium = errors.New("it is not a change of Debezium's, which has op, source.table, and before or after: " +
 	"check the source's `format`, and do not flatten messages with ExtractNewRecordState")
@@ -32,13 +30,13 @@ func (d *decoder) debezium(m *source.Message) error {
 	op, origin := change.Get("op").Str, change.Get("source")
 	t := table{schema: cmp.Or(origin.Get("schema").Str, origin.Get("db").Str), name: origin.Get("table").Str}
 	switch {
+	case t.name != "" && (op == "t" || isTruncate(change.Get("ddl").Str)):
+		d.truncated(t)
+		return nil
 	case op == "m" || (op == "" && isNotice(change)):
 		return errNoChange
 	case op == "" || t.name == "":
 		return errNotDebezium
-	case op == "t":
-		d.truncated(t)
-		return nil
 	}
 	before, after := change.Get("before"), change.Get("after")
 	if !before.IsObject() && !after.IsObject() {
@@ -46,7 +44,7 @@ func (d *decoder) debezium(m *source.Message) error {
 	}
 	types := columnTypes(schema)
 	spell := func(column string, value gjson.Result) string {
-		if value.Str == unavailable {
+		if isUnavailable(value) {
 			return ""
 		}
 		return types[column].spell(value)
@@ -97,6 +95,21 @@ func unwrap(message gjson.Result) (payload, schema gjson.Result) {
 		return payload, schema
 	}
 	return message, gjson.Result{}
+}
+
+// isUnavailable reports whether a value stands for a large one of PostgreSQL's that an update left
+// alone: as text, as a list, or as bytes in base64.
+func isUnavailable(value gjson.Result) bool {
+	const text, encoded = "__debezium_unavailable_value", "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="
+	if value.IsArray() {
+		value = value.Get("0")
+	}
+	return value.Str == text || value.Str == encoded
+}
+
+// isTruncate is for a change of schema, which is what a truncate is to MySQL.
+func isTruncate(statement string) bool {
+	return strings.HasPrefix(strings.ToUpper(strings.TrimSpace(statement)), "TRUNCATE")
 }
 
 // isNotice reports whether a payload is a tombstone, a heartbeat, a transaction's boundary or a change of schema.

@@ -80,11 +80,14 @@ func examples() map[string]example {
 		"wrapped heartbeat": is(d, record("", withSchema(`{"ts_ms":1}`))),
 		"transaction":       is(d, record("", `{"status":"BEGIN","id":"738:1","event_count":null,"data_collections":null,"ts_ms":1}`)),
 		"truncate":          is(d, record("", change("t", "null", "null")), "!add a rule for t.truncated"),
-		"flattened":         is(d, record(key, "{"+acme+"}"), "!ExtractNewRecordState"),
-		"Avro":              is(d, record(key, "\x00\x01"), "!not JSON"),
-		"unknown fields":    is(d, entry("a", "1", "b", "2"), "!not JSON"),
-		"native beside it":  is(d, entry("type", "t.changed", "data", `{"ts_ms":1}`, "trace", "x"), `t.changed {"ts_ms":1}`),
-		"huge row":          is(d, record(key, change("c", "null", "{"+acme+`,"doc":"`+strings.Repeat("x", 2<<20)+`"}`)), changed(acme)),
+		"MySQL's truncate":  is(d, record("", `{"source":{"db":"s","table":"t"},"ddl":"truncate table t","tableChanges":[]}`), "!add a rule for t.truncated"),
+		"unchanged columns": is(d, record(key, change("u", "null", "{"+acme+`,"a":"__debezium_unavailable_value","b":["__debezium_unavailable_value"],`+
+			`"c":"X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="}`)), changed(acme)),
+		"flattened":        is(d, record(key, "{"+acme+"}"), "!ExtractNewRecordState"),
+		"Avro":             is(d, record(key, "\x00\x01"), "!not JSON"),
+		"unknown fields":   is(d, entry("a", "1", "b", "2"), "!not JSON"),
+		"native beside it": is(d, entry("type", "t.changed", "data", `{"ts_ms":1}`, "trace", "x"), `t.changed {"ts_ms":1}`),
+		"huge row":         is(d, record(key, change("c", "null", "{"+acme+`,"doc":"`+strings.Repeat("x", 2<<20)+`"}`)), changed(acme)),
 		"column types": is(d, record(key, withSchema(change("c", "null", `{"total":"vRLtxPQn38XG","n":{"scale":2,"value":"fQ=="},"day":20513,"meta":"{\"plan\": 7}"}`))),
 			changed(`"total":-12345678901234567890.50,"n":1.25,"day":"2026-03-01","meta":{"plan": 7}`)),
 
@@ -94,10 +97,11 @@ func examples() map[string]example {
 		"Maxwell's drop":      is(m, record(key, row("table-drop", `"sql":"DROP TABLE t"`)), "!truncated"),
 		"not Maxwell's":       is(m, record(key, insert), "!not a row of Maxwell's"),
 
-		"structured":   is(c, record("", cloud+`,"data":{`+acme+`}}`), `a {`+acme+`,"_specversion":"1.0","_type":"a","_subject":"7"}`),
+		"structured":   is(c, record("", cloud+`,"data":{`+acme+`}}`), `a {"_specversion":"1.0","_type":"a","_subject":"7",`+acme+`}`),
 		"batch":        is(c, entry("event", "["+cloud+"},"+cloud+`,"data_base64":"e30="}]`), `a {"_specversion":"1.0","_type":"a","_subject":"7"}`, `a {"_specversion":"1.0","_type":"a","_subject":"7"}`),
-		"binary":       is(c, record("", key, "ce_type", "a"), `a {"id":9007199254740993,"_type":"a"}`),
+		"binary":       is(c, record("", key, "ce_type", "a"), `a {"_type":"a","id":9007199254740993}`),
 		"binary entry": is(c, entry("ce-type", "a", "data", "{}"), `a {"_type":"a"}`),
+		"list of junk": is(c, record("", "["+cloud+"}"+strings.Repeat(",0", 9000)+"]"), `a {"_specversion":"1.0","_type":"a","_subject":"7"}`, " "),
 		"not one":      is(c, record("", key), "!not a CloudEvent"),
 
 		"no format, on a stream": is(format.Native, entry(key, insert), "!set the source's `format`"),

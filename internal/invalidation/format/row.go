@@ -3,11 +3,13 @@ package format
 import (
 	"bytes"
 	"fmt"
+	"slices"
 
 	"github.com/tidwall/gjson"
 
 	"github.com/sublet/sublet/internal/invalidation/event"
 	"github.com/sublet/sublet/internal/invalidation/outboxsql"
+	"github.com/sublet/sublet/internal/invalidation/rule"
 )
 
 // A table is where a change happened.
@@ -72,9 +74,34 @@ func (d *decoder) changed(t table, before, after []byte, advice string) {
 
 // truncated tells of rows that went unnamed. No rule for single rows can help, so someone must be told.
 func (d *decoder) truncated(t table) {
-	e := d.emit(t.name+".truncated", t.sign(nil))
-	if !d.isTaken(e.Type) {
-		e.Flaw = fmt.Sprintf("the table %s.%s was truncated, and the message names no rows: add a rule for %s and replay it, "+
-			"or delete what was cached with `sublet invalidate`", t.schema, t.name, e.Type)
+	eventType, data := t.name+".truncated", t.sign(nil)
+	if d.isTaken(eventType) {
+		d.emit(eventType, data)
 	}
+	if !d.coversTruncate(t, data) {
+		d.emit(eventType, data).Flaw = fmt.Sprintf("the table %s.%s was truncated, and the message names no rows: add a rule for %s and replay it, "+
+			"or delete what was cached with `sublet invalidate`", t.schema, t.name, eventType)
+	}
+}
+
+// coversTruncate reports whether a rule was written for a table's truncates, or else all those for its
+// rows work without a row. A pattern such as invoices.* may take the event, and yet name nothing.
+func (d *decoder) coversTruncate(t table, data []byte) bool {
+	changed, truncated := t.name+".changed", t.name+".truncated"
+	targets, _, _ := d.rules.Resolve(nil, truncated, data)
+	working := map[*rule.Rule]bool{}
+	for _, target := range targets {
+		r := target.Rule
+		names := len(target.Keys) + len(target.Patterns) + len(target.Tags)
+		if names > 0 && (slices.Contains(r.Events, truncated) || !r.Takes(changed)) {
+			return true
+		}
+		working[r] = names == len(r.Keys)+len(r.Tags)
+	}
+	for i := range d.rules.Rules {
+		if r := &d.rules.Rules[i]; r.Takes(changed) && !working[r] {
+			return false
+		}
+	}
+	return d.isTaken(changed)
 }

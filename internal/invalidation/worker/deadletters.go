@@ -103,21 +103,6 @@ func (l DeadLetter) decode(f format.Format, rules *rule.Set) []source.Event {
 	return f.Decode([]source.Event{e}, rules)
 }
 
-// concerns tries every format, since the letter may wait for the right one.
-func (l DeadLetter) concerns(rules *rule.Set, tenant string) bool {
-	if l.Message == nil {
-		return rules.Concerns(tenant, l.Data)
-	}
-	for _, f := range format.Named() {
-		for _, e := range l.decode(f, rules) {
-			if e.Flaw == "" && rules.Concerns(tenant, string(e.Data)) {
-				return true
-			}
-		}
-	}
-	return rules.Concerns(tenant, l.Data)
-}
-
 func lettersCommand(words ...string) []string {
 	return append([]string{"EVAL", lettersScript, "2", lettersKey, bytesKey}, words...)
 }
@@ -177,23 +162,6 @@ func DeadLetters(conn *client.Conn, visit func([]DeadLetter) error) error {
 func Drop(conn *client.Conn, ids []string) (int, error) {
 	reply, err := conn.Call(lettersCommand(append([]string{"drop"}, ids...)...)...)
 	return reply.Int(), err
-}
-
-// DropTenant removes the letters that are about a tenant.
-func DropTenant(conn *client.Conn, rules *rule.Set, tenant string) error {
-	return DeadLetters(conn, func(letters []DeadLetter) error {
-		var ids []string
-		for _, l := range letters {
-			if l.concerns(rules, tenant) {
-				ids = append(ids, l.ID)
-			}
-		}
-		if ids == nil {
-			return nil
-		}
-		_, err := Drop(conn, ids)
-		return err
-	})
 }
 
 // Choose is Letters for those with some ids, or for all if there are none.

@@ -28,7 +28,7 @@ type Job struct {
 	// stored scripts, functions and dead letters too.
 	Pattern string
 	Whole   bool
-	// DropLetters removes a tenant's dead letters, which lie among its app's keys. It gets a connection to the app.
+	// DropLetters removes a tenant's dead letters and waiting events, which lie among its app's keys. It gets a connection to the app.
 	DropLetters func(app *client.Conn) error
 
 	tenants map[string]bool

@@ -187,7 +187,7 @@ type Erasure struct {
 	Warning   string           `json:"warning,omitempty"`
 }
 
-// Erase suspends a tenant, and then deletes its keys, scripts, functions and dead letters.
+// Erase suspends a tenant, and then deletes its keys, scripts, functions, waiting events and dead letters.
 // progress gets the number of keys as it grows. After an error, it can be called again.
 func (s *Service) Erase(ctx context.Context, name keyspace.Name, progress func(deleted int)) (Erasure, error) {
 	done := Erasure{Login: name.String()}
