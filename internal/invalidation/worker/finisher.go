@@ -72,6 +72,9 @@ func (f *finisher) round(ctx context.Context) error {
 			from, size = "["+last+"\x01", firstPage
 		}
 	}
+	if err := f.finishCopies(oldest); err != nil {
+		return err
+	}
 	f.waiting.mu.Lock()
 	defer f.waiting.mu.Unlock()
 	for tenant, published := range *f.waiting.oldest.Load() {
@@ -80,6 +83,26 @@ func (f *finisher) round(ctx context.Context) error {
 		}
 	}
 	f.waiting.publish(oldest, refusal)
+	return nil
+}
+
+// finishCopies is for the tenants that have nothing left on the list. Either another worker has done their
+// entries, and a repeat does no harm, or the backend has lost them. It adds those that still wait to oldest.
+func (f *finisher) finishCopies(oldest map[string]time.Time) error {
+	for _, tenant := range f.waiting.copies.tenants() {
+		if _, waits := oldest[tenant]; waits {
+			continue
+		}
+		for entries := range slices.Chunk(f.waiting.copies.of(tenant), lastPage) {
+			if err := f.finish(entries); err != nil {
+				return err
+			}
+			f.plan.noteHeld(oldest)
+			if f.plan.refusal != nil {
+				break
+			}
+		}
+	}
 	return nil
 }
 
@@ -111,6 +134,7 @@ func (f *finisher) finish(entries []string) error {
 	if err != nil {
 		return err
 	}
+	f.waiting.copies.drop(done)
 	for i, dropped := range reply.Elems {
 		j := jobs[i]
 		j.counts = j.counts && dropped.Int() == 1 // Otherwise another worker has counted it.

@@ -90,17 +90,30 @@ func TestErasingATenantTakesItsLettersAndNoOthers(t *testing.T) {
 	w.globex.Want("EXISTS invoice:1 invoice:2", ":0")
 }
 
+const waitingList = "prod:billing:_sublet:dead-letters:{1}:waiting"
+
+func TestWaitingEventsOutliveTheLossOfTheirList(t *testing.T) {
+	w := newWorld(t, redistest.Default(t))
+	w.acme.Want("SET invoice:1 v", "+OK")
+	w.direct.Want("ACL SETUSER default -unlink", "+OK")
+	w.pool.Do("XADD", "events", "*", "type", "invoice.updated", "data", `{"id": 1, "tenant": "acme"}`)
+	redistest.Eventually(t, "the event to wait", func() bool { return w.direct.Do("DEL", waitingList).String() == ":1" })
+	redistest.Eventually(t, "the tenant to be stale", func() bool { return w.worker.Staleness()[0].Waiting["acme"].Waited > 0 })
+	w.direct.Want("ACL SETUSER default +unlink", "+OK")
+	redistest.Eventually(t, "the deletion", func() bool { return w.acme.Do("GET", "invoice:1").String() == "nil" })
+	redistest.Eventually(t, "the trouble to end", func() bool { return len(w.worker.Staleness()[0].Waiting) == 0 })
+}
+
 func TestErasingATenantTakesItsWaitingEvents(t *testing.T) {
-	const list = "prod:billing:_sublet:dead-letters:{1}:waiting"
 	w := newWorld(t, redistest.Default(t))
 	w.direct.Want("ACL SETUSER default -unlink", "+OK")
 	for _, tenant := range []string{"acm", "acme", "acme", "acme2"} {
 		w.pool.Do("XADD", "events", "*", "type", "invoice.updated", "data", `{"id": 1, "tenant": "`+tenant+`"}`)
 	}
-	redistest.Eventually(t, "the events to wait", func() bool { return w.direct.Do("ZCARD", list).String() == ":4" })
+	redistest.Eventually(t, "the events to wait", func() bool { return w.direct.Do("ZCARD", waitingList).String() == ":4" })
 	w.dropTenant("acme")
-	w.direct.Want("ZCARD "+list, ":2")
-	w.direct.Want("ZLEXCOUNT "+list+" [acme (acme2", ":0")
+	w.direct.Want("ZCARD "+waitingList, ":2")
+	w.direct.Want("ZLEXCOUNT "+waitingList+" [acme (acme2", ":0")
 }
 
 // An event that Redis refused for good would hold up its tenant's others for ever.

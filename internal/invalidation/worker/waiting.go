@@ -52,6 +52,7 @@ var waitingScript string
 type waitingList struct {
 	logger *slog.Logger
 	added  chan struct{}
+	copies entryCopies
 
 	mu sync.Mutex // orders changes of the view
 	// oldest has, for each tenant on the list, when its first event was published. A map is never changed.
@@ -138,13 +139,17 @@ func (l *waitingList) add(conn *client.Conn, p *plan, entries []string) error {
 	if len(entries) == 0 {
 		return nil
 	}
+	if l.copies.full() {
+		return errListFull()
+	}
 	reply, err := conn.Call(waitingCommand(entries, "add", strconv.Itoa(maxWaitingBytes))...)
 	if err != nil {
 		return cmp.Or(p.refusal, err)
 	}
 	if reply.Int() < 0 {
-		return fmt.Errorf("%s of events wait for tenants that cannot be reached: bring their shard or backend back", units.Bytes(maxWaitingBytes))
+		return errListFull()
 	}
+	l.copies.add(entries)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	oldest := maps.Clone(*l.oldest.Load())
@@ -155,6 +160,10 @@ func (l *waitingList) add(conn *client.Conn, p *plan, entries []string) error {
 	default:
 	}
 	return nil
+}
+
+func errListFull() error {
+	return fmt.Errorf("%s of events wait for tenants that cannot be reached: bring their shard or backend back", units.Bytes(maxWaitingBytes))
 }
 
 func (p *plan) noteHeld(oldest map[string]time.Time) {
