@@ -54,12 +54,14 @@ func firstListing(s *site) {
 	s.expect("listed", listed, len(s.direct.Do("KEYS", prefix+"t:c0:*").Elems))
 }
 
-// drain times a worker from the start of its process until the key of the last event has gone.
+// drain times a worker from the start of its process until the keys of all events have gone.
 func drain(s *site) {
 	s.direct.Load(s.keys, invalidation.AddEvent)
 	s.timed(func() float64 {
 		worker := invalidation.StartWorker(s.Rig, s.backend, invalidation.StreamSource)
 		s.Await("the backlog to drain", func() bool { return s.direct.Do("EXISTS", s.data(s.keys - 1)[1]).Int() == 0 })
+		// Two batches are applied at a time, and the last may end first.
+		s.Await("the batch before the last", func() bool { return len(s.direct.Do("KEYS", "*:invoice:*").Elems) == 0 })
 		return peakMiB(worker.Pid())
 	})
 	s.expect("left", len(s.direct.Do("KEYS", "*:invoice:*").Elems), 0)

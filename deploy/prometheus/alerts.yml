@@ -78,7 +78,7 @@ groups:
           summary: "A script of {{ $labels.app }} {{ $labels.tenant }} blocked the backend"
           description: Every namespace there waited for it. Split its work into short calls.
       - alert: SubletOutgrownSharing
-        expr: max by (app, tenant, kind) (sublet_advice{kind!="unmatched"}) == 1
+        expr: max by (app, tenant, kind) (sublet_advice{kind!~"unmatched|stale"}) == 1
         for: 15m
         labels: {severity: info}
         annotations:

@@ -11,6 +11,7 @@ import (
 	"github.com/sublet/sublet/internal/redis/client"
 	"github.com/sublet/sublet/internal/redis/glob"
 	"github.com/sublet/sublet/internal/redis/resp"
+	"github.com/sublet/sublet/internal/telemetry/counter"
 	"github.com/sublet/sublet/internal/telemetry/stale"
 )
 
@@ -19,9 +20,10 @@ type job struct {
 	event     int // its place in the batch
 	tenant    string
 	published time.Time
-	held      bool   // it is not to be tried, or has failed
-	counts    bool   // as an invalidation of the tenant, once it is done
-	source    string // set if the event counts as applied only when this is done
+	held      bool         // it is not to be tried, or has failed
+	counts    bool         // as an invalidation of the tenant, once it is done
+	source    string       // set if the event counts as applied only when this is done
+	counters  *counter.Set // its tenant's, once they have been looked up
 }
 
 // The kinds of deletion, as the waiting list spells them.

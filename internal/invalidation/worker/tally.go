@@ -54,13 +54,22 @@ func (t *tally) count(p *plan) {
 			keys.Absent = uint64(len(g.members) - g.deleted)
 			t.track(p, g)
 		}
-		t.counters.Tenant([]byte(g.tenant)).NoteKeys(keys)
+		counters := t.counters.Tenant([]byte(g.tenant))
+		counters.NoteKeys(keys)
+		for _, member := range g.members {
+			p.jobs[p.deletions[member].job].counters = counters
+		}
 	}
 	done := time.Now()
 	for i := range p.jobs {
-		if j := &p.jobs[i]; j.counts && !j.held {
-			t.counters.Tenant([]byte(j.tenant)).NoteInvalidation(max(done.Sub(j.published), 0))
+		j := &p.jobs[i]
+		if !j.counts || j.held {
+			continue
 		}
+		if j.counters == nil {
+			j.counters = t.counters.Tenant([]byte(j.tenant))
+		}
+		j.counters.NoteInvalidation(max(done.Sub(j.published), 0))
 	}
 }
 

@@ -100,7 +100,7 @@ func FixStale(f *stale.Finding) string {
 		parts = append(parts, "Check that a worker runs, and that its shard or backend answers: the events are then applied.")
 	}
 	if f.Cause != "" {
-		parts = append(parts, "They wait because: "+f.Cause)
+		parts = append(parts, "Cause: "+f.Cause)
 	}
 	return strings.Join(parts, " ")
 }

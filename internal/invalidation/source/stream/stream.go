@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"slices"
 	"strconv"
 	"time"
 
@@ -22,6 +23,9 @@ const (
 	batchBytes = 1 << 20
 	// A batch of readAheadFrom events is a sign of more to come.
 	readAheadFrom = 256
+	// readsPerBatch reads of a backlog are applied together, since the worker sends a command for each tenant in a batch.
+	// One longer read would keep Redis from its other clients.
+	readsPerBatch = 4
 	// choresEvery is how often a worker looks for what others have left, and trims.
 	choresEvery = time.Second
 	// emptyChoresEvery is how often it does while the stream is empty.
@@ -162,9 +166,16 @@ func (c *consumer) exchange(onReply func(frame []byte), command ...string) error
 }
 
 func (c *consumer) queueAcks() {
-	if len(c.applied) > 0 {
-		c.batch.Add(c.key, nil, append([]string{"XACK", c.key, group}, c.applied...)...)
-		c.applied = c.applied[:0]
+	for len(c.applied) > 0 {
+		c.queueSomeAcks()
+	}
+}
+
+// queueSomeAcks queues as many as one read brings.
+func (c *consumer) queueSomeAcks() {
+	if n := min(len(c.applied), maxBatch); n > 0 {
+		c.batch.Add(c.key, nil, append([]string{"XACK", c.key, group}, c.applied[:n]...)...)
+		c.applied = slices.Delete(c.applied, 0, n)
 	}
 }
 
@@ -178,9 +189,17 @@ func (c *consumer) read(from string, options ...string) (events []source.Event, 
 // readAhead reads new events without waiting for any. The acknowledgements come
 // second, so that Redis has them to work on while the events are parsed.
 func (c *consumer) readAhead() (events []source.Event, err error) {
-	c.queueRead(&events, ">")
-	c.queueAcks()
-	err = c.batch.Run(c.conn)
+	events = make([]source.Event, 0, readsPerBatch*c.count)
+	for range readsPerBatch {
+		var more []source.Event
+		c.queueRead(&more, ">")
+		c.queueSomeAcks()
+		err = c.batch.Run(c.conn)
+		events = append(events, more...)
+		if err != nil || len(more) < maxBatch {
+			break
+		}
+	}
 	return events, err
 }
 
