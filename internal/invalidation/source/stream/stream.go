@@ -189,18 +189,17 @@ func (c *consumer) read(from string, options ...string) (events []source.Event, 
 // readAhead reads new events without waiting for any. The acknowledgements come
 // second, so that Redis has them to work on while the events are parsed.
 func (c *consumer) readAhead() (events []source.Event, err error) {
-	events = make([]source.Event, 0, readsPerBatch*c.count)
-	for range readsPerBatch {
-		var more []source.Event
-		c.queueRead(&more, ">")
-		c.queueSomeAcks()
-		err = c.batch.Run(c.conn)
-		events = append(events, more...)
-		if err != nil || len(more) < maxBatch {
-			break
-		}
+	reads := 1
+	if c.count == maxBatch {
+		reads = readsPerBatch
 	}
-	return events, err
+	parts := make([][]source.Event, reads)
+	for i := range parts {
+		c.queueRead(&parts[i], ">")
+		c.queueSomeAcks()
+	}
+	err = c.batch.Run(c.conn)
+	return slices.Concat(parts...), err
 }
 
 func (c *consumer) queueRead(into *[]source.Event, from string, options ...string) {
