@@ -78,7 +78,7 @@ groups:
           summary: "A script of {{ $labels.app }} {{ $labels.tenant }} blocked the backend"
           description: Every namespace there waited for it. Split its work into short calls.
       - alert: SubletOutgrownSharing
-        expr: max by (app, tenant, kind) (sublet_advice{kind!~"unmatched|stale"}) == 1
+        expr: max by (app, tenant, kind) (sublet_advice{kind!="unmatched",kind!="stale"}) == 1
         for: 15m
         labels: {severity: info}
         annotations:
@@ -167,7 +167,7 @@ groups:
           description: Stale data is being served. The workers are absent or stuck, or the source does not answer.
       # The advice brings a worker's findings to the gateways' metrics, in case the worker is not scraped.
       - alert: SubletStale
-        expr: max by (app, tenant) (sublet_stale or sublet_advice{kind="stale"}) > 0
+        expr: max by (app, tenant) (sublet_stale or sublet_advice{kind=~"stale"}) > 0
         for: 2m
         labels: {severity: critical}
         annotations:

@@ -51,7 +51,7 @@ func TestBulkAHundredThousandTenants(t *testing.T) {
 	contains(t, scrape, `sublet_lookups_total{app="prod.billing",result="hit",tenant="(other)"} `+strconv.Itoa(tenants-stats.MaxLabels))
 	contains(t, scrape, `sublet_tenants_in_trouble{app="prod.billing",reason="hit_rate"} 1`)
 	heap := b.metric("go_memstats_heap_inuse_bytes")
-	if series > 28*stats.MaxLabels || heap > 512<<20 {
+	if series > 30*stats.MaxLabels || heap > 512<<20 {
 		t.Errorf("%d series, and a heap of %.0f MiB", series, heap/(1<<20))
 	}
 	began = time.Now()

@@ -52,6 +52,7 @@ func TestARuleThatNoLongerMatchesIsStaleAcrossProcesses(t *testing.T) {
 	redistest.Eventually(t, "the advice", func() bool {
 		return slices.ContainsFunc(api[report.AdviceList](p, "advice").Advice, func(a report.Advice) bool { return a.Kind == "stale" && a.Login == "prod.billing.acme" })
 	})
+	contains(t, p.getAs(bearer, "/metrics"), `sublet_advice{app="prod.billing",kind="stale",tenant="acme"} 1`)
 	equal(t, api[report.Page](p, "namespaces/prod.billing.globex").Namespace.Stale.Tried, "")
 }
 

@@ -87,11 +87,11 @@ func newNamespaceCollector(opts Options) *namespaceCollector {
 	gauge("keys", "Keys in all the namespace's databases."+allGateways, func(r *stats.Reading) float64 { return size(r, r.Keys) })
 	gauge("clients", "Clients that are logged in."+thisGateway, func(r *stats.Reading) float64 { return float64(r.Clients) })
 	gauge("command_p99_seconds", "The p99 of commands over the last 30 to 60 seconds, or 0."+thisGateway, func(r *stats.Reading) float64 { return r.Latency.Quantile(0.99) })
-	gauge("invalidation_p99_seconds", "The p99 of its events' lag over the last 30 to 60 seconds, while it has any."+thisGateway,
-		func(r *stats.Reading) float64 { return cmp.Or(stats.LagP99(&r.Lags), math.NaN()) })
-	gauge("stale", "1 while it is served data that its events should have deleted."+thisGateway, func(r *stats.Reading) float64 {
+	gauge("invalidation_p99_seconds", "The p99 of its events' lag over the last 30 to 60 seconds, or 0."+thisGateway,
+		func(r *stats.Reading) float64 { return stats.LagP99(&r.Lags) })
+	gauge("stale", "1 while it is served data that its events should have deleted, or 0."+thisGateway, func(r *stats.Reading) float64 {
 		if !r.Stale {
-			return math.NaN()
+			return 0
 		}
 		return 1
 	})
