@@ -51,7 +51,12 @@ func (s *Shapes) note(shape Shape, at time.Duration) {
 	}
 	if len(s.all) == maxShapes {
 		// Random names each have a shape of their own, and must not push out those in steady use.
-		worth := func(u shapeUse) time.Duration { return u.last + min(u.last-u.first, 1)*quietFor }
+		worth := func(u shapeUse) time.Duration {
+			if u.last > u.first {
+				return u.last + quietFor
+			}
+			return u.last
+		}
 		least := slices.MinFunc(s.all, func(a, b shapeUse) int { return cmp.Compare(worth(a), worth(b)) })
 		s.all = slices.DeleteFunc(s.all, func(u shapeUse) bool { return u == least })
 	}
@@ -124,10 +129,12 @@ type SightedKey struct {
 // Answer returns a Sighting for each probe. shapesOf returns nil for an unknown tenant.
 func (r *Reads) Answer(probes []Probe, now time.Duration, shapesOf func(keyspace.Name) *Shapes) []Sighting {
 	sightings, shapes := make([]Sighting, len(probes)), make([]*Shapes, len(probes))
+	stems := make([]string, len(probes))
 	asked := map[uint32][]int{}
 	for i, p := range probes {
 		shapes[i] = cmp.Or(shapesOf(p.Of), new(Shapes))
 		_, sightings[i].ShapeUsed = shapes[i].ages(p.Shape, now)
+		stems[i] = p.stem()
 		for _, ids := range p.IDs {
 			asked[ids] = append(asked[ids], i)
 		}
@@ -136,7 +143,7 @@ func (r *Reads) Answer(probes []Probe, now time.Duration, shapesOf func(keyspace
 		for _, key := range generation {
 			for _, i := range asked[key.ids] {
 				p, found := &probes[i], &sightings[i]
-				if key.of != p.Of || key.shape == p.Shape || len(found.Keys) == maxTries || !akin(p.stem(), key.name) {
+				if key.of != p.Of || key.shape == p.Shape || len(found.Keys) == maxTries || !akin(stems[i], key.name) {
 					continue
 				}
 				began, _ := shapes[i].ages(key.shape, now)

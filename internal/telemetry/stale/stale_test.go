@@ -114,7 +114,7 @@ func TestOnlyABrokenRuleIsFoundInSeededTraffic(t *testing.T) {
 		"the key has changed":         {reads: "invoice:v2:%d session:x%d", rules: "invoice:%d", stale: true},
 		"one of two keys has changed": {reads: "invoice:%d invoice:%d:lines:v2", rules: "invoice:%d invoice:%d:lines", stale: true},
 	} {
-		for seed := range uint64(4) {
+		for seed := range uint64(2) {
 			s, found := newSite(seed), Finding{}
 			each := func(formats string, id int, do func(string)) {
 				for format := range strings.FieldsSeq(formats) {

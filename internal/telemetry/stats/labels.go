@@ -126,11 +126,11 @@ func (all *labels) assign(claims []claim, tallyOf func(*namespaceState) tally, n
 
 // mayHandOver keeps a reserve, so that tenants who come and go cannot leave none for one in trouble.
 func (all *labels) mayHandOver(r rank, now time.Duration) bool {
-	burst := time.Duration(MaxLabels)
+	burst := MaxLabels * handOverEvery
 	if r >= rankTroubled {
-		burst += MaxLabels / 4
+		burst += burst / 4
 	}
-	return all.budget < now+burst*handOverEvery
+	return all.budget < now+burst
 }
 
 // takeVacant returns the label of the tenant that was forgotten first, if it may pass on, or nil.
