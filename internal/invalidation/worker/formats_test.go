@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/sublet/sublet/internal/invalidation/worker"
+	"github.com/sublet/sublet/test/harness/gatewaytest"
 	"github.com/sublet/sublet/test/harness/redistest"
 )
 
@@ -128,4 +129,15 @@ func TestNoNameOrValueMakesATenantsEventsWait(t *testing.T) {
 		w.direct.Do(strings.Fields(fmt.Sprintf(damage, "prod:billing:t:acme:_sublet:clock"))...)
 		w.publish("customer.updated", `{"tenant": "acme", "id": 1}`)
 	}
+}
+
+func TestADisabledTenantsEventsAreApplied(t *testing.T) {
+	w := newWorld(t, redistest.Default(t))
+	w.acme.Want("MSET invoice:1 v list:1:a v", "+OK")
+	disabled := load(t, strings.Replace(settings, "secret: s,", "secret: s, overrides: {acme: {disabled: true}},", 1))
+	w.gateway.Reload(func(s *gatewaytest.Setup) { s.Apps["prod.billing"] = &disabled.Apps[0].App })
+	for _, eventType := range []string{"invoice.updated", "customer.updated", "customer.removed"} {
+		w.publish(eventType, `{"tenant": "acme", "id": 1}`)
+	}
+	w.direct.Want("EXISTS prod:billing:t:acme:invoice:1 prod:billing:t:acme:list:1:a", ":0")
 }
