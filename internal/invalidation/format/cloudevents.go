@@ -86,7 +86,10 @@ func (d *decoder) envelopes(message gjson.Result) error {
 func (d *decoder) envelope(e gjson.Result) {
 	eventType, data := e.Get("type").Str, []byte(e.Get("data").Raw)
 	if !e.Get("specversion").Exists() {
-		d.emit(eventType, data)
+		emitted := d.emit(eventType, data)
+		if f := rowFormat(e); f != Native {
+			emitted.Flaw = fmt.Sprintf("it is a change of a row, which is read only from a source with `format: %s`", f)
+		}
 		return
 	}
 	if encoded := e.Get("data_base64"); encoded.Type == gjson.String {
@@ -104,6 +107,21 @@ func (d *decoder) envelope(e gjson.Result) {
 		return true
 	})
 	d.cloudEvent(eventType, data, attributes)
+}
+
+// rowFormat returns the format of a row's change, or else Native. Maxwell's has a type
+// and data too, and would pass for an event of the type "update", which no rule takes.
+func rowFormat(e gjson.Result) Format {
+	if e.Get("database").Str != "" && e.Get("table").Str != "" {
+		return Maxwell
+	}
+	if e.Get("type").Exists() {
+		return Native
+	}
+	if change, _ := unwrap(e); change.Get("op").Str != "" && change.Get("source.table").Str != "" {
+		return Debezium
+	}
+	return Native
 }
 
 // cloudEvent puts the attributes before the data's own fields, so that they win: a user may have written the

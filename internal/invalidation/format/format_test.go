@@ -158,3 +158,18 @@ func FuzzRowsAreJSON(f *testing.F) {
 		}
 	})
 }
+
+func TestAPostedRowIsRefused(t *testing.T) {
+	t.Parallel()
+	const row = `{"database":"s","table":"t","type":"update","ts":1,"data":{"id":1}}`
+	insert := change("c", "null", "{"+acme+"}")
+	for body, want := range map[string]string{
+		row: "`format: maxwell`", `[{"type":"a","data":{}},` + row + "]": "event 2: it is a change of a row",
+		insert: "`format: debezium`", withSchema(insert): "`format: debezium`",
+	} {
+		events, err := format.Posted(&source.Message{Value: []byte(body)})
+		if events != nil || !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("%s: got %d events and %v, want %s", body, len(events), err, want)
+		}
+	}
+}
