@@ -80,7 +80,7 @@ func (d *decoder) truncated(t table) {
 	}
 	if !d.coversTruncate(t, data) {
 		d.emit(eventType, data).Flaw = fmt.Sprintf("the table %s.%s was truncated, and the message names no rows: add a rule for %s and replay it, "+
-			"or delete what was cached with `sublet invalidate`", t.schema, t.name, eventType)
+			"or delete what was cached with `sublet purge LOGIN PATTERN`", t.schema, t.name, eventType)
 	}
 }
 

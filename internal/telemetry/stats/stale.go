@@ -94,7 +94,9 @@ func DescribeStale(f *stale.Finding) string {
 func FixStale(f *stale.Finding) string {
 	var parts []string
 	if f.Tried != "" {
-		parts = append(parts, fmt.Sprintf("The rule `%s` keeps deleting nothing. Make its keys those that the app reads, and delete what is stale with `sublet invalidate`.", f.Rule))
+		parts = append(parts, fmt.Sprintf("The rule `%s` keeps deleting nothing. Make its `keys` and `db` those that the app reads, without the tenant's prefix, "+
+			"and delete what is stale with `sublet purge LOGIN PATTERN`. If the key that is read holds something else, such as a count, this is a false alarm: "+
+			"sublet cannot tell that from a renamed key. It ends once the app reads the rule's own keys, or you add that key to the rule, which then deletes it too.", f.Rule))
 	}
 	if f.Waited > 0 {
 		parts = append(parts, "Check that a worker runs, and that its shard or backend answers: the events are then applied.")
