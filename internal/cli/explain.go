@@ -162,6 +162,9 @@ func matchLines(m rule.Match) []string {
 	add("key", m.Keys...)
 	add("pattern", m.Patterns...)
 	add("tag", m.Tags...)
+	if m.Warning != "" {
+		add("warning", m.Warning)
+	}
 	if m.Error != "" {
 		add("error", m.Error)
 	}

@@ -45,7 +45,7 @@ func (c *call) sample(sent bool) {
 	key, known := c.firstKey(), c.libraryScript
 	t := timing{spec: spec, weight: weight}
 	if key != nil {
-		t.key, t.reads = sampler.Hash(of, key), spec.Flags&(command.Lookup|command.LookupEach)
+		t.key, t.reads = sampler.Hash(of, key)^uint64(s.db), spec.Flags&(command.Lookup|command.LookupEach)
 		if mayFill && (spec.Is(command.DenyOOM) || known == cacheentry.Scripts().Fill) {
 			sampler.Wrote(of, t.key)
 		}
@@ -61,7 +61,7 @@ func (c *call) sample(sent bool) {
 		}
 	}
 	t.sent = sampler.Now()
-	sample := counter.Sample{Of: of, Kind: counter.Sent, Weight: weight, Command: spec.Name, Key: t.key, At: t.sent}
+	sample := counter.Sample{Of: of, Kind: counter.Sent, DB: uint8(s.db), Weight: weight, Command: spec.Name, Key: t.key, At: t.sent}
 	sample.Reads = spec.Is(command.ReadOnly) || spec.Is(command.Lookup) || known == cacheentry.Scripts().Read
 	sample.SetKey(key)
 	sampler.Put(&sample)

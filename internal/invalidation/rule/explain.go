@@ -1,6 +1,11 @@
 package rule
 
-import "github.com/sublet/sublet/internal/invalidation/event"
+import (
+	"fmt"
+	"slices"
+
+	"github.com/sublet/sublet/internal/invalidation/event"
+)
 
 // A Match is what one rule makes of an event.
 type Match struct {
@@ -11,6 +16,7 @@ type Match struct {
 	Keys     []string `json:"keys,omitempty"`
 	Patterns []string `json:"patterns,omitempty"`
 	Tags     []string `json:"tags,omitempty"`
+	Warning  string   `json:"warning,omitempty"`
 	Error    string   `json:"error,omitempty"`
 }
 
@@ -35,6 +41,11 @@ func (s *Set) match(number int, eventType string, data []byte) Match {
 	targets, _, flaw := s.Resolve(nil, eventType, data)
 	for _, t := range targets {
 		m.Tenant, m.DB, m.Patterns, m.Tags = t.Tenant, t.DB, t.Patterns, t.Tags
+		for _, name := range slices.Concat(t.Keys, t.Patterns) {
+			if _, repeats := s.CutStem(t.Tenant, name); repeats {
+				m.Warning = fmt.Sprintf("sublet adds the tenant's prefix itself, so this deletes %s: leave %s out of `keys`", s.Join(t.Tenant, name), s.Stem(t.Tenant))
+			}
+		}
 		for _, key := range t.Keys {
 			if s.Protects(t.DB, s.Join(t.Tenant, key)) {
 				m.Error = "it names a stream of events, or the dead letters, which are never deleted"

@@ -71,6 +71,18 @@ func (s *Set) Join(tenant, key string) string {
 	return s.Spelling.Join(tenant, key)
 }
 
+// CutStem reports whether a tenant's name for a key repeats the stem that Join adds, and returns what follows that.
+func (s *Set) CutStem(tenant, key string) (rest string, repeats bool) {
+	if tenant == "" || !strings.HasPrefix(key, s.Spelling.Lead()) {
+		return key, false
+	}
+	rest, repeats = strings.CutPrefix(key[len(s.Spelling.Lead()):], tenant)
+	if !repeats {
+		return key, false
+	}
+	return strings.CutPrefix(rest, s.Spelling.End())
+}
+
 // Check reports what is wrong with a rule for the set's app.
 func (s *Set) Check(r *Rule) error {
 	if len(r.Keys)+len(r.Tags) == 0 {

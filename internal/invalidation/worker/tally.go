@@ -2,6 +2,7 @@ package worker
 
 import (
 	"cmp"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -32,6 +33,19 @@ func newTally(app keyspace.Name, rules *rule.Set, counters *counter.App) *tally 
 		t.labels[r] = strings.Join(r.Events, ", ") + " -> " + strings.Join(names, ", ")
 	}
 	return t
+}
+
+// inherit takes over what was learnt before a reload, of the rules that it has left as they were.
+func (t *tally) inherit(old *tally) {
+	if t.rules.Tenanted != old.rules.Tenanted || t.rules.Stem("x") != old.rules.Stem("x") {
+		return
+	}
+	t.tracker = old.tracker
+	for was, label := range old.labels {
+		if !slices.ContainsFunc(t.rules.Rules, func(r rule.Rule) bool { return reflect.DeepEqual(&r, was) }) {
+			t.tracker.Forget(label)
+		}
+	}
 }
 
 // label names a rule by what it says, since a reload may change its place.
@@ -78,13 +92,19 @@ func (t *tally) track(p *plan, g *group) {
 	if !t.rules.Tenanted {
 		tenant = ""
 	}
+	shape := g.shape.In(g.db)
 	if g.deleted > 0 {
-		t.tracker.Deleted(tenant, g.shape)
+		t.tracker.Deleted(tenant, shape, g.rule)
 		return
 	}
 	for _, i := range g.members {
 		d := &p.deletions[i]
-		t.tracker.Absent(tenant, g.shape, g.rule, d.sampledName(t.rules), p.jobs[d.job].published)
+		try := stale.Try{Name: d.sampledName(t.rules), DB: g.db, At: p.jobs[d.job].published}
+		if rest, repeats := t.rules.CutStem(g.tenant, d.name); repeats {
+			meant := deletion{name: rest, joined: d.name}
+			try.Meant = meant.sampledName(t.rules)
+		}
+		t.tracker.Absent(tenant, shape, g.rule, try)
 	}
 }
 

@@ -120,6 +120,9 @@ func (w *Worker) start(app keyspace.Name, settings Settings) *runningApp {
 	ctx, cancel := context.WithCancel(context.Background())
 	r := &runningApp{settings: settings, cancel: cancel}
 	r.tally = newTally(app, &settings.Rules, w.options.Meters.App(app))
+	if old := w.apps[app]; old != nil {
+		r.tally.inherit(old.tally)
+	}
 	r.waiting = newWaitingList(w.options.Logger.With("app", app.String()))
 	for i, label := range settings.Labels() {
 		spec := settings.Sources[i]

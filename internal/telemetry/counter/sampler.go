@@ -39,10 +39,11 @@ const (
 type Sample struct {
 	Of      *Set
 	Kind    Kind
-	Reads   bool // a command that was Sent changes no value
+	Reads   bool  // a command that was Sent changes no value
+	DB      uint8 // of a command that was Sent
 	Weight  uint32
 	Command string
-	Key     uint64        // see Sampler.Hash; 0 for a command that names none
+	Key     uint64        // Sampler.Hash, mixed with the database; 0 for a command that names none
 	At      time.Duration // see Sampler.Now
 	Took    time.Duration
 

@@ -26,6 +26,7 @@ type Reads struct {
 type usedKey struct {
 	of    keyspace.Name
 	name  string
+	db    int
 	shape Shape
 	ids   uint32
 	// By the sampler's clock. A key has changed if it was written, or a read of it missed.
@@ -81,8 +82,9 @@ func (r *Reads) Note(s *counter.Sample, shapes *Shapes) {
 			return
 		}
 		if key == nil {
-			key = &usedKey{of: s.Of.Name, name: string(s.Text()), read: -never, changed: -never}
+			key = &usedKey{of: s.Of.Name, name: string(s.Text()), db: int(s.DB), read: -never, changed: -never}
 			key.shape, key.ids = parse(key.name)
+			key.shape = key.shape.In(key.db)
 		}
 		r.keep(s.Key, key)
 	}
@@ -116,9 +118,10 @@ type Sighting struct {
 	Keys      []SightedKey  `json:"keys,omitempty"`
 }
 
-// A SightedKey has the words and ids of a name that was tried, in another shape.
+// A SightedKey has the words and ids of a name that was tried, in another shape or database.
 type SightedKey struct {
 	Name       string        `json:"name"`
+	DB         int           `json:"db,omitempty"`
 	Shape      Shape         `json:"shape"`
 	IDs        uint32        `json:"ids"`
 	Read       time.Duration `json:"read"`
@@ -147,7 +150,7 @@ func (r *Reads) Answer(probes []Probe, now time.Duration, shapesOf func(keyspace
 					continue
 				}
 				began, _ := shapes[i].ages(key.shape, now)
-				found.Keys = append(found.Keys, SightedKey{key.name, key.shape, key.ids, now - key.read, now - key.changed, began})
+				found.Keys = append(found.Keys, SightedKey{key.name, key.db, key.shape, key.ids, now - key.read, now - key.changed, began})
 			}
 		}
 	}
@@ -156,9 +159,9 @@ func (r *Reads) Answer(probes []Probe, now time.Duration, shapesOf func(keyspace
 
 // stem returns the part of the example that all names of its shape have: a word that is its id is cut off.
 func (p *Probe) stem() string {
-	stem := p.Example
+	stem, shape := p.Example, ShapeOf(p.Example)
 	for start, end := range tokens(p.Example) {
-		if ShapeOf(p.Example[:start]+"x"+p.Example[end:]) == p.Shape {
+		if ShapeOf(p.Example[:start]+"x"+p.Example[end:]) == shape {
 			stem = p.Example[:start]
 		}
 	}

@@ -24,6 +24,9 @@ func ShapeOf(name string) Shape {
 	return shape
 }
 
+// In returns the shape as it is in a database. The same name in two is two keys.
+func (s Shape) In(db int) Shape { return s ^ Shape(db)*0x9e3779b1 }
+
 // parse returns a name's shape, and a hash of its ids. An id is a token with a digit that follows
 // a word and is no version. In a name that has none, such as user:alice, it is the last word but the first.
 func parse(name string) (shape Shape, ids uint32) {

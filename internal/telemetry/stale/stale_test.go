@@ -58,9 +58,9 @@ func (s *site) outdate(key string) {
 	s.now += time.Millisecond
 	if s.cached[key] {
 		delete(s.cached, key)
-		s.tracker.Deleted("acme", ShapeOf(key))
+		s.tracker.Deleted("acme", ShapeOf(key), "rule")
 	} else {
-		s.tracker.Absent("acme", ShapeOf(key), "rule", key, s.wall())
+		s.tracker.Absent("acme", ShapeOf(key), "rule", Try{Name: key, At: s.wall()})
 	}
 }
 
@@ -144,7 +144,7 @@ func TestStateIsBoundedAndAStaleTenantIsFoundInACrowd(t *testing.T) {
 	s := newSite(1)
 	for i := range 100_000 {
 		for range suspectAfter + 1 {
-			s.tracker.Absent(strconv.Itoa(i), ShapeOf("invoice:1"), "rule", "invoice:1", s.wall())
+			s.tracker.Absent(strconv.Itoa(i), ShapeOf("invoice:1"), "rule", Try{Name: "invoice:1", At: s.wall()})
 		}
 	}
 	for i := range 3 * generationKeys {
@@ -161,4 +161,25 @@ func TestStateIsBoundedAndAStaleTenantIsFoundInACrowd(t *testing.T) {
 		}
 	}
 	t.Error("it was not found")
+}
+
+func TestAFindingEndsWhenItsRuleGoesOrAnotherNamesTheKey(t *testing.T) {
+	t.Parallel()
+	for name, mend := range map[string]func(*site){
+		"changed": func(s *site) { s.tracker.Forget("rule") },
+		"named":   func(s *site) { s.outdate("invoice:7:views") },
+	} {
+		s := newSite(1)
+		for range 20 {
+			s.read("invoice:42:views")
+			s.outdate("invoice:42")
+		}
+		s.judge()
+		s.tracker.Forget("another rule")
+		before := s.judge()
+		mend(s)
+		if after := s.judge(); before == (Finding{}) || after != (Finding{}) {
+			t.Errorf("%s: found %+v, and then %+v", name, before, after)
+		}
+	}
 }

@@ -1,6 +1,8 @@
 package stale
 
 import (
+	"cmp"
+	"fmt"
 	"hash/maphash"
 	"maps"
 	"slices"
@@ -42,7 +44,7 @@ type Tracker struct {
 	mu      sync.Mutex
 	counted map[uint64]uint8 // tries in a row that deleted nothing, by a hash of the subject
 	streaks map[subject]*streak
-	named   map[Shape]bool // by any rule, for any tenant
+	named   map[Shape]string // for any tenant, with a rule that does
 }
 
 type subject struct {
@@ -57,32 +59,57 @@ type streak struct {
 	all, hit      int   // how many there were, and how many were followed by a hit
 	began, probed time.Time
 
-	tried, read string // the last pair that was found
-	readAt      time.Time
+	tried  Try // the last pair that was found
+	read   SightedKey
+	readAt time.Time
 }
+
+// A Try is a key that a rule named, and its tenant did not have.
+type Try struct {
+	Name string
+	// Meant is set if the rule repeats the tenant's prefix. It is the name without that.
+	Meant string
+	DB    int
+	At    time.Time // when its event was published
+}
+
+// sought returns the name whose kin the tenant may be reading.
+func (t *Try) sought() string { return cmp.Or(t.Meant, t.Name) }
 
 type try struct {
-	name string
-	at   time.Time // when its event was published
-	hit  bool
+	Try
+
+	hit bool
 }
 
-// NewTracker returns a tracker for an app. Each set of rules needs its own.
+// NewTracker returns a tracker for an app.
 func NewTracker(app keyspace.Name) *Tracker {
-	return &Tracker{app: app, seed: maphash.MakeSeed(), counted: map[uint64]uint8{}, streaks: map[subject]*streak{}, named: map[Shape]bool{}}
+	return &Tracker{app: app, seed: maphash.MakeSeed(), counted: map[uint64]uint8{}, streaks: map[subject]*streak{}, named: map[Shape]string{}}
 }
 
 // Deleted notes that a tenant had a key of a shape that a rule named.
-func (t *Tracker) Deleted(tenant string, shape Shape) {
+func (t *Tracker) Deleted(tenant string, shape Shape, rule string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.name(shape)
+	t.name(shape, rule)
 	t.end(subject{tenant, shape})
 }
 
-func (t *Tracker) name(shape Shape) {
-	if len(t.named) < maxNamed {
-		t.named[shape] = true
+// Forget drops what was learnt from a rule that has been changed or removed.
+func (t *Tracker) Forget(rule string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	maps.DeleteFunc(t.named, func(_ Shape, by string) bool { return by == rule })
+	for of, s := range t.streaks {
+		if s.rule == rule {
+			t.end(of)
+		}
+	}
+}
+
+func (t *Tracker) name(shape Shape, rule string) {
+	if len(t.named) < maxNamed && t.named[shape] == "" {
+		t.named[shape] = rule
 	}
 }
 
@@ -91,28 +118,28 @@ func (t *Tracker) end(of subject) {
 	delete(t.streaks, of)
 }
 
-// Absent notes that a tenant did not have a key that a rule named, for an event published at a time.
-func (t *Tracker) Absent(tenant string, shape Shape, rule, name string, published time.Time) {
+// Absent notes that a tenant did not have a key that a rule named.
+func (t *Tracker) Absent(tenant string, shape Shape, rule string, tried Try) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	of := subject{tenant, shape}
 	s := t.streaks[of]
+	t.name(shape, rule)
 	if s == nil {
-		t.name(shape)
 		if !t.count(of) || len(t.streaks) == maxStreaks {
 			return
 		}
-		s = &streak{rule: rule, began: published}
+		s = &streak{rule: rule, began: tried.At}
 		t.streaks[subject{strings.Clone(tenant), shape}] = s
 	}
 	if len(s.tries) == maxTries {
-		if s.tries[0].at.After(s.probed) { // In a flood, the first of each round stand for all.
+		if s.tries[0].At.After(s.probed) { // In a flood, the first of each round stand for all.
 			return
 		}
 		s.tries = slices.Delete(s.tries, 0, 1)
 	}
-	if len(name) <= counter.MaxText { // A sample has only the start of a longer one.
-		s.tries = append(s.tries, try{name: name, at: published})
+	if len(tried.sought()) <= counter.MaxText { // A sample has only the start of a longer one.
+		s.tries = append(s.tries, try{Try: tried})
 		s.all++
 	}
 }
@@ -137,7 +164,7 @@ func (t *Tracker) Probes(now time.Time) (probes []Probe) {
 	crowded := len(t.streaks) > maxStreaks/2
 	for of, s := range t.streaks {
 		cleared := crowded && s.hit == 0 && s.probed.Sub(s.began) > time.Minute
-		if cleared || len(s.tries) == 0 || now.Sub(s.tries[len(s.tries)-1].at) > streakLasts {
+		if cleared || len(s.tries) == 0 || now.Sub(s.tries[len(s.tries)-1].At) > streakLasts {
 			t.end(of)
 		}
 	}
@@ -152,10 +179,10 @@ func (t *Tracker) Probes(now time.Time) (probes []Probe) {
 	for _, of := range subjects[:min(len(subjects), maxProbes)] {
 		s := t.streaks[of]
 		s.probed = now
-		p := Probe{Of: t.app, Shape: of.shape, Example: s.tries[0].name}
+		p := Probe{Of: t.app, Shape: of.shape, Example: s.tries[0].sought()}
 		p.Of.Tenant = of.tenant
 		for _, try := range s.tries {
-			_, ids := parse(try.name)
+			_, ids := parse(try.sought())
 			p.IDs = append(p.IDs, ids)
 		}
 		slices.Sort(p.IDs)
@@ -180,7 +207,7 @@ func (t *Tracker) Judge(p *Probe, sightings []Sighting, now time.Time) {
 		return
 	}
 	for _, key := range keys {
-		if t.named[key.Shape] || (key.ShapeBegan > used && used < quietFor) {
+		if t.named[key.Shape] != "" || (key.ShapeBegan > used && used < quietFor) {
 			continue
 		}
 		s.weigh(&key, now)
@@ -193,7 +220,7 @@ func (s *streak) weigh(key *SightedKey, now time.Time) {
 	outlived := false
 	for i := range s.tries {
 		try := &s.tries[i]
-		if _, ids := parse(try.name); ids != key.IDs || !try.at.After(changed) || !read.After(try.at) {
+		if _, ids := parse(try.sought()); ids != key.IDs || !try.At.After(changed) || !read.After(try.At) {
 			continue
 		}
 		outlived = true
@@ -202,26 +229,36 @@ func (s *streak) weigh(key *SightedKey, now time.Time) {
 			s.hit++
 		}
 		if read.After(s.readAt) {
-			s.tried, s.read, s.readAt = try.name, key.Name, read
+			s.tried, s.read, s.readAt = try.Try, *key, read
 		}
 	}
-	if !outlived && key.Name == s.read && changed.After(s.readAt) { // It has been loaded again.
+	if !outlived && key.place() == s.read.place() && changed.After(s.readAt) { // It has been loaded again.
 		s.readAt = time.Time{}
 	}
 }
 
+// A place is a key's name in a database.
+type place struct {
+	name string
+	db   int
+}
+
+func (p place) String() string { return fmt.Sprintf("%s in db%d", p.name, p.db) }
+
+func (k *SightedKey) place() place { return place{k.Name, k.DB} }
+
 // merge returns what all gateways together have seen.
-func merge(sightings []Sighting) (shapeUsed time.Duration, keys map[string]SightedKey) {
-	shapeUsed, keys = never, map[string]SightedKey{}
+func merge(sightings []Sighting) (shapeUsed time.Duration, keys map[place]SightedKey) {
+	shapeUsed, keys = never, map[place]SightedKey{}
 	for _, sighting := range sightings {
 		shapeUsed = min(shapeUsed, sighting.ShapeUsed)
 		for _, key := range sighting.Keys {
-			if other, known := keys[key.Name]; known {
+			if other, known := keys[key.place()]; known {
 				key.Read = min(key.Read, other.Read)
 				key.Changed = min(key.Changed, other.Changed)
 				key.ShapeBegan = max(key.ShapeBegan, other.ShapeBegan)
 			}
-			keys[key.Name] = key
+			keys[key.place()] = key
 		}
 	}
 	return shapeUsed, keys
@@ -253,9 +290,17 @@ func (t *Tracker) Findings(now time.Time) map[string]Finding {
 	defer t.mu.Unlock()
 	found := map[string]Finding{}
 	for of, s := range t.streaks {
-		if s.hit >= enoughTries && s.hit*rarestShare >= s.all && now.Sub(s.readAt) < findingLasts {
-			found[of.tenant] = found[of.tenant].Merge(Finding{Rule: units.Escape(s.rule), Tried: units.Escape(s.tried), Read: units.Escape(s.read)})
+		if s.hit >= enoughTries && s.hit*rarestShare >= s.all && now.Sub(s.readAt) < findingLasts && t.named[s.read.Shape] == "" {
+			found[of.tenant] = found[of.tenant].Merge(s.finding())
 		}
 	}
 	return found
+}
+
+func (s *streak) finding() Finding {
+	tried, read := s.tried.Name, s.read.Name
+	if s.tried.DB != s.read.DB {
+		tried, read = place{tried, s.tried.DB}.String(), s.read.place().String()
+	}
+	return Finding{Rule: units.Escape(s.rule), Tried: units.Escape(tried), Read: units.Escape(read)}
 }
