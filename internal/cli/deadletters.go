@@ -35,8 +35,14 @@ func deadLettersCommand(configPath *string) *cobra.Command {
 
 func listDeadLetters(cmd *cobra.Command, t target, ids []string, asJSON bool) error {
 	all := []worker.DeadLetter{}
+	settings, hasRules := t.cfg.Invalidation()[t.name]
 	err := worker.Choose(t.conn, ids, func(letters []worker.DeadLetter) error {
-		all = append(all, letters...)
+		for _, l := range letters {
+			if hasRules {
+				l.Reason = l.ReasonNow(&settings)
+			}
+			all = append(all, l)
+		}
 		return nil
 	})
 	switch {

@@ -99,9 +99,10 @@ func readSample(in io.Reader, args []string) ([]byte, error) {
 func decodeSample(settings *worker.Settings, sample []byte) ([]source.Event, error) {
 	m := &source.Message{Subject: "sample", Value: sample}
 	var refusals []error
+	tried := map[format.Format]bool{}
 	for i := range settings.Sources {
 		f, named := settings.Formats[i]
-		if !named {
+		if !named || tried[f] {
 			continue
 		}
 		events := f.Decode([]source.Event{{Raw: m}}, &settings.Rules)
@@ -109,10 +110,14 @@ func decodeSample(settings *worker.Settings, sample []byte) ([]source.Event, err
 			return events, nil
 		}
 		refusals = append(refusals, errors.New(events[0].Flaw))
+		tried[f] = true
 	}
 	events, err := format.Posted(m)
 	if err == nil {
 		return events, nil
+	}
+	if !rule.IsJSON(sample) { // Every format says so.
+		return nil, err
 	}
 	if refusals == nil {
 		return nil, fmt.Errorf("%w; for Debezium or Maxwell, give a source its `format`", err)

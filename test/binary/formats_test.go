@@ -55,6 +55,11 @@ func TestRowChangesAreKeptUntilTheFormatIsRight(t *testing.T) {
 	contains(t, awaitLetters("2 dead letters"), "set the source's `format`")
 	contains(t, s.output("dead-letters", "list", "prod.billing", "--json"), `"base64": "/w=="`)
 
+	p.reload(anyPort, anyAdmin, line, capturing(", format: maxwell}, {stream: more, format: maxwell"))
+	contains(t, s.output("dead-letters", "list", "prod.billing"), "not a row of Maxwell's")
+	equal(t, strings.Count(fmt.Sprint(s.run(1, "invalidate", "prod.billing", "--explain", "{type:1")), "not JSON"), 1)
+	equal(t, strings.Count(fmt.Sprint(s.run(1, "invalidate", "prod.billing", "--explain", "{}")), "not a row of Maxwell's"), 1)
+
 	p.reload(anyPort, anyAdmin, line, capturing(", format: debezium"))
 	contains(t, s.output("invalidate", "prod.billing", "--explain", moved), "rule 1: tenant globex, db0\n    key     invoice:9007199254740993\n")
 	s.run(1, "invalidate", "prod.billing", "--explain", `{"type": "invoices.changed", "data": {"org": "acme"}}`)

@@ -32,6 +32,8 @@ const (
 	maxLetterBytes  = 16 << 20
 	maxMessageBytes = 4 << 20
 	unreadableBytes = 4 << 10 // kept of an event that no replay could apply
+
+	untaken = "no rule takes its type"
 )
 
 //go:embed deadletters.lua
@@ -101,6 +103,27 @@ func (l DeadLetter) decode(f format.Format, rules *rule.Set) []source.Event {
 		e.Flaw = l.Reason
 	}
 	return f.Decode([]source.Event{e}, rules)
+}
+
+// ReasonNow returns why a replay by some settings would fail. If they show no fault, it is the reason that was stored.
+func (l DeadLetter) ReasonNow(settings *Settings) string {
+	reason := ""
+	for _, e := range l.decode(settings.formatOf(l.Source), &settings.Rules) {
+		_, matched, flaw := settings.Rules.Resolve(nil, e.Type, e.Data)
+		switch {
+		case e.Flaw != "":
+			reason = advised(&e, e.Flaw)
+		case flaw != nil:
+			reason = advised(&e, flaw.Error())
+		case !matched:
+			reason = cmp.Or(reason, untaken)
+		}
+	}
+	return cmp.Or(reason, l.Reason)
+}
+
+func (s *Settings) formatOf(label string) format.Format {
+	return s.Formats[slices.Index(s.Labels(), label)]
 }
 
 func lettersCommand(words ...string) []string {
@@ -200,8 +223,7 @@ func Replay(ctx context.Context, open operator.Opener, app keyspace.Name, settin
 	err = Choose(conn, ids, func(letters []DeadLetter) error {
 		var events []source.Event
 		for _, l := range letters {
-			f := settings.Formats[slices.Index(settings.Labels(), l.Source)]
-			events = append(events, l.decode(f, &settings.Rules)...)
+			events = append(events, l.decode(settings.formatOf(l.Source), &settings.Rules)...)
 		}
 		outcomes, err := a.apply(ctx, events)
 		if err != nil {
@@ -214,7 +236,7 @@ func Replay(ctx context.Context, open operator.Opener, app keyspace.Name, settin
 			case o.flaw != "":
 				reasons[e.ID] = advised(e, o.flaw)
 			case !o.matched && reasons[e.ID] == "":
-				reasons[e.ID] = "no rule takes its type"
+				reasons[e.ID] = untaken
 			}
 		}
 		var done []string
