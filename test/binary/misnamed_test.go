@@ -4,6 +4,7 @@ package binary_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/sublet/sublet/internal/telemetry/report"
@@ -42,7 +43,7 @@ func TestARuleWithTheTenantsPrefixOrTheWrongDatabaseIsStale(t *testing.T) {
 			p.reload(anyPort, anyAdmin, line, apps(c.key, "0", "b:{id}"))
 			usage := s.output("usage", login)
 			contains(t, usage, c.want)
-			contains(t, usage, "sublet purge LOGIN PATTERN")
+			contains(t, strings.Join(strings.Fields(usage), " "), "sublet purge LOGIN PATTERN")
 
 			p.reload(anyPort, anyAdmin, line, apps("order:{id}", c.db, "b:{id}"))
 			awaitAPI(p, "namespaces/"+login, func(page report.Page) bool { return page.Namespace.Stale.Tried == "" })
