@@ -112,8 +112,11 @@ func (d *decoder) envelope(e gjson.Result) {
 // rowFormat returns the format of a row's change, or else Native. Maxwell's has a type
 // and data too, and would pass for an event of the type "update", which no rule takes.
 func rowFormat(e gjson.Result) Format {
-	if e.Get("database").Str != "" && e.Get("table").Str != "" {
-		return Maxwell
+	switch kind, _, _ := strings.Cut(e.Get("type").Str, "-"); kind {
+	case "insert", "update", "delete", "bootstrap", "table":
+		if e.Get("database").Str != "" && e.Get("table").Str != "" {
+			return Maxwell
+		}
 	}
 	if e.Get("type").Exists() {
 		return Native

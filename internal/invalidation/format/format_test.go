@@ -173,3 +173,11 @@ func TestAPostedRowIsRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestAPostedEventMayNameATable(t *testing.T) {
+	t.Parallel()
+	events, err := format.Posted(&source.Message{Value: []byte(`{"database":"s","table":"t","type":"t.changed","data":{}}`)})
+	if len(events) != 1 || err != nil {
+		t.Errorf("got %d events and %v", len(events), err)
+	}
+}
