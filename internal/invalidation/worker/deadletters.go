@@ -112,11 +112,11 @@ func (l DeadLetter) ReasonNow(settings *Settings) string {
 		_, matched, flaw := settings.Rules.Resolve(nil, e.Type, e.Data)
 		switch {
 		case e.Flaw != "":
-			reason = advised(&e, e.Flaw)
+			return advised(&e, e.Flaw)
 		case flaw != nil:
-			reason = advised(&e, flaw.Error())
+			return advised(&e, flaw.Error())
 		case !matched:
-			reason = cmp.Or(reason, untaken)
+			reason = untaken
 		}
 	}
 	return cmp.Or(reason, l.Reason)
@@ -233,7 +233,7 @@ func Replay(ctx context.Context, open operator.Opener, app keyspace.Name, settin
 		for i, o := range outcomes {
 			e := &events[i]
 			switch {
-			case o.flaw != "":
+			case o.flaw != "" && cmp.Or(reasons[e.ID], untaken) == untaken: // The first flaw, as when it was stored.
 				reasons[e.ID] = advised(e, o.flaw)
 			case !o.matched && reasons[e.ID] == "":
 				reasons[e.ID] = untaken
