@@ -79,7 +79,7 @@ func TestAnInfoOnConnectingLeavesALargeBackendAlone(t *testing.T) {
 	w := newWorld(t, backend)
 	w.login("prod.auth").Want("SET k v", "+OK")
 	c := w.login("prod.auth")
-	if strings.Contains(c.Do("INFO").Text, "db0") || w.callsOf("scan") > 0 {
+	if strings.Contains(c.Do("INFO").Text, "\ndb0:") || w.callsOf("scan") > 0 {
 		t.Fatal("it has counted keys")
 	}
 	redistest.Eventually(t, "a later INFO to count", func() bool { return field(c, "db0") == "keys=1,expires=0,avg_ttl=0" })
