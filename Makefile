@@ -37,14 +37,14 @@ demo: build
 build:
 	go build -o bin/sublet ./cmd/sublet
 
-# Most tests wait for servers, so more packages run at once than there may be cores.
+# Most tests wait for servers, so more packages run at once than there may be cores, and the longest starts first.
 # The race detector needs a C compiler. It would slow the tests in bulk_test.go files tenfold, so they run without it.
 test:
 	@scripts/install.sh cc redis-cli
 	@scripts/install.sh postgres
 	@scripts/install.sh nats-server
 	@scripts/install-promtool.sh
-	scripts/with-servers.sh go test -race -p 3 $(TESTFLAGS) ./...
+	scripts/with-servers.sh go test -race -p 3 $(TESTFLAGS) ./test/binary ./...
 	scripts/with-servers.sh go test -run '^TestBulk' $(TESTFLAGS) $(BULK)
 
 # Workers spend most of their time waiting, so more tests run at once than there may be cores.
