@@ -69,13 +69,21 @@ func (r *Request) parseSort() {
 		case r.option(at, 1, "by", "get"):
 			at++
 			if !resp.IsKeyword(r.Args[at], "#") {
-				r.mark(at, sortPattern)
+				r.markSortPattern(at)
 			}
 		default:
 			r.markUnknown(at)
 			return
 		}
 	}
+}
+
+// markSortPattern spells a GET that names no key like the sorted key. Any such gives nulls, but a Cluster refuses one of another slot.
+func (r *Request) markSortPattern(at int) {
+	if _, named := sortStem(r.Args[at]); !named && resp.IsKeyword(r.Args[at-1], "get") {
+		r.Args[at], _, _ = bytes.Cut(r.Args[1], []byte("*"))
+	}
+	r.mark(at, sortPattern)
 }
 
 func (r *Request) parseGeoRadius(at int) {
