@@ -77,11 +77,7 @@ func adoptCommand(configPath *string) *cobra.Command {
 }
 
 func withNamespace(cmd *cobra.Command, configPath, login string, job func(*config.Config, keyspace.Name, *migrate.Namespace) error) error {
-	name, err := keyspace.Parse(login)
-	if err != nil {
-		return err
-	}
-	cfg, err := config.Load(configPath)
+	cfg, name, err := loadLogin(configPath, login)
 	if err != nil {
 		return err
 	}
